@@ -1,0 +1,1 @@
+"""The `ctrlfwk` command."""

@@ -1,0 +1,1 @@
+"""The wire: login, requests, watch streams, discovery and retries."""

@@ -1,0 +1,1 @@
+"""What gets an operator into a cluster: CRDs, RBAC, the manifest and the project template."""

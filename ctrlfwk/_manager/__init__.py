@@ -1,0 +1,1 @@
+"""The process: settings, start and stop, leader election, probes and metrics."""

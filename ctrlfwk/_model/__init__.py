@@ -1,0 +1,1 @@
+"""Plain data: models, names, conditions and selectors. Nothing here does I/O."""

@@ -1,0 +1,47 @@
+"""How kinds and objects are named."""
+
+import hashlib
+from typing import NamedTuple
+
+
+class GVK(NamedTuple):
+    """A kind's group, version and name. The core group is `""`."""
+
+    group: str
+    version: str
+    kind: str
+
+    @property
+    def api_version(self) -> str:
+        """The `apiVersion` of its objects, such as `apps/v1`."""
+        return f"{self.group}/{self.version}" if self.group else self.version
+
+
+class ObjectKey(NamedTuple):
+    """An object's name and namespace. The namespace of a cluster-scoped object is `""`."""
+
+    name: str
+    namespace: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+def parse_gvk(api_version: str, kind: str) -> GVK:
+    group, _, version = api_version.rpartition("/")
+    return GVK(group, version, kind)
+
+
+def child_name(name: str, suffix: str = "", *, limit: int = 253) -> str:
+    """Join an owner's name and a suffix into a name that fits.
+
+    Where the two are longer than `limit`, the owner's name is cut and a hash of it keeps the result unique.
+    Most kinds allow 253 characters; a Service, a Job or a label's value allows 63.
+    """
+    if len(name) + len(suffix) <= limit:
+        return name + suffix
+    digest = hashlib.sha256(name.encode()).hexdigest()[:10]
+    room = limit - len(suffix) - len(digest) - 1
+    if room < 1:
+        raise ValueError(f"The suffix {suffix!r} leaves no room for a name within {limit} characters. Shorten it.")
+    return f"{name[:room].rstrip('-.')}-{digest}{suffix}"

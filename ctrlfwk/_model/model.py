@@ -1,0 +1,85 @@
+"""The base of every model: snake_case in Python, camelCase on the wire."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+
+from pydantic import AliasGenerator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+
+Json: TypeAlias = dict[str, Any]
+"""An object, or a part of one, as it is on the wire."""
+
+
+def camel(name: str) -> str:
+    # pydantic's to_camel turns k8s_version into k8SVersion.
+    first, *rest = name.split("_")
+    return first + "".join(word[:1].upper() + word[1:] for word in rest)
+
+
+class Model(BaseModel):
+    """A pydantic model for a spec, a status or a part of one.
+
+    Fields are snake_case in Python and camelCase on the wire. Unknown fields that the server sends are kept,
+    while an unknown keyword or attribute in your code is refused.
+    """
+
+    model_config = ConfigDict(
+        alias_generator=AliasGenerator(validation_alias=camel, serialization_alias=camel),
+        validate_by_name=True,
+        serialize_by_alias=True,
+        extra="allow",
+        defer_build=True,
+        hide_input_in_errors=True,
+        protected_namespaces=(),
+    )
+
+    if not TYPE_CHECKING:  # Type checkers must go on seeing the signature that the fields give.
+
+        def __init__(self, /, **fields):
+            self.__pydantic_validator__.validate_python(fields, self_instance=self, extra=self._unknown_keywords())
+            if self.__pydantic_extra__ is None:
+                object.__setattr__(self, "__pydantic_extra__", {})
+
+        # Without this mark pydantic would call __init__ for what the server sends, too.
+        __init__.__pydantic_base_init__ = True
+
+        def __setattr__(self, name, value):
+            known = name in self.__pydantic_fields__ or name.startswith("_") or hasattr(type(self), name)
+            if not known and self._unknown_keywords() == "forbid":
+                fields = ", ".join(self.__pydantic_fields__)
+                raise AttributeError(f"{type(self).__name__} has no field {name!r}. Its fields are: {fields}.")
+            super().__setattr__(name, value)
+
+    @classmethod
+    def _unknown_keywords(cls) -> str:
+        return "forbid"
+
+    @classmethod
+    def from_wire(cls, data: Mapping[str, Any]) -> Self:
+        """Read the camelCase form that the API server and YAML files use."""
+        return cls.model_validate(data, by_name=False)
+
+    def to_wire(self) -> dict[str, Any]:
+        """The camelCase form, as plain JSON values, without the fields that are `None`."""
+        return self.model_dump(mode="json", exclude_none=True, warnings=False)
+
+
+def _decode(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    try:
+        return base64.b64decode(value.replace("\n", "").replace("\r", ""), validate=True)
+    except (binascii.Error, ValueError):
+        raise ValueError("a str here must be base64, as on the wire; pass bytes for a plain value") from None
+
+
+Base64 = Annotated[
+    bytes,
+    BeforeValidator(_decode),
+    PlainSerializer(
+        lambda value: value if isinstance(value, str) else base64.b64encode(value).decode(), when_used="json"
+    ),
+    WithJsonSchema({"type": "string", "format": "byte"}),
+]
+"""Plain bytes in Python, base64 on the wire."""

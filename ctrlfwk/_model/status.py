@@ -1,0 +1,39 @@
+"""A custom resource's status, and its conditions."""
+
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field
+
+from ctrlfwk._model.model import Model
+
+
+class Condition(Model):
+    """One aspect of an object's state, in the form that `kubectl wait` reads."""
+
+    type: str
+    status: Literal["True", "False", "Unknown"]
+    reason: str = ""
+    message: str = ""
+    observed_generation: int | None = None
+    last_transition_time: datetime | None = None
+
+
+class Status(Model):
+    """The status of every custom resource. Subclass it to add fields, each with a default."""
+
+    conditions: list[Condition] = Field(default_factory=list)
+
+    def get_condition(self, type: str) -> Condition | None:
+        """The condition of this type, if there is one."""
+        return next((condition for condition in self.conditions if condition.type == type), None)
+
+    def set_condition(self, type: str, status: bool, reason: str, message: str = "") -> None:
+        """Add or replace a condition of your own. Its time and generation are filled in when it is written."""
+        new = Condition(type=type, status="True" if status else "False", reason=reason, message=message)
+        self.conditions = [*(other for other in self.conditions if other.type != type), new]
+
+
+def timestamp() -> str:
+    """The present, as Kubernetes writes it."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

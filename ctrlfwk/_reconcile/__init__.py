@@ -1,0 +1,1 @@
+"""The port of Go ctrlfwk: reconciler, context, builders, steps and their executor."""
