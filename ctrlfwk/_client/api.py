@@ -1,0 +1,103 @@
+"""JSON requests and watch streams, with retries."""
+
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from urllib.parse import quote
+
+import orjson
+
+from ctrlfwk._client.encoding import encode
+from ctrlfwk._client.errors import ApiError, from_status
+from ctrlfwk._client.login import Login
+from ctrlfwk._client.retry import may_repeat, retry
+from ctrlfwk._client.transport import HttpTransport, Request, Transport
+from ctrlfwk._model.model import Json
+
+JSON = "application/json"
+APPLY = "application/apply-patch+yaml"
+MERGE = "application/merge-patch+json"
+
+# Longer than the 30 s that an admission webhook may take.
+_TIMEOUT_SECONDS = 35.0
+
+
+class Api:
+    def __init__(self, transport: Transport, login: Login) -> None:
+        self.login = login
+        self._transport = transport
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        *,
+        params: Mapping[str, str] | None = None,
+        body: object = None,
+        content_type: str = JSON,
+        timeout: float | None = None,
+        retry: bool = True,
+    ) -> Json:
+        """Send a request to a path that is already percent-encoded, and parse the reply."""
+        data = None if body is None else encode(body)
+        request = Request(method, target(path, params), JSON, timeout or _TIMEOUT_SECONDS, data, content_type)
+        return parse(await self.send(request, repeat=retry))
+
+    async def get(self, path: str, params: Mapping[str, str] | None = None, accept: str = JSON) -> bytes:
+        """Read a path, and leave the reply unparsed."""
+        return await self.send(Request("GET", target(path, params), accept, _TIMEOUT_SECONDS))
+
+    async def write(self, method: str, path: str, params: Mapping[str, str], body: Json, content_type: str) -> bytes:
+        """Write to a path, and leave the reply unparsed."""
+        return await self.send(
+            Request(method, target(path, params), JSON, _TIMEOUT_SECONDS, encode(body), content_type)
+        )
+
+    async def send(self, request: Request, *, repeat: bool = True) -> bytes:
+        try:
+            return (await self._transport.send(request))[1]
+        except ApiError as error:
+            if not (repeat and may_repeat(request.method, error)):
+                raise
+            first = error
+        return (await retry(request.method, first, lambda: self._transport.send(request)))[1]
+
+    async def watch(
+        self, path: str, params: Mapping[str, str], accept: str, timeout: float
+    ) -> AsyncGenerator[tuple[str, Json], None]:
+        """Each event's type and object, after one `("OPEN", {})`. An error event is raised."""
+        async with aclosing(self._transport.stream(Request("GET", target(path, params), accept, timeout))) as batches:
+            await anext(batches)
+            yield "OPEN", {}
+            async for lines in batches:
+                for line in filter(None, lines):
+                    event = parse(line)
+                    if event.get("type") == "ERROR" or "object" not in event:
+                        raise from_status(event.get("object") or event)
+                    yield event["type"], event["object"]
+
+
+def target(path: str, params: Mapping[str, str] | None) -> str:
+    if not params:
+        return path
+    return path + "?" + "&".join([f"{name}={quote(value, safe='')}" for name, value in params.items()])
+
+
+def parse(body: bytes) -> Json:
+    try:
+        parsed = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        parsed = None
+    if not isinstance(parsed, dict):
+        raise ApiError(502, "", "the reply is no JSON object; something may be answering in the API server's place")
+    return parsed
+
+
+@asynccontextmanager
+async def connect(login: Login, wrap: Callable[[Transport], Transport] | None = None) -> AsyncIterator[Api]:
+    """Log in, and hold a pool of connections for as long as the block runs."""
+    await login.credentials()
+    transport = HttpTransport(login)
+    try:
+        yield Api(wrap(transport) if wrap else transport, login)
+    finally:
+        await transport.close()

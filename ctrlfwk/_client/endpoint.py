@@ -1,0 +1,121 @@
+"""The requests that can be made about one kind."""
+
+import re
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from contextlib import aclosing
+from urllib.parse import quote
+
+from ctrlfwk._client.api import JSON, Api, parse
+from ctrlfwk._client.errors import ApiError, Attempt
+from ctrlfwk._model.errors import TerminalError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+
+_METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+_METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"
+_PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
+
+# A list starts with a small page, and grows to full pages unless the objects are large: a page is held whole.
+_FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 50, 500, 2**20
+
+
+def segment(text: str) -> str:
+    """One segment of a path. Whatever a user's spec says, it cannot reach another URL."""
+    if _PLAIN_SEGMENT.fullmatch(text):
+        return text
+    if text in ("", ".", "..") or "/" in text or "%" in text or len(text) > 1024 or not text.isprintable():
+        raise TerminalError(f"{text[:80]!r} cannot be the name of anything in Kubernetes. Correct the name.")
+    return quote(text, safe="")
+
+
+def group_path(group: str, version: str) -> str:
+    return f"/apis/{segment(group)}/{segment(version)}" if group else f"/api/{segment(version)}"
+
+
+class Endpoint:
+    """A kind as the cluster serves it. Each error names the verb and resource, so that a missing rule is plain."""
+
+    def __init__(self, api: Api, gvk: GVK, plural: str, namespaced: bool) -> None:
+        self.gvk = gvk
+        self.plural = plural
+        self.namespaced = namespaced
+        self._api = api
+        self._root = group_path(gvk.group, gvk.version)
+
+    def key(self, name: str, namespace: str) -> ObjectKey:
+        if self.namespaced and not namespace:
+            raise TerminalError(f"{self.gvk.kind} {name} is namespaced, and no namespace is given. Name one.")
+        return ObjectKey(name, namespace if self.namespaced else "")
+
+    async def get(self, key: ObjectKey, not_older_than: int = 0) -> bytes | None:
+        """The object, or `None`. With a version, the server may answer from its own cache."""
+        params = {"resourceVersion": str(not_older_than)} if not_older_than else None
+        try:
+            return await self._api.get(self._path(key), params)
+        except ApiError as error:
+            if error.code == 404 and error.reason == "NotFound":
+                return None
+            raise self._name(error, "get", key) from None
+
+    async def write(
+        self, method: str, key: ObjectKey, body: Json, content_type: str, params: Mapping[str, str], part: str = ""
+    ) -> bytes:
+        """PATCH or DELETE an object or a part of it, such as `/status`, or POST a new one."""
+        path = self._collection(key.namespace) if method == "POST" else self._path(key) + part
+        try:
+            return await self._api.write(method, path, params, body, content_type)
+        except ApiError as error:
+            raise self._name(error, "create" if method == "POST" else method.lower(), key, part) from None
+
+    async def pages(self, namespace: str, selector: Mapping[str, str], *, whole: bool) -> AsyncIterator[Json]:
+        """A consistent list, page by page. The namespace `""` stands for all."""
+        params = {**selector, "limit": str(_FIRST_PAGE)}
+        while True:
+            try:
+                body = await self._api.get(self._collection(namespace), params, JSON if whole else _METADATA_LIST)
+                page = parse(body)
+            except ApiError as error:
+                raise self._name(error, "list", ObjectKey("", namespace)) from None
+            items = page["items"] = page.get("items") or []
+            fitting = _PAGE_BYTES * len(items) // len(body) if items else _FULL_PAGE
+            del body
+            params.update(limit=str(max(10, min(fitting, _FULL_PAGE))))
+            params["continue"] = page["metadata"].get("continue", "")
+            if whole:  # The items of a built-in kind's list lack these two.
+                for item in items:
+                    item["apiVersion"], item["kind"] = self.gvk.api_version, self.gvk.kind
+            yield page
+            if not params["continue"]:
+                return
+
+    async def watch(
+        self, namespace: str, selector: Mapping[str, str], version: str, *, whole: bool, seconds: int, grace: float
+    ) -> AsyncGenerator[tuple[str, Json], None]:
+        """Events after `version`. The server ends the stream after `seconds`; if it does not, the line is dead."""
+        params = {
+            **selector,
+            "watch": "true",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        events = self._api.watch(self._collection(namespace), params, JSON if whole else _METADATA, seconds + grace)
+        try:
+            async with aclosing(events):
+                async for event in events:
+                    yield event
+        except ApiError as error:
+            raise self._name(error, "watch", ObjectKey("", namespace)) from None
+
+    def _collection(self, namespace: str) -> str:
+        if namespace and self.namespaced:
+            return f"{self._root}/namespaces/{segment(namespace)}/{self.plural}"
+        return f"{self._root}/{self.plural}"
+
+    def _path(self, key: ObjectKey) -> str:
+        return f"{self._collection(key.namespace)}/{segment(key.name)}"
+
+    def _name(self, error: ApiError, verb: str, key: ObjectKey, part: str = "") -> ApiError:
+        resource = f"{self.plural}.{self.gvk.group}" if self.gvk.group else self.plural
+        error._attempt = Attempt((verb, resource + part, key.namespace if self.namespaced else "", key.name))
+        return error

@@ -1,0 +1,86 @@
+"""What a failed request turns into."""
+
+from typing import Any
+
+import orjson
+
+# The server answers a field that its schema lacks with a 500.
+_SCHEMA_MISMATCH = "failed to create typed patch object"
+
+
+class ApiError(Exception):
+    """A request to the API server failed.
+
+    Attributes:
+        code: The HTTP status, or 0 when the server could not be reached.
+        reason: Kubernetes' word for it, such as `NotFound`, `Conflict` or `Forbidden`.
+        message: What the server said.
+    """
+
+    def __init__(self, code: int, reason: str, message: str) -> None:
+        super().__init__(code, reason, message)
+        self.code = code
+        self.reason = reason
+        self.message = message
+        self._details: dict[str, Any] = {}
+        self._retry_after: float | None = None
+        self._attempt: Attempt | None = None
+        self._repeated = False
+        """An earlier try of this request may have landed, though its reply never came."""
+
+    def __str__(self) -> str:
+        what = f"cannot {self._attempt}" if self._attempt else "the request failed"
+        return f"{what} ({self.code}): {self.message}" if self.code else f"{what}: {self.message}"
+
+    @property
+    def _causes(self) -> list[dict[str, str]]:
+        return self._details.get("causes") or []
+
+    @property
+    def _is_transient(self) -> bool:
+        """Whether the fault is the server's or the network's, so that the same request may succeed later."""
+        return self.code in (0, 429) or (self.code >= 500 and not self._is_invalid)
+
+    @property
+    def _is_invalid(self) -> bool:
+        """Whether the body is at fault, so that sending it again cannot help."""
+        return self.code in (413, 422) or (self.code == 500 and _SCHEMA_MISMATCH in self.message)
+
+
+class Attempt(tuple[str, str, str, str]):
+    """The verb, resource, namespace and name that a request was about, in RBAC's words."""
+
+    def __str__(self) -> str:
+        verb, resource, namespace, name = self
+        return f"{verb} {resource}" + (f' "{name}"' if name else "") + (f' in "{namespace}"' if namespace else "")
+
+
+class UnknownKind(ApiError):
+    """The cluster does not serve this kind, at least not yet."""
+
+    def __init__(self, api_version: str, kind: str) -> None:
+        super().__init__(404, "NotFound", f"the cluster has no kind {kind} in {api_version}; install its CRD")
+
+    def __str__(self) -> str:
+        return self.message
+
+
+def from_status(status: dict[str, Any], code: int = 500) -> ApiError:
+    error = ApiError(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
+    error._details = status.get("details") or {}
+    error._retry_after = error._details.get("retryAfterSeconds")
+    return error
+
+
+def from_reply(code: int, body: bytes, retry_after: str | None) -> ApiError:
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    if isinstance(status, dict) and status.get("kind") == "Status":
+        error = from_status(status, code)
+    else:  # A proxy or load balancer answered in the server's place.
+        error = ApiError(code, "", " ".join(body[:200].decode(errors="replace").split()) or "no reason was given")
+    if retry_after and retry_after.isdecimal():
+        error._retry_after = float(retry_after)
+    return error

@@ -1,0 +1,17 @@
+"""The last check before a write leaves: may the work that sends it still write?"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+fence: ContextVar[Callable[[], bool] | None] = ContextVar("fence", default=None)
+"""Set for each reconcile. It follows the reconcile into the tasks and threads that it starts."""
+
+
+class Fenced(BaseException):
+    """This replica no longer serves the object. Like a cancellation, no `except Exception` may swallow it."""
+
+
+def check_fence() -> None:
+    may_write = fence.get()
+    if may_write is not None and not may_write():
+        raise Fenced
