@@ -1,0 +1,258 @@
+"""A real etcd, API server and controller manager, started in seconds and thrown away afterwards."""
+
+import http.client
+import json
+import platform
+import secrets
+import shutil
+import socket
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from ctrlfwk._cluster.binaries import find_binaries
+from ctrlfwk._cluster.errors import ClusterError, missing_extra
+from ctrlfwk._cluster.processes import ProcessGroup
+from ctrlfwk._model.errors import UsageError
+
+# There is no kubelet, so tests write the status of workloads themselves, and no workload controller may fight them.
+_CONTROLLERS = (
+    "garbage-collector-controller",
+    "namespace-controller",
+    "serviceaccount-controller",
+    "clusterrole-aggregation-controller",
+    "persistentvolumeclaim-protection-controller",
+    "persistentvolume-protection-controller",
+)
+# etcd listens on sockets in the private folder, which no other user can enter. It wants their names to look like
+# host:port, and relative names stay within the 104 bytes that a socket's path may have.
+_ETCD_SOCKET = "etcd:0"
+_ETCD_PEER_URL = "unix://etcd-peer:0"
+# Below the range from which kernels give ports to outgoing connections, one of which could otherwise take the port
+# while the API server is down.
+_PORTS = range(20000, 32000)
+_PORT_ATTEMPTS = 5
+
+
+class EmbeddedCluster:
+    """A control plane on 127.0.0.1, with RBAC and no nodes. Use it in `with`, or call `start()` and `stop()`.
+
+    Its attributes exist once it has started.
+
+    Args:
+        apiserver_args: More flags for kube-apiserver. They come after the cluster's own.
+    """
+
+    kubeconfig: Path
+    """An administrator's kubeconfig, in JSON."""
+    server: str
+    """The API server's URL."""
+    token: str
+    """The administrator's bearer token."""
+    ca_file: Path
+    """The authority that signed the server's certificate, and whose client certificates the server accepts."""
+    ca_key_file: Path
+    """That authority's key."""
+    kubectl: Path
+    """A kubectl of the server's version."""
+
+    def __init__(self, *, apiserver_args: Sequence[str] = ()) -> None:
+        self._apiserver_args = tuple(apiserver_args)
+        self._group: ProcessGroup | None = None
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def start(self) -> Self:
+        """Start etcd and the API server, downloading them first if need be, and wait until they are ready."""
+        if self._group is not None:
+            raise UsageError("This embedded cluster is already running. Call stop() before starting it again.")
+        self._binaries = find_binaries()
+        self.kubectl = self._binaries / "kubectl"
+        self._group = ProcessGroup()
+        try:
+            self._write_credentials()
+            self._start_etcd()
+            self._start_apiserver_on_a_free_port()
+            self._write_kubeconfig()
+        except BaseException:
+            self.stop()
+            raise
+        return self
+
+    def stop(self) -> None:
+        """End every process and remove all data. Stopping twice does no harm."""
+        if self._group is not None:
+            self._group.close()
+            self._group = None
+
+    def kill_apiserver(self) -> None:
+        """SIGKILL the API server. etcd keeps the data."""
+        self._processes.kill("kube-apiserver")
+
+    def start_apiserver(self) -> None:
+        """Start the API server on the same port and data, unless it is running, and wait until it is ready."""
+        if not self._processes.is_running("kube-apiserver"):
+            self._processes.start(self._binaries / "kube-apiserver", self._apiserver_flags())
+        # The system namespaces are made in the background, and readiness does not wait for them.
+        paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
+        self._processes.wait_until("kube-apiserver", lambda: all(self._ask("GET", path) == 200 for path in paths))
+
+    def start_controller_manager(self) -> None:
+        """Start or restart the controller manager, and wait until it collects garbage.
+
+        Its garbage collector looks for new kinds as it starts, and then only every 30 s: call this after adding CRDs.
+        """
+        processes = self._processes
+        program = self._binaries / "kube-controller-manager"
+        if not shutil.which(program):
+            raise UsageError(
+                f"Garbage collection needs kube-controller-manager, which {self._binaries} lacks. "
+                "Add it there, or unset KUBEBUILDER_ASSETS to have all programs downloaded."
+            )
+        if not processes.is_running("kube-apiserver"):
+            raise UsageError("The controller manager needs the API server. Call start_apiserver() first.")
+        processes.start(
+            program,
+            [
+                f"--kubeconfig={self.kubeconfig}",
+                f"--controllers={','.join(_CONTROLLERS)}",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=1000",
+                "--kube-api-burst=2000",
+            ],
+        )
+        # The collector deletes nothing until it has listed every kind, so the end of an orphan shows that it has.
+        name = f"ctrlfwk-probe-{secrets.token_hex(4)}"
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": f"{name}-owner", "uid": name}
+        orphan = {"metadata": {"name": name, "ownerReferences": [owner]}}
+        path = "/api/v1/namespaces/kube-system/configmaps"
+        processes.wait_until("kube-apiserver", lambda: self._ask("POST", path, orphan) in (201, 409))
+        processes.wait_until(program.name, lambda: self._ask("GET", f"{path}/{name}") == 404)
+
+    @property
+    def _processes(self) -> ProcessGroup:
+        if self._group is None:
+            raise UsageError("The embedded cluster is not running. Call start(), or use it in a `with` block.")
+        return self._group
+
+    def _write_credentials(self) -> None:
+        try:
+            from ctrlfwk._cluster.certificates import write_certificates
+        except ModuleNotFoundError:
+            raise missing_extra("cryptography") from None
+        folder = self._processes.folder
+        write_certificates(folder)
+        self.ca_file = folder / "ca.crt"
+        self.ca_key_file = folder / "ca.key"
+        self._tls = ssl.create_default_context(cafile=self.ca_file)
+        self.token = secrets.token_hex(24)
+        _write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n")
+
+    def _write_kubeconfig(self) -> None:
+        name = "ctrlfwk-embedded"
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [
+                {"name": name, "cluster": {"server": self.server, "certificate-authority": str(self.ca_file)}}
+            ],
+            "users": [{"name": "admin", "user": {"token": self.token}}],
+            "contexts": [{"name": name, "context": {"cluster": name, "user": "admin", "namespace": "default"}}],
+            "current-context": name,
+        }
+        self.kubeconfig = self._processes.folder / "kubeconfig"
+        _write_private(self.kubeconfig, json.dumps(config, indent=2))
+
+    def _start_etcd(self) -> None:
+        etcd = self._binaries / "etcd"
+        flags = [
+            "--data-dir=etcd-data",
+            f"--listen-client-urls=unix://{_ETCD_SOCKET}",
+            f"--advertise-client-urls=unix://{_ETCD_SOCKET}",
+            f"--listen-peer-urls={_ETCD_PEER_URL}",
+            f"--initial-advertise-peer-urls={_ETCD_PEER_URL}",
+            f"--initial-cluster=default={_ETCD_PEER_URL}",
+            # A lone member still waits out an election before it serves.
+            "--heartbeat-interval=20",
+            "--election-timeout=100",
+        ]
+        # etcd 3.4 refuses to run on ARM without this. Later versions ignore it, as they would not an unknown flag.
+        environment = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("arm64", "aarch64") else {}
+        self._processes.start(etcd, flags, {**environment, "ETCD_UNSAFE_NO_FSYNC": "true"})
+        # An API server that finds no socket backs off for a second.
+        self._processes.wait_until("etcd", (self._processes.folder / _ETCD_SOCKET).exists)
+
+    def _start_apiserver_on_a_free_port(self) -> None:
+        for attempts_left in reversed(range(_PORT_ATTEMPTS)):
+            self._port = _free_port()
+            self.server = f"https://127.0.0.1:{self._port}"
+            try:
+                self.start_apiserver()
+                return
+            except ClusterError as error:
+                # Someone else can take the port between our look at it and the server's bind.
+                if not attempts_left or "address already in use" not in str(error):
+                    raise
+
+    def _apiserver_flags(self) -> list[str]:
+        return [
+            f"--etcd-servers=unix://{_ETCD_SOCKET}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self._port}",
+            "--tls-cert-file=serving.crt",
+            "--tls-private-key-file=serving.key",
+            "--client-ca-file=ca.crt",
+            "--token-auth-file=tokens.csv",
+            "--authorization-mode=RBAC",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            "--service-account-key-file=service-account.key",
+            "--service-account-signing-key-file=service-account.key",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--allow-privileged",
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
+            # It refuses every Pod until the controller manager has made the namespace's default account.
+            "--disable-admission-plugins=ServiceAccount",
+            # Webhooks and aggregated APIs are looked up by their endpoints, so that no Service IP is ever dialled.
+            "--enable-aggregator-routing",
+            # A loopback address cannot be an endpoint of the `kubernetes` Service.
+            "--endpoint-reconciler-type=none",
+            *self._apiserver_args,
+        ]
+
+    def _ask(self, method: str, path: str, body: object = None) -> int | None:
+        """The status of one request, or `None` if our server did not answer."""
+        connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=2)
+        headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        try:
+            connection.request(method, path, None if body is None else json.dumps(body), headers)
+            response = connection.getresponse()
+            response.read()
+            return response.status
+        except (OSError, http.client.HTTPException):
+            return None
+        finally:
+            connection.close()
+
+
+def _free_port() -> int:
+    for _ in range(100):
+        port = secrets.choice(_PORTS)  # Not `random`, which tests seed alike in every process.
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise ClusterError(f"Cannot listen on 127.0.0.1 at any port from {_PORTS[0]} to {_PORTS[-1]}. Is loopback up?")
+
+
+def _write_private(path: Path, text: str) -> None:
+    path.touch(0o600)
+    path.write_text(text)
