@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 
-.PHONY: demo test lint
+.PHONY: demo test lint kinds
 
 demo: $(INSTALLED)
 	@$(BIN)/python -m samples.demo
@@ -16,6 +16,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+kinds: $(INSTALLED)
+	$(BIN)/python -m tests.generate_kinds
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -19,7 +19,7 @@ _OTHERWISE = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(_PROGRAM
 
 
 def find_binaries() -> Path:
-    """The folder that holds the programs. Only a folder named by `KUBEBUILDER_ASSETS` may lack the controller manager."""
+    """The folder that holds the programs. Only one named by `KUBEBUILDER_ASSETS` may lack the controller manager."""
     if os.name != "posix":
         raise UsageError("The embedded cluster runs on Linux and macOS. On Windows, run it in WSL.")
     if assets := os.environ.get("KUBEBUILDER_ASSETS"):
