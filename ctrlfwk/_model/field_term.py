@@ -1,0 +1,85 @@
+"""One requirement on an object's field, read and matched as the API server does."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ctrlfwk._model.errors import UsageError
+
+_PATH = re.compile(r"[^\s.,=!\\]+(\.[^\s.,=!\\]+)*")
+_TERM = re.compile(r"(?:\\.?|[^,\\])+", re.DOTALL)
+_OPERATOR = re.compile(r"!=|==|=")
+_VALUE = re.compile(r"(?:\\[\\,=]|[^\\,=])*")
+
+# Where a built-in kind's selectable field is not simply what is at that path: the paths to try, and the value without.
+_BUILT_IN: Mapping[str, Mapping[tuple[str, str], tuple[tuple[str, ...], str]]] = {
+    "spec.hostNetwork": {("v1", "Pod"): (("spec.hostNetwork",), "false")},
+    "spec.host": {("v1", "Pod"): (("spec.nodeName",), "")},
+    "spec.unschedulable": {("v1", "Node"): (("spec.unschedulable",), "false")},
+    "status.successful": {("batch/v1", "Job"): (("status.succeeded",), "0")},
+    "source": {("v1", "Event"): (("source.component", "reportingComponent"), "")},
+}
+
+
+class FieldTerm(NamedTuple):
+    path: str
+    equal: bool
+    value: str
+
+    def matches(self, obj: Mapping[str, Any]) -> bool:
+        path, equal, value = self
+        if path in _BUILT_IN and (rule := _BUILT_IN[path].get((obj.get("apiVersion", ""), obj.get("kind", "")))):
+            sources, otherwise = rule
+            return (next(filter(None, (_read(obj, source) for source in sources)), otherwise) == value) is equal
+        return (_read(obj, path) == value) is equal
+
+    def __str__(self) -> str:
+        return self.path + ("=" if self.equal else "!=") + re.sub(r"[\\,=]", r"\\\g<0>", self.value)
+
+
+def field_term(path: str, equal: bool, value: str | int | bool) -> FieldTerm:
+    if not isinstance(path, str) or not _PATH.fullmatch(path):
+        raise UsageError(f"{path!r} is not a field. Write a path like metadata.name, with no spaces or leading dot.")
+    if not isinstance(value, str | int):
+        raise UsageError(
+            f"The value for the field {path} is of type {type(value).__name__}. "
+            'Pass a str, an int or a bool; "" stands for an absent field.'
+        )
+    return FieldTerm(path, equal, _text(value))
+
+
+def parse_field_terms(text: str) -> list[FieldTerm]:
+    terms = []
+    for found in _TERM.finditer(text):
+        place = found.start()
+        try:
+            operator = _OPERATOR.search(found[0])
+            if not operator:
+                raise UsageError(f"{found[0]!r} compares nothing. Write path=value or path!=value, and a comma as \\,.")
+            value = found[0][operator.end() :]
+            term = field_term(found[0][: operator.start()], operator[0] != "!=", re.sub(r"\\(.)", r"\1", value))
+            if (valid := _VALUE.match(value)) and valid.end() < len(value):
+                place += operator.end() + valid.end()
+                raise UsageError(f"Found a bare {value[valid.end()]}. In a value, write \\\\, \\, and \\=.")
+        except UsageError as error:
+            raise UsageError(f"Bad field selector {text!r}, at character {place + 1}: {error}") from None
+        terms.append(term)
+    return terms
+
+
+def _read(obj: Mapping[str, Any], path: str) -> str:
+    value: Any = obj
+    try:
+        for name in path.split("."):
+            value = value[name]
+    except (KeyError, TypeError):
+        return ""
+    return "" if value is None else _text(value)
+
+
+def _text(value: object) -> str:
+    if isinstance(value, str):
+        return str.__str__(value)  # str() of a (str, Enum) member gives its name.
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return str(int(value) if isinstance(value, int) else value)

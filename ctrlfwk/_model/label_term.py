@@ -1,0 +1,145 @@
+"""One requirement on an object's labels, read and matched as the API server does."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from ctrlfwk._model.errors import UsageError
+
+LabelOperator: TypeAlias = Literal["in", "notin", "exists", "absent", ">", "<"]
+
+_NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
+_PREFIX = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
+_NAME_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or a digit"
+_TOKEN = re.compile(r"!=|==|[=!(),<>]|[^=!(),<> \t\r\n]+")
+_OPERATORS: Mapping[str, LabelOperator] = {
+    "=": "in",
+    "==": "in",
+    "in": "in",
+    "!=": "notin",
+    "notin": "notin",
+    ">": ">",
+    "<": "<",
+}
+
+
+class LabelTerm(NamedTuple):
+    """`a=b` is held as `a in (b)`, and values are sorted, so that terms that mean the same are equal."""
+
+    key: str
+    operator: LabelOperator
+    values: tuple[str, ...]
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        key, operator, values = self
+        value = labels.get(key)
+        if operator == "in":
+            return value in values
+        if operator == "notin":
+            return value not in values
+        if value is None:
+            return operator == "absent"
+        if operator in ("exists", "absent"):
+            return operator == "exists"
+        return _is_int64(value) and (int(value) > int(values[0]) if operator == ">" else int(value) < int(values[0]))
+
+    def __str__(self) -> str:
+        key, operator, values = self
+        if not values:
+            return key if operator == "exists" else f"!{key}"
+        if len(values) > 1:
+            return f"{key} {operator} ({','.join(values)})"
+        return key + {"in": "=", "notin": "!="}.get(operator, operator) + values[0]
+
+
+def label_term(key: str, operator: LabelOperator, values: Iterable[str] = ()) -> LabelTerm:
+    """Check a term. Nothing that passes holds a character of the grammar, so no value can add a term."""
+    prefix, slash, name = key.rpartition("/") if isinstance(key, str) else ("", "", "")
+    if not _NAME.fullmatch(name) or (slash and not (len(prefix) <= 253 and _PREFIX.fullmatch(prefix))):
+        raise UsageError(f"{key!r} is not a label key. Use {_NAME_RULE}, after an optional prefix like example.com/.")
+    values = tuple(values)
+    for value in values:
+        if not isinstance(value, str):
+            raise UsageError(
+                f"A value of the label {key} is of type {type(value).__name__}. Pass each value as a str of its own."
+            )
+        if value and not _NAME.fullmatch(value):
+            raise UsageError(f"{value!r} is not a label value. Use {_NAME_RULE}.")
+        if operator in (">", "<") and not _is_int64(value):
+            raise UsageError(f"{key}{operator} is followed by {value!r}. Use a whole number from 0 to 2**63 - 1.")
+    if not values and operator in ("in", "notin"):
+        raise UsageError(f"The set of values for the label {key} is empty. Give at least one value.")
+    # A (str, Enum) member would be formatted as its name.
+    return LabelTerm(str.__str__(key), operator, tuple(sorted(set(map(str.__str__, values)))))
+
+
+def parse_label_terms(text: str) -> list[LabelTerm]:
+    reader = _Reader(text)
+    try:
+        return list(reader.terms())
+    except UsageError as error:
+        raise UsageError(f"Bad label selector {text!r}, at character {reader.place + 1}: {error}") from None
+
+
+def _is_int64(text: str) -> bool:
+    return text.isascii() and text.isdigit() and int(text) < 2**63
+
+
+class _Reader:
+    """The empty token stands for the end of the text."""
+
+    def __init__(self, text: str) -> None:
+        self._tokens = [(len(text), ""), *reversed([(found.start(), found[0]) for found in _TOKEN.finditer(text)])]
+        self.place = 0
+
+    def terms(self) -> Iterator[LabelTerm]:
+        if self._next:
+            yield self._term()
+            while self._accept(","):
+                yield self._term()
+        if self._next:
+            raise self._expected("a comma before the next term")
+
+    def _term(self) -> LabelTerm:
+        start = self._tokens[-1][0]
+        absent = self._accept("!")
+        key = self._word()
+        if not key:
+            raise self._expected("a label key, as in tier=web or !legacy")
+        operator: LabelOperator = "absent" if absent else "exists"
+        values = []
+        if not absent and self._next not in ("", ","):
+            if self._next not in _OPERATORS:
+                raise self._expected("a comma or one of =, ==, !=, in, notin, > and <")
+            _, token = self._tokens.pop()
+            operator = _OPERATORS[token]
+            values = self._set() if token.isalpha() else [self._word()]
+        self.place = start
+        return label_term(key, operator, values)
+
+    def _set(self) -> list[str]:
+        if not self._accept("("):
+            raise self._expected("values in parentheses, as in tier in (web,db)")
+        values = [self._word()]
+        while self._accept(","):
+            values.append(self._word())
+        if not self._accept(")"):
+            raise self._expected("a comma or a closing parenthesis")
+        return values
+
+    @property
+    def _next(self) -> str:
+        return self._tokens[-1][1]
+
+    def _accept(self, token: str) -> bool:
+        found = self._next == token
+        if found:
+            self._tokens.pop()
+        return found
+
+    def _word(self) -> str:
+        return self._tokens.pop()[1] if self._next[:1] not in "=!(),<>" else ""
+
+    def _expected(self, what: str) -> UsageError:
+        self.place, token = self._tokens[-1]
+        return UsageError(f"Found {repr(token) if token else 'the end'}. Write {what}.")
