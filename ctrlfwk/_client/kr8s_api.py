@@ -1,0 +1,97 @@
+"""The kr8s API that authors get for exec, logs and port-forward, with the operator's own, ever fresh, login."""
+
+import ssl
+from typing import Any, Protocol
+
+import httpx
+import kr8s.asyncio
+from kr8s._auth import KubeAuth
+
+from ctrlfwk._client.credentials import Credentials
+from ctrlfwk._client.fence import check_fence
+
+
+class _Source(Protocol):
+    async def credentials(self) -> Credentials: ...
+    async def refresh(self, refused: Credentials) -> None: ...
+
+
+class Kr8sApi(kr8s.asyncio.Api):
+    def __init__(self, login: _Source, credentials: Credentials, namespace: str) -> None:
+        super().__init__(bypass_factory=True, namespace=namespace, context=f"ctrlfwk-{id(self)}")
+        # Or a bare `kr8s.api()` anywhere in the process would be handed our identity.
+        for cache in list(self._instances.values()):
+            for key in [key for key, api in cache.items() if api is self]:
+                del cache[key]
+        self.auth = _Auth(login, namespace)
+        self.auth.adopt(credentials)
+        self._transport = _Transport(login)
+
+    async def close(self) -> None:
+        await (self._session or self._transport).aclose()
+
+    async def _create_session(self) -> None:
+        # kr8s calls this after each 401 and 403, and its own version cuts every stream that is open.
+        if self._session is None or self._session.is_closed:
+            self._session = httpx.AsyncClient(
+                base_url=self.auth.server,
+                headers={"User-Agent": "ctrlfwk", "Content-Type": "application/json"},
+                timeout=self._timeout,
+                transport=self._transport,
+                trust_env=False,
+            )
+
+    async def async_whoami(self) -> Any:
+        # kr8s's own way needs a permission, or the certificate in a file.
+        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+        async with self.call_api("POST", review["apiVersion"], url="selfsubjectreviews", json=review) as reply:
+            return reply.json()["status"]["userInfo"]["username"]
+
+
+class _Auth(KubeAuth):
+    """Never reads a kubeconfig, which might by now name another cluster."""
+
+    def __init__(self, login: _Source, namespace: str) -> None:
+        super().__init__(serviceaccount="", namespace=namespace)
+        self._login = login
+
+    def adopt(self, credentials: Credentials) -> None:
+        self.server, self.token = credentials.server, credentials.token
+        self.tls_server_name = credentials.tls_server_name
+        self._cluster = {"proxy-url": credentials.proxy}
+
+    async def reauthenticate(self) -> None:
+        self.adopt(await self._login.credentials())
+
+    async def ssl_context(self) -> ssl.SSLContext | bool:
+        return (await self._login.credentials()).ssl
+
+
+class _Transport(httpx.AsyncBaseTransport):
+    def __init__(self, login: _Source) -> None:
+        self._login = login
+        # The pool of an earlier certificate stays, since a log may still be streaming through it.
+        self._pools: dict[tuple[object, ...], httpx.AsyncHTTPTransport] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        credentials = await self._login.credentials()
+        reply = await self._send(request, credentials)
+        if reply.status_code == 401:
+            await reply.aclose()
+            await self._login.refresh(credentials)
+            reply = await self._send(request, await self._login.credentials())
+        return reply
+
+    async def _send(self, request: httpx.Request, credentials: Credentials) -> httpx.Response:
+        if request.method != "GET" or "upgrade" in request.headers:  # An exec is a GET that upgrades.
+            check_fence()
+        if credentials.token:
+            request.headers["Authorization"] = f"Bearer {credentials.token}"
+        key = (credentials.ssl, credentials.proxy)
+        if key not in self._pools:
+            self._pools[key] = httpx.AsyncHTTPTransport(verify=credentials.ssl, proxy=credentials.proxy)
+        return await self._pools[key].handle_async_request(request)
+
+    async def aclose(self) -> None:
+        while self._pools:
+            await self._pools.popitem()[1].aclose()
