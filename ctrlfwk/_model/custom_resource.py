@@ -1,13 +1,18 @@
 """The base of an author's own kinds."""
 
-from typing import Any, Generic, Literal, cast
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, ForwardRef, Generic, Literal, Never, cast
 
-from pydantic import Field
+from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
+from ctrlfwk._model.definition import Definition
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KindInfo, KubeObject
+from ctrlfwk._model.markers import Column, Rule, Scale
+from ctrlfwk._model.model import Model
 from ctrlfwk._model.status import Status
 
 _StatusT = TypeVar("_StatusT", bound=Status, default=Status)
@@ -17,7 +22,22 @@ class CustomResource(KubeObject, Generic[_StatusT]):
     """A kind of your own: `class Widget(CustomResource, group="example.com", version="v1")`.
 
     Give it a `spec` field. Its `status` is a `Status`; for more fields, subclass `CustomResource[MyStatus]`.
+
+    Keyword Args:
+        group (str): The API group, a domain name.
+        version (str): The API version.
+        kind (str): Default: the class's name.
+        plural (str): Default: the English plural of the kind, in lower case.
+        scope (str): `"Namespaced"`, the default, or `"Cluster"`.
+        short_names (Sequence[str]): Other names that `kubectl` takes.
+        categories (Sequence[str]): Groups of kinds, such as `all`, that `kubectl get` lists together.
+        columns (Sequence[Column]): What `kubectl get` shows before Ready, Reason and Age.
+        scale (Scale): The scale subresource.
+        selectable_fields (Sequence[str]): Paths, in wire names, that field selectors may use.
+        rules (Sequence[Rule]): CEL rules on the whole object.
     """
+
+    __definition__: ClassVar[Definition | None] = None
 
     status: _StatusT = Field(default_factory=lambda: cast(Any, {}), validate_default=True)
 
@@ -28,11 +48,78 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         version: str | None = None,
         kind: str | None = None,
         plural: str | None = None,
-        scope: Literal["Namespaced", "Cluster"] = "Namespaced",
+        scope: Literal["Namespaced", "Cluster"] | None = None,
+        short_names: Sequence[str] = (),
+        categories: Sequence[str] = (),
+        columns: Sequence[Column] = (),
+        scale: Scale | None = None,
+        selectable_fields: Sequence[str] = (),
+        rules: Sequence[Rule] = (),
+        **unknown: Never,
     ) -> None:
         super().__init_subclass__()
-        if group is None and version is None:
+        if unknown:
+            known = ", ".join(field.name for field in dataclasses.fields(Definition))
+            raise UsageError(f"{cls.__name__} has the unknown keyword {min(unknown)}=. The keywords are: {known}.")
+        others = (kind, plural, scope, short_names, categories, columns, scale, selectable_fields, rules)
+        if group is None and version is None and not any(others):
             return  # CustomResource[MyStatus], or an author's own base class.
-        if not group or not version:
+        if group is None or version is None:
             raise UsageError(f'{cls.__name__} needs both keywords, as in group="example.com", version="v1".')
-        cls.__kind__ = KindInfo(GVK(group, version, kind or cls.__name__), plural, scope == "Namespaced")
+        try:
+            cls.__definition__ = definition = Definition(
+                group=group,
+                version=version,
+                kind=cls.__name__ if kind is None else kind,
+                plural=plural,
+                scope="Namespaced" if scope is None else scope,
+                short_names=short_names,
+                categories=categories,
+                columns=columns,
+                scale=scale,
+                selectable_fields=selectable_fields,
+                rules=rules,
+            )
+        except UsageError as error:
+            raise UsageError(f"{cls.__name__}: {error}") from None
+        cls.__kind__ = KindInfo(GVK(group, version, definition.kind), plural, definition.scope == "Namespaced")
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
+        # The validator is built on first use, so the fields can still be changed here.
+        super().__pydantic_init_subclass__(**keywords)
+        _default_status(cls)
+        _default_spec(cls)
+
+
+def _default_status(model: type[BaseModel]) -> None:
+    field = model.__pydantic_fields__["status"]
+    status: object = field.annotation
+    if status is Any or isinstance(status, TypeVar | ForwardRef):
+        return
+    if not (isinstance(status, type) and issubclass(status, Status)):
+        raise UsageError(
+            f"The status of {model.__name__} is not a Status. "
+            "Write `class MyStatus(Status)`, and subclass CustomResource[MyStatus]."
+        )
+    if required := _required_fields(status):
+        raise UsageError(
+            f"{status.__name__}.{required[0]} has no default, but a new object has no status yet. "
+            f"Give it one, as in `{required[0]}: ... | None = None`."
+        )
+    if field.is_required():
+        field.default_factory = status
+
+
+def _default_spec(model: type[BaseModel]) -> None:
+    """Let a spec that needs nothing be left out. A rule on it may need something, and only a server can tell."""
+    field = model.__pydantic_fields__.get("spec")
+    if field is None or not field.is_required() or any(isinstance(marker, Rule) for marker in field.metadata):
+        return
+    spec = field.annotation
+    if isinstance(spec, type) and issubclass(spec, Model) and not _required_fields(spec):
+        field.default_factory = spec
+
+
+def _required_fields(model: type[BaseModel]) -> list[str]:
+    return [name for name, field in model.__pydantic_fields__.items() if field.is_required()]

@@ -1,0 +1,171 @@
+"""CustomResourceDefinitions from CustomResource classes, the same on every run."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from ctrlfwk._deploy.json_schema import FREE_FORM
+from ctrlfwk._deploy.plural import plural_of
+from ctrlfwk._deploy.schema import build_schema
+from ctrlfwk._deploy.union import SCALARS
+from ctrlfwk._deploy.versions import merge_versions
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.definition import Definition
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.markers import RULES, Column, Scale
+from ctrlfwk._model.model import Json
+
+_DEFAULT_COLUMNS = (
+    Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
+    Column("Reason", '.status.conditions[?(@.type=="Ready")].reason'),
+    Column("Age", ".metadata.creationTimestamp"),
+)
+_METADATA: Json = {
+    FREE_FORM: True,
+    "properties": {
+        "generation": {"type": "integer"},
+        "creationTimestamp": {"type": "string", "format": "date-time"},
+        "deletionTimestamp": {"type": "string", "format": "date-time"},
+    },
+}
+
+
+def build_crds(models: Iterable[type[CustomResource[Any]]]) -> list[Json]:
+    """One CRD for each kind, sorted by name. Classes that are versions of one kind share a CRD."""
+    kinds: dict[tuple[str, str], list[tuple[str, Json]]] = {}
+    for model in dict.fromkeys(models):
+        crd = build_crd(model)
+        key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
+        kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
+    crds = sorted(map(merge_versions, kinds.values()), key=lambda crd: crd["metadata"]["name"])
+    _refuse_shared_names(crds)
+    return crds
+
+
+def build_crd(model: type[CustomResource[Any]]) -> Json:
+    """The CRD that serves this class's version alone.
+
+    Raises:
+        UsageError: Kubernetes cannot express the model. The message names the field.
+    """
+    definition = getattr(model, "__definition__", None)
+    if not isinstance(definition, Definition):
+        raise UsageError(
+            f"{getattr(model, '__name__', model)} defines no kind of its own. "
+            'Subclass CustomResource with keywords, as in group="example.com", version="v1".'
+        )
+    if re.search(r"(^|\.)(k8s|kubernetes)\.io$", definition.group):
+        raise UsageError(
+            f"{model.__name__}: the group {definition.group} is reserved for Kubernetes. "
+            "Use a domain of your own, or install that kind's CRD from the project that owns it."
+        )
+    plural = definition.plural or plural_of(definition.kind)
+    names: Json = {
+        "kind": definition.kind,
+        "listKind": f"{definition.kind}List",
+        "plural": plural,
+        "singular": definition.kind.lower(),
+    }
+    if definition.short_names:
+        names["shortNames"] = list(definition.short_names)
+    if definition.categories:
+        names["categories"] = list(definition.categories)
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{definition.group}"},
+        "spec": {
+            "group": definition.group,
+            "names": names,
+            "scope": definition.scope,
+            "versions": [_version(definition, build_schema(model), model.__name__)],
+        },
+    }
+
+
+def _version(definition: Definition, schema: Json, owner: str) -> Json:
+    if definition.rules:
+        own = [{"rule": rule.cel, "message": rule.message} for rule in definition.rules]
+        schema[RULES] = [*own, *schema.get(RULES, ())]
+    taken = {column.name.lower() for column in definition.columns}
+    columns = [*definition.columns, *(column for column in _DEFAULT_COLUMNS if column.name.lower() not in taken)]
+    version: Json = {
+        "name": definition.version,
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": [_column(column, schema, owner) for column in columns],
+    }
+    if definition.scale:
+        version["subresources"]["scale"] = _scale(definition.scale, schema, owner)
+    if definition.selectable_fields:
+        paths = [
+            _typed_path(path, ("string", "integer", "boolean"), schema, f"{owner}: selectable_fields")
+            for path in definition.selectable_fields
+        ]
+        version["selectableFields"] = [{"jsonPath": path} for path in dict.fromkeys(paths)]
+    return version | {"schema": {"openAPIV3Schema": schema}}
+
+
+def _column(column: Column, schema: Json, owner: str) -> Json:
+    node = _find(column.path, schema, f"{owner}: the column {column.name}")
+    inferred = (
+        "date" if node.get("format") == "date-time" else node["type"] if node.get("type") in SCALARS else "string"
+    )
+    result: Json = {"name": column.name, "type": column.type or inferred, "jsonPath": _dotted(column.path)}
+    if column.description:
+        result["description"] = column.description
+    if column.wide:
+        result["priority"] = 1
+    return result
+
+
+def _scale(scale: Scale, schema: Json, owner: str) -> Json:
+    paths = (
+        ("specReplicasPath", scale.spec_replicas, "integer"),
+        ("statusReplicasPath", scale.status_replicas, "integer"),
+        ("labelSelectorPath", scale.label_selector, "string"),
+    )
+    return {key: _typed_path(path, (type,), schema, f"{owner}: scale") for key, path, type in paths if path}
+
+
+def _typed_path(path: str, types: tuple[str, ...], schema: Json, user: str) -> str:
+    if _find(path, schema, user).get("type") not in types:
+        raise UsageError(f"{user} names {path}, which has the wrong type. Name a field of type {' or '.join(types)}.")
+    return _dotted(path)
+
+
+def _dotted(path: str) -> str:
+    return path if path.startswith(".") else f".{path}"
+
+
+def _find(path: str, schema: Json, user: str) -> Json:
+    """The schema at a JSONPath, or {} where it is free-form. A typo would otherwise show as an empty column."""
+    node = schema | {"properties": schema["properties"] | {"metadata": _METADATA}}
+    for step in re.findall(r"\[[^\]]*\]|\.\.|(?:\\.|[^.\[])+", path):
+        fields = node.get("properties", {})
+        if step in fields:
+            node = fields[step]
+        elif step.startswith("[") and "items" in node:
+            node = node["items"]
+        elif "additionalProperties" in node:
+            node = node["additionalProperties"]
+        elif FREE_FORM in node or step in ("..", "*") or step.startswith("["):
+            return {}
+        else:
+            choices = ", ".join(fields) or "none"
+            raise UsageError(f"{user} names {path}, but there is no field {step}. The wire names there are: {choices}.")
+    return node
+
+
+def _refuse_shared_names(crds: list[Json]) -> None:
+    """The server would store both CRDs, and then serve only one."""
+    owners: dict[tuple[str, str], str] = {}
+    for crd in crds:
+        group, names = crd["spec"]["group"], crd["spec"]["names"]
+        for name in (names["plural"], names["singular"], *names.get("shortNames", ())):
+            if (owner := owners.setdefault((group, name), names["kind"])) != names["kind"]:
+                raise UsageError(
+                    f"{owner} and {names['kind']} both go by {name!r} in {group}. "
+                    "Give one another kind=, plural= or short_names=."
+                )

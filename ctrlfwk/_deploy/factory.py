@@ -1,0 +1,36 @@
+"""Which default factories give the same value on every machine and day, and so may be written into a CRD.
+
+Calling one twice cannot tell: `date.today` and `socket.gethostname` would pass.
+"""
+
+import builtins
+import inspect
+from collections import OrderedDict, deque
+from datetime import timedelta
+from decimal import Decimal
+from enum import EnumType
+from types import CodeType
+
+from pydantic import BaseModel
+
+_PLAIN = (list, dict, set, frozenset, tuple, str, int, float, bool, bytes, deque, OrderedDict, timedelta, Decimal)
+
+
+def is_constant(factory: object) -> bool:
+    """True for a container or model class, and for a function that uses nothing but those, enums and literals."""
+    if not inspect.isfunction(factory):
+        return _is_plain(factory)
+    code = factory.__code__
+    if code.co_argcount or code.co_kwonlyargcount or any(isinstance(value, CodeType) for value in code.co_consts):
+        return False
+    scope = vars(builtins) | factory.__globals__
+    used = [scope[name] for name in code.co_names if name in scope]
+    used += [cell.cell_contents for cell in factory.__closure__ or ()]
+    members = {name for value in used if isinstance(value, EnumType) for name in dir(value) if name.isupper()}
+    return all(map(_is_plain, used)) and all(name in scope or name in members for name in code.co_names)
+
+
+def _is_plain(value: object) -> bool:
+    return isinstance(value, EnumType) or (
+        isinstance(value, type) and (value in _PLAIN or issubclass(value, BaseModel))
+    )

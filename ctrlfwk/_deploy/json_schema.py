@@ -1,0 +1,129 @@
+"""A model's JSON Schema, with what only the Python classes can tell: defaults, docstrings and embedded objects."""
+
+import inspect
+import re
+from typing import Any
+
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
+
+from ctrlfwk._deploy.docstrings import attribute_docstrings, is_authors
+from ctrlfwk._deploy.factory import is_constant
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
+from ctrlfwk._model.metadata import ObjectMeta
+from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.status import Condition, Status
+from ctrlfwk._model.unstructured import Unstructured
+
+FREE_FORM = "x-kubernetes-preserve-unknown-fields"
+EMBEDDED = "x-kubernetes-embedded-resource"
+REFUSAL = "x-ctrlfwk-refusal"
+"""Why a node cannot be expressed. It is raised later, by the walk that knows the node's path."""
+
+
+def json_schema_of(model: type[BaseModel]) -> Json:
+    try:
+        model.model_rebuild(_parent_namespace_depth=0)
+        return model.model_json_schema(schema_generator=_Generator)
+    except (PydanticUserError, PydanticUndefinedAnnotation) as error:
+        raise UsageError(
+            f"{model.__name__}{_unbuildable_field(model, ())}: {error.message.split('. ')[0].rstrip('.')}. "
+            "Use a type that pydantic knows, and define it at the top level of the module."
+        ) from None
+
+
+def _unbuildable_field(model: object, seen: tuple[object, ...]) -> str:
+    if model in seen or not (isinstance(model, type) and issubclass(model, BaseModel)):
+        return ""
+    for name, field in model.model_fields.items():
+        try:
+            TypeAdapter(list[field.rebuild_annotation()]).json_schema(schema_generator=_Generator)  # type: ignore[misc]
+        except (PydanticUserError, PydanticUndefinedAnnotation):
+            return f".{_wire_name(name, field)}{_unbuildable_field(field.annotation, (*seen, model))}"
+    return ""
+
+
+class _Generator(GenerateJsonSchema):
+    _core_definitions: tuple[core_schema.CoreSchema, ...] = ()
+
+    def definitions_schema(self, schema: core_schema.DefinitionsSchema) -> Json:
+        self._core_definitions = tuple(schema["definitions"])
+        return super().definitions_schema(schema)
+
+    def handle_invalid_for_json_schema(self, schema: object, error_info: str) -> Json:
+        return {REFUSAL: "its type has no JSON form. Use plain data, or describe it with pydantic's WithJsonSchema"}
+
+    def str_schema(self, schema: core_schema.StringSchema) -> Json:
+        result = super().str_schema(schema)
+        if isinstance(pattern := schema.get("pattern"), re.Pattern):
+            flags = "".join(letter for letter in "imsx" if pattern.flags & re.RegexFlag[letter.upper()])
+            result["pattern"] = f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
+        return result
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> Json:
+        result = self.generate_inner(schema["schema"])
+        default = None if result.get("writeOnly") else self._default(schema)
+        return result if default is None else {**result, "default": default}
+
+    def _default(self, schema: core_schema.WithDefaultSchema) -> Any:
+        """The default as on the wire, or None where it is left to pydantic to fill in."""
+        factory: Any = schema.get("default_factory")
+        if schema.get("default") is None and (schema.get("default_factory_takes_data") or not is_constant(factory)):
+            return None
+        whole = core_schema.definitions_schema(schema["schema"], list(self._core_definitions))
+        try:
+            # A model's unset fields may come from factories that vary. The constant ones are filled in later.
+            wire = SchemaSerializer(whole).to_python(
+                factory() if factory else schema["default"],
+                mode="json",
+                by_alias=True,
+                exclude_unset=True,
+                exclude_none=True,
+                warnings=False,
+            )
+            # pydantic lets a default break its own field's bounds, while the server would refuse the whole CRD.
+            SchemaValidator(whole).validate_python(wire, strict=False)
+        except ValidationError:
+            return None
+        return wire
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> Json:
+        cls = schema["cls"]
+        if cls in (Unstructured, KubeObject):
+            return {"type": "object", EMBEDDED: True, FREE_FORM: True}
+        result = super().model_schema(schema)
+        if not is_authors(cls):
+            result.pop("description", None)
+        elif (origin := cls.__pydantic_generic_metadata__["origin"]) and is_authors(origin) and origin.__doc__:
+            result["description"] = inspect.cleandoc(origin.__doc__)
+        if issubclass(cls, Model) and cls._unknown_keywords() == "forbid":
+            result.pop("additionalProperties", None)  # Model allows extras only to keep what a server sends.
+        properties, docstrings = result.get("properties", {}), attribute_docstrings(cls)
+        for name, field in cls.model_fields.items():
+            if (node := properties.get(wire_name := _wire_name(name, field))) is None:
+                continue
+            if name in docstrings and not field.description:
+                node["description"] = docstrings[name]
+            if (field.serialization_alias or name) != wire_name:
+                node[REFUSAL] = "it is read under one name and written under another. Use Field(alias=...)"
+            if _is_written_only_when_set(cls, name):
+                node.pop("default", None)
+        if issubclass(cls, Status):
+            properties["conditions"] |= {LIST_TYPE: "map", LIST_KEYS: ["type"]}
+        return result
+
+
+def _is_written_only_when_set(cls: type, name: str) -> bool:
+    return (
+        issubclass(cls, ObjectMeta | Condition)
+        or (issubclass(cls, KubeObject) and name in ("metadata", "status"))
+        or (issubclass(cls, Status) and name == "conditions")
+    )
+
+
+def _wire_name(name: str, field: FieldInfo) -> str:
+    return field.validation_alias if isinstance(field.validation_alias, str) else field.serialization_alias or name

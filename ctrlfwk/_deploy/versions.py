@@ -1,0 +1,61 @@
+"""Several versions of one kind in one CRD. With no conversion webhook, the server only relabels an object."""
+
+import re
+
+from ctrlfwk._deploy.json_schema import FREE_FORM
+from ctrlfwk._deploy.union import INT_OR_STRING
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+
+
+def merge_versions(crds: list[tuple[str, Json]]) -> Json:
+    """Join one kind's single-version CRDs, each given with its class's name. The most stable version is stored."""
+    ordered = sorted(crds, key=lambda entry: (_rank(_version(entry[1])["name"]), entry[0]))
+    first_owner, first = ordered[0]
+    names = dict(first["spec"]["names"])
+    versions: dict[str, tuple[str, Json]] = {}
+    for owner, crd in ordered:
+        version = _version(crd)
+        if (crd["metadata"], crd["spec"]["scope"]) != (first["metadata"], first["spec"]["scope"]):
+            raise UsageError(f"{first_owner} and {owner} are one kind. Give them the same plural= and scope=.")
+        twin_owner, twin = versions.setdefault(version["name"], (owner, version))
+        if twin != version:
+            raise UsageError(
+                f"{twin_owner} and {owner} both define {names['kind']} {version['name']}, and differ. "
+                "Use one class, or give one another version= or kind=."
+            )
+        if path := _difference(*(_version(each)["schema"]["openAPIV3Schema"] for each in (first, crd)), ""):
+            raise UsageError(
+                f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That would need a "
+                "conversion webhook, which ctrlfwk does not serve. Give both the same fields and types."
+            )
+        for key in ("shortNames", "categories"):
+            if values := [*names.get(key, ()), *crd["spec"]["names"].get(key, ())]:
+                names[key] = list(dict.fromkeys(values))
+    served = [version | {"storage": index == 0} for index, (_, version) in enumerate(versions.values())]
+    return first | {"spec": first["spec"] | {"names": names, "versions": served}}
+
+
+def _version(crd: Json) -> Json:
+    version: Json = crd["spec"]["versions"][0]
+    return version
+
+
+def _rank(version: str) -> tuple[int, int, int, str]:
+    """Kubernetes' own order: v2, v1, v2beta1, v1beta2, v1alpha1, and then any other name."""
+    found = re.fullmatch(r"v(\d+)(?:(beta|alpha)(\d+))?", version)
+    if not found:
+        return 3, 0, 0, version
+    return (None, "beta", "alpha").index(found[2]), -int(found[1]), -int(found[3] or 0), version
+
+
+def _difference(one: Json | None, other: Json | None, path: str) -> str | None:
+    """The first place where a value written through one schema would be lost or unreadable through the other."""
+    if one is None or other is None:
+        return None if one is other else path
+    if any(one.get(key) != other.get(key) for key in ("type", "format", FREE_FORM, INT_OR_STRING)):
+        return path or ".the top level"
+    ours, theirs = one.get("properties", {}), other.get("properties", {})
+    pairs = [(ours.get(name), theirs.get(name), f"{path}.{name}") for name in ours | theirs]
+    pairs += [(one.get(key), other.get(key), f"{path}[]") for key in ("items", "additionalProperties")]
+    return next(filter(None, (_difference(*pair) for pair in pairs)), None)
