@@ -1,0 +1,111 @@
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ctrlfwk._cluster import binaries
+from ctrlfwk._cluster.binaries import find_binaries
+from ctrlfwk._model.errors import UsageError
+
+PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
+
+
+@pytest.fixture(autouse=True)
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.delenv("KUBEBUILDER_ASSETS", raising=False)
+    monkeypatch.delenv("CTRLFWK_KUBERNETES_VERSION", raising=False)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name: tmp_path / name)
+
+
+def fill(folder, names):
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (folder / name).touch(0o755)
+
+
+@pytest.fixture
+def downloads(monkeypatch):
+    versions = []
+
+    def download(version, prefix, cache):
+        versions.append(version)
+        fill(prefix / "bin", [*PROGRAMS, "kubelet"])
+
+    monkeypatch.setattr(binaries, "_download", download)
+    return versions
+
+
+def test_each_version_is_downloaded_once_and_trimmed(downloads, monkeypatch):
+    default = find_binaries()
+    assert find_binaries() == default
+    assert sorted(path.name for path in default.iterdir()) == PROGRAMS
+    monkeypatch.setenv("CTRLFWK_KUBERNETES_VERSION", "v1.30")
+    assert find_binaries() != default
+    assert downloads == ["1.34", "1.30"]
+
+
+def test_a_second_installer_waits_for_the_first(downloads, monkeypatch):
+    waiting = threading.Event()
+    download = binaries._download
+    monkeypatch.setattr(binaries, "_tell", lambda message: message.startswith("Waiting") and waiting.set())
+    monkeypatch.setattr(binaries, "_download", lambda *arguments: waiting.wait(60) and download(*arguments))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: find_binaries(), range(2))
+    assert first == second and downloads == ["1.34"]
+
+
+def test_an_interrupted_download_is_not_taken_for_whole(downloads, monkeypatch):
+    def interrupted(version, prefix, cache):
+        fill(prefix / "bin", PROGRAMS)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(binaries, "_download", interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            find_binaries()
+    find_binaries()
+    assert downloads == ["1.34"]
+
+
+def test_assets_are_used_with_no_download(tmp_path, downloads, monkeypatch):
+    monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
+    fill(tmp_path, ["etcd", "kubectl"])
+    with pytest.raises(UsageError, match="no executable kube-apiserver"):
+        find_binaries()
+    fill(tmp_path, ["kube-apiserver"])
+    assert find_binaries() == tmp_path and not downloads
+
+
+@pytest.mark.parametrize("version", ["latest", "1", "../1.34", "1.34 etcd"])
+def test_a_bad_version_is_refused(version, downloads, monkeypatch):
+    monkeypatch.setenv("CTRLFWK_KUBERNETES_VERSION", version)
+    with pytest.raises(UsageError, match=r"such as 1\.34"):
+        find_binaries()
+
+
+@pytest.mark.parametrize("package", ["rattler", "platformdirs"])
+def test_a_missing_extra_is_named(package, monkeypatch):
+    monkeypatch.setitem(sys.modules, package, None)
+    with pytest.raises(UsageError, match=r"pip install 'ctrlfwk\[dev\]'"):
+        find_binaries()
+
+
+def test_a_cache_that_cannot_be_written_is_named(tmp_path, downloads):
+    (tmp_path / "ctrlfwk").touch()
+    with pytest.raises(UsageError, match="XDG_CACHE_HOME"):
+        find_binaries()
+
+
+async def test_a_platform_with_no_build_is_told_apart_from_a_network_failure_even_on_a_running_loop(monkeypatch):
+    from rattler.exceptions import GatewayError, SolverError
+
+    async def solve(*_, **__):
+        raise failures.pop()
+
+    failures = [GatewayError("timed out"), SolverError("no candidates")]
+    monkeypatch.setattr("rattler.solve", solve)
+    with pytest.raises(UsageError, match=r"no build of Kubernetes 1\.34.*KUBEBUILDER_ASSETS"):
+        find_binaries()
+    with pytest.raises(UsageError, match=r"timed out\nCheck the network"):
+        find_binaries()
