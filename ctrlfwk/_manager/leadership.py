@@ -1,0 +1,300 @@
+"""Decides which shards this replica serves, so that no two replicas ever serve one object.
+
+With one shard this is client-go's leader election on the Lease `name`. With N, each shard has a Lease of its own, and
+the replicas hold the Lease `name` together, under one identity that stands for N. That *gate* shuts out every other
+layout, an unsharded leader included, which so needs to know nothing of shards.
+
+Each Lease is tended by a task of its own, so that a slow request makes no other late. The tasks only learn facts;
+`_settle` alone turns them into work that starts or stops.
+"""
+
+import asyncio
+import math
+import random
+import re
+import socket
+import uuid
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from loguru import logger
+
+from ctrlfwk._client.api import Api
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._manager.lease import Lease, LeaseStore, Timing, now
+from ctrlfwk._manager.roster import LONGEST_NAME, Roster
+from ctrlfwk._manager.sharing import shard_of, share
+from ctrlfwk._model.errors import UsageError
+
+__all__ = ["Leadership", "Timing", "Work", "shard_of"]
+
+_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+_WARNING_SECONDS = 60.0
+
+
+class Work(Protocol):
+    def gain(self, shard: int) -> None:
+        """Start serving it."""
+
+    def lose(self, shard: int) -> None:
+        """Stop at once: suspend intake, cancel reconciles, clear pending ones. Called once after each `gain`."""
+
+    async def drain(self, shard: int) -> None:
+        """Stop intake, and return once nothing of it is running. Cancelled if the Lease is lost meanwhile."""
+
+
+@dataclass
+class _Shard:
+    number: int
+    lease: Lease
+    assigned: bool
+    serving: bool = False
+    drain: asyncio.Task[None] | None = None
+    quiet_until: float = -math.inf
+    """After work was cut short its last writes may still land, so nobody is invited to take over before this."""
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Leadership:
+    def __init__(
+        self,
+        api: Api,
+        work: Work,
+        *,
+        namespace: str,
+        name: str,
+        shards: int = 1,
+        timing: Timing = Timing(),  # noqa: B008
+    ) -> None:
+        _check(namespace, name, shards)
+        self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
+        self._work = work
+        self._namespace = namespace
+        self._name = name
+        self._timing = timing
+        self._store = LeaseStore(api, namespace, timing)
+        self._roster = roster = Roster(self._store, name, shards)
+        lease = partial(Lease, self._store, on_lapse=self._drop_lapsed)
+        self._member = lease(roster.member_name(self.identity), self.identity, roster.labels("member"))
+        self._gate = lease(name, roster.layout) if shards > 1 else None
+        if self._gate is None:
+            self._shards = [_Shard(0, lease(name, self.identity), assigned=True)]
+        else:
+            leases = (lease(roster.shard_name(n), self.identity, roster.labels("shard")) for n in range(shards))
+            self._shards = [_Shard(number, each, assigned=False) for number, each in enumerate(leases)]
+        self._campaigning = True
+        self._tasks: asyncio.TaskGroup | None = None
+        self._wake_gate, self._wake_member, self._wake_survey = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._warned: dict[tuple[int, str], float] = {}
+
+    def lease_name(self, shard: int) -> str:
+        return self._shards[shard].lease.name
+
+    def holds(self, shard: int) -> bool:
+        """Whether a write for this shard may leave now. Any thread may ask."""
+        state = self._shards[shard]
+        return state.serving and self._time_left(state) > 0
+
+    async def run(self) -> None:
+        """Campaign and renew until cancelled. Whatever is still served then is lost."""
+        try:
+            async with asyncio.TaskGroup() as self._tasks:
+                start = self._tasks.create_task
+                for shard in self._shards:
+                    start(self._repeat(partial(self._tend_shard, shard), shard.wake))
+                if self._gate:
+                    start(self._repeat(partial(self._tend_gate, self._gate), self._wake_gate))
+                    start(self._repeat(self._tend_member, self._wake_member))
+                    start(self._repeat(self._survey, self._wake_survey))
+                    start(self._repeat(self._sweep, asyncio.Event()))
+                try:
+                    while True:  # Work stops on time even while every request hangs.
+                        left = [self._time_left(shard) for shard in self._shards if shard.serving]
+                        await asyncio.sleep(min([self._timing.retry, *left]))
+                        self._drop_lapsed()
+                finally:
+                    self._tasks = None
+        finally:
+            for shard in self._shards:
+                self._stop(shard)
+
+    def stop_campaigning(self) -> None:
+        """Keep renewing what is held, and take nothing new."""
+        self._campaigning = False
+        self._wake_member.set()
+
+    async def release(self) -> None:
+        """Give up every Lease, once `run` has ended. One that cannot be given up in time is left to expire."""
+        steps: list[Callable[[], Awaitable[None]]] = [s.lease.release for s in self._shards if s.lease.may_be_ours]
+        if self._member.may_be_ours:
+            steps.append(self._leave)
+        try:
+            async with asyncio.timeout(self._timing.renew_deadline / 2):
+                outcomes = await asyncio.gather(*(step() for step in steps), return_exceptions=True)
+                for outcome in outcomes:
+                    if isinstance(outcome, Exception):
+                        raise outcome
+                if self._gate and self._gate.may_be_ours:
+                    await self._release_gate(self._gate)
+        except Exception as error:
+            cause = str(error) or "the API server did not answer in time"
+            logger.warning("Could not give up Lease {}/{}, so it must expire: {}", self._namespace, self._name, cause)
+
+    async def _repeat(self, step: Callable[[], Awaitable[None]], wake: asyncio.Event) -> None:
+        while True:
+            wake.clear()
+            again = now() + self._timing.retry * random.uniform(0.8, 1)
+            try:
+                await step()
+            except (ApiError, UsageError) as error:
+                self._warn(error)
+            self._settle()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(again - now()):
+                    await wake.wait()
+
+    async def _tend_shard(self, shard: _Shard) -> None:
+        if shard.serving or self._wants(shard):
+            was_ours = shard.lease.is_ours
+            await shard.lease.claim()
+            if shard.lease.is_ours and not was_ours:
+                self._wake_gate.set()
+        elif shard.lease.may_be_ours and now() >= shard.quiet_until:
+            await shard.lease.release()
+
+    async def _tend_gate(self, gate: Lease) -> None:
+        if (self._campaigning and self._member.is_ours) or any(shard.serving for shard in self._shards):
+            was_ours = gate.is_ours
+            await gate.claim()
+            if gate.is_ours and not was_ours:
+                self._wake_survey.set()
+
+    async def _tend_member(self) -> None:
+        # Shards are set aside for every member, so a replica that would not take them must not be one.
+        if not self._campaigning:
+            if self._member.may_be_ours:
+                await self._leave()
+        elif self._roster.is_current:
+            was_ours = self._member.is_ours
+            if not was_ours:
+                self._member.forget()  # Nobody else holds this one, so if it was swept there is nobody to wait for.
+            await self._member.claim()
+            if self._member.is_ours and not was_ours:
+                self._wake_gate.set()
+                self._wake_survey.set()
+
+    async def _leave(self) -> None:
+        self._member.disown()
+        await self._store.delete(self._member.name)
+        self._member.may_be_ours = False
+
+    async def _survey(self) -> None:
+        was_current = self._roster.is_current
+        await self._roster.survey()
+        if not was_current:
+            self._wake_member.set()
+        for shard in self._shards:
+            shard.lease.hear(self._roster.record(shard.lease.name))
+        members = self._roster.holders("member")
+        if self.identity not in members:
+            return  # What we serve is kept until we are a member again.
+        plan = share([shard.lease.seen.holder for shard in self._shards], members)
+        for shard, holder in zip(self._shards, plan, strict=True):
+            shard.assigned = holder == self.identity
+            if self._wants(shard) and not shard.lease.is_ours and shard.lease.is_open:
+                shard.wake.set()
+
+    async def _sweep(self) -> None:
+        if self._gate and self._roster.is_current:
+            await self._roster.sweep(other_layouts=self._gate.is_ours)
+
+    async def _release_gate(self, gate: Lease) -> None:
+        """The last replica of a layout opens the gate.
+
+        A replica renews the gate between taking a shard and serving it. So either the survey shows its shard, or the
+        release meets a conflict, or that renewal finds the gate released.
+        """
+        while True:
+            await gate.read()
+            await self._roster.survey()
+            if self._roster.holders("shard") or self._roster.holders("member") or await gate.release_as_read():
+                return
+
+    def _wants(self, shard: _Shard) -> bool:
+        return self._campaigning and shard.assigned and (self._gate is None or self._gate.is_ours)
+
+    def _time_left(self, shard: _Shard) -> float:
+        return min(shard.lease.time_left, self._gate.time_left) if self._gate else shard.lease.time_left
+
+    def _settle(self) -> None:
+        self._drop_lapsed()
+        if self._tasks is None:
+            return
+        for shard in self._shards:
+            lease = shard.lease
+            if shard.serving:
+                if self._campaigning and not shard.assigned and shard.drain is None:
+                    shard.drain = self._tasks.create_task(self._hand_over(shard))
+            elif self._wants(shard) and lease.is_ours and (not self._gate or self._gate.renewed >= lease.held_since):
+                logger.info("Acquired Lease {}/{} as {}", self._namespace, lease.name, self.identity)
+                shard.serving = True
+                self._work.gain(shard.number)
+
+    def _drop_lapsed(self) -> None:
+        for shard in self._shards:
+            if shard.serving and self._time_left(shard) <= 0:
+                lease = self._gate if self._gate and shard.lease.is_ours else shard.lease
+                cause = "was not renewed in time" if lease.may_be_ours else f'now names "{lease.seen.holder}"'
+                logger.warning(
+                    "Lease {}/{} {}. Its work stops until it is won again.", self._namespace, lease.name, cause
+                )
+                self._cut_short(shard)
+
+    async def _hand_over(self, shard: _Shard) -> None:
+        logger.info("Handing Lease {}/{} over to another replica", self._namespace, shard.lease.name)
+        await self._work.drain(shard.number)
+        if shard.drain is asyncio.current_task():
+            shard.drain = None
+            self._stop(shard)
+            shard.wake.set()
+
+    def _cut_short(self, shard: _Shard) -> None:
+        shard.quiet_until = now() + self._timing.duration - self._timing.renew_deadline
+        self._stop(shard)
+
+    def _stop(self, shard: _Shard) -> None:
+        if shard.drain:
+            shard.drain.cancel()
+            shard.drain = None
+        if shard.serving:
+            shard.serving = False
+            self._work.lose(shard.number)
+
+    def _warn(self, error: ApiError | UsageError) -> None:
+        kind = (error.code, error.reason) if isinstance(error, ApiError) else (0, "Login")
+        if now() - self._warned.get(kind, -math.inf) < _WARNING_SECONDS:
+            return
+        self._warned[kind] = now()
+        cure = "Trying again."
+        if kind[0] == 403 and "being terminated" not in str(error):
+            verbs = "get, list, create, update and delete" if self._gate else "get, create and update"
+            cure = f'Grant {verbs} on leases.coordination.k8s.io in "{self._namespace}".'
+        elif kind == (404, "NotFound"):
+            cure = f'Create the namespace "{self._namespace}", or name another with --leader-election-namespace.'
+        logger.warning("Leader election on Lease {}/{}: {}. {}", self._namespace, self._name, error, cure)
+
+
+def _check(namespace: str, name: str, shards: int) -> None:
+    if shards < 1:
+        raise UsageError(f"--shards must be 1 or more, not {shards}.")
+    if len(namespace) > 63 or not re.fullmatch(_LABEL, namespace):
+        raise UsageError(f'"{namespace}" cannot be the name of a namespace. Correct --leader-election-namespace.')
+    longest = 253 if shards == 1 else LONGEST_NAME
+    if len(name) > longest or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
+        raise UsageError(
+            f'"{name}" cannot be the name of a Lease. Set --leader-election-id to at most {longest} lower-case '
+            "letters, digits, dashes and dots, with a letter or digit at each end."
+        )

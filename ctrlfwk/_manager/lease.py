@@ -1,0 +1,236 @@
+"""One Lease, in client-go's format: take it, renew it, give it up.
+
+No decision rests on a time in the record, so clocks may be skewed. Others count from when they saw the record change,
+and the holder from before it sent the change. Every write is conditional on the version last seen.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from ctrlfwk._client.api import Api
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+
+# These go on counting while the machine sleeps, which `time.monotonic` does not.
+_CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
+_CONFLICT_ATTEMPTS = 4
+
+
+def now() -> float:
+    return time.clock_gettime(_CLOCK)
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    duration: float = 15
+    """How long others wait for a silent holder."""
+    renew_deadline: float = 10
+    """How long a holder goes on without a renewal. The rest of `duration` is for its last writes to land."""
+    retry: float = 2
+
+    def __post_init__(self) -> None:
+        if not math.inf > self.duration > self.renew_deadline > self.retry > 0:
+            raise UsageError(f"A Lease needs duration > renew_deadline > retry > 0, which {self} breaks.")
+
+
+class LeaseStore:
+    """The Leases of one namespace."""
+
+    def __init__(self, api: Api, namespace: str, timing: Timing) -> None:
+        self.timing = timing
+        self._api = api
+        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+
+    async def request(
+        self, method: str, name: str = "", body: Json | None = None, params: Mapping[str, str] | None = None
+    ) -> Json:
+        limit = self.timing.renew_deadline / 2  # One request that stalls leaves time for another.
+        path = f"{self._path}/{name}" if name else self._path
+        try:
+            async with asyncio.timeout(limit):
+                reply = await self._api.request(method, path, params=params, body=body, retry=False)
+        except TimeoutError:
+            raise ApiError(0, "Timeout", f"the API server did not answer within {limit:g} s") from None
+        if method != "DELETE" and reply.get("kind") not in ("Lease", "LeaseList"):
+            raise ApiError(502, "", "the reply is no Lease; something may be answering in the API server's place")
+        return reply
+
+    async def delete(self, name: str, version: str | None = None) -> None:
+        try:
+            await self.request("DELETE", name, {"preconditions": {"resourceVersion": version}} if version else None)
+        except ApiError as error:
+            if error.code not in (404, 409):
+                raise
+
+
+class Sighting:
+    """What a Lease said when we last looked, and since when we have seen it say so."""
+
+    def __init__(self) -> None:
+        self.record: Json | None = None
+        self._spec: Json | None = None
+        self._expires = -math.inf
+
+    @property
+    def holder(self) -> str:
+        return (self._spec or {}).get("holderIdentity") or ""
+
+    @property
+    def is_expired(self) -> bool:
+        return now() >= self._expires
+
+    def see(self, record: Json | None, default_duration: float) -> None:
+        spec = None if record is None else record.get("spec") or {}
+        if spec != self._spec:
+            # Deleting a Lease does not stop its holder, who is given the full time to notice and make it again.
+            last = (self._spec if spec is None else spec) or {}
+            duration = last.get("leaseDurationSeconds") if last.get("holderIdentity") else None
+            self._expires = now() + (duration or default_duration)
+        self.record, self._spec = record, spec
+
+
+class Lease:
+    """Call one of its async methods at a time.
+
+    Args:
+        on_lapse: Called when it turns out not to be ours, and always before it becomes ours again.
+    """
+
+    def __init__(
+        self,
+        store: LeaseStore,
+        name: str,
+        identity: str,
+        labels: Mapping[str, str] | None = None,
+        on_lapse: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.name = name
+        self.seen = Sighting()
+        self.renewed = -math.inf
+        """When the last renewal that succeeded was sent."""
+        self.held_since = math.inf
+        """When we learned that it is ours, with no lapse since."""
+        self.may_be_ours = False
+        """Whether the record may name us. A write whose reply was lost counts."""
+        self._store = store
+        self._timing = store.timing
+        self._identity = identity
+        self._labels = labels or {}
+        self._on_lapse = on_lapse
+
+    @property
+    def time_left(self) -> float:
+        return self.renewed + self._timing.renew_deadline - now()
+
+    @property
+    def is_ours(self) -> bool:
+        return self.time_left > 0
+
+    @property
+    def is_open(self) -> bool:
+        """Whether we may write our name into the record last seen."""
+        if self.seen.record is None:
+            return self.is_ours or self.seen.is_expired
+        return self.seen.holder in ("", self._identity) or self.seen.is_expired
+
+    def hear(self, record: Json | None) -> None:
+        """Take note of a record from a list, which may be older than our own last write."""
+        if not self.is_ours:
+            self.seen.see(record, self._timing.duration)
+            self.may_be_ours |= self.seen.holder == self._identity
+
+    def forget(self) -> None:
+        self.seen = Sighting()
+
+    async def read(self) -> None:
+        try:
+            record = await self._store.request("GET", self.name)
+        except ApiError as error:
+            if error.code != 404 or error.reason != "NotFound":
+                raise
+            record = None
+        self.seen.see(record, self._timing.duration)
+        self.may_be_ours = self.seen.holder == self._identity
+        if record is not None and not self.may_be_ours:
+            self.disown()
+
+    async def claim(self) -> None:
+        """Renew it, or take it if it is open. `is_ours` tells the outcome."""
+        for attempt in range(_CONFLICT_ATTEMPTS):
+            if attempt or not self.is_ours:
+                await self.read()
+            if not self.is_open:
+                return
+            self.may_be_ours = True
+            sent = now()
+            if await self._write(self._claimed_spec()):
+                if not self.is_ours:
+                    self._on_lapse()
+                    self.held_since = now()
+                self.renewed = sent
+                return
+
+    def disown(self) -> None:
+        self.renewed = -math.inf
+        self._on_lapse()
+
+    async def release(self) -> None:
+        """Let the next holder start at once."""
+        self.disown()
+        for _ in range(_CONFLICT_ATTEMPTS):
+            await self.read()
+            if await self.release_as_read():
+                return
+
+    async def release_as_read(self) -> bool:
+        """False if the record has changed since `read()`."""
+        self.disown()
+        stamp = _timestamp()
+        spec = {"holderIdentity": "", "leaseDurationSeconds": 1, "acquireTime": stamp, "renewTime": stamp}
+        if self.seen.holder == self._identity and not await self._write(spec):
+            return False
+        self.may_be_ours = False
+        return True
+
+    def _claimed_spec(self) -> Json:
+        stamp, duration = _timestamp(), math.ceil(self._timing.duration)
+        old = (self.seen.record or {}).get("spec") or {}
+        if self.seen.holder == self._identity:
+            # Replicas that share an identity may differ in timing, and the slowest must be waited for.
+            return {"renewTime": stamp, "leaseDurationSeconds": max(duration, old.get("leaseDurationSeconds") or 0)}
+        return {
+            "holderIdentity": self._identity,
+            "leaseDurationSeconds": duration,
+            "acquireTime": stamp,
+            "renewTime": stamp,
+            "leaseTransitions": (old.get("leaseTransitions") or 0) + 1 if self.seen.record else 0,
+        }
+
+    async def _write(self, changes: Json) -> bool:
+        """False if the record is no longer the one last seen."""
+        old = self.seen.record or {}
+        metadata = {**old.get("metadata", {}), "name": self.name}
+        metadata.pop("managedFields", None)
+        if self._labels:
+            metadata["labels"] = {**(metadata.get("labels") or {}), **self._labels}
+        spec = {**(old.get("spec") or {}), **changes}
+        body = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}
+        try:
+            record = await self._store.request("PUT" if old else "POST", self.name if old else "", body)
+        except ApiError as error:
+            if error.code == 409 or (old and error.code == 404):
+                return False
+            raise
+        self.seen.see(record, self._timing.duration)
+        return True
+
+
+def _timestamp() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")

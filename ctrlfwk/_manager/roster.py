@@ -1,0 +1,73 @@
+"""The names and labels of a sharded election's Leases, and who is alive according to them. The format is for good."""
+
+import hashlib
+import math
+
+from ctrlfwk._manager.lease import LeaseStore, Sighting, now
+from ctrlfwk._model.model import Json
+
+ELECTION_LABEL = "ctrlfwk.com/election"
+SHARDS_LABEL = "ctrlfwk.com/shards"
+ROLE_LABEL = "ctrlfwk.com/lease-role"
+LONGEST_NAME = 220
+"""Leaves room for a suffix in the 253 characters of a Lease's name."""
+
+
+class Roster:
+    def __init__(self, store: LeaseStore, name: str, shards: int) -> None:
+        self.layout = f"ctrlfwk-shards-{shards}"
+        """The identity under which all replicas with this many shards hold the election's main Lease together."""
+        self._store = store
+        self._name = name
+        self._shards = str(shards)
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        self._election = name if len(name) <= 63 else f"{name[:46]}-{digest[:16]}"
+        self._sightings: dict[str, Sighting] = {}
+        self._surveyed = -math.inf
+
+    def shard_name(self, shard: int) -> str:
+        return f"{self._name}-shard-{shard}-of-{self._shards}"
+
+    def member_name(self, identity: str) -> str:
+        return f"{self._name}-member-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+    def labels(self, role: str) -> dict[str, str]:
+        return {ELECTION_LABEL: self._election, SHARDS_LABEL: self._shards, ROLE_LABEL: role}
+
+    @property
+    def is_current(self) -> bool:
+        return now() - self._surveyed < self._store.timing.renew_deadline
+
+    async def survey(self) -> None:
+        listed = await self._store.request("GET", params={"labelSelector": f"{ELECTION_LABEL}={self._election}"})
+        records = {record["metadata"]["name"]: record for record in listed.get("items") or []}
+        self._sightings = {name: self._sightings.get(name) or Sighting() for name in records}
+        for name, record in records.items():
+            self._sightings[name].see(record, self._store.timing.duration)
+        self._surveyed = now()
+
+    def record(self, name: str) -> Json | None:
+        return self._sightings[name].record if name in self._sightings else None
+
+    def holders(self, role: str) -> set[str]:
+        """Who holds a live Lease of this role in our layout."""
+        live = (seen for seen in self._sightings.values() if seen.holder and not seen.is_expired)
+        return {seen.holder for seen in live if _kind(seen) == (role, self._shards)}
+
+    async def sweep(self, *, other_layouts: bool) -> None:
+        """Delete the Leases of dead members and, if told to, the shard Leases of layouts that no replica has."""
+        kinds = {name: _kind(seen) for name, seen in self._sightings.items()}
+        in_use = {self._shards, *(shards for role, shards in kinds.values() if role == "member")}
+        stale = [
+            (name, seen.record["metadata"]["resourceVersion"])
+            for name, (role, shards) in kinds.items()
+            if (seen := self._sightings[name]).record and seen.is_expired
+            if role == "member" or (role == "shard" and other_layouts and shards not in in_use)
+        ]
+        for name, version in stale:
+            await self._store.delete(name, version)
+
+
+def _kind(seen: Sighting) -> tuple[str | None, str | None]:
+    labels = (seen.record or {}).get("metadata", {}).get("labels") or {}
+    return labels.get(ROLE_LABEL), labels.get(SHARDS_LABEL)
