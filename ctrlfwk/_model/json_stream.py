@@ -1,6 +1,7 @@
 """Parses JSON objects that follow one another, keeping the lines that the standard parser does not tell."""
 
 import json
+import math
 import re
 
 from ctrlfwk._model.model import Json
@@ -9,6 +10,7 @@ from ctrlfwk._model.yaml_scalars import json_number
 
 _SPACE = re.compile(r"[ \t\r\n]*+")
 _UP_TO_A_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])')
+_STRING_OR_NUMBER = re.compile(r'"(?:[^"\\]++|\\.)*+"|(?P<number>NaN|Infinity|\d+(?:\.\d+)?(?:[eE][-+]?\d+)?)')
 _ESCAPE = re.compile(r"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<half>u[dD][89a-fA-F][0-9a-fA-F]{2}))")
 
 
@@ -42,7 +44,10 @@ def parse_json(text: str) -> list[Tree]:
         except json.JSONDecodeError:
             raise
         except ValueError:
-            raise Fault(line, "The object that starts here holds NaN or too large a number. Quote it.") from None
+            numbers = (token for token in _STRING_OR_NUMBER.finditer(text, start) if token["number"])
+            bad = next(token for token in numbers if not math.isfinite(float(token["number"])))
+            line += text.count("\n", start, bad.start())
+            raise Fault(line, "This is NaN or too large a number. Put quotes round it.") from None
         trees.append(Tree(value, line, {id(obj): (obj, at) for obj, at in zip(maps, lines, strict=True)}))
         line += text.count("\n", start, position)
     return trees

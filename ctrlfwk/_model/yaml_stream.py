@@ -18,13 +18,19 @@ _VALUE_BYTES = 64
 _NO_KEY = object()
 _MERGE = object()
 _CURES = {
-    "tab": "Indent with spaces.",
+    "tab character": "Indent with spaces.",
     "cannot start any token": "Indent with spaces, not tabs, and put quotes round a value that starts with @, ` or %.",
     "mapping values are not allowed": "Check the indentation, and put quotes round a value that holds a colon.",
     "escape": "In double quotes, write a backslash twice, and an emoji as itself.",
     "unexpected end of stream": "Close the quotes.",
     "unexpected document": "Close the quotes.",
     "document start": "Put a line of --- between documents.",
+}
+# Mistakes that the parser reports as something else, at their own line or just below it.
+_DISGUISED = {
+    r"^```": "Remove the Markdown fence.",
+    r"^ *\u00a0|[:-]\u00a0": "Replace the no-break space, here or just above, with a plain one.",
+    r"^\s*(//|/\*)": "Remove the // or /* comment, here or just above: JSON has none, and YAML's start with #.",
 }
 
 
@@ -35,7 +41,7 @@ def parse_yaml(text: str) -> list[Tree]:
         parser = (yaml.CBaseLoader if yaml.__with_libyaml__ else yaml.BaseLoader)(text)
         builder.read(parser)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_fault(error) from None
+        raise _syntax_fault(error, text) from None
     except yaml.reader.ReaderError:
         found = yaml.reader.Reader.NON_PRINTABLE.search(text)
         raise Fault(
@@ -56,13 +62,15 @@ def _as_kubectl_splits(text: str) -> str:
     return text[1:] if text.endswith("\n") else text[1:] + "\n"
 
 
-def _syntax_fault(error: yaml.MarkedYAMLError) -> Fault:
+def _syntax_fault(error: yaml.MarkedYAMLError, text: str) -> Fault:
     problem = error.problem or "unreadable"
     cure = next((cure for sign, cure in _CURES.items() if sign in problem), "Check the indentation and the quotes.")
     if not yaml.__with_libyaml__:  # libyaml's messages are fixed, while PyYAML's own quote what they found.
         problem = re.split(r",? but | ['\"]", problem)[0]
     line = error.problem_mark.line + 1 if error.problem_mark else 1
     start = error.context_mark.line + 1 if error.context_mark else line
+    nearby = "\n".join(text.split("\n", line)[max(line - 3, 0) : line])
+    cure = next((cure for sign, cure in _DISGUISED.items() if re.search(sign, nearby, re.MULTILINE)), cure)
     if "nesting depth" in problem:  # Newer libyaml has a limit too, and reads ahead to it.
         return too_deep(line)
     if start == line:

@@ -129,7 +129,6 @@ FILES = {
     "a kind that ends in List": HEAD.replace("Thing", "AllowList"),
     "json": OBJECT % '[1.0, 1e3, 0.5, 99999999999999999999, "\\ud83d\\ude00 \\ud83d \\\\ud83d \\/ \u0085\x7f", "}["]',
     "a json stream": f"\ufeff {OBJECT % 1}{OBJECT % 2}\n\t{OBJECT % 3}\n",
-    "flow yaml": "{apiVersion: v1, kind: Thing, metadata: {name: a}, v: y,}",
 }
 
 
@@ -174,6 +173,12 @@ def test_a_file_with_nothing_in_it_has_no_documents(text, either_parser):
     assert read(text) == []
 
 
+def test_yaml_that_starts_like_json_is_read():
+    # kubectl does so too in 1.34, but did not in 1.30.
+    text = "{apiVersion: v1, kind: Thing, metadata: {name: a}, v: y,}"
+    assert [each.object["v"] for each in read(f"{text}\n---\n{OBJECT % 2}")] == [True, 2]
+
+
 def test_an_alias_is_a_copy():
     obj = read(HEAD + "a: &a {list: [1]}\nb: *a\nc: {<<: *a}\n")[0].object
     obj["a"]["list"].append(2)
@@ -215,7 +220,12 @@ def test_a_document_does_not_show_its_object():
         ("apiVersion: v1\nkind: List\nitems:\n- metadata: {name: hunter2}\n", 4, "no apiVersion"),
         ("apiVersion: v1\nkind: List\nitems: hunter2\n", 1, "not a list"),
         (f'{OBJECT % 1}\n{OBJECT % 2}\n{{"a" "hunter2"}}', 3, "not valid JSON"),
-        (OBJECT % "1e999", 1, "too large a number"),
+        (OBJECT % '["NaN", 1.5,\n-1e999]', 2, "too large a number"),
+        (OBJECT % "\n\n-Infinity", 3, "too large a number"),
+        (f"```yaml\n{HEAD}```\n", 1, "Markdown fence"),
+        (HEAD.replace(": ", ":\u00a0", 1), 2, "no-break space"),
+        (HEAD.replace("kind: ", "kind:\u00a0"), 2, "no-break space"),
+        (f"// hunter2\n{HEAD}", 2, "comment"),
     ],
 )
 def test_a_bad_file_names_its_line_and_never_quotes_it(either_parser, text, line, hint):
