@@ -1,5 +1,6 @@
 """Bounds, patterns and formats, put in the older dialect of JSON Schema that Kubernetes speaks."""
 
+import math
 import re
 
 from ctrlfwk._model.errors import UsageError
@@ -9,15 +10,27 @@ _COPIED = {
     "string": ("minLength", "maxLength"),
     "array": ("minItems", "maxItems"),
     "object": ("minProperties", "maxProperties"),
-    "integer": ("multipleOf",),
-    "number": ("multipleOf",),
 }
-_SHARED_FORMATS = (
-    *("byte", "cidr", "date", "date-time", "email", "hostname", "ipv4", "ipv6", "mac", "uri"),
-    *("uuid", "uuid3", "uuid4", "uuid5"),
+_FORMATS = (
+    "cidr",
+    "date",
+    "date-time",
+    "email",
+    "hostname",
+    "ipv4",
+    "ipv6",
+    "mac",
+    "uri",
+    "uuid",
+    "uuid3",
+    "uuid4",
+    "uuid5",
 )
-_FORMATS = {name: name for name in _SHARED_FORMATS} | {"base64": "byte"}
+_BASE64 = r"^([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 _FORMAT_PATTERNS = {
+    # The server's own `byte` format refuses an empty value.
+    "byte": _BASE64,
+    "base64": _BASE64,
     # To Kubernetes a duration is Go's `1h30m`, which pydantic does not read.
     "duration": r"^-?P((\d+[YMWD])+(T(\d+[HM])*\d+(\.\d+)?[HMS])?|T(\d+[HM])*\d+(\.\d+)?[HMS])$",
     "time": r"^([01]\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?(Z|[+-]([01]\d|2[0-3]):[0-5]\d)?$",
@@ -35,9 +48,12 @@ def constraints_of(node: Json, type: str | None, path: str) -> Json:
     if type in ("integer", "number"):
         result |= _bound(node, "minimum", "exclusiveMinimum", "ge", "gt", 1)
         result |= _bound(node, "maximum", "exclusiveMaximum", "le", "lt", -1)
+        # With a fractional factor the server misjudges whole numbers: it refuses 1 as a multiple of 0.5.
+        if "multipleOf" in node and not node["multipleOf"] % 1:
+            result["multipleOf"] = node["multipleOf"]
     if type == "string":
         if node.get("format") in _FORMATS:
-            result["format"] = _FORMATS[node["format"]]
+            result["format"] = node["format"]
         if pattern := node.get("pattern") or _FORMAT_PATTERNS.get(node.get("format", "")):
             result["pattern"] = _go_pattern(pattern, path)
     return result
@@ -53,6 +69,10 @@ def _bound(node: Json, key: str, exclusive_key: str, name: str, exclusive_name: 
     if not bounds:
         return {}
     tightest, exclusive = max(bounds)
+    # The server cuts a bound's fraction off before it compares a whole number, so `ge=0.5` would let 0 in and `lt=2.5`
+    # would keep 2 out. The neighbouring float, with the other kind of bound, means the same and survives the cut.
+    if tightest % 1 and exclusive != (tightest > 0):
+        tightest, exclusive = math.nextafter(tightest, math.inf if exclusive else -math.inf), not exclusive
     return {key: sign * tightest, exclusive_key: True} if exclusive else {key: sign * tightest}
 
 

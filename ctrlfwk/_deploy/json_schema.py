@@ -1,10 +1,11 @@
 """A model's JSON Schema, with what only the Python classes can tell: defaults, docstrings and embedded objects."""
 
 import inspect
+import json
 import re
 from typing import Any
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter, ValidationError
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
@@ -15,7 +16,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
 from ctrlfwk._model.metadata import ObjectMeta
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Json, Model, camel
 from ctrlfwk._model.status import Condition, Status
 from ctrlfwk._model.unstructured import Unstructured
 
@@ -43,7 +44,9 @@ def _unbuildable_field(model: object, seen: tuple[object, ...]) -> str:
         try:
             TypeAdapter(list[field.rebuild_annotation()]).json_schema(schema_generator=_Generator)  # type: ignore[misc]
         except (PydanticUserError, PydanticUndefinedAnnotation):
-            return f".{_wire_name(name, field)}{_unbuildable_field(field.annotation, (*seen, model))}"
+            # A field whose type is not defined has no alias yet.
+            step = field.serialization_alias or (camel(name) if issubclass(model, Model) else name)
+            return f".{step}{_unbuildable_field(field.annotation, (*seen, model))}"
     return ""
 
 
@@ -62,6 +65,12 @@ class _Generator(GenerateJsonSchema):
         if isinstance(pattern := schema.get("pattern"), re.Pattern):
             flags = "".join(letter for letter in "imsx" if pattern.flags & re.RegexFlag[letter.upper()])
             result["pattern"] = f"(?{flags}){pattern.pattern}" if flags else pattern.pattern
+        return result
+
+    def typed_dict_schema(self, schema: core_schema.TypedDictSchema) -> Json:
+        result = super().typed_dict_schema(schema)
+        if not hasattr(schema.get("cls"), "__pydantic_config__"):
+            result.pop("additionalProperties", None)  # It has only inherited extra="allow" from the Model round it.
         return result
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Json:
@@ -87,7 +96,8 @@ class _Generator(GenerateJsonSchema):
             )
             # pydantic lets a default break its own field's bounds, while the server would refuse the whole CRD.
             SchemaValidator(whole).validate_python(wire, strict=False)
-        except ValidationError:
+            json.dumps(wire, allow_nan=False)
+        except ValueError:
             return None
         return wire
 

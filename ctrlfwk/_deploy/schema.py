@@ -26,7 +26,9 @@ def build_schema(model: type[BaseModel]) -> Json:
     # The server has its own schema for these, and refuses most of what could be said of them.
     root["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     settle_rules(root, model.__name__)
-    return root
+    # A model that is used twice leaves shared lists, which YAML would print as anchors.
+    unshared: Json = json.loads(json.dumps(root))
+    return unshared
 
 
 @dataclass(frozen=True)
@@ -137,6 +139,8 @@ def _convert_array(node: Json, place: _Place) -> Json:
     items = _convert_element(first, place)
     if not node.get("uniqueItems"):
         return {"items": items}
+    if items.pop("nullable", False) and first:
+        raise place.at("[]").refuse("the server refuses null in a set. Drop `| None`")
     if items.get("type") == "object":
         items[_MAP_TYPE] = "atomic"
     elif items.get("type") == "array":

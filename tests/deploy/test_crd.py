@@ -1,0 +1,270 @@
+"""What a CRD says, and what is refused before any cluster sees it."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from datetime import date
+from enum import StrEnum
+from typing import Annotated, Any, Literal
+from uuid import UUID, uuid4
+
+import pytest
+import yaml
+from pydantic import BaseModel, Field, SecretStr, create_model
+from typing_extensions import TypedDict
+
+from ctrlfwk._deploy.crd import build_crd, build_crds
+from ctrlfwk._deploy.plural import plural_of
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
+from ctrlfwk._model.model import Model
+from ctrlfwk._model.status import Status
+
+
+class Color(StrEnum):
+    RED = "red"
+    BLUE = "blue"
+
+
+class Port(Model):
+    """A port."""
+
+    name: Annotated[str, Immutable]
+    """Its name."""
+
+
+class Tree(Model):
+    children: list["Tree"] = Field(default_factory=list)
+
+
+class Token(Model):
+    id: UUID = Field(default_factory=uuid4)
+    size: int = 3
+
+
+def kind_with(annotation=int, default=..., **keywords):
+    spec = create_model("Spec", __base__=Model, my_field=(annotation, default))
+    keywords = {"group": "example.com", "version": "v1"} | keywords
+    return create_model("Thing", __base__=CustomResource, __cls_kwargs__=keywords, spec=(spec, ...))
+
+
+def schema_of(model):
+    return build_crd(model)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+
+
+def field_of(annotation, default=...):
+    return schema_of(kind_with(annotation, default))["properties"]["spec"]["properties"]["myField"]
+
+
+def test_plurals_are_those_that_clusters_use():
+    plurals = """Widgets Ingresses NetworkPolicies Gateways Prometheuses ResourceQuotas Statuses Aliases Analyses
+        Boxes Elasticsearches Databases Caches Shelves Humans Schemas Repos Proxies StorageClasses Route53s"""
+    kinds = """Widget Ingress NetworkPolicy Gateway Prometheus ResourceQuota Status Alias Analysis
+        Box Elasticsearch Database Cache Shelf Human Schema Repo Proxy StorageClass Route53"""
+    assert [plural_of(kind) for kind in kinds.split()] == plurals.lower().split()
+    odd = {"Endpoints": "endpoints", "ClusterDNS": "clusterdnses", "SalesPerson": "salespeople", "Redis": "redis"}
+    assert {kind: plural_of(kind) for kind in odd} == odd
+
+
+def test_only_an_authors_docstrings_become_descriptions():
+    class Named(Model):
+        port: Port
+        """Inherited."""
+
+    class Spec(Named):
+        other: Port
+        third: Port = Field(description="Given.")
+        """Ignored."""
+
+    class Plain(CustomResource, group="example.com", version="v1"):
+        spec: Spec
+
+    descriptions = re.findall(r"'description': '([^']*)'", str(build_crd(Plain)))
+    assert sorted(descriptions) == ["A port.", "Given.", "Inherited.", *["Its name."] * 3]
+
+
+def test_a_model_is_closed_unless_it_asks_to_be_open():
+    class Open(BaseModel, extra="allow"):
+        size: int
+
+    class Closed(TypedDict, total=False):
+        size: int
+
+    assert field_of(Token).keys() == field_of(Closed).keys() == {"type", "properties"}
+    assert field_of(Open)["x-kubernetes-preserve-unknown-fields"] is True
+
+
+def test_a_marker_stays_on_its_own_field():
+    class Pair(Model):
+        marked: Annotated[Color, Immutable, Rule("self != 'red'", "no")]
+        plain: Color
+        marked_model: Annotated[Token, Rule("self.size > 0", "no")]
+        plain_model: Token
+
+    fields = field_of(Pair)["properties"]
+    assert [len(field.get("x-kubernetes-validations", ())) for field in fields.values()] == [2, 0, 1, 0]
+    assert "&id" not in yaml.safe_dump(build_crd(kind_with(Pair)))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "expected"),
+    [
+        (list[str], Field(default_factory=list), []),
+        (list[Color], Field(default_factory=lambda: [Color.BLUE]), ["blue"]),
+        (set[str], {"c", "a", "b", "d"}, ["a", "b", "c", "d"]),
+        (Token, Token(), {"size": 3}),
+        (Token, Field(default_factory=lambda: Token(size=4)), {"size": 4}),
+        (date, date(2020, 1, 2), "2020-01-02"),
+        (date, Field(default_factory=date.today), None),
+        (str, Field(default_factory=socket.gethostname), None),
+        (str, Field(default_factory=lambda: os.environ["PATH"]), None),
+        (int, Field(0, ge=1), None),
+        (float, float("inf"), None),
+        (SecretStr, SecretStr("hunter2"), None),
+    ],
+)
+def test_a_default_is_written_only_if_it_is_constant_valid_and_no_secret(annotation, default, expected):
+    assert field_of(annotation, default).get("default") == expected
+
+
+def test_a_crd_is_the_same_in_every_process():
+    code = (
+        "from tests.deploy.test_crd import *;"
+        "print(build_crd(kind_with(tuple[set[str], ...], ({'a', 'b', 'c'},))), build_crd(kind_with(Token, Token())))"
+    )
+    root = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", code], cwd=root, env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    )
+    assert first == second and b"CustomResourceDefinition" in first
+
+
+@pytest.mark.parametrize(
+    ("annotation", "default", "message"),
+    [
+        (Tree, ..., r"\.children\[\]: Tree contains itself"),
+        (tuple[int, str], ..., ": .*tuple"),
+        (str | list[str], ..., ": .*union"),
+        (Callable[[], int], ..., ": .*no JSON form"),
+        (socket.socket, ..., ": .*socket"),
+        ("Missing", ..., ": .*Missing"),
+        (None, None, ": it can only be None"),
+        (int | None, 5, ": .*back into the default"),
+        (int | None, ..., ": .*Add `= None`"),
+        (list[Color | None], ..., r"\[\]: .*null"),
+        (set[int | None], ..., r"\[\]: .*null"),
+        (str, Field(pattern=re.compile("(?!x)y")), ": .*RE2"),
+        (str, Field(pattern="x{2000}"), ": .*RE2"),
+        (int, Field(serialization_alias="other"), ": .*another"),
+        (list[Port], ..., r"\[\]\.name: .*ListMap"),
+        (Annotated[list[str], ListMap("name")], ..., ": .*list of models"),
+        (Annotated[list[Port], ListMap("nam")], ..., ": 'nam' cannot be a key"),
+        (Annotated[Any, Immutable], ..., ": CEL cannot read"),
+    ],
+)
+def test_what_kubernetes_cannot_express_is_refused_by_its_path(annotation, default, message):
+    with pytest.raises(UsageError, match=r"^Thing\.spec\.myField" + message):
+        field_of(annotation, default)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"group": "example"}, "with a dot"),
+        ({"group": None}, "both keywords"),
+        ({"group": None, "version": None, "plural": "things"}, "both keywords"),
+        ({"version": "V1"}, "version="),
+        ({"kind": "My_Thing"}, "kind="),
+        ({"plural": "Things"}, "plural="),
+        ({"scope": "cluster"}, '"Cluster"'),
+        ({"short_names": "th"}, "list of str"),
+        ({"shortnames": ["th"]}, "unknown keyword.*short_names"),
+        ({"columns": ["spec.x"]}, "list of Column"),
+        ({"scale": True}, r"Scale\(\)"),
+        ({"selectable_fields": ["metadata.name"]}, "always selectable"),
+        ({"selectable_fields": [f"spec.f{n}" for n in range(9)]}, "allows 8"),
+        ({"rules": ["true"]}, "list of Rule"),
+    ],
+)
+def test_a_bad_keyword_is_refused_when_the_class_is_made(keywords, message):
+    with pytest.raises(UsageError, match=f"Thing.*{message}"):
+        kind_with(**keywords)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: Rule("", "x"),
+        lambda: Rule("true", "a\nb"),
+        ListMap,
+        lambda: Column("A", "spec.a", type="int"),
+        lambda: Scale(spec_replicas="status.replicas"),
+    ],
+)
+def test_a_bad_marker_is_refused_when_it_is_made(make):
+    with pytest.raises(UsageError):
+        make()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"columns": [Column("X", "spec.my_field")]}, "no field my_field.*myField"),
+        ({"scale": Scale(spec_replicas="spec.myField")}, "no field replicas"),
+        ({"selectable_fields": ["spec"]}, "wrong type"),
+        ({"group": "things.k8s.io"}, "reserved"),
+    ],
+)
+def test_a_keyword_that_does_not_fit_the_schema_is_refused(keywords, message):
+    with pytest.raises(UsageError, match=message):
+        build_crd(kind_with(**keywords))
+
+
+def test_a_status_that_a_new_object_could_not_have_is_refused():
+    class Needy(Status):
+        phase: str
+
+    with pytest.raises(UsageError, match=r"Needy\.phase has no default"):
+        CustomResource[Needy]
+    with pytest.raises(UsageError, match="not a Status"):
+        create_model("Thing", __base__=CustomResource, status=(Token, ...))
+
+
+def test_a_status_given_as_a_plain_field_may_be_absent():
+    class Counted(Status):
+        count: int = 1
+
+    class Thing(CustomResource, group="example.com", version="v1"):
+        status: Counted
+
+    assert Thing.from_wire({}).status.count == 1
+    assert "required" not in schema_of(Thing) and "default" not in schema_of(Thing)["properties"]["status"]
+
+
+def test_versions_share_one_crd_and_the_most_stable_is_stored():
+    models = [kind_with(version=version) for version in ("v2alpha1", "v1", "v1beta1", "v1")]
+    models.append(kind_with(kind="Apple"))
+    crds = build_crds(models)
+    assert crds == build_crds(reversed(models))
+    assert [crd["metadata"]["name"] for crd in crds] == ["apples.example.com", "things.example.com"]
+    versions = [(version["name"], version["storage"]) for version in crds[1]["spec"]["versions"]]
+    assert versions == [("v1", True), ("v1beta1", False), ("v2alpha1", False)]
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (kind_with(str, version="v2"), r"differ at spec\.myField.*conversion webhook"),
+        (kind_with(Literal[1]), "both define Thing v1"),
+        (kind_with(version="v2", scope="Cluster"), "same plural= and scope="),
+        (kind_with(kind="Other", plural="things"), "both go by 'things'"),
+    ],
+)
+def test_classes_that_cannot_be_served_together_are_refused(other, message):
+    with pytest.raises(UsageError, match=message):
+        build_crds([kind_with(), other])
