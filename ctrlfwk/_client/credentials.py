@@ -81,8 +81,8 @@ async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | bool 
 
 def _check(profile: Profile, secrets: Secrets) -> None:
     token = (secrets.token or "").strip()
-    if not (token.isascii() and token.isprintable()):
-        raise UsageError("the token holds a line break or another character that no token has. Copy it anew.")
+    if not (token.isascii() and token.isprintable()) or " " in token:
+        raise UsageError("the token holds a space, line break or other character that no token has. Copy it anew.")
     if bool(secrets.certificate) != bool(secrets.key):
         raise UsageError("a client certificate and its key go together, but only one is given. Add the other.")
     if secrets.key and (b"ENCRYPTED PRIVATE KEY" in secrets.key or b",ENCRYPTED" in secrets.key):

@@ -1,6 +1,7 @@
 """The kr8s API that authors get for exec, logs and port-forward, with the operator's own, ever fresh, login."""
 
 import ssl
+from functools import partial
 from typing import Any, Protocol
 
 import httpx
@@ -87,6 +88,10 @@ class _Transport(httpx.AsyncBaseTransport):
             check_fence()
         if credentials.token:
             request.headers["Authorization"] = f"Bearer {credentials.token}"
+        if credentials.proxy and credentials.tls_server_name:
+            # httpcore would expect that name of the proxy, and not of the server behind it.
+            request.extensions = {**request.extensions, "trace": partial(_name_the_server, credentials.tls_server_name)}
+            request.extensions.pop("sni_hostname", None)
         key = (credentials.ssl, credentials.proxy)
         if key not in self._pools:
             self._pools[key] = httpx.AsyncHTTPTransport(verify=credentials.ssl, proxy=credentials.proxy)
@@ -95,3 +100,8 @@ class _Transport(httpx.AsyncBaseTransport):
     async def aclose(self) -> None:
         while self._pools:
             await self._pools.popitem()[1].aclose()
+
+
+async def _name_the_server(name: str, event: str, arguments: dict[str, Any]) -> None:
+    if event == "proxy.start_tls.started":
+        arguments["server_hostname"] = name

@@ -4,6 +4,7 @@ An error names the file and the field, but never a value: people paste keys and 
 """
 
 import base64
+import json
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -158,6 +159,8 @@ def find_profile(kubeconfig: str | Path | None, context: str | None) -> Profile:
 def read_profile(files: tuple[Path, ...], context: str | None) -> Profile:
     """Merge the files. The first to set the current context wins, as does the first to define a name, whole."""
     documents = {file: _parse(file) for file in files}
+    if not any(documents.values()):
+        raise UsageError(f"The kubeconfig {_names(files)} is empty. Fetch it anew, or name another.")
     name = context or next(filter(None, (document.get("current-context") for document in documents.values())), None)
     if not isinstance(name, str):
         raise UsageError(
@@ -228,7 +231,7 @@ def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str, section:
                 )
         return entry
     raise UsageError(
-        f'There is no {kind} "{name}" in the kubeconfig {_names(documents)}. '
+        f"There is no {kind} {json.dumps(name, ensure_ascii=False)} in the kubeconfig {_names(documents)}. "
         f"`kubectl config get-{kind}s` lists those that exist."
     )
 
@@ -250,8 +253,12 @@ def _parse(file: Path) -> dict[str, Any]:
     except (yaml.YAMLError, ValueError) as error:  # Its own text quotes the line.
         mark = getattr(error, "problem_mark", None)
         fault = f"at line {mark.line + 1}, column {mark.column + 1}" if mark else "in UTF-8"
-        raise UsageError(f"The kubeconfig {file} is not valid YAML {fault}. Correct it, or fetch it anew.") from None
-    if not isinstance(document, dict) or document.get("kind") not in (None, "", "Config"):
+        raise UsageError(
+            f"The kubeconfig {file} is not valid YAML {fault}. Look for tabs and stray marks, or fetch it anew."
+        ) from None
+    if isinstance(document, dict) and document.get("kind") not in (None, "", "Config"):
+        raise UsageError(f"{file} is not a kubeconfig: its `kind` must be exactly Config.")
+    if not isinstance(document, dict):
         raise UsageError(f"{file} is not a kubeconfig. Name a file with clusters, users and contexts.")
     return document
 
