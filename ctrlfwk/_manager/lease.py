@@ -114,7 +114,7 @@ class Lease:
         self.name = name
         self.seen = Sighting()
         self.renewed = -math.inf
-        """When the last renewal that succeeded was sent."""
+        """A moment before the last renewal that succeeded."""
         self.held_since = math.inf
         """When we learned that it is ours, with no lapse since."""
         self.may_be_ours = False
@@ -163,19 +163,37 @@ class Lease:
 
     async def claim(self) -> None:
         """Renew it, or take it if it is open. `is_ours` tells the outcome."""
+        earlier: tuple[float, Json | None] | None = None
         for attempt in range(_CONFLICT_ATTEMPTS):
             if attempt or not self.is_ours:
+                asked = now()
                 await self.read()
+                if earlier and self._was_renewed_for_us(earlier[1]):
+                    self._extend(earlier[0])
+                    return
+                earlier = asked, self.seen.record
             if not self.is_open:
                 return
             self.may_be_ours = True
             sent = now()
             if await self._write(self._claimed_spec()):
-                if not self.is_ours:
-                    self._on_lapse()
-                    self.held_since = now()
-                self.renewed = sent
+                self._extend(sent)
                 return
+
+    def _was_renewed_for_us(self, before: Json | None) -> bool:
+        """Among replicas that share an identity the winner of a race renews for all, so that none can starve."""
+        spec = (self.seen.record or {}).get("spec") or {}
+        return (
+            self.seen.holder == self._identity
+            and spec != (before or {}).get("spec")
+            and (spec.get("leaseDurationSeconds") or 0) >= self._timing.duration
+        )
+
+    def _extend(self, start: float) -> None:
+        if not self.is_ours:
+            self._on_lapse()
+            self.held_since = now()
+        self.renewed = start
 
     def disown(self) -> None:
         self.renewed = -math.inf
