@@ -249,8 +249,10 @@ async def test_a_leader_that_is_overwritten_stops_and_leaves_the_lease_alone(are
 
 
 async def test_a_leader_whose_requests_hang_is_replaced_and_its_release_ends(arena):
-    first, second = await arena.serving(timing=BRISK), await arena.start()
+    first = await arena.serving(timing=BRISK)
     first.tap.stall = lambda request: True
+    await until(lambda: first.tap.stalled)
+    second = await arena.start()
     await until(lambda: second.serving and not first.serving)
     await first.stop()
     assert len(first.tap.stalled) >= 2
