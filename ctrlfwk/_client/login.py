@@ -17,8 +17,6 @@ from ctrlfwk._client.kubeconfig import Profile, find_profile, read_profile
 from ctrlfwk._model.errors import UsageError
 
 if TYPE_CHECKING:
-    import kr8s.asyncio
-
     from ctrlfwk._client.kr8s_api import Kr8sApi
 
 __all__ = ["Credentials", "Login"]
@@ -81,7 +79,7 @@ class Login:
             if self._failure is None or time.monotonic() >= self._due:
                 await self._wait(self._start_renewal(), None)
 
-    async def kr8s_api(self) -> "kr8s.asyncio.Api":
+    async def kr8s_api(self) -> "Kr8sApi":
         """A kr8s API that follows this login through every rotation."""
         from ctrlfwk._client.kr8s_api import Kr8sApi
 

@@ -11,6 +11,7 @@ from yarl import URL
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import check_fence
 from ctrlfwk._client.login import Credentials, Login
+from ctrlfwk._model.errors import UsageError
 
 _CONNECT_SECONDS = 10
 _writing: ContextVar[bool] = ContextVar("writing", default=False)
@@ -125,6 +126,8 @@ def _network_errors(request: Request) -> Iterator[None]:
         ) from None
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
         raise ApiError(0, "Unreachable", f"the API server is unreachable: {error}") from None
+    except UsageError as error:  # The credentials have run out, and new ones cannot be had yet.
+        raise ApiError(401, "Unauthorized", str(error)) from None
     except TimeoutError:
         raise ApiError(0, "Timeout", f"the API server did not answer within {request.timeout:.0f} s") from None
     except aiohttp.ClientResponseError as error:  # Its own text holds the proxy's URL, and so its password.

@@ -5,7 +5,16 @@ import binascii
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
-from pydantic import AliasGenerator, BaseModel, BeforeValidator, ConfigDict, PlainSerializer, WithJsonSchema
+from pydantic import (
+    AliasGenerator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    GetCoreSchemaHandler,
+    PlainSerializer,
+    WithJsonSchema,
+)
+from pydantic_core import CoreSchema, core_schema
 
 Json: TypeAlias = dict[str, Any]
 """An object, or a part of one, as it is on the wire."""
@@ -52,6 +61,13 @@ class Model(BaseModel):
             super().__setattr__(name, value)
 
     @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        schema = handler(source)
+        if not cls.__module__.startswith("ctrlfwk."):
+            _sort_sets(schema)
+        return schema
+
+    @classmethod
     def _unknown_keywords(cls) -> str:
         return "forbid"
 
@@ -63,6 +79,18 @@ class Model(BaseModel):
     def to_wire(self) -> dict[str, Any]:
         """The camelCase form, as plain JSON values, without the fields that are `None`."""
         return self.model_dump(mode="json", exclude_none=True, warnings=False)
+
+
+def _sort_sets(schema: Any) -> None:
+    """A set's order differs from one process to the next, which would look like a change after each restart."""
+    if isinstance(schema, dict):
+        if schema.get("type") in ("set", "frozenset") and "serialization" not in schema:
+            schema["serialization"] = core_schema.wrap_serializer_function_ser_schema(
+                lambda value, dump: sorted(dump(value), key=repr), when_used="json"
+            )
+        schema = [inner for name, inner in schema.items() if name not in ("default", "metadata", "serialization")]
+    for inner in schema if isinstance(schema, list | tuple) else ():
+        _sort_sets(inner)
 
 
 def _decode(value: object) -> object:

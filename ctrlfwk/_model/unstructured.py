@@ -1,6 +1,6 @@
 """Objects of a kind that has no model."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from pydantic import ValidationError
 
@@ -30,7 +30,7 @@ class Unstructured(KubeObject):
             if not isinstance(value, list if isinstance(part, int) else dict):
                 return default
             try:
-                value = value[part]
+                value = cast(Any, value)[part]
             except LookupError:
                 return default
         return default if value is None else value

@@ -1,0 +1,188 @@
+"""Decides which events wake which objects of one reconciler, and hands each to the reconcile function."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from typing import Protocol
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector
+from ctrlfwk._runtime.backoff import reconnect_delay
+from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.informer import Change
+from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue
+from ctrlfwk._runtime.primary import PrimaryInformer
+from ctrlfwk._runtime.queue import Result, WorkQueue
+from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.tracker import Interest, Tracker
+
+
+class Handler(Protocol):
+    """All that the runtime knows of a reconciler."""
+
+    name: str
+    gvk: GVK
+    namespaced: bool
+    selector: Selector
+
+    def has_claimed(self, metadata: Json) -> bool:
+        """Whether the object carries something of ours, which must be taken off when it leaves the selector."""
+
+    async def reconcile(self, wire: Json, tracker: Tracker) -> Result: ...
+
+
+class Controller:
+    def __init__(
+        self, handler: Handler, cache: Cache, scheduler: Scheduler, order: Queue, *, filter_on_server: bool
+    ) -> None:
+        self.name = handler.name
+        self.gvk = handler.gvk
+        self.queue = WorkQueue(order, scheduler.retries, self._on_added)
+        self._handler = handler
+        self._cache = cache
+        self._scheduler = scheduler
+        self._members: set[ObjectKey] = set()
+        """The objects that the selector matches."""
+        self._strays: set[ObjectKey] = set()
+        """Those that it does not, and that may yet have to be released."""
+        self._interests: dict[ObjectKey, tuple[Interest, ...]] = {}
+        self._filter = selector_params(handler.selector) if filter_on_server else {}
+        self._informers: dict[str, PrimaryInformer] = {}
+        for namespace in (cache.namespaces if handler.namespaced else ()) or ("",):
+            self._informers[namespace] = cache.primary(self.gvk, namespace, self._filter)
+            self._informers[namespace].subscribers.append(self)
+
+    @property
+    def is_synced(self) -> bool:
+        return all(informer.is_synced for informer in self._informers.values())
+
+    async def run(self, resync_period: float) -> None:
+        if self._filter:
+            await asyncio.gather(*map(self._find_strays, self._informers))
+        while True:
+            await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
+            self.enqueue_all("resync")
+
+    def accepts(self, key: ObjectKey) -> bool:
+        return self._scheduler.admits(key) and self._informer(key) is not None
+
+    def enqueue(self, key: ObjectKey, priority: int, cause: str) -> None:
+        if self.accepts(key):
+            self.queue.add(key, priority, cause)
+
+    def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
+        for key in sorted(self._members | self._strays):
+            if chosen(key) and (informer := self._informer(key)) and informer.is_synced:
+                self.enqueue(key, ROUTINE, cause)
+
+    def wake(self, key: ObjectKey, cause: str) -> None:
+        self.enqueue(key, AFFECTED, cause)
+
+    def forget(self, chosen: Callable[[ObjectKey], bool]) -> None:
+        """Drop all that is held for objects that another replica may serve from now on."""
+        self.queue.clear(chosen)
+        for key in [key for key in self._interests if chosen(key)]:
+            self._keep_interests(key, set())
+        for key in filter(chosen, self._members):
+            self._scheduler.observer.waiting(self.name, key, frozenset())
+
+    def on_change(self, change: Change, author: object, *, synced: bool) -> None:
+        key, old, new, wire = change
+        was_member = key in self._members
+        is_member = new is not None and wire is not None and self._handler.selector.matches(wire)
+        if is_member:
+            self._members.add(key)
+        else:
+            self._members.discard(key)
+            # To a filtered watch, leaving the selector looks like a deletion.
+            claimed = new is not None and wire is not None and self._handler.has_claimed(wire["metadata"])
+            if claimed or (was_member and self._handler.selector):
+                self._strays.add(key)
+        if not synced and new is not None:
+            return
+        if not is_member:
+            if was_member or key in self._strays:
+                self.enqueue(key, AFFECTED, f"{self.gvk.kind} {'left the selector' if new else 'deleted'}")
+        elif not (was_member and old and new):
+            self.enqueue(key, AFFECTED, f"{self.gvk.kind} created")
+        elif (
+            old.generation != new.generation or old.uid != new.uid or (old.shape != new.shape and author != (self, key))
+        ):
+            self.enqueue(key, EDITED, f"{self.gvk.kind} changed")
+
+    def on_synced(self, namespace: str) -> None:
+        self.enqueue_all("first list", lambda key: namespace in ("", key.namespace))
+
+    async def reconcile(self, key: ObjectKey) -> Result:
+        tracker = Tracker(self._cache, (self, key))
+        was_stray = key in self._strays
+        self._strays.discard(key)
+        result = Result(failed=True)
+        try:
+            wire = await self._load(key, was_stray)
+            if wire is None:
+                self._scheduler.observer.waiting(self.name, key, frozenset())
+            result = await self._handler.reconcile(wire, tracker) if wire else Result()
+            return result
+        finally:
+            if was_stray and result.failed:
+                self._strays.add(key)
+            self._keep_interests(key, tracker.interests)
+
+    async def _load(self, key: ObjectKey, is_stray: bool) -> Json | None:
+        informer = self._informer(key)
+        if informer is None or (informer.error and not informer.is_synced):
+            return None  # All its objects are enqueued when it syncs again.
+        await informer.wait_until_synced()
+        wire = informer.read(key)
+        if wire is None and is_stray and self._filter:
+            wire = await self._cache.get(await self._cache.discovery.find(self.gvk), key)
+        return wire
+
+    def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
+        # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
+        for informer, related in self._interests.pop(key, ()):
+            if (informer, related) not in interests:
+                informer.untrack(related, (self, key))
+        for informer, related in interests:
+            informer.track(related, (self, key))
+        if interests:
+            self._interests[key] = tuple(interests)
+
+    async def _find_strays(self, namespace: str) -> None:
+        """A filtered watch never shows the objects that left the selector while the operator was down."""
+        failures = 0
+        while True:
+            try:
+                await self._informers[namespace].wait_until_synced()
+                endpoint = await self._cache.discovery.find(self.gvk)
+                async for page in endpoint.pages(namespace, {}, whole=False):
+                    for item in page["items"]:
+                        if (key := key_of(item)) not in self._members and self._handler.has_claimed(item["metadata"]):
+                            self._strays.add(key)
+                            self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")
+                return
+            except Exception as error:
+                failures += 1
+                log.debug("Cannot yet look for objects that left the selector: {}", _brief(error))
+                await asyncio.sleep(reconnect_delay(failures))
+
+    def _informer(self, key: ObjectKey) -> PrimaryInformer | None:
+        return self._informers.get("") or self._informers.get(key.namespace)
+
+    def _on_added(self) -> None:
+        self._scheduler.observer.enqueued(self.name)
+        self._scheduler.look_for_work()
+
+
+def _brief(error: Exception) -> str:
+    return str(error) if isinstance(error, ApiError) else type(error).__name__
+
+
+def selector_params(selector: Selector) -> dict[str, str]:
+    params = {"labelSelector": selector.labels, "fieldSelector": selector.fields}
+    return {name: value for name, value in params.items() if value}

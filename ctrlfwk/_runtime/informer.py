@@ -1,0 +1,170 @@
+"""Turns one watcher's stream into a store, and tells who caused each change."""
+
+import asyncio
+import copy
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.store import Entry, Store, key_of, version_of
+from ctrlfwk._runtime.watcher import Watcher
+
+# A failed informer is made to try again for a reader at most this often.
+_RETRY_FOR_READERS = 1.0
+
+
+class Change(NamedTuple):
+    key: ObjectKey
+    old: Entry | None
+    new: Entry | None
+    wire: Json | None
+
+
+class _Writes:
+    """Our writes in flight to one object. Its changes wait for them: an echo can arrive before the reply does."""
+
+    __slots__ = ("count", "done", "held")
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.done = asyncio.Event()
+        self.held: list[Change] = []
+
+
+class Informer(ABC):
+    def __init__(self, watcher: Watcher) -> None:
+        self.watcher = watcher
+        self.store = Store()
+        self.is_synced = False
+        self.error: Exception | None = None
+        self._failed_at = 0.0
+        self._attempted = asyncio.Event()
+        self._writes: dict[ObjectKey, _Writes] = {}
+        self._echoes: dict[tuple[ObjectKey, int | str], object] = {}
+        """Who wrote a version, or deleted a UID, that the watch has yet to show."""
+        self._unlisted: set[ObjectKey] | None = None
+        self._learnt_before_list: list[tuple[ObjectKey, Entry]] = []
+
+    @abstractmethod
+    def summarize(self, wire: Json) -> Entry:
+        """What to keep of an object that the watch shows."""
+
+    @abstractmethod
+    def learn(self, wire: Json, body: bytes) -> None:
+        """Take a whole object from a reply."""
+
+    @abstractmethod
+    def announce(self, change: Change, author: object) -> None:
+        """Wake whoever cares, but not the change's own author."""
+
+    @abstractmethod
+    def announce_state(self) -> None:
+        """The informer has synced or gone blind."""
+
+    @abstractmethod
+    def is_needed(self) -> bool: ...
+
+    async def wait_until_synced(self) -> None:
+        """Raises what keeps it from syncing."""
+        if self.is_synced:
+            return
+        overdue = asyncio.get_running_loop().time() - self._failed_at > _RETRY_FOR_READERS
+        if self.error is None or overdue or isinstance(self.error, UnknownKind):
+            self.watcher.hurry()
+            await self._attempted.wait()
+        if not self.is_synced and self.error:
+            raise copy.copy(self.error)  # One instance raised for ever would gather every reader's traceback.
+
+    # Our own writes.
+
+    def begin_write(self, key: ObjectKey) -> None:
+        if key not in self._writes:
+            self._writes[key] = _Writes()
+        self._writes[key].count += 1
+
+    def expect_echo(self, key: ObjectKey, mark: int | str, author: object) -> None:
+        held = (change for change in self._writes[key].held if _mark(change) == mark)
+        coming = self.store.get(key) is not None if isinstance(mark, str) else mark > self.store.version
+        if coming or any(held):
+            self._echoes[key, mark] = author
+
+    def end_write(self, key: ObjectKey) -> None:
+        writes = self._writes[key]
+        writes.count -= 1
+        if not writes.count:
+            del self._writes[key]
+            writes.done.set()
+            for change in writes.held:
+                self._announce(change)
+
+    # The watcher's sink.
+
+    def begin_list(self) -> None:
+        self._unlisted = set(self.store.watched_versions())
+        self._learnt_before_list = self.store.overlay()
+
+    def show(self, wire: Json, *, deleted: bool) -> None:
+        key = key_of(wire)
+        new = None if deleted else self.summarize(wire)
+        version = new.version if new else version_of(wire)
+        old = self.store.observe(key, new, version)
+        if self._unlisted is None:
+            self.store.version = version
+        else:
+            self._unlisted.discard(key)
+            if old and new and old.version == new.version != 0:
+                return
+        self._announce(Change(key, old, new, wire))
+
+    def end_list(self, version: str) -> None:
+        self._drop_unlisted(int(version) if version.isdecimal() else 0)
+        self._echoes.clear()
+        was_synced, self.is_synced, self.error = self.is_synced, True, None
+        if not was_synced:
+            self.announce_state()
+        self._end_attempt()
+
+    def reach(self, version: str) -> None:
+        self.store.catch_up(int(version) if version.isdecimal() else 0)
+        for echo in [echo for echo in self._echoes if isinstance(echo[1], str) or echo[1] <= self.store.version]:
+            if echo[0] not in self._writes:
+                del self._echoes[echo]
+
+    def fail(self, error: Exception, *, blind: bool) -> None:
+        if isinstance(error, UnknownKind):
+            self.begin_list()
+            self._drop_unlisted(0)
+        self._unlisted = None
+        self.error, self._failed_at = error, asyncio.get_running_loop().time()
+        if blind and self.is_synced:
+            self.is_synced = False
+            self.announce_state()
+        self._end_attempt()
+
+    def _drop_unlisted(self, version: int) -> None:
+        changes = [Change(key, self.store.observe(key, None, version), None, None) for key in self._unlisted or ()]
+        # An object that we made, and that was deleted before any watch showed it, is in neither view.
+        unseen = [(key, entry) for key, entry in self._learnt_before_list if self.store.get(key) is entry]
+        self.store.catch_up(version, self._learnt_before_list)
+        changes += [Change(key, entry, None, None) for key, entry in unseen if self.store.get(key) is None]
+        self._unlisted, self._learnt_before_list = None, []
+        for change in changes:
+            self._announce(change)
+
+    def _announce(self, change: Change) -> None:
+        if writes := self._writes.get(change.key):
+            writes.held.append(change)
+        else:
+            self.announce(change, self._echoes.pop((change.key, _mark(change)), None) if self._echoes else None)
+
+    def _end_attempt(self) -> None:
+        self._attempted.set()
+        self._attempted = asyncio.Event()
+
+
+def _mark(change: Change) -> int | str:
+    if change.new:
+        return change.new.version
+    return change.old.uid if change.old else ""

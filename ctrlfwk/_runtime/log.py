@@ -1,0 +1,93 @@
+"""Loggers that name the controller, object and step of each line, and keep Secret values out of it."""
+
+import traceback
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from loguru import logger
+from pydantic import ValidationError
+
+from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._runtime.redaction import Redactor
+
+if TYPE_CHECKING:
+    from loguru import Record
+
+SCOPED = "_ctrlfwk"
+"""Marks a record that needs no more cleaning."""
+
+
+class LogScope:
+    """What every line of one reconcile says about itself."""
+
+    __slots__ = ("fields", "redactor")
+
+    def __init__(self, **fields: object) -> None:
+        self.fields = fields
+        self.redactor = Redactor()
+
+
+log_scope: ContextVar[LogScope | None] = ContextVar("log_scope", default=None)
+
+
+def add_scope(record: "Record") -> None:
+    scope, extra = log_scope.get(), record["extra"]
+    if (raised := record["exception"]) and raised.value:
+        # A sink would print the frames' local variables, so it gets the traceback as text.
+        text = format_traceback(raised.value)
+        extra["traceback"] = scope.redactor.clean(text) if scope else text
+        record["exception"] = None
+    if scope:
+        for name, value in scope.fields.items():
+            extra.setdefault(name, value)
+    extra[SCOPED] = True
+
+
+def clean_and_add_scope(record: "Record") -> None:
+    if scope := log_scope.get():
+        record["message"] = scope.redactor.clean(record["message"])
+        record["extra"].update({name: _clean(scope.redactor, value) for name, value in record["extra"].items()})
+    add_scope(record)
+
+
+def _clean(redactor: Redactor, value: Any) -> Any:
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    cleaned = redactor.clean(text)
+    return value if cleaned == text else cleaned
+
+
+def describe_error(error: BaseException) -> str:
+    if isinstance(error, ValidationError):
+        return f"invalid {error.title}: {describe_invalid(error)}"
+    if isinstance(error, BaseExceptionGroup):
+        return "; ".join(map(describe_error, error.exceptions))
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def format_traceback(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error))
+    # pydantic quotes its input with the middle cut out, which no redactor would recognise.
+    for cause in _chain(error, set()):
+        if isinstance(cause, ValidationError):
+            lines = str(cause).splitlines()
+            for line in (line.strip() for line in lines if "input_value=" in line):
+                text = text.replace(line, line.partition(" [type=")[0])
+    return text.rstrip()
+
+
+def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    if error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+        for other in (error.__cause__, error.__context__, *members):
+            yield from _chain(other, seen)
+
+
+log = logger.patch(add_scope)
+"""For the framework's own words. Text from an author or a server must be cleaned before it is passed in."""
+
+author_log = logger.patch(clean_and_add_scope)

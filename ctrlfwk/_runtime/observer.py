@@ -1,0 +1,27 @@
+"""Where metrics and traces attach. This one does nothing, and costs next to nothing."""
+
+from contextlib import AbstractContextManager, nullcontext
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.queue import Item, Result
+
+_NOTHING = nullcontext()
+
+
+class Observer:
+    def enqueued(self, controller: str) -> None:
+        """An object began to wait, or became more urgent."""
+
+    def reconcile(self, controller: str, item: Item) -> AbstractContextManager[object]:
+        """Surrounds each reconcile."""
+        return _NOTHING
+
+    def reconciled(self, controller: str, result: Result) -> None:
+        """Called inside `reconcile`, unless that was cancelled."""
+
+    def step(self, controller: str, name: str) -> AbstractContextManager[object]:
+        """Surrounds each step."""
+        return _NOTHING
+
+    def waiting(self, controller: str, key: ObjectKey, kinds: frozenset[GVK]) -> None:
+        """The kinds of dependency that an object now waits for: none once it is gone or served elsewhere."""

@@ -1,0 +1,46 @@
+"""Which waiting object goes next. This is the part of the queue that an author can replace."""
+
+from collections import deque
+from typing import Protocol
+
+from ctrlfwk._model.identity import ObjectKey
+
+EDITED, AFFECTED, ROUTINE = 0, 1, 2
+
+
+class Queue(Protocol):
+    """Orders the objects that wait for one reconciler. Return your own from `Reconciler.get_queue`.
+
+    It decides nothing but the order. Merging duplicates, running each object once at a time, delays and backoff
+    stay with the framework, which ignores a key that `pop` gives when it no longer waits.
+    """
+
+    def push(self, key: ObjectKey, priority: int) -> None:
+        """Add a key. One that already waits is pushed again only when its priority becomes more urgent.
+
+        Priority 0 is an edit to the object itself. 1 is a new object, a change to something that it reads, a
+        requeue or a retry. 2 is the first list or a resync.
+        """
+
+    def pop(self) -> ObjectKey | None:
+        """Take the next key, or give `None` if there is none."""
+
+
+class PriorityQueue:
+    """Urgent first. Every tenth turn goes to each lower priority in rotation, so that none starves."""
+
+    def __init__(self) -> None:
+        self._lanes: tuple[deque[ObjectKey], ...] = deque(), deque(), deque()
+        self._turn = 0
+
+    def push(self, key: ObjectKey, priority: int) -> None:
+        self._lanes[priority].append(key)
+
+    def pop(self) -> ObjectKey | None:
+        self._turn += 1
+        if self._turn % 10 == 0 and (lane := self._lanes[AFFECTED if self._turn % 20 else ROUTINE]):
+            return lane.popleft()
+        for lane in self._lanes:
+            if lane:
+                return lane.popleft()
+        return None

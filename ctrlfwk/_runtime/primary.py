@@ -1,0 +1,56 @@
+"""The informer of a kind that controllers reconcile. It holds every object whole."""
+
+from typing import Protocol
+
+import orjson
+
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.informer import Change, Informer
+from ctrlfwk._runtime.store import Entry, key_of, version_of
+from ctrlfwk._runtime.watcher import Watcher
+
+_SHAPE = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
+
+
+class Subscriber(Protocol):
+    def on_change(self, change: Change, author: object, *, synced: bool) -> None: ...
+
+    def on_synced(self, namespace: str) -> None: ...
+
+
+class PrimaryInformer(Informer):
+    def __init__(self, watcher: Watcher) -> None:
+        super().__init__(watcher)
+        self.subscribers: list[Subscriber] = []
+
+    def read(self, key: ObjectKey) -> Json | None:
+        entry = self.store.get(key)
+        return orjson.loads(entry.body) if entry and entry.body else None
+
+    def summarize(self, wire: Json) -> Entry:
+        metadata = wire["metadata"]
+        metadata.pop("managedFields", None)
+        return Entry(
+            version_of(wire),
+            metadata["uid"],
+            body=bytes(memoryview(orjson.dumps(wire))),  # orjson's own buffer is several times too large to keep.
+            generation=metadata.get("generation", 0),
+            shape=hash(orjson.dumps([metadata.get(part) for part in _SHAPE])),
+        )
+
+    def learn(self, wire: Json, body: bytes) -> None:
+        if version_of(wire) > self.store.version:
+            self.store.learn(key_of(wire), self.summarize({**wire, "metadata": dict(wire["metadata"])}))
+
+    def announce(self, change: Change, author: object) -> None:
+        for subscriber in self.subscribers:
+            subscriber.on_change(change, author, synced=self.is_synced)
+
+    def announce_state(self) -> None:
+        if self.is_synced:
+            for subscriber in self.subscribers:
+                subscriber.on_synced(self.watcher.namespace)
+
+    def is_needed(self) -> bool:
+        return True

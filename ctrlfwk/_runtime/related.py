@@ -1,0 +1,110 @@
+"""The informer of a kind that reconciles read. It watches metadata, and holds whole only what someone tracks."""
+
+import asyncio
+import sys
+from typing import Protocol, TypeAlias
+
+from ctrlfwk._client.api import parse
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.informer import Change, Informer
+from ctrlfwk._runtime.store import Entry, key_of, version_of
+from ctrlfwk._runtime.watcher import Watcher
+
+UNNOTICED = object()
+"""The author of a write that is bookkeeping, and wakes no reader."""
+
+# A kind that nothing has tracked for this long is watched no more.
+_IDLE_SECONDS = 300
+
+
+class Wakeable(Protocol):
+    def wake(self, key: ObjectKey, cause: str) -> None: ...
+
+
+Reader: TypeAlias = tuple[Wakeable, ObjectKey]
+"""A controller and one of its objects."""
+
+
+class RelatedInformer(Informer):
+    def __init__(self, watcher: Watcher, tag_prefix: str) -> None:
+        super().__init__(watcher)
+        self._tag_prefix = tag_prefix
+        self._readers: dict[ObjectKey, set[Reader]] = {}
+        self._fetches: dict[ObjectKey, asyncio.Event] = {}
+        self._was_read_blind = False
+        self._needed_at = asyncio.get_running_loop().time()
+
+    def track(self, key: ObjectKey, reader: Reader) -> None:
+        self._readers.setdefault(key, set()).add(reader)
+
+    def untrack(self, key: ObjectKey, reader: Reader) -> None:
+        readers = self._readers[key]
+        readers.discard(reader)
+        if not readers:
+            del self._readers[key]
+            self.store.drop_body(key)
+
+    async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
+        """The whole object, fetched once for each change however many ask."""
+        await self.wait_until_synced()
+        while entry := self.store.get(key):
+            if entry.body is not None:
+                return parse(entry.body)
+            writes = self._writes.get(key)
+            if pending := self._fetches.get(key) or (writes.done if writes else None):
+                await pending.wait()
+                continue
+            self._fetches[key] = asyncio.Event()
+            try:
+                body = await endpoint.get(key, not_older_than=entry.version)
+            finally:
+                self._fetches.pop(key).set()
+            if body is None:
+                self.store.learn_gone(key, entry.uid)
+                return None
+            wire = parse(body)
+            self.learn(wire, body)
+            return wire
+        return None
+
+    def summarize(self, wire: Json) -> Entry:
+        metadata = wire["metadata"]
+        tags: tuple[str, ...] = ()
+        if labels := metadata.get("labels"):
+            tags = tuple([sys.intern(f"{name}={labels[name]}") for name in labels if name.startswith(self._tag_prefix)])
+        return Entry(version_of(wire), metadata.get("uid", ""), tags)
+
+    def learn(self, wire: Json, body: bytes) -> None:
+        key, entry = key_of(wire), self.summarize(wire)
+        if key in self._readers and wire.get("apiVersion") == self.watcher.gvk.api_version:
+            entry.body = body
+        self.store.learn(key, entry)
+
+    def announce(self, change: Change, author: object) -> None:
+        readers = self._readers.get(change.key)
+        # Until the first list is whole, every reader is still waiting to read.
+        if readers and self.is_synced and author is not UNNOTICED:
+            verb = "deleted" if change.new is None else "changed" if change.old else "created"
+            cause = f"{self.watcher.gvk.kind} {change.key} {verb}"
+            for reader in readers:
+                if reader != author:
+                    reader[0].wake(reader[1], cause)
+
+    def fail(self, error: Exception, *, blind: bool) -> None:
+        self._was_read_blind = self._was_read_blind or blind
+        super().fail(error, blind=blind)
+
+    def announce_state(self) -> None:
+        if self._was_read_blind:
+            cause = f"the watch of {self.watcher.gvk.kind} {'began' if self.is_synced else 'failed'}"
+            for readers in self._readers.values():
+                for controller, key in readers:
+                    controller.wake(key, cause)
+
+    def is_needed(self) -> bool:
+        now = asyncio.get_running_loop().time()
+        if self._readers:
+            self._needed_at = now
+        return now - self._needed_at < _IDLE_SECONDS

@@ -1,0 +1,195 @@
+"""Runs the reconciles of all controllers: under one budget, one at a time for an object, and only in our shards."""
+
+import asyncio
+import contextvars
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.fence import Fenced, fence
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, RetryBucket
+from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.queue import Item, Result, WorkQueue
+from ctrlfwk._runtime.threads import running_threads
+
+
+class Scheduled(Protocol):
+    name: str
+    gvk: GVK
+    queue: WorkQueue
+
+    async def reconcile(self, key: ObjectKey) -> Result: ...
+
+    def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool]) -> None: ...
+
+    def forget(self, chosen: Callable[[ObjectKey], bool]) -> None: ...
+
+
+@dataclass(slots=True)
+class Turn:
+    """One reconcile, from when it leaves its queue until its last thread has ended."""
+
+    controller: Scheduled
+    item: Item
+    shard: int
+    task: asyncio.Task[None] | None = None
+    started_at: float = 0.0
+    is_active: bool = False
+    is_revoked: bool = False
+    threads: list[asyncio.Future[Any]] = field(default_factory=list)
+
+    @property
+    def lock(self) -> tuple[str, str, ObjectKey]:
+        # By name, which also keeps an object apart from an earlier one of its name.
+        return self.controller.gvk.group, self.controller.gvk.kind, self.item.key
+
+
+class Scheduler:
+    def __init__(self, budget: int, observer: Observer, shard_of: Callable[[ObjectKey], int] = lambda _: 0) -> None:
+        self.budget = budget
+        self.observer = observer
+        self.controllers: deque[Scheduled] = deque()
+        self.retries = RetryBucket()
+        self.holds: Callable[[int], bool] = lambda _: True
+        """Whether a shard's Lease is still good."""
+        self._shard_of = shard_of
+        self._open: set[int] = set()
+        self._locks: dict[tuple[str, str, ObjectKey], deque[Turn]] = {}
+        """The turn that holds each object, then those of other controllers that wait for it."""
+        self._next_in_line: deque[Turn] = deque()
+        self._active = 0
+        self._is_stopping = False
+        self._work = asyncio.Event()
+        self._unlocked = asyncio.Event()
+
+    def turns(self) -> list[Turn]:
+        return [turn for line in self._locks.values() for turn in line]
+
+    def admits(self, key: ObjectKey) -> bool:
+        return self._shard_of(key) in self._open
+
+    def look_for_work(self) -> None:
+        self._work.set()
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            while True:
+                await self._work.wait()
+                self._work.clear()
+                while self._active < self.budget and (turn := self._next_turn()):
+                    self._active += 1
+                    group.create_task(self._play(turn), name="reconcile", context=contextvars.Context())
+
+    def gain(self, shard: int) -> None:
+        if self._is_stopping:
+            return
+        self._open.add(shard)
+        for controller in self.controllers:
+            controller.enqueue_all("first list", lambda key: self._shard_of(key) == shard)
+
+    def stop_intake(self) -> None:
+        self._is_stopping = True
+        for shard in list(self._open):
+            self._close(shard)
+
+    def _close(self, shard: int) -> None:
+        """Take no more work for a shard, and drop what is pending. Reconciles in flight go on."""
+        self._open.discard(shard)
+        for controller in self.controllers:
+            controller.queue.clear(lambda key: self._shard_of(key) == shard)
+
+    async def drain(self, shard: int) -> None:
+        self._close(shard)
+        while any(turn.shard == shard for turn in self.turns()):
+            self._unlocked.clear()
+            await self._unlocked.wait()
+
+    def lose(self, shard: int) -> None:
+        self._open.discard(shard)
+        for turn in self.turns():
+            if turn.shard == shard:
+                turn.is_revoked = True
+                if turn.task and turn.is_active:
+                    turn.task.cancel()
+        for controller in self.controllers:
+            controller.forget(lambda key: self._shard_of(key) == shard)
+
+    def _next_turn(self) -> Turn | None:
+        if self._next_in_line:
+            return self._next_in_line.popleft()
+        for _ in range(len(self.controllers)):
+            self.controllers.rotate(-1)
+            controller = self.controllers[0]
+            while item := controller.queue.take():
+                turn = Turn(controller, item, self._shard_of(item.key))
+                line = self._locks.setdefault(turn.lock, deque())
+                line.append(turn)
+                if len(line) == 1:
+                    return turn
+        return None
+
+    async def _play(self, turn: Turn) -> None:
+        result = Result()
+        try:
+            try:
+                if turn.shard in self._open and not turn.is_revoked:
+                    result = await self._reconcile(turn)
+            finally:
+                turn.is_active = False
+                self._active -= 1
+                self._work.set()
+            if stuck := [thread for thread in turn.threads if not thread.done()]:
+                await asyncio.wait(stuck)
+        finally:
+            self._unlock(turn, result)
+
+    async def _reconcile(self, turn: Turn) -> Result:
+        controller, key = turn.controller, turn.item.key
+        task = turn.task = asyncio.current_task()
+        turn.is_active, turn.started_at = True, asyncio.get_running_loop().time()
+        log_scope.set(LogScope(controller=controller.name, object=str(key), step=""))
+        running_threads.set(turn.threads)
+        fence.set(lambda: turn.is_active and not turn.is_revoked and self.holds(turn.shard))
+        try:
+            if not self.holds(turn.shard):
+                raise Fenced
+            with self.observer.reconcile(controller.name, turn.item):
+                log.debug("Reconciling: {}", turn.item.cause)
+                try:
+                    result = await controller.reconcile(key)
+                except ApiError as error:
+                    log.warning("Will try again: {}", error)
+                    result = Result(failed=True, retry_within=LONGEST_RECONNECT)
+                except Exception:
+                    log.exception("The reconcile failed outside its steps, and will be tried again")
+                    result = Result(failed=True)
+                self.observer.reconciled(controller.name, result)
+                return result
+        except Fenced:
+            log.warning("Stopped: this replica's Lease has run out")
+            return Result(failed=True, retry_within=LONGEST_RECONNECT)
+        except asyncio.CancelledError:
+            if task and turn.is_revoked and task.uncancel() == 0:
+                return Result()
+            if task and task.cancelling():
+                raise
+            log.error("The reconcile raised CancelledError though nothing cancelled it, and will be tried again")
+            return Result(failed=True)
+
+    def _unlock(self, turn: Turn, result: Result) -> None:
+        key = turn.item.key
+        turn.controller.queue.finish(key, result if turn.shard in self._open else Result())
+        if turn.is_revoked and turn.shard not in self._open:
+            turn.controller.forget(key.__eq__)
+        line = self._locks[turn.lock]
+        line.popleft()
+        if line:
+            self._next_in_line.append(line[0])
+        else:
+            del self._locks[turn.lock]
+        self._work.set()
+        self._unlocked.set()

@@ -1,0 +1,131 @@
+"""What is known of one kind's objects: the watch's view, with our own newer reads and writes laid over it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+
+
+@dataclass(slots=True)
+class Entry:
+    version: int
+    uid: str
+    tags: tuple[str, ...] = ()
+    """What `Store.tagged` finds it by."""
+    body: bytes | None = None
+    """The whole object. As bytes it is small, hidden from the garbage collector, and safe from its readers."""
+    generation: int = 0
+    shape: int = 0
+    """A hash of the metadata that can matter to a reconcile."""
+
+
+_GONE = -1
+
+
+def key_of(wire: Json) -> ObjectKey:
+    metadata = wire["metadata"]
+    return ObjectKey(metadata["name"], metadata.get("namespace", ""))
+
+
+def version_of(wire: Json) -> int:
+    """Versions of one resource are ordered integers. An aggregated server's that are not count as 0: never cached."""
+    try:
+        return int(wire["metadata"].get("resourceVersion", 0))
+    except ValueError:
+        return 0
+
+
+class Store:
+    def __init__(self) -> None:
+        self.version = 0
+        """The watch has shown everything up to this version."""
+        self._watched: dict[ObjectKey, Entry] = {}
+        self._ahead: dict[ObjectKey, Entry] = {}
+        self._tagged: dict[str, set[ObjectKey]] = {}
+
+    def __len__(self) -> int:
+        return len(self._watched)
+
+    def get(self, key: ObjectKey) -> Entry | None:
+        entry = self._ahead.get(key) or self._watched.get(key)
+        return None if entry is None or entry.version == _GONE else entry
+
+    def tagged(self, tag: str) -> list[ObjectKey]:
+        return list(self._tagged.get(tag, ()))
+
+    def watched_versions(self) -> dict[ObjectKey, int]:
+        return {key: entry.version for key, entry in self._watched.items()}
+
+    def observe(self, key: ObjectKey, entry: Entry | None, version: int) -> Entry | None:
+        """Take what a watch or a list shows, `None` for a deletion, and give what it showed before."""
+        before = self.get(key)
+        old = self._watched.pop(key, None) if entry is None else self._watched.get(key)
+        ahead = self._ahead.get(key)
+        if entry is not None:
+            self._watched[key] = entry
+            for earlier in (ahead, old):
+                if earlier and entry.body is None and earlier.version == entry.version != 0:
+                    entry.body = earlier.body
+        if ahead is not None:
+            # A deletion that we saw has no version. It ends when the watch shows the end of that very object.
+            if ahead.version == _GONE:
+                caught_up = old is not None and old.uid == ahead.uid and (entry is None or entry.uid != ahead.uid)
+            else:
+                caught_up = ahead.version <= version
+            if caught_up:
+                del self._ahead[key]
+        self._retag(key, before)
+        return old
+
+    def learn(self, key: ObjectKey, entry: Entry) -> None:
+        """Take the reply to a read or a write, unless something newer is known."""
+        before = self.get(key)
+        ahead = self._ahead.get(key)
+        if not entry.version or (ahead and ahead.version == _GONE and ahead.uid == entry.uid):
+            return
+        if before and before.version == entry.version:
+            before.body = entry.body or before.body
+        elif entry.version > max(self.version, before.version if before else 0):
+            self._ahead[key] = entry
+            self._retag(key, before)
+
+    def learn_gone(self, key: ObjectKey, uid: str) -> None:
+        """The object with this UID exists no more."""
+        before = self.get(key)
+        if before and before.uid == uid:
+            self._ahead[key] = Entry(_GONE, uid)
+            self._retag(key, before)
+
+    def drop_body(self, key: ObjectKey) -> None:
+        for entry in (self._ahead.get(key), self._watched.get(key)):
+            if entry:
+                entry.body = None
+
+    def overlay(self) -> list[tuple[ObjectKey, Entry]]:
+        return list(self._ahead.items())
+
+    def catch_up(self, version: int, listed_after: Iterable[tuple[ObjectKey, Entry]] = ()) -> None:
+        """The watch has reached `version`. A list also settles all that was learnt before it began.
+
+        That holds even for higher versions, which a cluster restored from a backup never reaches.
+        """
+        self.version = version
+        passed = [(key, entry) for key, entry in self._ahead.items() if _GONE != entry.version <= version]
+        for key, entry in (*listed_after, *passed):
+            if self._ahead.get(key) is entry:
+                before = self.get(key)
+                del self._ahead[key]
+                self._retag(key, before)
+
+    def _retag(self, key: ObjectKey, before: Entry | None) -> None:
+        after = self.get(key)
+        old, new = before.tags if before else (), after.tags if after else ()
+        if old == new:
+            return
+        for tag in old:
+            self._tagged[tag].discard(key)
+            if not self._tagged[tag]:
+                del self._tagged[tag]
+        for tag in new:
+            self._tagged.setdefault(tag, set()).add(key)
