@@ -1,0 +1,75 @@
+"""Works out the one patch that a reconcile makes to a status, keeping all that others wrote there."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from ctrlfwk._model.merge import difference, merged
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.status import timestamp
+
+READY = "Ready"
+_LONGEST_MESSAGE = 32768
+
+
+class Verdict(NamedTuple):
+    is_ready: bool
+    reason: str
+    message: str
+
+
+def condition_type(reconciler: str) -> str:
+    """A named reconciler's own condition."""
+    return "".join(word.capitalize() for word in reconciler.split("-")) + READY
+
+
+def by_type(status: Any) -> dict[str, Json]:
+    conditions = status.get("conditions") if isinstance(status, dict) else None
+    entries = conditions if isinstance(conditions, list) else ()
+    return {each["type"]: each for each in entries if isinstance(each, dict) and isinstance(each.get("type"), str)}
+
+
+def fields_patch(stored: Json, loaded: Json, edited: Json) -> Json:
+    """The author's edits to fields other than conditions, and the model's defaults where nothing is stored."""
+    stored, loaded, edited = (
+        {name: value for name, value in status.items() if name != "conditions"} for status in (stored, loaded, edited)
+    )
+    if stored == loaded == edited:
+        return {}
+    return difference(stored, merged(merged(edited, stored), difference(loaded, edited)))
+
+
+def with_edits(stored: dict[str, Json], loaded: Json, edited: Json, generation: int) -> dict[str, Json]:
+    """The stored conditions, with those that the author set or removed."""
+    before, after = by_type(loaded), by_type(edited)
+    conditions = {name: each for name, each in stored.items() if name in after or name not in before}
+    for name, each in after.items():
+        if each != before.get(name):
+            conditions[name] = _stamped({"observedGeneration": generation, **each}, stored.get(name))
+    return conditions
+
+
+def to_condition(name: str, verdict: Verdict, generation: int, old: Json | None) -> Json:
+    status = "True" if verdict.is_ready else "False"
+    new = {"type": name, "status": status, "reason": verdict.reason, "message": verdict.message[:_LONGEST_MESSAGE]}
+    return _stamped({**new, "observedGeneration": generation}, old)
+
+
+def sum_up(conditions: Mapping[str, Json], parts: Iterable[str], generation: int, old: Json | None) -> Json:
+    """Ready, from the conditions of all the object's reconcilers. It is as old as the oldest of them."""
+    unreported = {"status": "False", "reason": "Reconciling", "message": "it has not reported yet"}
+    found = {name: conditions.get(name, unreported) for name in sorted(parts)}
+    failing = {name: each for name, each in found.items() if each.get("status") != "True"}
+    oldest = min(each.get("observedGeneration", generation) for each in found.values())
+    if not failing:
+        return to_condition(READY, Verdict(True, "Reconciled", ""), oldest, old)
+    messages = [
+        f"{name}: {each.get('message', '')}" if len(found) > 1 else each.get("message", "")
+        for name, each in failing.items()
+    ]
+    reason = next(iter(failing.values())).get("reason", "")
+    return to_condition(READY, Verdict(False, reason, "; ".join(messages)), oldest, old)
+
+
+def _stamped(condition: Json, old: Json | None) -> Json:
+    since = old.get("lastTransitionTime") if old and old.get("status") == condition["status"] else None
+    return {**condition, "lastTransitionTime": since or condition.get("lastTransitionTime") or timestamp()}

@@ -1,0 +1,204 @@
+"""Lets a deleted object go: the author's cleanups, then our children, then our references.
+
+Our own part works from the inventory, so nothing in the spec or in the author's code can hold it up.
+"""
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._reconcile.builder import check_all_built
+from ctrlfwk._reconcile.dependencies.annotator import Annotator
+from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.dependencies.references import release_references
+from ctrlfwk._reconcile.dependencies.resolver import resolve
+from ctrlfwk._reconcile.holdup import WAIT_SECONDS, Holdup, Severity, from_answer
+from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER, RESOURCES_FINALIZER, Inventory
+from ctrlfwk._reconcile.outcome import RequeueIn
+from ctrlfwk._reconcile.resources.applier import Child
+from ctrlfwk._reconcile.resources.declaration import Resource
+from ctrlfwk._reconcile.resources.lifecycle import declare
+from ctrlfwk._reconcile.resources.ownership import DELETE, fate_of
+from ctrlfwk._reconcile.resources.pruner import list_children
+from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._runtime import threads
+from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.store import key_of
+
+# The kinds of children that are still going may be watched no more, so they are polled.
+_POLL_SECONDS = 2.0
+
+
+class Deletion:
+    def __init__(self, run: Run, annotator: Annotator) -> None:
+        self._run = run
+        self._annotator = annotator
+        self._children: list[tuple[Child, KubeObject | None]] = []
+        self._unloaded: Holdup | None = None
+        """Why the author's declarations are not all known."""
+        self._resources_unloaded: Holdup | None = None
+
+    async def load(self, invalid: Holdup | None) -> None:
+        """Resolve the dependencies without waiting, and read the children. No failure here stops the deletion."""
+        run = self._run
+        self._unloaded = self._resources_unloaded = invalid
+        if invalid:
+            return
+        try:
+            run.steps = check_all_built(run.reconciler.get_steps(run.ctx), Step, "get_steps")
+        except Exception as error:
+            self._unloaded = self._resources_unloaded = run.explain(error).about("get_steps")
+        for step in run.steps:
+            run.enter(step.name)
+            try:
+                await self._load_step(step)
+            except Exception as error:
+                log.debug("While finalizing: {}", run.explain(error).message)
+                if isinstance(step, ResourceStep):
+                    self._resources_unloaded = run.explain(error).about(step.name)
+
+    async def finish(self) -> None:
+        run, owner = self._run, self._run.owner
+        owner.inventory.dependencies.update(run.annotated)
+        owner.finalizers.add(RESOURCES_FINALIZER + owner.claim.reconciler)
+        if run.annotated or not run.reconciler.name:  # Go ctrlfwk may have put it there.
+            owner.finalizers.add(DEPENDENCIES_FINALIZER)
+        for stage in (self._run_cleanups, self._delete_children, self._run_hooks, self._release):
+            await stage()
+            if run.holdups:
+                break
+        else:
+            owner.inventory = Inventory()
+        await owner.save_inventory()
+
+    async def _load_step(self, step: Step) -> None:
+        run, reconciler = self._run, self._run.reconciler
+        if isinstance(step, DependencyStep):
+            given = [step.dependency] if step.dependency else reconciler.get_dependencies(run.ctx)
+            for dependency in check_all_built(given, Dependency, "get_dependencies"):
+                await resolve(run, dependency)
+        elif isinstance(step, ResourceStep):
+            declared = [step.resource] if step.resource else reconciler.get_resources(run.ctx)
+            for resource in check_all_built(declared, Resource, "get_resources"):
+                run.output(resource, None)
+                if (
+                    resource._output
+                    or resource._after_finalize
+                    or resource._delete_on_finalize
+                    or resource._after_delete
+                ):
+                    await self._load_child(resource)
+
+    async def _load_child(self, resource: Resource) -> None:
+        run = self._run
+        try:
+            endpoint, key = await run.tracker.locate(resource._gvk, resource._resolve_key())
+            child = Child(resource, endpoint, key, await run.tracker.read(endpoint, key, watch=False))
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return
+        run.scope.redactor.learn(child.live)
+        if child.live and not run.owner.claim.is_ours(child.live["metadata"], retained=resource._is_retained):
+            child.live = None
+        if child.live:
+            declare(run, child, skipped=False)
+        self._children.append((child, obj := child.typed()))
+        run.output(resource, obj)
+
+    async def _run_cleanups(self) -> None:
+        run, owner = self._run, self._run.owner
+        declared = {
+            step.qualified(owner.claim.gvk.group): step for step in run.steps if isinstance(step, FinalizerStep)
+        }
+        owner.finalizers.update(declared)
+        pending = owner.inventory.cleanups = owner.inventory.cleanups.union(declared).intersection(
+            owner.metadata.get("finalizers") or ()
+        )
+        for name, step in reversed(declared.items()):
+            if name in pending:
+                run.enter(step.name)
+                if holdup := await self._clean_up(step):
+                    run.hold(holdup.about(f"Cleanup {name}"))
+                    return
+                pending.remove(name)
+        for name in sorted(pending):
+            cause = self._unloaded or Holdup(
+                Severity.FAILURE,
+                "CleanupMissing",
+                "get_steps no longer declares it. Declare it again, or remove the finalizer",
+            )
+            run.hold(cause.about(f"Cleanup {name} cannot be loaded"))
+
+    async def _clean_up(self, step: FinalizerStep) -> Holdup | None:
+        run = self._run
+        if run.dry_run and not step._dry_run_safe:
+            return None
+        await run.owner.confirm()
+        try:
+            answer = await threads.call(step._fn, run.ctx)
+            if isinstance(answer, bool):
+                answer = None if answer else RequeueIn(WAIT_SECONDS)
+            holdup = from_answer(answer, "it is not done yet", run.scope.redactor)
+        except Exception as error:
+            return run.explain(error)._replace(reason="CleanupFailed")
+        # An outside system sends no event, so even a cleanup that names no time is tried again.
+        return holdup and holdup._replace(reason="CleanupPending", again_in=holdup.again_in or WAIT_SECONDS)
+
+    async def _delete_children(self) -> None:
+        run, owner = self._run, self._run.owner
+        run.enter("finalize")
+        if "orphan" in (owner.metadata.get("finalizers") or ()):
+            return
+        declared = {(child.endpoint.gvk.kind, child.key): (child.resource, obj) for child, obj in self._children}
+        for place in sorted(place for place, ours_to_delete in owner.inventory.children.items() if ours_to_delete):
+            try:
+                endpoint, found = await list_children(run, place)
+                doomed = set()
+                for wire in found:
+                    metadata, key = wire["metadata"], key_of(wire)
+                    resource, obj = declared.get((place.gvk.kind, key), (None, None))
+                    is_required = fate_of(metadata) == DELETE and not (resource and obj and _is_spared(resource, obj))
+                    if (
+                        endpoint
+                        and owner.claim.may_remove(metadata)
+                        and (is_required or not owner.claim.can_reference(key.namespace))
+                    ):
+                        doomed.add(metadata["uid"])
+                        if await remove(run, endpoint, wire):
+                            run.find("resource", place.gvk, key, "delete", wire)
+                            if resource and obj and not run.dry_run:
+                                await run.call(resource._after_delete, obj)
+                for wire in (await list_children(run, place))[1] if doomed and not run.dry_run else ():
+                    if wire["metadata"]["uid"] in doomed:
+                        message = f"Waiting for {place.gvk.kind} {key_of(wire)}: it is being deleted"
+                        run.hold(Holdup(Severity.WAIT, "CleanupPending", message, _POLL_SECONDS))
+            except Exception as error:
+                run.hold(run.explain(error, place.gvk.kind, "owns").about(f"deleting {place.gvk.kind}"))
+
+    async def _run_hooks(self) -> None:
+        run, owner = self._run, self._run.owner
+        if RESOURCES_FINALIZER + owner.claim.reconciler not in (owner.metadata.get("finalizers") or ()):
+            return
+        if owner.inventory.has_finalize_hooks and self._resources_unloaded:
+            run.hold(self._resources_unloaded.about("The after_finalize hooks cannot be loaded"))
+        for child, obj in self._children if not run.holdups and not run.dry_run else ():
+            try:
+                if child.resource._after_finalize:
+                    await owner.confirm()
+                    await run.call(child.resource._after_finalize, obj)
+            except Exception as error:
+                subject = f"The after_finalize hook of {child.resource._describe(child.key)}"
+                run.hold(run.explain(error)._replace(reason="CleanupFailed").about(subject))
+
+    async def _release(self) -> None:
+        run = self._run
+        record = run.owner.inventory
+        record.children, record.has_finalize_hooks = {}, False
+        for holdup in await release_references(run, self._annotator, list(record.dependencies)):
+            run.hold(holdup)
+
+
+def _is_spared(resource: Resource, obj: KubeObject) -> bool:
+    required = resource._delete_on_finalize
+    return not (required(obj) if callable(required) else required)

@@ -1,0 +1,103 @@
+"""Kubernetes events, merged and rate-limited as client-go does, so that a failing object floods nothing."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cachetools import LRUCache
+
+from ctrlfwk._client.api import MERGE, Api
+from ctrlfwk._client.endpoint import segment
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.identity import child_name
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.status import timestamp
+from ctrlfwk._runtime.log import log
+
+BURST = 25
+_REFILL_SECONDS = 300
+_OBJECTS_REMEMBERED = 1024
+_TIMEOUT_SECONDS = 5
+
+
+class Notice(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
+
+
+@dataclass
+class _Series:
+    name: str = ""
+    count: int = 0
+
+
+@dataclass
+class _History:
+    refilled_at: float
+    tokens: float = BURST
+    series: LRUCache[Notice, _Series] = field(default_factory=lambda: LRUCache(BURST))
+
+
+class EventRecorder:
+    def __init__(self, api: Api, component: str) -> None:
+        self._api = api
+        self._component = component
+        self._histories: LRUCache[str, _History] = LRUCache(_OBJECTS_REMEMBERED)
+        self._has_complained = False
+
+    async def record(self, subject: Json, notice: Notice) -> None:
+        """Never fails: an event is not worth a retry."""
+        now = asyncio.get_running_loop().time()
+        history = self._histories.setdefault(subject["metadata"]["uid"], _History(now))
+        series = history.series.setdefault(notice, _Series())
+        series.count += 1
+        history.tokens = min(BURST, history.tokens + (now - history.refilled_at) / _REFILL_SECONDS)
+        history.refilled_at = now
+        if history.tokens < 1:
+            return
+        history.tokens -= 1
+        try:
+            await self._send(subject, notice, series)
+        except ApiError as error:
+            # A namespace that is being deleted takes no new event, and that is no news.
+            is_news = not self._has_complained and not error._causes and error.code != 404
+            self._has_complained = self._has_complained or is_news
+            log.log("WARNING" if is_news else "DEBUG", "Cannot create events ({}): {}", error.code, error.message)
+
+    async def _send(self, subject: Json, notice: Notice, series: _Series) -> None:
+        metadata, now = subject["metadata"], timestamp()
+        path = f"/api/v1/namespaces/{segment(metadata.get('namespace', 'default'))}/events"
+        body: Json = {"count": series.count, "lastTimestamp": now}
+        if series.name:
+            try:
+                await self._api.request(
+                    "PATCH",
+                    f"{path}/{series.name}",
+                    body=body,
+                    content_type=MERGE,
+                    timeout=_TIMEOUT_SECONDS,
+                    retry=False,
+                )
+            except ApiError as error:
+                if error.code != 404:  # Events expire.
+                    raise
+            else:
+                return
+        name = child_name(metadata["name"], f".{time.time_ns():x}")
+        body |= {
+            "metadata": {"name": name},
+            "involvedObject": {
+                **{part: subject[part] for part in ("apiVersion", "kind")},
+                **{part: metadata[part] for part in ("name", "namespace", "uid") if part in metadata},
+            },
+            "type": "Warning" if notice.warning else "Normal",
+            "reason": notice.reason,
+            "message": notice.message,
+            "firstTimestamp": now,
+            "source": {"component": self._component},
+            "reportingComponent": self._component,
+        }
+        await self._api.request("POST", path, body=body, timeout=_TIMEOUT_SECONDS, retry=False)
+        series.name = name

@@ -1,0 +1,186 @@
+"""One reconcile from end to end: load, run the steps or the deletion, then report."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import ValidationError
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector
+from ctrlfwk._reconcile.client import Client, load
+from ctrlfwk._reconcile.conditions import READY, condition_type
+from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.deletion import Deletion
+from ctrlfwk._reconcile.dependencies.annotator import Annotator
+from ctrlfwk._reconcile.dependencies.references import release_references, update_references
+from ctrlfwk._reconcile.events import EventRecorder
+from ctrlfwk._reconcile.holdup import WAIT_SECONDS, Holdup, Severity, shorten, to_result
+from ctrlfwk._reconcile.inventory import INVENTORY, Inventory
+from ctrlfwk._reconcile.owner import Owner, Superseded
+from ctrlfwk._reconcile.pause import is_paused
+from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of, name_of
+from ctrlfwk._reconcile.report import Report
+from ctrlfwk._reconcile.resources.applier import Applier
+from ctrlfwk._reconcile.resources.ownership import field_manager
+from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.stepper import run_steps
+from ctrlfwk._runtime.backoff import LONGEST_RETRY
+from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.queue import Result
+from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.tracker import Tracker
+
+
+class Workshop:
+    """What the executors of one Manager share."""
+
+    def __init__(self, cache: Cache, observer: Observer, *, timeout: float, dry_run: bool = False) -> None:
+        self.cache = cache
+        self.observer = observer
+        self.timeout = timeout
+        self.dry_run = dry_run
+        self.annotator = Annotator(cache)
+        self.applier = Applier()
+        self.executors: list[Executor] = []
+
+    async def add(self, reconciler: Reconciler[Any, Any]) -> "Executor":
+        executor = Executor(reconciler, self)
+        client = Client(Tracker(self.cache, None), "", executor.client_manager, Redactor())
+        executor.selector = Selector() & await reconciler.get_selector(client)
+        self.executors.append(executor)
+        return executor
+
+    def is_served(self, gvk: GVK) -> bool:
+        return any((each.gvk.group, each.gvk.kind) == (gvk.group, gvk.kind) for each in self.executors)
+
+
+class Executor:
+    def __init__(self, reconciler: Reconciler[Any, Any], workshop: Workshop) -> None:
+        self._reconciler = reconciler
+        self._workshop = workshop
+        self._model = kind_of(reconciler)
+        self._data_class = data_class_of(reconciler)
+        self.name = name_of(reconciler)
+        self.gvk = gvk_of(self._model)
+        self.namespaced = self._model.__kind__ is None or self._model.__kind__.namespaced
+        self.selector = Selector()
+        self.condition = condition_type(self.name) if reconciler.name else READY
+        # Under the resources' own manager, a client's apply would remove the fields that a mutator has set.
+        self.client_manager = f"{field_manager(self.name)}.client"
+        self._events = EventRecorder(workshop.cache.api, self.name)
+
+    def has_claimed(self, metadata: Json) -> bool:
+        return INVENTORY + self.name in (metadata.get("annotations") or ())
+
+    async def reconcile(self, wire: Json, tracker: Tracker) -> Result:
+        run = await self.execute(wire, tracker)
+        if run is None:
+            return Result()
+        self._workshop.observer.waiting(self.name, run.owner.key, frozenset(run.awaited_kinds))
+        delays = (run.context._requeue_after if run.context else None, WAIT_SECONDS if run.remarks else None)
+        return to_result(run.holdups, min((delay for delay in delays if delay is not None), default=None))
+
+    async def execute(self, wire: Json, tracker: Tracker) -> Run | None:
+        """Gives `None` for an object that is left alone."""
+        workshop, metadata = self._workshop, wire["metadata"]
+        is_deleted = bool(metadata.get("deletionTimestamp"))
+        is_selected = self.selector.matches(wire)
+        if not (is_selected or self.has_claimed(metadata)) or (is_paused(wire) and is_selected and not is_deleted):
+            return None
+        endpoint = await workshop.cache.discovery.find(self.gvk)
+        owner = Owner(wire, endpoint, self.name, tracker, dry_run=workshop.dry_run)
+        scope = log_scope.get() or LogScope(step="")
+        run = Run(self._reconciler, owner, tracker, scope, workshop.is_served, workshop.dry_run)
+        report = Report(run, self.condition, self._siblings)
+        try:
+            if is_selected or is_deleted:
+                await self._serve(run, report, is_deleted=is_deleted)
+            else:
+                await self._release(run, report)
+        except Superseded:
+            return None
+        return run
+
+    async def _serve(self, run: Run, report: Report, *, is_deleted: bool) -> None:
+        invalid = self._load(run, report)
+        if self.condition != READY and not is_deleted:
+            run.owner.inventory.condition = self.condition
+        try:
+            try:
+                async with asyncio.timeout(self._workshop.timeout) as deadline:
+                    await self._work(run, invalid, is_deleted=is_deleted)
+            except TimeoutError:
+                if not deadline.expired():
+                    raise
+                message = f"Step {run.step} did not end within {self._workshop.timeout:g} s (--reconcile-timeout)"
+                run.hold(Holdup(Severity.ERROR, "Timeout", message, LONGEST_RETRY))
+            if not is_deleted:
+                run.enter("")
+                run.remarks += [trouble.message for trouble in await update_references(run, self._workshop.annotator)]
+        except ApiError as error:
+            run.hold(run.explain(error))
+        except Superseded:
+            await report.write(judged=False)
+            raise
+        if not run.dry_run:
+            try:
+                await report.write(judged=True)
+            except (ApiError, UsageError) as error:
+                run.hold(run.explain(error).about("the status"))
+            await report.tell(self._events)
+
+    async def _work(self, run: Run, invalid: Holdup | None, *, is_deleted: bool) -> None:
+        if is_deleted:
+            deletion = Deletion(run, self._workshop.annotator)
+            await deletion.load(invalid)
+            await deletion.finish()
+        elif invalid:
+            run.hold(invalid)
+        else:
+            await run_steps(run, self._workshop.applier, self._workshop.observer)
+
+    def _load(self, run: Run, report: Report) -> Holdup | None:
+        """Make the context, or say why there is none."""
+        try:
+            resource = load(self._model, run.owner.wire)
+        except ValidationError as error:
+            return Holdup(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), None)
+        except Exception as error:
+            return run.explain(error).about(f"a validator of {self.gvk.kind}")
+        try:
+            data = self._data_class()
+        except TypeError:  # A dataclass's fields are filled by the outputs, not by its constructor.
+            data = object.__new__(self._data_class)
+        client = Client(run.tracker, run.owner.key.namespace, self.client_manager, run.scope.redactor)
+        run.context = Context(resource, data, client, self._workshop.cache.api.login, run.dry_run)
+        report.remember_status()
+        try:
+            run.scope.fields = {**self._reconciler.get_log_fields(resource), **run.scope.fields}
+        except Exception as error:
+            return run.explain(error).about("get_log_fields")
+        return None
+
+    async def _release(self, run: Run, report: Report) -> None:
+        """An object that has left the selector loses our marks, and keeps its children and all outside state."""
+        owner = run.owner
+        for holdup in await release_references(run, self._workshop.annotator, list(owner.inventory.dependencies)):
+            log.warning("Cannot release it yet: {}", holdup.message)
+            run.hold(holdup)
+        if not run.holdups:
+            await report.withdraw()
+            owner.inventory = Inventory()
+            await owner.save_inventory()
+            log.info("Released: it has left the selector")
+
+    def _siblings(self, wire: Json) -> Iterator[str]:
+        for other in self._workshop.executors:
+            is_sibling = other is not self and (other.gvk.group, other.gvk.kind) == (self.gvk.group, self.gvk.kind)
+            if is_sibling and other.selector.matches(wire):
+                yield other.condition

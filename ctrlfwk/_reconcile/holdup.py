@@ -1,0 +1,99 @@
+"""Each reason why an object is not Ready, and what they add up to for the condition and for the queue."""
+
+from collections.abc import Sequence
+from enum import IntEnum
+from typing import NamedTuple
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import TerminalError, UsageError
+from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
+from ctrlfwk._reconcile.readiness import NotReady
+from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, LONGEST_RETRY
+from ctrlfwk._runtime.log import describe_error
+from ctrlfwk._runtime.queue import Result
+from ctrlfwk._runtime.redaction import Redactor
+
+WAIT_SECONDS = 30.0
+_NAMED = 20
+_LONGEST_MESSAGE = 1000
+
+
+class Severity(IntEnum):
+    WAIT = 0
+    FAILURE = 1
+    """Something in the cluster is wrong, and only a change there can mend it."""
+    TERMINAL = 2
+    ERROR = 3
+
+
+class Holdup(NamedTuple):
+    severity: Severity
+    reason: str
+    message: str
+    again_in: float | None = WAIT_SECONDS
+    """When to look again. For an error, the longest backoff."""
+    error: BaseException | None = None
+    """Set where a traceback would help."""
+    step: str = ""
+
+    def about(self, subject: str) -> "Holdup":
+        return self._replace(message=f"{subject}: {self.message}")
+
+
+def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Holdup:
+    detail = shorten(redactor.clean(verdict.detail))
+    if verdict.has_failed:
+        return Holdup(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
+    return Holdup(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
+
+
+def from_answer(answer: object, default: str, redactor: Redactor) -> Holdup | None:
+    """What a step or a cleanup returned."""
+    if answer is None:
+        return None
+    if not isinstance(answer, EarlyReturn | RequeueIn):
+        raise UsageError(f"It returned a {type(answer).__name__}. Return None, EarlyReturn() or RequeueIn(seconds).")
+    again_in = answer.seconds if isinstance(answer, RequeueIn) else None
+    return Holdup(Severity.WAIT, "Waiting", shorten(redactor.clean(answer.message)) or default, again_in)
+
+
+def from_error(error: Exception, redactor: Redactor, rbac_cure: str) -> Holdup:
+    """`rbac_cure` says where in the reconciler a missing permission is declared."""
+    if isinstance(error, TerminalError):
+        return Holdup(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
+    if isinstance(error, UsageError):
+        return Holdup(Severity.ERROR, "UsageError", shorten(redactor.clean(str(error))), LONGEST_RETRY)
+    if not isinstance(error, ApiError):
+        text = shorten(redactor.clean(describe_error(error)))
+        return Holdup(Severity.ERROR, "ReconcileError", text, LONGEST_RETRY, error)
+    if error.code == 403 and error._attempt and f"cannot {error._attempt[0]} resource" in error.message:
+        text = f"cannot {error._attempt} (403). {rbac_cure} and apply the manifest again"
+        return Holdup(Severity.ERROR, "Forbidden", text, LONGEST_RECONNECT)
+    text = shorten(str(error).replace(error.message, redactor.clean(error.message)))
+    if error._is_invalid:
+        return Holdup(Severity.TERMINAL, "Invalid", text, None)
+    # No event tells us that a server, a webhook or a quota is well again, so the backoff stays short.
+    return Holdup(Severity.ERROR, "Forbidden" if error.code == 403 else "RequestFailed", text, LONGEST_RECONNECT)
+
+
+def shorten(text: str) -> str:
+    text = text.encode(errors="replace").decode()
+    return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 3] + "..."
+
+
+def summarize(holdups: Sequence[Holdup]) -> tuple[str, str]:
+    """The reason of the gravest, and a message that names them all."""
+    ranked = sorted(holdups, key=lambda holdup: -holdup.severity)
+    messages = [holdup.message for holdup in ranked[:_NAMED]]
+    if len(ranked) > _NAMED:
+        messages.append(f"and {len(ranked) - _NAMED} more")
+    return ranked[0].reason, "; ".join(messages)
+
+
+def to_result(holdups: Sequence[Holdup], requeue_after: float | None) -> Result:
+    delays = [delay for delay in (requeue_after, *(holdup.again_in for holdup in holdups)) if delay is not None]
+    soonest = min(delays, default=None)
+    gravest = max((holdup.severity for holdup in holdups), default=Severity.WAIT)
+    if gravest is Severity.ERROR:
+        return Result(failed=True, retry_within=max(soonest or 0, 1))
+    return Result(soonest, failed=gravest is Severity.TERMINAL, retry_within=None)

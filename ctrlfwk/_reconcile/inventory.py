@@ -1,0 +1,134 @@
+"""What a reconciler has done on an object's behalf, kept on that object so that any later version can undo it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import orjson
+
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.model import Json
+
+INVENTORY = "inventory.ctrlfwk.com/"
+"""An annotation, followed by the reconciler's name."""
+DEPENDENCIES_FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
+RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
+"""Followed by the reconciler's name."""
+
+
+class Place(NamedTuple):
+    """Where children may be found."""
+
+    gvk: GVK
+    namespace: str
+
+
+class Target(NamedTuple):
+    """A dependency that may carry the managed-by annotation."""
+
+    gvk: GVK
+    key: ObjectKey
+
+
+@dataclass(slots=True)
+class Inventory:
+    children: dict[Place, bool] = field(default_factory=dict)
+    """True where some must be deleted by us, and not by the garbage collector."""
+    dependencies: set[Target] = field(default_factory=set)
+    cleanups: set[str] = field(default_factory=set)
+    """The author's finalizers."""
+    has_finalize_hooks: bool = False
+    condition: str = ""
+    """A named reconciler's own condition."""
+
+    def finalizers(self, reconciler: str) -> set[str]:
+        needed = set(self.cleanups)
+        if self.dependencies:
+            needed.add(DEPENDENCIES_FINALIZER)
+        if self.has_finalize_hooks or any(self.children.values()):
+            needed.add(RESOURCES_FINALIZER + reconciler)
+        return needed
+
+    def encode(self, namespace: str) -> str | None:
+        """The annotation's value. The owner's own `namespace` is left out, so that a copy elsewhere stays true."""
+        record: Json = {
+            "children": [
+                _reference(place.gvk, place.namespace, namespace) | ({"delete": True} if delete else {})
+                for place, delete in sorted(self.children.items())
+            ],
+            "dependencies": [
+                _reference(gvk, key.namespace, namespace) | {"name": key.name} for gvk, key in sorted(self.dependencies)
+            ],
+            "cleanups": sorted(self.cleanups),
+            "finalizeHooks": self.has_finalize_hooks,
+            "condition": self.condition,
+        }
+        record = {name: value for name, value in record.items() if value}
+        return orjson.dumps(record).decode() if record else None
+
+
+def _reference(gvk: GVK, namespace: str, own: str) -> Json:
+    reference = {"apiVersion": gvk.api_version, "kind": gvk.kind}
+    return reference if namespace == own else {**reference, "namespace": namespace}
+
+
+def decode(text: str | None, namespace: str) -> Inventory:
+    """Anyone who can edit the object can edit this, so garbage reads as an empty inventory."""
+    if not text:
+        return Inventory()
+    try:
+        record = orjson.loads(text)
+        return Inventory(
+            {
+                Place(_gvk(each), _text(each.get("namespace", namespace))): each.get("delete") is True
+                for each in record.get("children", ())
+            },
+            {
+                Target(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", namespace))))
+                for each in record.get("dependencies", ())
+            },
+            set(map(_text, record.get("cleanups", ()))),
+            record.get("finalizeHooks") is True,
+            _text(record.get("condition", "")),
+        )
+    except (ValueError, TypeError, AttributeError, KeyError):
+        return Inventory()
+
+
+def _gvk(reference: Json) -> GVK:
+    return parse_gvk(_text(reference["apiVersion"]), _text(reference["kind"]))
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError
+    return value
+
+
+def others(metadata: Json, reconciler: str) -> dict[str, Inventory]:
+    """The inventories of the object's other reconcilers, in this process or another."""
+    annotations: Mapping[str, str] = metadata.get("annotations") or {}
+    return {
+        name.removeprefix(INVENTORY): decode(text, metadata.get("namespace", ""))
+        for name, text in annotations.items()
+        if name.startswith(INVENTORY) and name != INVENTORY + reconciler
+    }
+
+
+def metadata_patch(metadata: Json, reconciler: str, inventory: Inventory, ours: Iterable[str]) -> Json:
+    """What must change for the object to carry this inventory. `ours` are finalizers that may have to go."""
+    patch: Json = {}
+    text = inventory.encode(metadata.get("namespace", ""))
+    if text != (metadata.get("annotations") or {}).get(INVENTORY + reconciler):
+        patch["annotations"] = {INVENTORY + reconciler: text}
+    present: list[str] = metadata.get("finalizers") or []
+    needed = inventory.finalizers(reconciler)
+    spare = set(present).intersection(ours) - needed
+    if spare:  # What reconcilers share is released by the last of them.
+        for name, other in others(metadata, reconciler).items():
+            spare -= other.finalizers(name)
+    # The server allows no new finalizer once a deletion has begun.
+    missing = [] if metadata.get("deletionTimestamp") else sorted(needed.difference(present))
+    if spare or missing:
+        patch["finalizers"] = [*(name for name in present if name not in spare), *missing]
+    return patch

@@ -1,0 +1,37 @@
+"""Checks `with_output` against the data class, so that a wrong field fails in `build()` and not far away."""
+
+import functools
+import inspect
+import types
+from typing import Any, Union, get_args, get_origin, get_type_hints
+
+from ctrlfwk._model.errors import UsageError
+
+
+@functools.lru_cache(maxsize=1024)
+def check_output(data_class: type, field: str, model: type, may_be_none: str) -> None:
+    """`may_be_none` says why the output can be `None`, and is empty if it cannot."""
+    wanted = f"{field}: {model.__name__}{' | None' if may_be_none else ''}"
+    if data_class is types.NoneType:
+        raise UsageError(
+            f"with_output({field!r}) needs a data class. Write one with the field `{wanted}`, "
+            "and name it as in Reconciler[MyKind, MyData]."
+        )
+    where = f"{data_class.__name__}.{field}"
+    owner = next((base for base in data_class.__mro__ if field in inspect.get_annotations(base)), None)
+    if owner is None:
+        raise UsageError(f"with_output({field!r}): {data_class.__name__} has no such field. Add `{wanted}` to it.")
+    # Only this one annotation is resolved: another may name a type that is imported for type checkers alone.
+    probe = type("Probe", (), {"__annotations__": {field: inspect.get_annotations(owner)[field]}})
+    probe.__module__ = owner.__module__
+    try:
+        hint = get_type_hints(probe, localns={model.__name__: model})[field]
+    except NameError as error:
+        raise UsageError(f"The annotation of {where} cannot be read: {error}. Import that name at run time.") from None
+    options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+    if Any in options or object in options:
+        return
+    if not any(isinstance(option, type) and issubclass(model, option) for option in options):
+        raise UsageError(f"with_output({field!r}): {where} cannot hold a {model.__name__}. Declare it as `{wanted}`.")
+    if may_be_none and types.NoneType not in options:
+        raise UsageError(f"with_output({field!r}): {may_be_none}, so {where} can be None. Declare it as `{wanted}`.")

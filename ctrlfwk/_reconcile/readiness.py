@@ -1,0 +1,178 @@
+"""Each kind's usual rule for being ready."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.model import Json
+from ctrlfwk.kinds._index import KINDS
+
+
+class NotReady(NamedTuple):
+    detail: str
+    has_failed: bool = False
+    """Waiting will not help."""
+
+
+_UNSEEN = NotReady("its controller has not seen the latest spec")
+
+
+def assess(
+    gvk: GVK, wire: Json, obj: object, is_ready: Callable[[Any], object] | None, *, expects_ready: bool
+) -> NotReady | None:
+    """An author's function has the last word. Where it says no, the usual rule may still know of a failure."""
+    if is_ready is None:
+        return usual_rule(gvk, wire, expects_ready=expects_ready)
+    if is_ready(obj):
+        return None
+    usual = usual_rule(gvk, wire, expects_ready=False)
+    return usual if usual and usual.has_failed else NotReady("")
+
+
+def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
+    """`expects_ready` says whether a custom kind is known to get a Ready condition, so that it lacks one only yet."""
+    spec, status = _part(wire, "spec"), _part(wire, "status")
+    generation = wire["metadata"].get("generation")
+    rule = _RULES.get((gvk.group, gvk.kind))
+    if rule:
+        is_workload = gvk.group == "apps" or gvk.kind == "ReplicationController"
+        if is_workload and status.get("observedGeneration", 0) < (generation or 0):
+            return _UNSEEN
+        return rule(spec, status)
+    ready = _condition(status, "Ready")
+    if not ready:
+        is_custom = (gvk.group, gvk.kind) not in KINDS
+        return NotReady("it has no Ready condition yet") if is_custom and expects_ready else None
+    observed = ready.get("observedGeneration", status.get("observedGeneration"))
+    if generation and isinstance(observed, int) and observed < generation:
+        return _UNSEEN
+    if ready.get("status") == "True":
+        return None
+    stalled = _condition(status, "Stalled")
+    return NotReady(_why(stalled), True) if stalled.get("status") == "True" else NotReady(_why(ready))
+
+
+def _part(wire: Json, name: str) -> Json:
+    part = wire.get(name)
+    return part if isinstance(part, dict) else {}
+
+
+def _condition(status: Json, name: str) -> Json:
+    conditions = status.get("conditions")
+    found = (each for each in conditions if isinstance(each, dict)) if isinstance(conditions, list) else ()
+    return next((each for each in found if each.get("type") == name), {})
+
+
+def _is_true(status: Json, name: str) -> bool:
+    return _condition(status, name).get("status") == "True"
+
+
+def _why(condition: Json) -> str:
+    return ": ".join(str(condition[part]) for part in ("reason", "message") if condition.get(part))
+
+
+def _short(status: Json, wanted: int, **counts: str) -> NotReady | None:
+    for field, word in counts.items():
+        if status.get(field, 0) < wanted:
+            return NotReady(f"{status.get(field, 0)} of {wanted} pods are {word}")
+    return None
+
+
+def _replica_set(spec: Json, status: Json) -> NotReady | None:
+    if _is_true(status, "ReplicaFailure"):
+        return NotReady(_why(_condition(status, "ReplicaFailure")), True)
+    return _short(status, spec.get("replicas", 1), availableReplicas="available")
+
+
+def _deployment(spec: Json, status: Json) -> NotReady | None:
+    progress = _condition(status, "Progressing")
+    if progress.get("reason") == "ProgressDeadlineExceeded":
+        return NotReady(_why(progress), True)
+    old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
+    waiting = (
+        _short(status, spec.get("replicas", 1), updatedReplicas="updated")
+        or (NotReady(f"{old} old pods are still running") if old > 0 else None)
+        or _short(status, spec.get("replicas", 1), availableReplicas="available")
+    )
+    if waiting and _is_true(status, "ReplicaFailure"):
+        return NotReady(_why(_condition(status, "ReplicaFailure")), True)
+    return waiting
+
+
+def _stateful_set(spec: Json, status: Json) -> NotReady | None:
+    replicas, strategy = spec.get("replicas", 1), _part(spec, "updateStrategy")
+    held_back = replicas if strategy.get("type") == "OnDelete" else _part(strategy, "rollingUpdate").get("partition", 0)
+    return _short(status, replicas - held_back, updatedReplicas="updated") or _short(
+        status, replicas, readyReplicas="ready"
+    )
+
+
+def _daemon_set(spec: Json, status: Json) -> NotReady | None:
+    wanted = status.get("desiredNumberScheduled", 0)
+    to_update = 0 if _part(spec, "updateStrategy").get("type") == "OnDelete" else wanted
+    return _short(status, to_update, updatedNumberScheduled="updated") or _short(
+        status, wanted, numberAvailable="available"
+    )
+
+
+def _job(spec: Json, status: Json) -> NotReady | None:
+    for name in ("Failed", "FailureTarget"):
+        if _is_true(status, name):
+            return NotReady(_why(_condition(status, name)), True)
+    if _is_true(status, "Complete"):
+        return None
+    return NotReady("it is suspended" if spec.get("suspend") else "it has not completed")
+
+
+def _pod(_: Json, status: Json) -> NotReady | None:
+    if status.get("phase") == "Failed":
+        return NotReady(_why(status), True)
+    if status.get("phase") == "Succeeded" or _is_true(status, "Ready"):
+        return None
+    for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
+        waiting = _part(_part(container, "state"), "waiting")
+        if waiting.get("reason") in ("CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName"):
+            return NotReady(f"container {container['name']}: {waiting['reason']}", True)
+    return NotReady(f"it is {status.get('phase', 'Pending')}")
+
+
+def _service(spec: Json, status: Json) -> NotReady | None:
+    if spec.get("type") == "LoadBalancer" and not _part(status, "loadBalancer").get("ingress"):
+        return NotReady("its load balancer has no address")
+    return None
+
+
+def _definition(_: Json, status: Json) -> NotReady | None:
+    names = _condition(status, "NamesAccepted")
+    if names.get("status") == "False":
+        return NotReady(_why(names), True)
+    return None if _is_true(status, "Established") else NotReady("it is not established")
+
+
+def _api_service(_: Json, status: Json) -> NotReady | None:
+    return None if _is_true(status, "Available") else NotReady(_why(_condition(status, "Available")))
+
+
+def _in_phase(*good: str) -> Callable[[Json, Json], NotReady | None]:
+    def rule(_: Json, status: Json) -> NotReady | None:
+        phase = status.get("phase", "Pending")
+        return None if phase in good else NotReady(f"it is {phase}", phase in ("Lost", "Failed"))
+
+    return rule
+
+
+_RULES: dict[tuple[str, str], Callable[[Json, Json], NotReady | None]] = {
+    ("apps", "Deployment"): _deployment,
+    ("apps", "StatefulSet"): _stateful_set,
+    ("apps", "DaemonSet"): _daemon_set,
+    ("apps", "ReplicaSet"): _replica_set,
+    ("", "ReplicationController"): _replica_set,
+    ("batch", "Job"): _job,
+    ("", "Pod"): _pod,
+    ("", "Service"): _service,
+    ("", "PersistentVolumeClaim"): _in_phase("Bound"),
+    ("", "PersistentVolume"): _in_phase("Available", "Bound"),
+    ("", "Namespace"): _in_phase("Active"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
+    ("apiregistration.k8s.io", "APIService"): _api_service,
+}

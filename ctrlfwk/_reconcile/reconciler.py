@@ -1,0 +1,163 @@
+"""The class that an author subclasses."""
+
+import inspect
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args, get_origin
+
+from typing_extensions import TypeVar
+
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.selector import Selector
+from ctrlfwk._reconcile.client import Client
+from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.go_names import refuse_go_methods
+from ctrlfwk._reconcile.resources.bundle import Bundle
+from ctrlfwk._reconcile.resources.declaration import Resource
+from ctrlfwk._reconcile.step import DependencyStep, ResourceStep, Step
+from ctrlfwk._runtime.order import PriorityQueue, Queue
+
+if TYPE_CHECKING:
+    from ctrlfwk.kinds import PolicyRule
+
+_KindT = TypeVar("_KindT", bound=CustomResource[Any])
+_DataT = TypeVar("_DataT", default=None)
+
+_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
+
+
+class Reconciler(Generic[_KindT, _DataT]):
+    """Declares what one kind depends on and owns: `class WidgetReconciler(Reconciler[Widget, WidgetData])`.
+
+    The data class is made anew for each reconcile, as `ctx.data`, and may be left out. Every method is optional.
+    The `get_*` methods that take a context run on the event loop, and must be quick.
+    """
+
+    name: str = ""
+    """Keys its field manager, its marks on objects and its metrics. The default is the kind in lower case.
+
+    Two reconcilers for one kind must both be named. A named one has its own condition, which Ready sums up.
+    """
+    reads: Sequence[type[KubeObject] | GVK] = ()
+    """The kinds that it reads and watches. Like the next three, this only feeds the generated RBAC."""
+    annotates: Sequence[type[KubeObject] | GVK] = ()
+    """The kinds of the dependencies that get the managed-by annotation."""
+    owns: Sequence[type[KubeObject] | GVK | Bundle] = ()
+    """The kinds of its resources, and its bundles."""
+    extra_rules: "Sequence[PolicyRule]" = ()
+    """Any other rights that it needs."""
+    watch_dependencies: bool = True
+    """Set it to False, and the managed-by annotation starts no watch."""
+    selector: Selector | str = ""
+    """Which objects it serves. A string selects by label."""
+
+    _type_arguments: ClassVar[tuple[Any, ...]]
+
+    def get_dependencies(self, ctx: Context[_KindT, _DataT]) -> Sequence[Dependency]:
+        """What the object consumes and never creates."""
+        return []
+
+    def get_resources(self, ctx: Context[_KindT, _DataT]) -> Sequence[Resource]:
+        """What the object owns. With the default steps, this is called once the dependencies are resolved."""
+        return []
+
+    def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step]:
+        """What to do, in order. The default resolves the dependencies, then reconciles the resources."""
+        return _DEFAULT_STEPS
+
+    def get_log_fields(self, custom_resource: _KindT) -> Mapping[str, object]:
+        """More fields for every log line about this object."""
+        return {}
+
+    async def get_selector(self, client: Client) -> Selector | str:
+        """Work out the selector, once, at start. The default gives `selector`."""
+        return self.selector
+
+    def get_queue(self) -> Queue:
+        """What orders its waiting objects. The default puts changes ahead of the first list."""
+        return PriorityQueue()
+
+    async def listen(self, enqueue: Callable[[ObjectKey], bool]) -> None:
+        """Turn outside events, such as a timer or a message, into reconciles by calling `enqueue(key)`.
+
+        It runs beside the reconciles for as long as the Manager does, and is started again if it raises. `enqueue`
+        gives False where this replica does not serve the object, and any thread may call it.
+        """
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        refuse_go_methods(cls, Reconciler)
+        for base in vars(cls).get("__orig_bases__", ()):
+            parent = get_origin(base)
+            if isinstance(parent, type) and issubclass(parent, Reconciler):
+                given = dict(zip(vars(parent)["__parameters__"], get_args(base), strict=False))
+                cls._type_arguments = tuple(given.get(argument, argument) for argument in parent._type_arguments)
+        if "GetDependencies" in vars(cls):
+            _adopt_go_method(cls)
+        for method in ("get_dependencies", "get_resources", "get_steps", "get_log_fields"):
+            if inspect.iscoroutinefunction(getattr(cls, method)):
+                raise UsageError(f"{cls.__name__}.{method} must be a plain `def`. Do slow work in a Step or a hook.")
+
+
+Reconciler._type_arguments = vars(Reconciler)["__parameters__"]
+_DEFAULT_STEPS = (DependencyStep(None), ResourceStep(None))
+
+
+def _adopt_go_method(cls: type[Any]) -> None:
+    if "get_dependencies" in vars(cls):
+        raise UsageError(f"{cls.__name__} has both GetDependencies and get_dependencies. Keep one.")
+    method = cls.GetDependencies
+    if len(inspect.signature(method).parameters) < 3:
+        cls.get_dependencies = method
+    else:  # In Go it is also given the request.
+        cls.get_dependencies = lambda self, ctx: method(
+            self, ctx, ObjectKey(ctx.custom_resource.name, ctx.custom_resource.namespace)
+        )
+
+
+def is_concrete(cls: type[Reconciler[Any, Any]]) -> bool:
+    """Whether it names its kind, unlike a base class for other reconcilers."""
+    return isinstance(cls._type_arguments[0], type) and not inspect.isabstract(cls)
+
+
+def kind_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> type[CustomResource[Any]]:
+    kind = reconciler._type_arguments[0]
+    if not (isinstance(kind, type) and issubclass(kind, CustomResource)):
+        name = (reconciler if isinstance(reconciler, type) else type(reconciler)).__name__
+        raise UsageError(f"{name} names no CustomResource. Declare it as `class {name}(Reconciler[MyKind])`.")
+    return kind
+
+
+def data_class_of(reconciler: Reconciler[Any, Any]) -> type[Any]:
+    data = reconciler._type_arguments[1]
+    data = get_origin(data) or data
+    return data if isinstance(data, type) and data is not Any else type(None)
+
+
+def name_of(reconciler: Reconciler[Any, Any]) -> str:
+    name = reconciler.name or gvk_of(kind_of(reconciler)).kind.lower()
+    if not _NAME.fullmatch(name):
+        raise UsageError(
+            f"{type(reconciler).__name__}.name is {name!r}, and goes into labels. "
+            "Use up to 63 lower-case letters, digits and dashes, starting with a letter."
+        )
+    return name
+
+
+def check_together(reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
+    """Refuse reconcilers that would take each other's marks for their own."""
+    for index, reconciler in enumerate(reconcilers):
+        if not isinstance(reconciler, Reconciler):
+            raise UsageError(f"{reconciler!r} is no Reconciler instance. Pass one, as in Manager(WidgetReconciler()).")
+        name, gvk = name_of(reconciler), gvk_of(kind_of(reconciler))
+        for other in reconcilers[:index]:
+            pair = f"{type(other).__name__} and {type(reconciler).__name__}"
+            other_gvk = gvk_of(kind_of(other))
+            if (other_gvk.group, other_gvk.kind) == (gvk.group, gvk.kind) and not (reconciler.name and other.name):
+                raise UsageError(f'{pair} both reconcile {gvk.kind}. Give each a name of its own: name = "...".')
+            if name_of(other) == name:
+                raise UsageError(f'{pair} are both named {name!r}. Give each a name of its own: name = "...".')

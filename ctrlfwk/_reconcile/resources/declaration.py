@@ -1,0 +1,114 @@
+"""How an author declares a resource."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._reconcile.builder import Builder, ContextT, Declaration, Hook, ObjectT, quick
+
+_HOLD_USERS_DATA = {
+    ("", "PersistentVolumeClaim"),
+    ("", "Namespace"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Resource(Declaration):
+    """An object that the operator owns. `ResourceBuilder.build` makes one."""
+
+    _mutator: Callable[[Any], Any] | None = None
+    _skip: Callable[[], object] | bool = False
+    _delete_on_finalize: Callable[[Any], object] | bool = False
+    _can_be_paused: bool = False
+    _create_only: bool = False
+    _retain: bool | None = None
+    _adopt: bool = False
+    _recreate: bool = False
+    _after_create: Hook | None = None
+    _after_update: Hook | None = None
+    _after_delete: Hook | None = None
+    _after_finalize: Hook | None = None
+
+    @property
+    def _is_retained(self) -> bool:
+        if self._retain is not None:
+            return self._retain
+        return (self._gvk.group, self._gvk.kind) in _HOLD_USERS_DATA and not self._delete_on_finalize
+
+
+class ResourceBuilder(Builder[ObjectT, ContextT]):
+    """Declares a resource: `ResourceBuilder(ctx, ConfigMap).with_name("web").with_mutator(...).build()`."""
+
+    def __init__(self, ctx: ContextT, kind: type[ObjectT]) -> None:
+        super().__init__(ctx, kind)
+
+    def with_mutator(self, fn: Callable[[ObjectT | None], ObjectT]) -> Self:
+        """`fn` gets the live object, or `None`, to look at. It returns a new one with just the fields to own."""
+        return self._set(_mutator=quick(fn, "with_mutator"))
+
+    def with_skip_and_delete_on_condition(self, condition: Callable[[], bool] | bool = True) -> Self:
+        """While the condition holds, do not create it, and delete it if it is ours. The output is then `None`."""
+        if callable(condition):
+            quick(condition, "with_skip_and_delete_on_condition")
+        return self._set(_skip=condition)
+
+    def with_require_manual_deletion_for_finalize(self, required: Callable[[ObjectT], bool] | bool = True) -> Self:
+        """Delete it, and see it gone, before the owner goes. A function is asked about the live object then."""
+        if callable(required):
+            quick(required, "with_require_manual_deletion_for_finalize")
+        return self._set(_delete_on_finalize=required)
+
+    def with_can_be_paused(self, can: bool = True) -> Self:
+        """Leave it as it is while it has the label `ctrlfwk.com/pause`."""
+        return self._set(_can_be_paused=can)
+
+    def with_create_only(self, create_only: bool = True) -> Self:
+        """Call the mutator only to create it, as for a generated password. The output is the live object."""
+        return self._set(_create_only=create_only)
+
+    def with_retain(self, retain: bool = True) -> Self:
+        """No owner reference, pruning or cleanup. The default for PersistentVolumeClaims, CRDs and Namespaces."""
+        return self._set(_retain=retain)
+
+    def with_adopt(self, adopt: bool = True) -> Self:
+        """Take over an object of this name that has no other owner."""
+        return self._set(_adopt=adopt)
+
+    def with_recreate_on_immutable_change(self, recreate: bool = True) -> Self:
+        """Delete it and create it anew when a field that cannot be changed must change."""
+        return self._set(_recreate=recreate)
+
+    def with_after_create(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
+        """Call `fn(ctx, obj)` when it has just been created."""
+        return self._set(_after_create=fn)
+
+    def with_after_update(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
+        """Call `fn(ctx, obj)` when an apply has just changed it."""
+        return self._set(_after_update=fn)
+
+    def with_after_delete(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
+        """Call `fn(ctx, obj)` when the operator has just deleted it: to skip it, to recreate it or to finalize."""
+        return self._set(_after_delete=fn)
+
+    def with_after_finalize(self, fn: Callable[[ContextT, ObjectT | None], object]) -> Self:
+        """Call `fn(ctx, obj)` before the owner goes, and hold the deletion until it succeeds."""
+        return self._set(_after_finalize=fn)
+
+    def build(self) -> Resource:
+        """Check the declaration, and freeze it."""
+        fields = self._fields
+        self._check("the resource can be skipped" if "_skip" in fields else "")
+        if fields.get("_retain") and fields.get("_delete_on_finalize"):
+            raise UsageError("with_retain keeps what with_require_manual_deletion_for_finalize deletes. Drop one.")
+        return Resource(**fields)
+
+
+class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):
+    """Declares a resource of a kind that has no model. The object is an `Unstructured`."""
+
+    def __init__(self, ctx: ContextT, gvk: GVK) -> None:
+        Builder.__init__(self, ctx, gvk)

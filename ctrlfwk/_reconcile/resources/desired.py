@@ -1,0 +1,40 @@
+"""Turns an author's object into the body of an apply."""
+
+import base64
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
+
+
+def to_applicable(obj: KubeObject, gvk: GVK, key: ObjectKey) -> Json:
+    body = obj.to_wire()
+    body.pop("status", None)
+    metadata = body["metadata"]
+    metadata.pop("managedFields", None)
+    given = (
+        ("kind", body.get("kind"), gvk.kind),
+        ("apiVersion", body.get("apiVersion"), gvk.api_version),
+        ("name", metadata.get("name"), key.name),
+        ("namespace", metadata.pop("namespace", None) if key.namespace else None, key.namespace),
+    )
+    for field, value, declared in given:
+        if value and value != declared:
+            raise UsageError(f"The object's {field} is {value!r}, but {declared!r} is declared. Leave it out there.")
+    body["apiVersion"], body["kind"], metadata["name"] = gvk.api_version, gvk.kind, key.name
+    if key.namespace:
+        metadata["namespace"] = key.namespace
+    else:
+        metadata.pop("namespace", None)
+    # The server would record `stringData` as ours but store `data`, so a key could never be removed again.
+    if is_secret(body) and (plain := body.pop("stringData", None)):
+        if not isinstance(plain, dict) or not all(isinstance(text, str) for text in plain.values()):
+            raise UsageError("The values of stringData must be strings. Quote them.")
+        encoded = {name: base64.b64encode(text.encode()).decode() for name, text in plain.items()}
+        body["data"] = {**(body.get("data") or {}), **encoded}
+    return body
+
+
+def is_secret(wire: Json) -> bool:
+    return wire.get("kind") == "Secret" and wire.get("apiVersion") == "v1"

@@ -1,0 +1,87 @@
+"""Is an apply a no-op? Decided for any kind from the live object alone, so the answer survives a restart.
+
+Values cannot be compared, because the server fills in defaults and rewrites `cpu: 0.5` as `500m`. So a digest of
+what was last applied, kept in an annotation, tells whether *we* want something new. And managedFields tells whether
+*someone else* changed it, because whoever edits or removes a field takes it out of our entry.
+"""
+
+import hashlib
+from typing import Any
+
+import orjson
+
+from ctrlfwk._model.merge import contains, is_empty
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.resources.desired import is_secret
+
+DIGEST = "ctrlfwk.com/applied"
+
+
+def stamp(body: Json) -> str:
+    """Put the body's digest into it."""
+    # A digest of a Secret's values would let anyone who sees the annotation test guesses.
+    public = {**body, "data": sorted(body.get("data") or ())} if is_secret(body) else body
+    digest = hashlib.sha256(orjson.dumps(public, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
+    body["metadata"].setdefault("annotations", {})[DIGEST] = digest
+    return digest
+
+
+def is_same_intent(body: Json, live: Json) -> bool:
+    """Whether this stamped body is the one that was last applied."""
+    if (live["metadata"].get("annotations") or {}).get(DIGEST) != body["metadata"]["annotations"][DIGEST]:
+        return False
+    return not is_secret(body) or contains(live.get("data"), body.get("data") or {})
+
+
+def is_intact(body: Json, live: Json, manager: str) -> bool:
+    """Whether each of the body's fields is still ours, or has just the value that we want."""
+    for entry in live["metadata"].get("managedFields") or ():
+        if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
+            return _holds(body, live, entry.get("fieldsV1") or None)
+    return False
+
+
+def _holds(wanted: Any, live: Any, owned: Json | None) -> bool:
+    if wanted == live:
+        return True
+    if owned is None or live is None:
+        # The server does not store a zero value of a plain field, such as `hostNetwork: false`.
+        return is_empty(wanted) or (owned is not None and _is_zero(wanted))
+    if not owned:  # We own it as one piece: a scalar, or an atomic list or map.
+        # A free-form map that has lost all of our keys looks the same, so maps are compared after all.
+        return not isinstance(wanted, dict) or contains(live, wanted)
+    if isinstance(wanted, dict) and isinstance(live, dict):
+        return all(_holds(value, live.get(name), owned.get(f"f:{name}")) for name, value in wanted.items())
+    if isinstance(wanted, list) and isinstance(live, list):
+        return all(_item_holds(item, live, owned) for item in wanted)
+    return False
+
+
+def _item_holds(wanted: Any, live: list[Any], owned: Json) -> bool:
+    if wanted in live:
+        return True
+    if not isinstance(wanted, dict):
+        return False
+    for name, fields in owned.items():
+        key = orjson.loads(name[2:]) if name.startswith("k:") else None
+        # A key can hold a default that we left out, such as a port's protocol.
+        if key and all(wanted.get(part, value) == value for part, value in key.items()):
+            match = next((item for item in live if contains(item, key)), None)
+            if match is not None and _holds(wanted, match, fields):
+                return True
+    return False
+
+
+def _is_zero(value: Any) -> bool:
+    return all(map(_is_zero, value.values())) if isinstance(value, dict) else not value
+
+
+def has_changed(before: Json, after: Json) -> bool:
+    """Whether an apply changed more than bookkeeping. The status may have moved by itself meanwhile."""
+    return _content(before) != _content(after)
+
+
+def _content(wire: Json) -> Json:
+    metadata = {name: wire["metadata"].get(name) for name in ("labels", "ownerReferences", "finalizers")}
+    annotations = {name: text for name, text in (wire["metadata"].get("annotations") or {}).items() if name != DIGEST}
+    return {**wire, "status": None, "metadata": (metadata, annotations)}

@@ -1,0 +1,46 @@
+"""Reads from a refused apply which field cannot be changed."""
+
+import re
+from typing import Any
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.merge import contains
+from ctrlfwk._model.model import Json
+
+# The server has no code for this, and each kind words it in its own way.
+_WORDING = re.compile(
+    r"immutable|may not (be )?change|can ?not (be )?(change|modif|updat)|updates to .* are forbidden"
+    r"|pod updates may not|may not be (updated|modified)",
+    re.IGNORECASE,
+)
+# Where the server blames a whole spec, it lists the fields that can change.
+_MUTABLE_FIELD = re.compile(r"'(\w+)'")
+
+
+def immutable_fields(error: ApiError, body: Json, live: Json) -> list[str]:
+    """The fields, if their being immutable is all that is wrong. Any other fault would refuse a new object too."""
+    if error.code != 422 or not error._causes:
+        return []
+    fields: list[str] = []
+    blamed = [(cause.get("field", ""), _without_value(cause.get("message", ""))) for cause in error._causes]
+    for field, message in blamed:
+        if _WORDING.search(message) and field != "metadata.uid":
+            fields += _narrow(field, message, body, live)
+        else:
+            return []
+    return list(dict.fromkeys(fields))
+
+
+def _without_value(message: str) -> str:
+    """A message quotes the refused value, which could hold any words."""
+    return message.rpartition(": ")[2] if message.startswith("Invalid value") else message
+
+
+def _narrow(field: str, message: str, body: Json, live: Json) -> list[str]:
+    wanted: Any = body.get(field)
+    if field != "spec" or not isinstance(wanted, dict):
+        return [field]
+    mutable = _MUTABLE_FIELD.findall(message)
+    stored = live.get(field) or {}
+    changed = [name for name, value in wanted.items() if name not in mutable and not contains(stored.get(name), value)]
+    return [f"{field}.{name}" for name in changed] or [field]

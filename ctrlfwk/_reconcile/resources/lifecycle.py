@@ -1,0 +1,201 @@
+"""Takes one declared resource through a reconcile: is it ours, should it exist, is it ready?"""
+
+from ctrlfwk._client.errors import ApiError, UnknownKind
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile import inventory
+from ctrlfwk._reconcile.holdup import Holdup, Severity, waiting_for
+from ctrlfwk._reconcile.inventory import Place
+from ctrlfwk._reconcile.pause import is_paused
+from ctrlfwk._reconcile.readiness import NotReady, assess
+from ctrlfwk._reconcile.resources.applier import Applier, Child
+from ctrlfwk._reconcile.resources.declaration import Resource
+from ctrlfwk._reconcile.resources.immutability import immutable_fields
+from ctrlfwk._reconcile.resources.ownership import DELETE, RETAIN
+from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.run import Run
+
+# How often one reconcile starts over on a child that turned out to be other than the cache said.
+_SURPRISES = 3
+
+
+async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> list[Holdup]:
+    """Every failure comes back as a holdup, so that the other resources are still tried."""
+    key: ObjectKey | None = None
+    obj: KubeObject | None = None
+    holdups: list[Holdup | None] = []
+    try:
+        await run.call(resource._before)
+        key = resource._resolve_key()
+        skipped = bool(resource._skip() if callable(resource._skip) else resource._skip)
+        if skipped:
+            run.output(resource, None)
+        try:
+            endpoint, key = await run.tracker.locate(resource._gvk, key, watch=True)
+            child = Child(resource, endpoint, key)
+            child.live = before = await run.tracker.read(endpoint, key, watch=True)
+        except UnknownKind as error:
+            run.find("resource", resource._gvk, key, "absent" if skipped else "waiting")
+            if not skipped:
+                holdups.append(
+                    waiting_for("Resource", resource._describe(key), NotReady(str(error)), run.scope.redactor)
+                )
+        else:
+            declare(run, child, skipped=skipped)
+            holdups.append(await (_skip(run, child) if skipped else _converge(run, applier, child)))
+            run.find("resource", resource._gvk, key, child.state, before, child.live)
+            if child.live is not None and not any(holdups):
+                run.scope.redactor.learn(child.live)
+                obj = await _deliver(run, child)
+                holdups.append(_judge(run, child, child.live, obj))
+    except Exception as error:
+        holdups.append(_explain(run, applier, resource, key, error))
+        run.find("resource", resource._gvk, key or ObjectKey(""), "failed")
+    try:
+        await run.call(resource._after, obj)
+    except Exception as error:
+        holdups.append(_explain(run, applier, resource, key, error))
+    return list(filter(None, holdups))
+
+
+def declare(run: Run, child: Child, *, skipped: bool) -> None:
+    """Note the child in the inventory, which is saved before anything is written to it."""
+    gvk, record = child.endpoint.gvk, run.owner.inventory
+    if (identity := (gvk.group, gvk.kind, child.key)) in run.children:
+        raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
+    run.children.add(identity)
+    if child.resource._after_finalize:
+        run.has_finalize_hooks = record.has_finalize_hooks = True
+    if child.fate != RETAIN and not (skipped and child.live is None):
+        place = Place(gvk, child.key.namespace)
+        ours_to_delete = child.fate == DELETE or not run.owner.claim.can_reference(place.namespace)
+        for places in (run.places, record.children):
+            places[place] = places.get(place, False) or ours_to_delete
+
+
+async def _skip(run: Run, child: Child) -> Holdup | None:
+    live, resource = child.live, child.resource
+    obj, child.live, child.state = child.typed(), None, "absent"
+    # Asking for this deletion overrides the default for kinds that hold data, but not an explicit with_retain.
+    if live is None or resource._retain or (resource._can_be_paused and is_paused(live)):
+        return None
+    claim = run.owner.claim
+    is_ours = claim.is_ours(live["metadata"], retained=resource._is_retained) and not _rival(run, live)
+    if is_ours and await remove(run, child.endpoint, live):
+        child.state = "delete"
+        if not run.dry_run:
+            await run.call(resource._after_delete, obj)
+    return None
+
+
+async def _converge(run: Run, applier: Applier, child: Child) -> Holdup | None:
+    surprises = 0
+    while True:
+        live = child.live
+        try:
+            if live is not None:
+                return await _update(run, applier, child, live)
+            await applier.create(run, child)
+            return None
+        except ApiError as error:
+            surprises += 1
+            is_surprise = error.code == 409 or any(cause.get("field") == "metadata.uid" for cause in error._causes)
+            if not is_surprise or surprises > _SURPRISES:
+                raise
+            child.live = await run.tracker.cache.get(child.endpoint, child.key)
+            if live is None and error._repeated and child.live and run.owner.claim.is_ours(child.live["metadata"]):
+                child.state = "create"  # Our own first try had landed.
+                return None
+
+
+async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdup | None:
+    resource, claim, metadata = child.resource, run.owner.claim, live["metadata"]
+    subject = resource._describe(child.key)
+    run.scope.redactor.learn(live)
+    if metadata.get("deletionTimestamp"):
+        child.state = "waiting"
+        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {subject}: it is being deleted")
+    is_ours = claim.is_ours(metadata, retained=resource._is_retained)
+    holder = _rival(run, live) if is_ours else claim.other_owner(metadata)
+    if holder or not (is_ours or resource._adopt):
+        child.state = "failed"
+        whose = f"belongs to {holder}" if holder else "is not ours"
+        return Holdup(
+            Severity.FAILURE, "ResourceInTheWay", f"{subject} is in the way: it {whose}. Remove it, or use another name"
+        )
+    if resource._can_be_paused and is_paused(live):
+        return None
+    try:
+        await applier.update(run, child, live, adopting=not is_ours)
+    except ApiError as error:
+        fields = immutable_fields(error, child.body or {}, live)
+        if not fields:
+            raise
+        if not (resource._recreate and is_ours):
+            child.state = "failed"
+            cure = "Undo the change, or delete the object so that it is made anew"
+            return Holdup(
+                Severity.TERMINAL, "ImmutableField", f"{subject}: {', '.join(fields)} cannot be changed. {cure}", None
+            )
+        return await _recreate(run, applier, child, live)
+    for earlier in claim.other_reconcilers(metadata):
+        if earlier not in inventory.others(run.owner.metadata, claim.reconciler) and not resource._create_only:
+            await applier.withdraw(run, child, live, earlier)
+    return None
+
+
+async def _recreate(run: Run, applier: Applier, child: Child, live: Json) -> Holdup | None:
+    if run.dry_run:
+        child.live, child.state = child.body, "recreate"
+        return None
+    if await remove(run, child.endpoint, live):
+        await run.call(child.resource._after_delete, child.typed())
+    child.live = await run.tracker.read(child.endpoint, child.key, watch=True)
+    if child.live is not None:
+        subject = child.resource._describe(child.key)
+        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {subject}: it is being deleted, to be made anew")
+    await applier.create(run, child)
+    return None
+
+
+def _rival(run: Run, live: Json) -> str | None:
+    """Another reconciler that still serves the owner and has the child. If both marked it, the first name wins."""
+    claim = run.owner.claim
+    if marked := claim.other_reconcilers(live["metadata"]):
+        serving = inventory.others(run.owner.metadata, claim.reconciler)
+        has_our_mark = claim.label in live["metadata"]["labels"]
+        for name in marked:
+            if name in serving and (not has_our_mark or name < claim.reconciler):
+                return f"the reconciler {name}"
+    return None
+
+
+async def _deliver(run: Run, child: Child) -> KubeObject | None:
+    """Hand the live object to the output and the hooks. It is not even parsed if nobody will look."""
+    resource = child.resource
+    hooks = {"create": resource._after_create, "update": resource._after_update}
+    hook = None if run.dry_run else hooks.get(child.state)
+    if not (hook or resource._output or resource._after or resource._is_ready):
+        return None
+    obj = child.typed()
+    run.output(resource, obj)
+    await run.call(hook, obj)
+    return obj
+
+
+def _judge(run: Run, child: Child, live: Json, obj: KubeObject | None) -> Holdup | None:
+    resource, gvk = child.resource, child.endpoint.gvk
+    if resource._wait is False:
+        return None
+    # Many custom kinds never get a status, so one that has none is waited for only where we know better.
+    verdict = assess(gvk, live, obj, resource._is_ready, expects_ready=bool(resource._wait) or run.is_served(gvk))
+    return verdict and waiting_for("Resource", resource._describe(child.key), verdict, run.scope.redactor)
+
+
+def _explain(run: Run, applier: Applier, resource: Resource, key: ObjectKey | None, error: Exception) -> Holdup:
+    holdup = run.explain(error, resource._gvk.kind, "owns").about(resource._describe(key))
+    if holdup.reason == "Invalid" and applier.schemas_may_lag:
+        return holdup._replace(again_in=1)
+    return holdup

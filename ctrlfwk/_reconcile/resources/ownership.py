@@ -1,0 +1,97 @@
+"""Whose is this object? The marks that we put on children, and how they are read."""
+
+import hashlib
+from dataclasses import dataclass
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+
+OWNER_LABEL = "owner.ctrlfwk.com/"
+"""Followed by the reconciler's name. Its value stands for the owner."""
+FATE_LABEL = "ctrlfwk.com/on-owner-deletion"
+RETAIN, DELETE = "retain", "delete"
+
+
+def field_manager(reconciler: str) -> str:
+    return f"ctrlfwk-{reconciler}"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One reconciler's claim, for one owner, on children."""
+
+    reconciler: str
+    gvk: GVK
+    key: ObjectKey
+    uid: str
+
+    @property
+    def label(self) -> str:
+        return OWNER_LABEL + self.reconciler
+
+    @property
+    def value(self) -> str:
+        """Made from the owner's name and not its UID, so that an owner made again takes back what was retained."""
+        identity = "/".join((self.gvk.group, self.gvk.kind, self.key.namespace, self.key.name))
+        return f"{self.key.name[:32].rstrip('-.')}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+
+    def can_reference(self, namespace: str) -> bool:
+        return not self.key.namespace or namespace == self.key.namespace
+
+    def mark(self, metadata: Json, fate: str | None) -> None:
+        labels = metadata.setdefault("labels", {})
+        labels[self.label] = self.value
+        if fate:
+            labels[FATE_LABEL] = fate
+        if fate != RETAIN and self.can_reference(metadata.get("namespace", "")):
+            reference = {"apiVersion": self.gvk.api_version, "kind": self.gvk.kind, "name": self.key.name}
+            reference |= {"uid": self.uid}
+            others = [other for other in metadata.get("ownerReferences", ()) if other.get("uid") != self.uid]
+            metadata["ownerReferences"] = [*others, {**reference, "controller": True, "blockOwnerDeletion": True}]
+
+    def is_ours(self, metadata: Json, *, retained: bool = False) -> bool:
+        if controller := _controller(metadata):
+            return bool(controller["uid"] == self.uid)
+        needs_no_reference = retained or fate_of(metadata) == RETAIN
+        if self.can_reference(metadata.get("namespace", "")) and not needs_no_reference:
+            return False
+        return self.value in _owner_labels(metadata).values()
+
+    def may_remove(self, metadata: Json) -> bool:
+        """Whether an undeclared object may be deleted. Labels and references get copied; a manager does not."""
+        managers = {entry.get("manager") for entry in metadata.get("managedFields") or ()}
+        return (
+            self.is_ours(metadata)
+            and _owner_labels(metadata).get(self.reconciler) == self.value
+            and field_manager(self.reconciler) in managers
+            and fate_of(metadata) != RETAIN
+        )
+
+    def other_owner(self, metadata: Json) -> str | None:
+        """Who has an object that is not ours, if anyone."""
+        if controller := _controller(metadata):
+            earlier = (controller["kind"], controller["name"]) == (self.gvk.kind, self.key.name)
+            return f"{'an earlier ' if earlier else ''}{controller['kind']} {controller['name']}"
+        for reconciler, value in _owner_labels(metadata).items():
+            if value != self.value:
+                return f"another object, {value.rpartition('.')[0]}, of the reconciler {reconciler}"
+        return None
+
+    def other_reconcilers(self, metadata: Json) -> list[str]:
+        """The owner's other reconcilers that have marked this child."""
+        labels = _owner_labels(metadata)
+        return [name for name, value in labels.items() if name != self.reconciler and value == self.value]
+
+
+def fate_of(metadata: Json) -> str | None:
+    fate: str | None = (metadata.get("labels") or {}).get(FATE_LABEL)
+    return fate
+
+
+def _controller(metadata: Json) -> Json | None:
+    return next((ref for ref in metadata.get("ownerReferences") or () if ref.get("controller")), None)
+
+
+def _owner_labels(metadata: Json) -> dict[str, str]:
+    labels = metadata.get("labels") or {}
+    return {name.removeprefix(OWNER_LABEL): value for name, value in labels.items() if name.startswith(OWNER_LABEL)}

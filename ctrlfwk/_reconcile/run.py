@@ -1,0 +1,84 @@
+"""The state of one reconcile, which the steps share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.builder import Declaration, Hook
+from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.events import Notice
+from ctrlfwk._reconcile.finding import Finding, Role, State
+from ctrlfwk._reconcile.holdup import Holdup, from_error
+from ctrlfwk._reconcile.inventory import Place, Target
+from ctrlfwk._reconcile.owner import Owner
+from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconcile.step import Step
+from ctrlfwk._runtime import threads
+from ctrlfwk._runtime.log import LogScope
+from ctrlfwk._runtime.tracker import Tracker
+
+
+@dataclass(slots=True)
+class Run:
+    reconciler: Reconciler[Any, Any]
+    owner: Owner
+    tracker: Tracker
+    scope: LogScope
+    is_served: Callable[[GVK], bool]
+    """Whether a reconciler of this process gives that kind a Ready condition."""
+    dry_run: bool
+    context: Context[Any, Any] | None = None
+    """`None` for an object that fails validation."""
+    steps: list[Step] = field(default_factory=list)
+    steps_run: int = 0
+    holdups: list[Holdup] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    """Troubles that do not block readiness, and are retried."""
+
+    annotated: dict[Target, Json | None] = field(default_factory=dict)
+    """The managed-by dependencies that were read."""
+    unread: list[Declaration] = field(default_factory=list)
+    """Those that are declared, but were not reached or could not be read."""
+    knows_dependencies: bool = False
+    """Whether those two hold all that is declared."""
+    awaited_kinds: set[GVK] = field(default_factory=set)
+
+    children: set[tuple[str, str, ObjectKey]] = field(default_factory=set)
+    """The group, kind and key of each declared resource."""
+    places: dict[Place, bool] = field(default_factory=dict)
+    has_finalize_hooks: bool = False
+
+    @property
+    def ctx(self) -> Context[Any, Any]:
+        assert self.context
+        return self.context
+
+    @property
+    def step(self) -> str:
+        return str(self.scope.fields["step"])
+
+    def enter(self, step: str) -> None:
+        self.scope.fields["step"] = step
+
+    def hold(self, holdup: Holdup) -> None:
+        self.holdups.append(holdup._replace(step=self.step))
+
+    def explain(self, error: Exception, kind: str = "", rbac_list: str = "extra_rules") -> Holdup:
+        cure = f"Add {kind or 'a rule'} to {type(self.reconciler).__name__}.{rbac_list}"
+        return from_error(error, self.scope.redactor, cure)
+
+    def find(self, role: Role, gvk: GVK, key: ObjectKey, state: State, *change: Json | None) -> None:
+        if self.dry_run:
+            self.findings.append(Finding(self.step, role, gvk, key, state, *change))
+
+    async def call(self, hook: Hook | None, *args: object) -> None:
+        if hook:
+            await threads.call(hook, self.ctx, *args)
+
+    def output(self, declaration: Declaration, value: object) -> None:
+        if declaration._output:
+            setattr(self.ctx.data, declaration._output, value)

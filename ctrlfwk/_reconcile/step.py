@@ -1,0 +1,65 @@
+"""The steps of a reconcile, as declarations. The executor runs them."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.outcome import Answer
+from ctrlfwk._reconcile.resources.declaration import Resource
+
+_FINALIZER = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
+
+
+class Step:
+    """A step of your own.
+
+    Args:
+        name: Names it in logs, metrics and conditions. Keep it the same for all objects.
+        fn: Takes the context. It returns `None` to go on, `EarlyReturn()` or `RequeueIn(seconds)`, or it raises.
+            It may be `async def`; a plain `def` runs in a thread.
+        dry_run_safe: Let `ctrlfwk plan` run it. It must then change nothing while `ctx.dry_run` is true.
+    """
+
+    __slots__ = ("_dry_run_safe", "_fn", "name")
+
+    def __init__(self, name: str, fn: Callable[[Context[Any, Any]], Answer], *, dry_run_safe: bool = False) -> None:
+        if not isinstance(name, str) or not name or not callable(fn):
+            raise UsageError('A step needs a name and a function, as in Step("notify", self.notify).')
+        self.name = name
+        self._fn = fn
+        self._dry_run_safe = dry_run_safe
+
+
+class DependencyStep(Step):
+    """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
+
+    __slots__ = ("dependency",)
+
+    def __init__(self, dependency: Dependency | None) -> None:
+        self.name = "resolve_dependency" if dependency else "resolve_dynamic_dependencies"
+        self.dependency = dependency
+
+
+class ResourceStep(Step):
+    """Reconciles one resource, or with `None` all that `get_resources` gives."""
+
+    __slots__ = ("resource",)
+
+    def __init__(self, resource: Resource | None) -> None:
+        self.name = "reconcile_resource" if resource else "reconcile_resources"
+        self.resource = resource
+
+
+class FinalizerStep(Step):
+    __slots__ = ()
+
+    def __init__(self, name: str, cleanup: Callable[[Context[Any, Any]], Any], *, dry_run_safe: bool) -> None:
+        super().__init__(name, cleanup, dry_run_safe=dry_run_safe)
+        if not _FINALIZER.fullmatch(name):
+            raise UsageError(f'{name!r} cannot name a finalizer. Use a form like "registry" or "example.com/registry".')
+
+    def qualified(self, group: str) -> str:
+        return self.name if "/" in self.name else f"{group}/{self.name}"

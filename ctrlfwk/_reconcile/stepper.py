@@ -1,0 +1,88 @@
+"""Runs the steps in order, until one does not succeed, and prunes after a full pass."""
+
+import asyncio
+
+from ctrlfwk._reconcile.builder import check_all_built
+from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.dependencies.resolver import resolve
+from ctrlfwk._reconcile.holdup import Holdup, from_answer
+from ctrlfwk._reconcile.resources.applier import Applier
+from ctrlfwk._reconcile.resources.declaration import Resource
+from ctrlfwk._reconcile.resources.lifecycle import reconcile_resource
+from ctrlfwk._reconcile.resources.pruner import prune
+from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._runtime import threads
+from ctrlfwk._runtime.observer import Observer
+
+# Unchanged children involve no waiting, so a long list of them would keep the loop from all else.
+_YIELD_EVERY = 50
+
+
+async def run_steps(run: Run, applier: Applier, observer: Observer) -> None:
+    if not await _prepare(run):
+        return
+    resolved = 0
+    try:
+        for step in run.steps:
+            run.enter(step.name)
+            run.steps_run += 1
+            with observer.step(run.owner.claim.reconciler, step.name):
+                try:
+                    holdups = await _run_step(run, applier, step)
+                    resolved = run.steps_run
+                except Exception as error:
+                    holdups = [run.explain(error).about(f"Step {step.name}")]
+            for holdup in holdups:
+                run.hold(holdup)
+            if holdups:
+                return
+    finally:
+        _account_for_dependencies(run, run.steps[resolved:])
+    if any(isinstance(step, ResourceStep) for step in run.steps):
+        run.enter("prune")
+        for holdup in await prune(run):
+            run.hold(holdup)
+
+
+async def _prepare(run: Run) -> bool:
+    owner = run.owner
+    try:
+        run.steps = check_all_built(run.reconciler.get_steps(run.ctx), Step, "get_steps")
+    except Exception as error:
+        run.hold(run.explain(error).about("get_steps"))
+        return False
+    # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
+    if cleanups := {step.qualified(owner.claim.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)}:
+        owner.inventory.cleanups |= cleanups
+        await owner.save_inventory()
+    return True
+
+
+async def _run_step(run: Run, applier: Applier, step: Step) -> list[Holdup]:
+    holdups: list[Holdup] = []
+    if isinstance(step, DependencyStep):
+        dependencies = [step.dependency] if step.dependency else run.reconciler.get_dependencies(run.ctx)
+        for dependency in check_all_built(dependencies, Dependency, "get_dependencies"):
+            holdups += await resolve(run, dependency)
+        run.owner.inventory.dependencies.update(run.annotated)
+    elif isinstance(step, ResourceStep):
+        resources = [step.resource] if step.resource else run.reconciler.get_resources(run.ctx)
+        for count, resource in enumerate(check_all_built(resources, Resource, "get_resources"), 1):
+            holdups += await reconcile_resource(run, applier, resource)
+            if count % _YIELD_EVERY == 0:
+                await asyncio.sleep(0)
+    elif not isinstance(step, FinalizerStep) and (step._dry_run_safe or not run.dry_run):
+        if run.owner.inventory.cleanups:  # A stale cache could show an object whose cleanup has already run.
+            await run.owner.confirm()
+        answer = await threads.call(step._fn, run.ctx)
+        if holdup := from_answer(answer, f"Waiting in step {step.name}", run.scope.redactor):
+            holdups.append(holdup)
+    return holdups
+
+
+def _account_for_dependencies(run: Run, unreached: list[Step]) -> None:
+    """A pass that stops early may still know all that is declared, and so what to release."""
+    declared = [step.dependency for step in unreached if isinstance(step, DependencyStep)]
+    run.knows_dependencies = all(declared)
+    run.unread += [dependency for dependency in declared if dependency and dependency._managed_by]
