@@ -1,1 +1,91 @@
-"""Kubernetes operators in Python."""
+"""Kubernetes operators in Python: declare what a custom resource depends on and what it owns."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from ctrlfwk import steps
+    from ctrlfwk._client.errors import ApiError
+    from ctrlfwk._manager.manager import Manager
+    from ctrlfwk._manager.settings import Settings
+    from ctrlfwk._model.custom_resource import CustomResource
+    from ctrlfwk._model.errors import TerminalError, UsageError
+    from ctrlfwk._model.identity import GVK, ObjectKey, child_name
+    from ctrlfwk._model.kube_object import KubeObject
+    from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
+    from ctrlfwk._model.model import Model
+    from ctrlfwk._model.selector import Selector
+    from ctrlfwk._model.status import Condition, Status
+    from ctrlfwk._model.unstructured import Unstructured
+    from ctrlfwk._reconcile.client import Client
+    from ctrlfwk._reconcile.context import Context
+    from ctrlfwk._reconcile.dependencies.declaration import (
+        Dependency,
+        DependencyBuilder,
+        NewDependencyBuilder,
+        UntypedDependencyBuilder,
+    )
+    from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
+    from ctrlfwk._reconcile.reconciler import Reconciler
+    from ctrlfwk._reconcile.resources.bundle import Bundle
+    from ctrlfwk._reconcile.resources.declaration import Resource, ResourceBuilder, UntypedResourceBuilder
+    from ctrlfwk._reconcile.resources.roll import roll_on_change
+    from ctrlfwk._reconcile.step import Step
+    from ctrlfwk._runtime.order import Queue
+
+__all__ = [
+    "GVK", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "CustomResource", "Dependency",
+    "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "ListMap", "Manager", "Model",
+    "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule",
+    "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured", "UntypedDependencyBuilder",
+    "UntypedResourceBuilder", "UsageError", "child_name", "roll_on_change", "steps",
+]  # fmt: skip
+
+# Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
+_MODULES = {
+    "_client.errors": ("ApiError",),
+    "_manager.manager": ("Manager",),
+    "_manager.settings": ("Settings",),
+    "_model.custom_resource": ("CustomResource",),
+    "_model.errors": ("TerminalError", "UsageError"),
+    "_model.identity": ("GVK", "ObjectKey", "child_name"),
+    "_model.kube_object": ("KubeObject",),
+    "_model.markers": ("Column", "Immutable", "ListMap", "Rule", "Scale"),
+    "_model.model": ("Model",),
+    "_model.selector": ("Selector",),
+    "_model.status": ("Condition", "Status"),
+    "_model.unstructured": ("Unstructured",),
+    "_reconcile.client": ("Client",),
+    "_reconcile.context": ("Context",),
+    "_reconcile.dependencies.declaration": (
+        "Dependency",
+        "DependencyBuilder",
+        "NewDependencyBuilder",
+        "UntypedDependencyBuilder",
+    ),
+    "_reconcile.outcome": ("EarlyReturn", "RequeueIn"),
+    "_reconcile.reconciler": ("Reconciler",),
+    "_reconcile.resources.bundle": ("Bundle",),
+    "_reconcile.resources.declaration": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),
+    "_reconcile.resources.roll": ("roll_on_change",),
+    "_reconcile.step": ("Step",),
+    "_runtime.order": ("Queue",),
+}
+
+if not _TYPE_CHECKING:  # Or type checkers would accept any name.
+
+    def __getattr__(name: str) -> object:
+        if name == "steps":
+            return _import_module("ctrlfwk.steps")
+        for module, names in _MODULES.items():
+            if name in names:
+                value = globals()[name] = getattr(_import_module(f"ctrlfwk.{module}"), name)
+                return value
+        go_names = _import_module("ctrlfwk._reconcile.go_names") if name[:1].isupper() else None
+        if go_names and name in go_names.RENAMED:
+            # `from ctrlfwk import X` would replace the text of an AttributeError with its own.
+            raise ImportError(go_names.advice(name, go_names.RENAMED[name]))
+        raise AttributeError(f"module 'ctrlfwk' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

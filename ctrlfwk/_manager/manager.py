@@ -1,0 +1,136 @@
+"""Runs reconcilers: as a program of its own, or inside another."""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from types import TracebackType
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+from ctrlfwk._client.api import connect
+from ctrlfwk._client.login import Login
+from ctrlfwk._client.transport import Transport
+from ctrlfwk._manager import health, log_sink
+from ctrlfwk._manager.engine import Engine
+from ctrlfwk._manager.settings import Settings, load_settings
+from ctrlfwk._manager.signals import stop_signals
+from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._reconcile.reconciler import Reconciler, check_together, name_of
+from ctrlfwk._runtime.log import log
+
+
+class Manager:
+    """Runs reconcilers against one cluster: `Manager(WidgetReconciler()).run()`, or `async with Manager(...)`.
+
+    Args:
+        *reconcilers: They share the watches and one concurrency budget.
+        settings: The default takes each setting from its `CTRLFWK_*` variable.
+    """
+
+    def __init__(self, *reconcilers: Reconciler[Any, Any], settings: Settings | None = None) -> None:
+        self._reconcilers = list({id(reconciler): reconciler for reconciler in reconcilers}.values())
+        if not self._reconcilers:
+            raise UsageError("A Manager needs a reconciler, as in Manager(WidgetReconciler()).")
+        check_together(self._reconcilers)
+        self._settings = settings
+        self._engine: Engine | None = None
+        self._entered: AbstractAsyncContextManager[None] | None = None
+        self._wrap_transport: Callable[[Transport], Transport] = lambda transport: transport
+        """Where the test harness records and perturbs the traffic."""
+
+    def run(self) -> None:
+        """Serve until SIGTERM or SIGINT, and then drain. A second signal exits at once.
+
+        This is a program's entry: it sets up the log output unless the program has, and it turns a mistake in the
+        settings or the kubeconfig into a one-line exit.
+        """
+        try:
+            settings = self._settings = self._settings or load_settings()
+            log_sink.install(settings.log_level, settings.log_format)
+            asyncio.run(self._serve_until_signalled())
+        except UsageError as error:
+            raise SystemExit(f"Error: {error}") from None
+
+    def enqueue(self, kind: type[CustomResource[Any]], key: ObjectKey) -> bool:
+        """Ask for a reconcile, from any thread. False if this replica does not serve the object at present."""
+        if not (engine := self._engine):
+            return False
+        return engine.enqueue([each for each in engine.controllers if each.gvk == gvk_of(kind)], key)
+
+    async def __aenter__(self) -> Self:
+        """Start in the background. This handles no signal, and leaves loguru's sinks alone."""
+        if self._entered:
+            raise UsageError("This Manager is running already. Make another.")
+        entered = self._running(self._settings or load_settings())
+        await entered.__aenter__()
+        self._entered = entered
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        entered, self._entered = self._entered, None
+        if entered:
+            await entered.__aexit__(kind, error, traceback)
+
+    async def _serve_until_signalled(self) -> None:
+        with stop_signals() as stop:
+            async with self:
+                gc.freeze()  # What the imports made lives for good, and need not be scanned again.
+                await stop.wait()
+                log.info("Stopping")
+
+    @asynccontextmanager
+    async def _running(self, settings: Settings) -> AsyncIterator[None]:
+        try:
+            async with AsyncExitStack() as stack:
+                self._engine = await self._assemble(settings, stack)
+                await stack.enter_async_context(self._engine.running())
+                yield
+        except BaseExceptionGroup as group:  # Our task groups wrap whatever the caller's own block raises.
+            error: BaseException = group
+            while isinstance(error, BaseExceptionGroup) and len(error.exceptions) == 1:
+                error = error.exceptions[0]
+            raise error from error.__cause__
+        finally:
+            self._engine = None
+
+    async def _assemble(self, settings: Settings, stack: AsyncExitStack) -> Engine:
+        login = Login(settings.kubeconfig, settings.context)
+        stack.push_async_callback(login.close)
+        host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
+        instruments: list[Instrument] = []
+        if settings.metrics_bind_address:
+            from ctrlfwk._manager.metrics import Metrics
+
+            instruments.append(metrics := Metrics(host, [name_of(reconciler) for reconciler in self._reconcilers]))
+        if is_tracing_set_up():
+            from ctrlfwk._manager.tracing import Tracing
+
+            instruments.append(Tracing())
+        observer = Telemetry(instruments) if len(instruments) > 1 else instruments[0] if instruments else Instrument()
+
+        def wrap(transport: Transport) -> Transport:
+            transport = self._wrap_transport(transport)
+            return ObservedTransport(transport, observer) if instruments else transport
+
+        # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
+        api, lease_api = [await stack.enter_async_context(connect(login, wrap)) for _ in range(2)]
+        engine = Engine(self._reconcilers, settings, api, lease_api, observer)
+        sites: dict[str, dict[str, Callable[[], tuple[int, bytes]]]] = {}
+        if settings.metrics_bind_address:
+            sites[settings.metrics_bind_address] = {"/metrics": lambda: metrics.render(engine)}
+        if settings.health_probe_bind_address:
+            pages = sites.setdefault(settings.health_probe_bind_address, {})
+            pages["/healthz"] = lambda: health.to_page(health.liveness(engine))
+            pages["/readyz"] = lambda: health.to_page(health.readiness(engine))
+        for address, pages in sites.items():
+            from ctrlfwk._manager.endpoints import serve
+
+            await stack.enter_async_context(serve(address, pages))
+        return engine

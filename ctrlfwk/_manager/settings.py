@@ -1,0 +1,137 @@
+"""Every setting of a running operator: each is a field here, a `CTRLFWK_*` variable and a flag of `ctrlfwk run`."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, ImportString, ValidationError, model_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import ObjectKey
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]*):(\d{1,5})")
+
+
+def _seconds(value: object) -> object:
+    if isinstance(value, str) and value and not _DURATION.sub("", value):
+        return sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(value))
+    return value
+
+
+def _names(value: object) -> object:
+    parts = [value] if isinstance(value, str) else value
+    if not isinstance(parts, list | tuple):
+        return value
+    return list(dict.fromkeys(name.strip() for part in parts for name in str(part).split(",")))
+
+
+def _namespace(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        raise ValueError(f"{name!r} is no namespace; use lower-case letters, digits and dashes")
+    return name
+
+
+def _lease_name(name: str) -> str:
+    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?", name):
+        raise ValueError(f"{name!r} cannot name a Lease; use lower-case letters, digits, dots and dashes")
+    return name
+
+
+def split_address(address: str) -> tuple[str, int]:
+    match = _ADDRESS.fullmatch(address)
+    if not match or int(match[2]) > 65535:
+        raise ValueError(f"{address!r} is no address; use a form like :8080 or 127.0.0.1:8080")
+    return match[1].strip("[]"), int(match[2])
+
+
+def _address(address: str | None) -> str | None:
+    if not address or address == "0":  # As in controller-runtime, "0" turns it off.
+        return None
+    split_address(address)
+    return address
+
+
+def _lower(value: object) -> object:
+    return value.lower() if isinstance(value, str) else value
+
+
+_Seconds = Annotated[float, BeforeValidator(_seconds), Field(allow_inf_nan=False)]
+_Namespace = Annotated[str, AfterValidator(_namespace)]
+_Address = Annotated[str | None, AfterValidator(_address)]
+_Level = Annotated[Literal["trace", "debug", "info", "warning", "error"], BeforeValidator(_lower)]
+if TYPE_CHECKING:
+    _Scope = Callable[[ObjectKey], str]
+else:
+    _Scope = ImportString[Callable[[ObjectKey], str]]
+
+
+class Settings(BaseSettings):
+    """How a Manager runs. A field that is not given comes from its `CTRLFWK_*` variable, or else is the default.
+
+    A time is in seconds, or a string such as `90s` or `1h30m`.
+    """
+
+    model_config = SettingsConfigDict(env_prefix="CTRLFWK_", env_ignore_empty=True, frozen=True, defer_build=True)
+
+    kubeconfig: Path | None = None
+    """The default is `KUBECONFIG`, then `~/.kube/config`, then the pod's service account."""
+    context: str | None = None
+    """The default is the kubeconfig's current context."""
+    namespace: Annotated[list[_Namespace], NoDecode, BeforeValidator(_names)] = []
+    """Serve only these namespaces, so that Roles are enough. The default is all."""
+    max_concurrent_reconciles: int = Field(default=16, ge=1)
+    """For all reconcilers together."""
+    reconcile_timeout: _Seconds = Field(default=300, gt=0)
+    """After this long a reconcile is cancelled, and tried again."""
+    resync_period: _Seconds = Field(default=36000, gt=0)
+    """How often every object is reconciled though nothing changed."""
+    watch_strategy: Literal["server", "client"] = "server"
+    """Where selectors are matched: one filtered watch for each, or one watch for each kind."""
+    leader_elect: bool = False
+    """Reconcile only while holding a Lease."""
+    leader_election_namespace: _Namespace | None = None
+    """The default is the pod's namespace, or the context's."""
+    leader_election_id: Annotated[str, AfterValidator(_lease_name)] | None = None
+    """The Lease's name. The default is `<name>.<group>` of the reconciler whose name sorts first."""
+    leader_election_lease_duration: _Seconds = Field(default=15, ge=1)
+    """How long others wait for a silent leader."""
+    leader_election_renew_deadline: _Seconds = Field(default=10, gt=0)
+    """How long a leader that cannot renew goes on."""
+    leader_election_retry_period: _Seconds = Field(default=2, gt=0)
+    """How often it renews, and others try."""
+    shards: int = Field(default=1, ge=1, le=256)
+    """Spread the objects over this many Leases. More than 1 turns leader election on."""
+    shard_scope: _Scope | None = None
+    """A function, or `module:function`, from a key to the text that picks its shard. The default is the namespace."""
+    graceful_shutdown_timeout: _Seconds = Field(default=30, ge=0)
+    """How long reconciles in flight may take after SIGTERM."""
+    metrics_bind_address: _Address = None
+    """Where to serve `/metrics`, such as `:8080`. By default no port is opened."""
+    health_probe_bind_address: _Address = None
+    """Where to serve `/healthz` and `/readyz`."""
+    log_level: _Level = "info"
+    """The least that is logged."""
+    log_format: Literal["auto", "text", "json"] = "auto"
+    """`auto` is text on a terminal, and JSON elsewhere."""
+
+    @model_validator(mode="after")
+    def _check_lease_times(self) -> Self:
+        retry, renew = self.leader_election_retry_period, self.leader_election_renew_deadline
+        if not retry < renew < self.leader_election_lease_duration:
+            raise ValueError("the retry period must be below the renew deadline, and that below the lease duration")
+        return self
+
+
+def load_settings(**given: Any) -> Settings:
+    """For a program's entry: a bad value is one line that names its flag and its variable."""
+    try:
+        return Settings(**given)
+    except ValidationError as error:
+        problem = error.errors(include_url=False)[0]
+        name = str(problem["loc"][0]) if problem["loc"] else "leader_election_*"
+        where = f"--{name.replace('_', '-')} or CTRLFWK_{name.upper()}"
+        raise UsageError(f"Bad value for {where}: {problem['msg'].removeprefix('Value error, ')}.") from None
