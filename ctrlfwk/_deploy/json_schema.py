@@ -3,6 +3,7 @@
 import inspect
 import json
 import re
+from types import GenericAlias
 from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
@@ -42,7 +43,8 @@ def _unbuildable_field(model: object, seen: tuple[object, ...]) -> str:
         return ""
     for name, field in model.model_fields.items():
         try:
-            TypeAdapter(list[field.rebuild_annotation()]).json_schema(schema_generator=_Generator)  # type: ignore[misc]
+            wrapped: Any = GenericAlias(list, field.rebuild_annotation())
+            TypeAdapter(wrapped).json_schema(schema_generator=_Generator)
         except (PydanticUserError, PydanticUndefinedAnnotation):
             # A field whose type is not defined has no alias yet.
             step = field.serialization_alias or (camel(name) if issubclass(model, Model) else name)

@@ -24,7 +24,8 @@ def merge_versions(crds: list[tuple[str, Json]]) -> Json:
                 f"{twin_owner} and {owner} both define {names['kind']} {version['name']}, and differ. "
                 "Use one class, or give one another version= or kind=."
             )
-        if path := _difference(*(_version(each)["schema"]["openAPIV3Schema"] for each in (first, crd)), ""):
+        one, other = (_version(each)["schema"]["openAPIV3Schema"] for each in (first, crd))
+        if path := _difference(one, other, ""):
             raise UsageError(
                 f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That would need a "
                 "conversion webhook, which ctrlfwk does not serve. Give both the same fields and types."

@@ -1,0 +1,31 @@
+"""The command's entry. Each command imports what it needs only when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from ctrlfwk._cli.crds import crds
+from ctrlfwk._cli.run import run
+
+app = typer.Typer(
+    help="Write, run and ship Kubernetes operators in Python.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,  # They would print local variables.
+    rich_markup_mode=None,
+)
+for command in (run, crds):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="ctrlfwk")
+    except Exception as error:
+        from ctrlfwk._client.errors import ApiError
+        from ctrlfwk._model.errors import TerminalError, UsageError
+
+        if not isinstance(error, UsageError | TerminalError | ApiError):
+            raise
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

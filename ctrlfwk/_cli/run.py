@@ -1,0 +1,55 @@
+"""`ctrlfwk run`."""
+
+from typing import Annotated, Any
+
+import typer
+
+from ctrlfwk._cli.options import Kubeconfig, KubeContext, Targets
+
+
+def _flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+# The values stay text here: Settings checks them, for flags and variables alike.
+def run(
+    invocation: typer.Context,
+    targets: Targets,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    namespace: Annotated[
+        list[str] | None, typer.Option("--namespace", "-n", help="Serve only this namespace. Repeatable. Default: all.")
+    ] = None,
+    max_concurrent_reconciles: Annotated[str | None, _flag("N", "For all reconcilers together. Default: 16.")] = None,
+    reconcile_timeout: Annotated[str | None, _flag("TIME", "Cancel a reconcile after this. Default: 5m.")] = None,
+    resync_period: Annotated[str | None, _flag("TIME", "Reconcile everything this often. Default: 10h.")] = None,
+    watch_strategy: Annotated[
+        str | None, _flag("server|client", "Where selectors are matched. Default: server.")
+    ] = None,
+    leader_elect: Annotated[bool | None, typer.Option(help="Reconcile only while holding a Lease.")] = None,
+    leader_election_namespace: Annotated[str | None, _flag("NAME", "Default: the pod's or the context's.")] = None,
+    leader_election_id: Annotated[str | None, _flag("NAME", "The Lease's name. Default: <name>.<group>.")] = None,
+    leader_election_lease_duration: Annotated[str | None, _flag("TIME", "Default: 15s.")] = None,
+    leader_election_renew_deadline: Annotated[str | None, _flag("TIME", "Default: 10s.")] = None,
+    leader_election_retry_period: Annotated[str | None, _flag("TIME", "Default: 2s.")] = None,
+    shards: Annotated[str | None, _flag("N", "Spread the objects over N Leases. Default: 1.")] = None,
+    shard_scope: Annotated[str | None, _flag("MODULE:FUNCTION", "What picks a shard. Default: the namespace.")] = None,
+    graceful_shutdown_timeout: Annotated[str | None, _flag("TIME", "The longest drain. Default: 30s.")] = None,
+    metrics_bind_address: Annotated[str | None, _flag("[HOST]:PORT", "Serve /metrics here.")] = None,
+    health_probe_bind_address: Annotated[str | None, _flag("[HOST]:PORT", "Serve /healthz and /readyz here.")] = None,
+    log_level: Annotated[str | None, _flag("LEVEL", "trace, debug, info, warning or error. Default: info.")] = None,
+    log_format: Annotated[str | None, _flag("auto|text|json", "Default: text on a terminal, JSON elsewhere.")] = None,
+) -> None:
+    """Run every reconciler that the targets define or export.
+
+    Each flag is also a variable: --log-level is CTRLFWK_LOG_LEVEL.
+    """
+    from ctrlfwk._cli.targets import load_reconcilers
+    from ctrlfwk._manager.manager import Manager
+    from ctrlfwk._manager.settings import load_settings
+
+    reconcilers = load_reconcilers(targets)
+    given = {
+        name: value for name, value in invocation.params.items() if name != "targets" and value not in (None, (), [])
+    }
+    Manager(*reconcilers, settings=load_settings(**given)).run()
