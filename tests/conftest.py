@@ -1,11 +1,26 @@
-"""Fixtures that all tests share."""
+"""Fixtures that all tests share. `kube` comes from ctrlfwk's own pytest plugin."""
+
+import os
 
 import pytest
+from hypothesis import settings
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def embedded():
-    with EmbeddedCluster() as cluster:
-        yield cluster
+def embedded(_ctrlfwk_embedded):
+    """The control plane behind `kube`, for tests that need its files. Do not kill it."""
+    return _ctrlfwk_embedded
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_cluster_by_default(tmp_path_factory):
+    """Whatever a test forgets to configure must not find the user's own cluster or settings."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("KUBECONFIG", str(tmp_path_factory.mktemp("kubeconfig") / "absent"))
+        for name in list(os.environ):
+            if name.startswith(("CTRLFWK_", "KUBERNETES_SERVICE_")) and name != "CTRLFWK_KUBERNETES_VERSION":
+                patch.delenv(name)
+        yield

@@ -1,0 +1,21 @@
+"""A pytest plugin for testing operators against a real API server. Ask for the fixture `kube`."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from ctrlfwk.testing._kube import Kube
+    from ctrlfwk.testing._operator import Operator
+    from ctrlfwk.testing._recorder import Call
+
+__all__ = ["Call", "Kube", "Operator"]
+
+# pytest imports this package in every run, also where no test uses it.
+_MODULES = {"Call": "_recorder", "Kube": "_kube", "Operator": "_operator"}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'ctrlfwk.testing' has no attribute {name!r}")
+        return getattr(_import_module(f"ctrlfwk.testing.{_MODULES[name]}"), name)

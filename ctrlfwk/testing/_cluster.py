@@ -1,0 +1,61 @@
+"""The cluster of one test run, and the event loop from which tests and their operators reach it."""
+
+import asyncio
+import threading
+from collections.abc import Coroutine, Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from ctrlfwk._client.api import connect
+from ctrlfwk._client.login import Login
+from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk._deploy.installation import install_crds
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
+from ctrlfwk._runtime.cache import Cache
+
+_T = TypeVar("_T")
+
+
+class Cluster:
+    def __init__(
+        self, kubeconfig: Path | None, context: str | None = None, *, embedded: EmbeddedCluster | None
+    ) -> None:
+        self.kubeconfig = kubeconfig
+        self.context = context
+        self.embedded = embedded
+        self.installed: dict[str, Json] = {}
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="ctrlfwk-operator", daemon=True)
+        self._stack = AsyncExitStack()
+
+    def __enter__(self) -> Self:
+        self._thread.start()
+        self.cache = self.call(self._connect())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.call(self._stack.aclose())
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    def call(self, work: Coroutine[Any, Any, _T]) -> _T:
+        if threading.current_thread() is self._thread:
+            work.close()
+            raise RuntimeError("The `kube` helpers block, and this is the operator's own loop. Use a plain `def` step.")
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+    def install(self, crds: Iterable[Json]) -> None:
+        new = [crd for crd in crds if self.installed.get(crd["metadata"]["name"]) != crd]
+        if new:
+            self.call(install_crds(self.cache, new))
+            self.installed |= {crd["metadata"]["name"]: crd for crd in new}
+            if self.embedded:  # Its garbage collector would take 30 s to notice the new kinds.
+                self.embedded.start_controller_manager()
+
+    async def _connect(self) -> Cache:
+        login = Login(self.kubeconfig, self.context)
+        self._stack.push_async_callback(login.close)
+        return Cache(await self._stack.enter_async_context(connect(login)), tag_prefix=OWNER_LABEL)

@@ -1,0 +1,131 @@
+"""An operator that runs inside the test's process, so that breakpoints and coverage work."""
+
+import asyncio
+import contextvars
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.transport import Transport
+from ctrlfwk._manager.engine import Engine
+from ctrlfwk._manager.manager import Manager
+from ctrlfwk._runtime.controller import Controller
+from ctrlfwk._runtime.informer import Informer
+from ctrlfwk._runtime.store import key_of, version_of
+from ctrlfwk.testing._recorder import Call, Recorder
+
+if TYPE_CHECKING:
+    from ctrlfwk.testing._kube import Kube
+
+
+class Operator:
+    """What `Kube.run` gives. It stops by itself when the test ends."""
+
+    def __init__(self, kube: "Kube", manager: Manager, wrap: Callable[[Transport], Transport] | None = None) -> None:
+        self._kube = kube
+        self._cluster = kube._cluster
+        self._manager = manager
+        self._calls: list[Call] = []
+        manager._wrap_transport = lambda inner: Recorder(wrap(inner) if wrap else inner, self._calls)
+        self._cluster.call(self._start())
+
+    @property
+    def calls(self) -> list[Call]:
+        """Every request so far, in order."""
+        return list(self._calls)
+
+    @property
+    def writes(self) -> list[Call]:
+        """Every write so far, in order, without events and Leases."""
+        writes = (call for call in self.calls if call.verb not in ("get", "list", "watch"))
+        return [call for call in writes if call.resource not in ("events", "leases")]
+
+    def clear(self) -> None:
+        """Forget the requests so far."""
+        self._calls.clear()
+
+    def settle(self, timeout: float | None = None) -> None:
+        """Wait until it has seen all that is in the cluster, and has nothing to do but wait."""
+        self._kube.wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
+
+    def advance(self, seconds: float) -> None:
+        """Let this much time pass for pending requeues and retries, and settle. `advance(30)` ends a usual wait."""
+        self.settle()
+        self._for_each_controller(lambda controller: controller.queue.advance(seconds))
+        self.settle()
+
+    def resync(self) -> None:
+        """Reconcile every object once more, and settle."""
+        self.settle()
+        self._for_each_controller(lambda controller: controller.enqueue_all("resync"))
+        self.settle()
+
+    def stop(self) -> None:
+        """Stop it as SIGTERM would."""
+        self._cluster.call(self._finish())
+
+    def _for_each_controller(self, act: Callable[[Controller], None]) -> None:
+        async def on_loop() -> None:
+            for controller in self._engine.controllers:
+                act(controller)
+
+        self._cluster.call(on_loop())
+
+    @property
+    def _engine(self) -> Engine:
+        if self._task.done():
+            self._task.result()
+        if not self._manager._engine:
+            raise RuntimeError("This operator has stopped. Start another with kube.run().")
+        return self._manager._engine
+
+    async def _start(self) -> None:
+        self._stop, started = asyncio.Event(), asyncio.get_running_loop().create_future()
+
+        async def serve() -> None:
+            async with self._manager:
+                started.set_result(None)
+                await self._stop.wait()
+
+        self._task = asyncio.create_task(serve(), context=contextvars.Context())
+        await asyncio.wait([self._task, started], return_when=asyncio.FIRST_COMPLETED)
+        if self._task.done():
+            self._task.result()
+
+    async def _finish(self) -> None:
+        if not self._stop.is_set():
+            self._stop.set()
+            await self._task
+
+    def _is_idle(self) -> bool:
+        engine = self._engine
+        return (
+            bool(engine.controllers)
+            and not engine.scheduler.turns()
+            and not any(len(each.queue) for each in engine.controllers)
+        )
+
+    async def _is_settled(self) -> bool:
+        if not self._is_idle():
+            return False
+        mark = len(self.writes)
+        informers = list(self._engine.cache.informers())
+        is_current = all(await asyncio.gather(*map(self._has_caught_up, informers)))
+        return is_current and self._is_idle() and mark == len(self.writes)
+
+    async def _has_caught_up(self, informer: Informer) -> bool:
+        watcher = informer.watcher
+        try:
+            endpoint = await self._cluster.cache.discovery.find(watcher.gvk)
+            pages = endpoint.pages(watcher.namespace, watcher.selector, whole=False)
+            listed = {key_of(item): version_of(item) async for page in pages for item in page["items"]}
+        except ApiError as error:
+            if error.code != 404:
+                raise
+            return not informer.is_synced
+        if informer.is_synced:
+            return informer.store.watched_versions() == listed
+        is_refused = isinstance(informer.error, ApiError) and informer.error.code == 403
+        if not is_refused:
+            watcher.hurry()
+        return is_refused
