@@ -5,6 +5,7 @@ import sys
 import typer
 
 from ctrlfwk._cli.crds import crds
+from ctrlfwk._cli.manifests import manifests
 from ctrlfwk._cli.run import run
 
 app = typer.Typer(
@@ -14,7 +15,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables.
     rich_markup_mode=None,
 )
-for command in (run, crds):
+for command in (run, crds, manifests):
     app.command()(command)
 
 

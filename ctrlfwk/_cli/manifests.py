@@ -1,0 +1,88 @@
+"""`ctrlfwk manifests`."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from ctrlfwk._cli.options import Targets
+
+
+def _flag(flag: str, metavar: str, text: str, **limits: Any) -> Any:
+    return typer.Option(*flag.split(), metavar=metavar, help=text, **limits)
+
+
+def manifests(
+    targets: Targets,
+    image: Annotated[str, _flag("--image", "IMAGE", "The operator's image. Its entry point is ctrlfwk.")],
+    namespace: Annotated[str, _flag("--namespace -n", "NAME", "Where the operator runs.")],
+    name: Annotated[
+        str | None, _flag("--name", "NAME", "Keep it the same in every version. Default: the first target's.")
+    ] = None,
+    create_namespace: Annotated[bool, typer.Option(help="Include the Namespace. Turn off for a shared one.")] = True,
+    watch_namespace: Annotated[
+        list[str] | None, _flag("--watch-namespace", "NAME", "Serve only this namespace, with Roles. Repeatable.")
+    ] = None,
+    replicas: Annotated[int, _flag("--replicas", "N", "How many pods.", min=0, max=2**31 - 1)] = 1,
+    shards: Annotated[int, _flag("--shards", "N", "Spread the objects over N Leases, and so over the pods.")] = 1,
+    env: Annotated[list[str] | None, _flag("--env", "NAME=VALUE", "A variable for the operator. Repeatable.")] = None,
+    env_from_secret: Annotated[
+        list[str] | None, _flag("--env-from-secret", "NAME", "A Secret whose keys become variables. Repeatable.")
+    ] = None,
+    cpu: Annotated[str, _flag("--cpu", "AMOUNT", "The CPU request.")] = "100m",
+    memory: Annotated[str, _flag("--memory", "AMOUNT", "The memory request and limit.")] = "256Mi",
+    image_pull_secret: Annotated[
+        list[str] | None, _flag("--image-pull-secret", "NAME", "A Secret to pull the image with. Repeatable.")
+    ] = None,
+) -> None:
+    """Print the one file that installs, upgrades or downgrades the operator with `kubectl apply -f`."""
+    import contextlib
+
+    from ctrlfwk._cli.targets import load_models, load_reconcilers
+    from ctrlfwk._deploy.crd import build_crds
+    from ctrlfwk._deploy.manifest import build_manifest
+    from ctrlfwk._deploy.workload import Workload, default_name
+    from ctrlfwk._deploy.yaml_output import to_yaml
+
+    with contextlib.redirect_stdout(sys.stderr):  # What a target prints must not end up in the YAML.
+        reconcilers, models = load_reconcilers(targets), load_models(targets)
+        modules = list(dict.fromkeys(map(_module_in_image, targets)))
+        workload = Workload(
+            modules=modules,
+            image=image,
+            namespace=namespace,
+            name=default_name(modules[0]) if name is None else name,
+            watch_namespaces=[each.strip() for given in watch_namespace or () for each in given.split(",")],
+            replicas=replicas,
+            shards=shards,
+            env=dict(map(_variable, env or ())),
+            env_from_secrets=env_from_secret or (),
+            cpu=cpu,
+            memory=memory,
+            image_pull_secrets=image_pull_secret or (),
+        )
+        objects = build_manifest(workload, reconcilers, build_crds(models), with_namespace=create_namespace)
+    sys.stdout.write(to_yaml(objects))
+
+
+def _module_in_image(target: str) -> str:
+    """A path of this machine means nothing in the image."""
+    from ctrlfwk._cli.targets import module_name
+    from ctrlfwk._model.errors import UsageError
+
+    module = module_name(target)
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        raise UsageError(
+            f"The image would import {target} as {module}, which is the standard library's. "
+            "Rename it, or move it into a package."
+        )
+    return module
+
+
+def _variable(text: str) -> tuple[str, str]:
+    from ctrlfwk._model.errors import UsageError
+
+    name, equals, value = text.partition("=")
+    if not equals:  # The text is not repeated: it may be a credential.
+        raise UsageError("An --env has no equals sign. Use --env NAME=VALUE, or --env-from-secret for a credential.")
+    return name, value

@@ -1,0 +1,76 @@
+"""The one file whose `kubectl apply` installs, upgrades or downgrades an operator."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import orjson
+
+from ctrlfwk._deploy.rbac import (
+    CLUSTER,
+    RBAC_GROUP,
+    SERVED,
+    Right,
+    cleanup_rights,
+    lease_rules,
+    operator_rights,
+    to_rules,
+)
+from ctrlfwk._deploy.workload import Workload, build_deployment
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.reconciler import Reconciler, check_together
+
+CLEANUP_LABEL = "ctrlfwk.com/cleanup-rights"
+
+
+def build_manifest(
+    workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]], crds: Sequence[Json], *, with_namespace: bool
+) -> list[Json]:
+    """In the order of application: the new pods come last, and so find their CRDs and rights in place."""
+    check_together(reconcilers)
+    namespace, scoped = workload.namespace, bool(workload.watch_namespaces)
+    # Roles lie outside the operator's namespace, where two installations of one operator must not share them.
+    prefix = f"ctrlfwk:{namespace}:{workload.name}"
+    objects: list[Json] = []
+    if with_namespace and namespace != "default" and not namespace.startswith("kube-"):
+        # No labels, not even Pod Security's: others may live there too.
+        objects.append({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    objects += crds
+    account = {"name": workload.name, "namespace": namespace, "labels": workload.labels}
+    objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
+    for where, rules in _by_namespace(operator_rights(reconcilers, scoped=scoped), workload):
+        objects += _grant(workload, prefix, where, rules)
+    objects += _grant(workload, f"{prefix}:leases", namespace, lease_rules(workload.shards, workload.name))
+    for where, rules in _by_namespace(cleanup_rights(reconcilers, scoped=scoped), workload):
+        # Named by content, so that another version's manifest adds its own and leaves this one in place.
+        digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
+        objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
+    return [*objects, build_deployment(workload, reconcilers)]
+
+
+def _by_namespace(rights: Iterable[Right], workload: Workload) -> Iterator[tuple[str, list[Json]]]:
+    placed: defaultdict[str, set[Right]] = defaultdict(set)
+    for right in rights:
+        for where in (workload.watch_namespaces or [CLUSTER]) if right.namespace == SERVED else [right.namespace]:
+            placed[where].add(right._replace(namespace=SERVED))
+    everywhere = placed[CLUSTER]
+    for where in sorted(placed):
+        if rules := to_rules(placed[where] - everywhere if where else everywhere):
+            yield where, rules
+
+
+def _grant(workload: Workload, name: str, namespace: str, rules: list[Json], *, is_cleanup: bool = False) -> list[Json]:
+    kind, version = "Role" if namespace else "ClusterRole", f"{RBAC_GROUP}/v1"
+    labels = workload.labels | ({CLEANUP_LABEL: "true"} if is_cleanup else {})
+    metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": labels}
+    return [
+        {"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules},
+        {
+            "apiVersion": version,
+            "kind": f"{kind}Binding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": workload.name, "namespace": workload.namespace}],
+        },
+    ]

@@ -1,0 +1,175 @@
+"""How an operator is to run in a cluster, and the Deployment that runs it so."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ctrlfwk._deploy.quantity import canonical_cpu, canonical_memory
+from ctrlfwk._manager.settings import Settings, load_settings
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
+
+OPERATOR_LABEL = "ctrlfwk.com/operator"
+"""On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""
+NAMESPACE_LABEL = "ctrlfwk.com/operator-namespace"
+RECONCILERS_ANNOTATION = "ctrlfwk.com/reconcilers"
+"""On the Deployment: each reconciler as `<name>.<group>`, joined by commas."""
+
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_METRICS_PORT, _PROBES_PORT = 8080, 8081
+# After the drain, cancelled reconciles unwind and the Lease is given up.
+_GRACE_MARGIN_SECONDS = 15
+# The RBAC, the probes or the safety of an upgrade depend on these, so no variable may set them.
+_FIXED = {
+    "namespace": "Use --watch-namespace",
+    "shards": "Use --shards",
+    "leader_election_id": "Use --name",
+    "leader_election_namespace": "Use --namespace",
+    "leader_elect": "Leave it out",
+    "metrics_bind_address": "Leave it out",
+    "health_probe_bind_address": "Leave it out",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """The options of `ctrlfwk manifests`, whose flags the errors name."""
+
+    modules: Sequence[str]
+    image: str
+    namespace: str
+    name: str
+    watch_namespaces: Sequence[str] = ()
+    replicas: int = 1
+    shards: int = 1
+    env: Mapping[str, str] = field(default_factory=dict)
+    env_from_secrets: Sequence[str] = ()
+    cpu: str = "100m"
+    memory: str = "256Mi"
+    image_pull_secrets: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        names = "Use up to 63 lower-case letters, digits and dashes"
+        _check("--namespace", [self.namespace], _LABEL, names)
+        _check("--name", [self.name], _LABEL, names)
+        _check("--watch-namespace", self.watch_namespaces, _LABEL, names)
+        _check("--image", [self.image], r"\w[\w.:/@\[\]-]*", "Use a form like registry.example.com/operator:1.0")
+        secret = r"(?=.{,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
+        _check("--env-from-secret", self.env_from_secrets, secret, "Give the name of a Secret")
+        _check("--image-pull-secret", self.image_pull_secrets, secret, "Give the name of a Secret")
+        _check("--env", self.env, r"[A-Za-z_][\w.-]*", "Use letters, digits and underscores for a variable's name")
+        if self.name == "default":
+            raise UsageError(
+                "An operator named default would give its rights to every pod that names no ServiceAccount. "
+                "Give another --name."
+            )
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {"app.kubernetes.io/name": self.name, OPERATOR_LABEL: self.name, NAMESPACE_LABEL: self.namespace}
+
+
+def default_name(module: str) -> str:
+    """From the module and not from the reconcilers, since a version that adds one must replace the same Deployment."""
+    return re.sub(r"[^a-z0-9]+", "-", module.lower()).strip("-")[:63].rstrip("-")
+
+
+def qualified_name(reconciler: Reconciler[Any, Any]) -> str:
+    return f"{name_of(reconciler)}.{gvk_of(kind_of(reconciler)).group}"
+
+
+def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]]) -> Json:
+    """No field is empty or null: the server would drop it, and each `kubectl apply` would put it back."""
+    selector = {"matchLabels": {OPERATOR_LABEL: workload.name}}
+    drain = _settings(workload).graceful_shutdown_timeout
+    pod: Json = {
+        "serviceAccountName": workload.name,
+        "terminationGracePeriodSeconds": math.ceil(drain) + _GRACE_MARGIN_SECONDS,
+        "enableServiceLinks": False,
+        # The image names the user, so that a platform that assigns one, as OpenShift does, can.
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [_container(workload)],
+        "volumes": [{"name": "tmp", "emptyDir": {}}],
+    }
+    if workload.image_pull_secrets:
+        pod["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(workload.image_pull_secrets)]
+    if workload.replicas > 1:
+        spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
+        pod["topologySpreadConstraints"] = [{**spread, "labelSelector": selector}]
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "Deployment",
+        "metadata": {
+            "name": workload.name,
+            "namespace": workload.namespace,
+            "labels": workload.labels,
+            "annotations": {RECONCILERS_ANNOTATION: ",".join(sorted(map(qualified_name, reconcilers)))},
+        },
+        "spec": {
+            "replicas": workload.replicas,
+            "selector": selector,
+            "template": {"metadata": {"labels": workload.labels}, "spec": pod},
+        },
+    }
+
+
+def _container(workload: Workload) -> Json:
+    memory = canonical_memory(workload.memory)
+    alive = {"httpGet": {"path": "/healthz", "port": "probes"}, "timeoutSeconds": 5}
+    container: Json = {
+        "name": "operator",
+        "image": workload.image,
+        "args": [
+            "run",
+            *workload.modules,
+            *(f"--namespace={name}" for name in sorted(set(workload.watch_namespaces))),
+            "--leader-elect",
+            # The default follows the reconcilers, and two versions with two Leases would both lead.
+            f"--leader-election-id={workload.name}",
+            f"--leader-election-namespace={workload.namespace}",
+            *([f"--shards={workload.shards}"] if workload.shards > 1 else []),
+            f"--metrics-bind-address=:{_METRICS_PORT}",
+            f"--health-probe-bind-address=:{_PROBES_PORT}",
+        ],
+        "ports": [
+            {"name": "metrics", "containerPort": _METRICS_PORT},
+            {"name": "probes", "containerPort": _PROBES_PORT},
+        ],
+        "startupProbe": {**alive, "periodSeconds": 2, "failureThreshold": 60},
+        "livenessProbe": {**alive, "periodSeconds": 20},
+        "readinessProbe": {"httpGet": {"path": "/readyz", "port": "probes"}, "timeoutSeconds": 5, "periodSeconds": 5},
+        # No CPU limit: a throttled leader is late to renew its Lease.
+        "resources": {"requests": {"cpu": canonical_cpu(workload.cpu), "memory": memory}, "limits": {"memory": memory}},
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+    }
+    if workload.env:
+        container["env"] = [{"name": name} | ({"value": text} if text else {}) for name, text in workload.env.items()]
+    if workload.env_from_secrets:
+        container["envFrom"] = [{"secretRef": {"name": name}} for name in workload.env_from_secrets]
+    return container
+
+
+def _settings(workload: Workload) -> Settings:
+    """As the pod will read them. Every field is given, so that this machine's own variables play no part."""
+    values = {name: info.default for name, info in Settings.model_fields.items()} | {"shards": workload.shards}
+    for variable, text in workload.env.items():
+        if variable.upper().startswith("CTRLFWK_") and (name := variable.lower().removeprefix("ctrlfwk_")) in values:
+            if name in _FIXED:
+                raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {_FIXED[name]}.")
+            values[name] = text or values[name]
+    return load_settings(**values)
+
+
+def _check(flag: str, values: Iterable[str], pattern: str, cure: str) -> None:
+    for value in values:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise UsageError(f"{value!r} is not valid for {flag}. {cure}.")
