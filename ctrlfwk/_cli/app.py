@@ -5,7 +5,10 @@ import sys
 import typer
 
 from ctrlfwk._cli.crds import crds
+from ctrlfwk._cli.dev import dev
+from ctrlfwk._cli.init import init
 from ctrlfwk._cli.manifests import manifests
+from ctrlfwk._cli.release import release
 from ctrlfwk._cli.run import run
 
 app = typer.Typer(
@@ -15,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables.
     rich_markup_mode=None,
 )
-for command in (run, crds, manifests):
+for command in (init, dev, run, crds, manifests, release):
     app.command()(command)
 
 

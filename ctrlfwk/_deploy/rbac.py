@@ -66,9 +66,9 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
             rights |= catalog.rights(own, ["update"], part="/finalizers")
         home = SERVED if catalog.is_namespaced(own) else "default"
         rights |= {Right(verb, "", "events", namespace=home) for verb in ("create", "patch")}
-        for gvk in _kinds(reconciler, "reads"):
+        for gvk in declared_kinds(reconciler, "reads"):
             rights |= catalog.rights(gvk, _WATCH)
-        for gvk in _kinds(reconciler, "annotates"):
+        for gvk in declared_kinds(reconciler, "annotates"):
             rights |= catalog.rights(gvk, (*_ANNOTATE, *(_WATCH if reconciler.watch_dependencies else ())))
         for gvk, namespace in _owned(reconciler, scoped=scoped):
             rights |= catalog.rights(gvk, _OWN, namespace)
@@ -85,7 +85,7 @@ def cleanup_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
     for reconciler in reconcilers:
         for gvk, namespace in _owned(reconciler, scoped=scoped):
             rights |= catalog.rights(gvk, _PRUNE, namespace)
-        for gvk in _kinds(reconciler, "annotates"):
+        for gvk in declared_kinds(reconciler, "annotates"):
             rights |= catalog.rights(gvk, _ANNOTATE)
     return rights
 
@@ -154,7 +154,7 @@ def _declared(reconciler: Reconciler[Any, Any], attribute: str) -> Sequence[Any]
     return given
 
 
-def _kinds(reconciler: Reconciler[Any, Any], attribute: str) -> Iterator[GVK]:
+def declared_kinds(reconciler: Reconciler[Any, Any], attribute: str) -> Iterator[GVK]:
     for each in _declared(reconciler, attribute):
         if attribute == "owns" and isinstance(each, Bundle):
             continue
@@ -173,7 +173,7 @@ def _bundled(reconciler: Reconciler[Any, Any]) -> list[Document]:
 
 
 def _owned(reconciler: Reconciler[Any, Any], *, scoped: bool) -> Iterator[tuple[GVK, str]]:
-    yield from ((gvk, SERVED) for gvk in _kinds(reconciler, "owns"))
+    yield from ((gvk, SERVED) for gvk in declared_kinds(reconciler, "owns"))
     documents = _bundled(reconciler)
     made = {_name(document) for document in documents if _kind(document) == ("", "Namespace")}
     for document in documents:

@@ -1,0 +1,70 @@
+"""`ctrlfwk release`."""
+
+from typing import Annotated
+
+import typer
+
+from ctrlfwk._cli.options import Kubeconfig, KubeContext, Targets
+
+
+def release(
+    targets: Targets,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+    namespace: Annotated[
+        list[str] | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Only in this namespace. Repeatable. Default: all."),
+    ] = None,
+    reconciler: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this reconciler, which the code need not have any more. Repeatable."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
+) -> None:
+    """Remove the finalizers, annotations and conditions of an operator that is gone.
+
+    No cleanup runs and no child is deleted. To have that done, delete the objects while the operator runs.
+    """
+    import asyncio
+    import re
+
+    from ctrlfwk._cli.targets import load_models, load_reconcilers
+    from ctrlfwk._client.api import connect
+    from ctrlfwk._client.login import Login
+    from ctrlfwk._deploy.release import Release, duties_by_name, duties_of
+    from ctrlfwk._manager.settings import load_settings
+    from ctrlfwk._model.errors import UsageError
+    from ctrlfwk._model.kube_object import gvk_of
+    from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
+    from ctrlfwk._runtime.cache import Cache
+
+    for name in reconciler or ():
+        if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
+            raise UsageError(f"{name!r} is no reconciler's name. Give its `name`, or else its kind in lower case.")
+    if reconciler:
+        duties = duties_by_name([gvk_of(model) for model in load_models(targets)], reconciler)
+    else:
+        duties = duties_of(load_reconcilers(targets))
+    given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
+    settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
+
+    async def work() -> Release:
+        login = Login(settings.kubeconfig, settings.context)
+        try:
+            async with connect(login) as api:
+                done = Release(Cache(api, tag_prefix=OWNER_LABEL), settings.namespace, typer.echo, dry_run=dry_run)
+                await done.run(duties)
+                return done
+        finally:
+            await login.close()
+
+    done = asyncio.run(work())
+    summary = f"{_count(len(done.released), 'object')} and {_count(done.strays, 'stray reference')}"
+    print(f"Would release {summary}. Nothing was changed." if dry_run else f"Released {summary}.")
+    if done.failures:
+        typer.echo("Error: not everything was released. Mend what FAILED above, and run this again.", err=True)
+        raise typer.Exit(1)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

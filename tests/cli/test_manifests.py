@@ -1,0 +1,108 @@
+"""`ctrlfwk manifests`, and what a real server makes of its output."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from tests.support.kubectl import ROOT, Kubectl, ctrlfwk
+
+SAMPLES = ["samples.widget", "samples.ensemble", "samples.webapp", "samples.bundle"]
+
+
+def manifest(*flags, targets=("samples.widget",), env=None):
+    done = ctrlfwk("manifests", *targets, "--image=registry.example.com/op:1", "--namespace=ops", *flags, env=env)
+    assert done.returncode == 0, done.stderr
+    return list(yaml.safe_load_all(done.stdout))
+
+
+def pod_of(objects):
+    return objects[-1]["spec"]["template"]["spec"]
+
+
+def test_the_bytes_are_the_same_whatever_the_hash_seed_and_the_environment():
+    args = ["manifests", *SAMPLES, "--image=op:1", "-n", "ops", "--watch-namespace=b,a"]
+    env = os.environ | {"PYTHONHASHSEED": "7", "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT": "5m", "CTRLFWK_LOG_LEVEL": "bad"}
+    other = subprocess.check_output([sys.executable, "-m", "ctrlfwk", *args], cwd=ROOT, env=env, text=True)
+    assert other == ctrlfwk(*args).stdout
+    assert "*" not in json.dumps([each.get("rules") for each in yaml.safe_load_all(other)])
+
+
+def test_the_pod_runs_the_targets_under_a_pinned_election():
+    objects = manifest(targets=[ROOT / "samples" / "widget.py"])
+    assert [each["kind"] for each in objects[:3]] == ["Namespace", "CustomResourceDefinition", "ServiceAccount"]
+    (container,) = pod_of(objects)["containers"]
+    assert "command" not in container
+    assert container["args"] == [
+        *("run", "samples.widget", "--leader-elect", "--leader-election-id=samples-widget"),
+        *("--leader-election-namespace=ops", "--metrics-bind-address=:8080", "--health-probe-bind-address=:8081"),
+    ]
+    assert container["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_grace_period_outlasts_the_drain():
+    assert pod_of(manifest())["terminationGracePeriodSeconds"] == 45
+    assert pod_of(manifest("--env=CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT=2m"))["terminationGracePeriodSeconds"] == 135
+
+
+@pytest.mark.parametrize("flag", ["--namespace=default", "--namespace=kube-system", "--no-create-namespace"])
+def test_a_shared_namespace_is_not_in_the_file(flag):
+    assert "Namespace" not in [each["kind"] for each in manifest(flag)]
+
+
+def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
+    (tmp_path / "chatty_operator.py").write_text("print('hello')\nfrom samples.widget import WidgetReconciler\n")
+    assert manifest(targets=[tmp_path / "chatty_operator.py"])[0]["kind"] == "Namespace"
+
+
+@pytest.mark.parametrize(
+    ("flag", "words"),
+    [
+        ("--namespace=Ops", "'Ops' is not valid for --namespace"),
+        ("--name=", "'' is not valid for --name"),
+        ("--name=default", "every pod that names no ServiceAccount"),
+        ("--watch-namespace=", "'' is not valid for --watch-namespace"),
+        ("--image=a b", "not valid for --image"),
+        ("--shards=0", "Bad value for --shards"),
+        ("--cpu=lots", "no amount of CPU"),
+        ("--memory=512m", "no amount of memory"),
+        ("--env=hunter2", "has no equals sign"),
+        ("--env=CTRLFWK_NAMESPACE=a", "Use --watch-namespace"),
+        ("--env=CTRLFWK_LOG_LEVEL=loud", "CTRLFWK_LOG_LEVEL"),
+    ],
+)
+def test_a_bad_option_is_named_and_nothing_is_printed(flag, words):
+    done = ctrlfwk("manifests", "samples.widget", "--image=op:1", "--namespace=ops", flag)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+    assert "hunter2" not in done.stderr
+
+
+def test_a_file_that_the_image_could_not_import_is_refused(tmp_path):
+    (tmp_path / "operator.py").write_text("from samples.widget import WidgetReconciler\n")
+    done = ctrlfwk("manifests", tmp_path / "operator.py", "--image=op:1", "--namespace=ops")
+    assert "which is the standard library's" in done.stderr
+
+
+def test_with_every_option_a_second_apply_changes_nothing_and_the_pod_is_restricted(embedded, tmp_path):
+    kubectl = Kubectl(embedded, tmp_path)
+    flags = ["--namespace=manifests", "--watch-namespace=manifests", "--name=123", "--replicas=3", "--shards=4"]
+    flags += ["--env=EMPTY=", "--env=ANSWER=no", "--env=MORE=a=1e3", "--env-from-secret=keys", "--image-pull-secret=p"]
+    objects = manifest(*flags, "--cpu=0.50", "--memory=1.50Gi", targets=SAMPLES)
+    kubectl.apply(*objects)
+    again = kubectl.apply(*objects).splitlines()
+    assert [line.rpartition(" ")[2] for line in again] == ["unchanged"] * len(objects), again
+
+    kubectl("label", "namespace", "manifests", "pod-security.kubernetes.io/enforce=restricted")
+    spec = pod_of(objects)
+
+    def admit():
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p", "namespace": "manifests"}, "spec": spec}
+        return kubectl.run("create", "--dry-run=server", "-f", "-", stdin=json.dumps(pod), check=False)
+
+    assert admit().stderr == ""
+    del spec["securityContext"]
+    assert 'violates PodSecurity "restricted' in admit().stderr
