@@ -42,24 +42,26 @@ def is_intact(body: Json, live: Json, manager: str) -> bool:
 
 
 def _holds(wanted: Any, live: Any, owned: Json | None) -> bool:
-    if wanted == live:
+    if wanted is None or wanted == live:
         return True
-    if owned is None or live is None:
+    if live is None:
         # The server does not store a zero value of a plain field, such as `hostNetwork: false`.
         return is_empty(wanted) or (owned is not None and _is_zero(wanted))
+    if owned is None:
+        return False
     if not owned:  # We own it as one piece: a scalar, or an atomic list or map.
         # A free-form map that has lost all of our keys looks the same, so maps are compared after all.
         return not isinstance(wanted, dict) or contains(live, wanted)
     if isinstance(wanted, dict) and isinstance(live, dict):
         return all(_holds(value, live.get(name), owned.get(f"f:{name}")) for name, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):
-        return all(_item_holds(item, live, owned) for item in wanted)
+        # An item that leaves out a part of its key could be taken for another, so the count must be right too.
+        has_all_keys = sum(name != "." for name in owned) >= len(wanted)
+        return all(item in live or (has_all_keys and _item_holds(item, live, owned)) for item in wanted)
     return False
 
 
 def _item_holds(wanted: Any, live: list[Any], owned: Json) -> bool:
-    if wanted in live:
-        return True
     if not isinstance(wanted, dict):
         return False
     for name, fields in owned.items():
