@@ -177,6 +177,7 @@ class Executor:
             await report.withdraw()
             owner.inventory = Inventory()
             await owner.save_inventory()
+        if not (run.holdups or run.dry_run):
             log.info("Released: it has left the selector")
 
     def _siblings(self, wire: Json) -> Iterator[str]:

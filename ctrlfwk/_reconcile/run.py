@@ -73,7 +73,7 @@ class Run:
 
     def find(self, role: Role, gvk: GVK, key: ObjectKey, state: State, *change: Json | None) -> None:
         if self.dry_run:
-            self.findings.append(Finding(self.step, role, gvk, key, state, *change))
+            self.findings.append(Finding(self.step, role, gvk, key, state, *change, position=self.steps_run))
 
     async def call(self, hook: Hook | None, *args: object) -> None:
         if hook:

@@ -7,7 +7,6 @@ from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import KubeObject
@@ -142,11 +141,4 @@ class Applier:
 
     async def _patch(self, run: Run, child: Child, body: Json, content_type: str, params: dict[str, str]) -> Json:
         tracker = run.tracker
-        try:
-            return await tracker.cache.patch(
-                child.endpoint, child.key, body, content_type, params, author=tracker.reader
-            )
-        except ApiError as error:
-            if run.dry_run and error.code == 404 and child.live is None:
-                return body  # Its namespace is yet to be made, by this same plan.
-            raise
+        return await tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)

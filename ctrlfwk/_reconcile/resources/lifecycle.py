@@ -191,7 +191,11 @@ def _judge(run: Run, child: Child, live: Json, obj: KubeObject | None) -> Holdup
         return None
     # Many custom kinds never get a status, so one that has none is waited for only where we know better.
     verdict = assess(gvk, live, obj, resource._is_ready, expects_ready=bool(resource._wait) or run.is_served(gvk))
-    return verdict and waiting_for("Resource", resource._describe(child.key), verdict, run.scope.redactor)
+    holdup = verdict and waiting_for("Resource", resource._describe(child.key), verdict, run.scope.redactor)
+    if run.dry_run and holdup and holdup.severity is Severity.WAIT and child.state != "unchanged":
+        run.findings[-1].wait = holdup.message  # A plan looks past the rollout that it would start, to what follows.
+        return None
+    return holdup
 
 
 def _explain(run: Run, applier: Applier, resource: Resource, key: ObjectKey | None, error: Exception) -> Holdup:
