@@ -1,0 +1,215 @@
+import subprocess
+
+import pytest
+
+from ctrlfwk import DependencyBuilder, RequeueIn, ResourceBuilder, Step, steps
+from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
+from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
+
+OUTSIDE = f"{GROUP}/outside"
+
+
+def managed(ctx):
+    builder = DependencyBuilder(ctx, Secret).with_name("target").with_add_managed_by_annotation().with_output("secret")
+    return [builder.with_wait_for_ready().with_is_ready_func(lambda secret: not secret.data).build()]
+
+
+def cleaning(cleanup, *more, **declarations):
+    defaults = [steps.resolve_dynamic_dependencies(), steps.reconcile_resources()]
+    return reconciler(steps=lambda _: [*more, *defaults, steps.finalizer("outside", cleanup)], **declarations)
+
+
+def test_a_finalizer_is_in_place_before_the_first_step_wherever_it_stands(kube):
+    seen = []
+    kube.run(
+        cleaning(
+            lambda _: None, Step("first", lambda ctx: seen.append(live(kube, ctx.custom_resource).metadata.finalizers))
+        )
+    )
+    kube.wait_for_ready(gadget(kube))
+    assert seen == [[OUTSIDE]]
+
+
+def test_a_cleanup_is_retried_until_done_and_references_are_released_last(kube):
+    secret, answers, calls = kube.apply(Secret(), "target"), [RuntimeError("registry down")], []
+
+    async def cleanup(ctx):
+        calls.append((ctx.is_finalizing, ctx.data.secret.name))
+        if isinstance(answers[0], Exception):
+            raise answers[0]
+        return answers[0]
+
+    operator = kube.run(cleaning(cleanup, dependencies=managed))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    kube.apply(Secret(string_data={"not": "ready"}), "target")
+    assert kube.wait_for(demo, lambda now: now.status.conditions[0].reason == "CleanupFailed")
+    assert ready(kube, demo).message == f"Cleanup {OUTSIDE}: RuntimeError: registry down"
+    for answers[0], words in ((RequeueIn(5, "draining"), "draining"), (False, "not done yet")):
+        operator.advance(1000)
+        assert (ready(kube, demo).reason, words in ready(kube, demo).message) == ("CleanupPending", True)
+        assert referrers(kube, secret) == ["demo"]
+    answers[0] = None
+    operator.advance(30)
+    assert (live(kube, demo), referrers(kube, secret), set(calls)) == (None, [], {(True, "target")})
+
+
+def test_no_mutator_or_custom_step_runs_and_a_missing_dependency_is_none(kube):
+    secret, ran = kube.apply(Secret(), "target"), []
+
+    def resources(ctx):
+        return [
+            ResourceBuilder(ctx, ConfigMap)
+            .with_name("child")
+            .with_output("config")
+            .with_mutator(lambda _: ran.append("mutator") or ConfigMap())
+            .build()
+        ]
+
+    made = cleaning(
+        lambda ctx: ran.append((ctx.data.secret, ctx.data.config.name)),
+        Step("custom", lambda _: ran.append("step")),
+        dependencies=managed,
+        resources=resources,
+    )
+    first = kube.run(made)
+    demo = kube.wait_for_ready(gadget(kube))
+    first.stop()
+    ran.clear()
+    kube.delete(secret)
+    kube.delete(demo)
+    kube.run(made)
+    kube.wait_until_gone(demo)
+    assert ran == [(None, "child")]
+
+
+def test_cleanups_run_in_reverse_and_a_finished_one_is_not_run_again(kube):
+    ran = []
+
+    def all_steps(ctx):
+        return [
+            steps.finalizer("a", lambda _: ran.append("a") or len(ran) > 2),
+            steps.finalizer("example.com/b", lambda _: ran.append("b")),
+        ]
+
+    operator = kube.run(reconciler(steps=all_steps))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    operator.advance(30)
+    assert (ran, live(kube, demo)) == (["b", "a", "a"], None)
+
+
+@pytest.mark.parametrize(
+    ("later", "cause"), [(lambda _: [], "no longer declares it"), (lambda _: 1 / 0, "ZeroDivisionError")]
+)
+def test_a_cleanup_that_cannot_be_loaded_holds_the_deletion_and_is_named(kube, later, cause):
+    first = kube.run(cleaning(lambda _: None))
+    demo = kube.wait_for_ready(gadget(kube))
+    first.stop()
+    operator = kube.run(reconciler(steps=later))
+    operator.settle()
+    kube.delete(demo)
+    message = kube.wait_for_condition(demo, status=False).message
+    assert f"Cleanup {OUTSIDE} cannot be loaded" in message and cause in message
+    kube.patch(demo, {"metadata": {"finalizers": None}})
+    kube.wait_until_gone(demo)
+
+
+def test_our_own_cleanup_needs_none_of_the_authors_code_and_leaves_others_finalizers(kube):
+    elsewhere, secret = kube.new_namespace(), kube.apply(Secret(), "target")
+
+    def resources(ctx):
+        far = ResourceBuilder(ctx, ConfigMap).with_name("far").with_namespace(elsewhere)
+        return [far.build(), ResourceBuilder(ctx, ClusterRole).with_name(kube.namespace).build()]
+
+    first = kube.run(reconciler(dependencies=managed, resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    assert demo.metadata.finalizers == [FINALIZER, "resources.ctrlfwk.com/gadget"]
+    assert kube.get(ConfigMap, "far", namespace=elsewhere).metadata.owner_references == []
+    first.stop()
+    kube.patch(demo, {"metadata": {"finalizers": [*demo.metadata.finalizers, "example.com/theirs"]}})
+    kube.delete(demo)
+    kube.run(reconciler(steps=lambda _: 1 / 0)).settle()
+    assert live(kube, demo).metadata.finalizers == ["example.com/theirs"]
+    assert (config_maps(kube, elsewhere), kube.get(ClusterRole, kube.namespace), referrers(kube, secret)) == (
+        [],
+        None,
+        [],
+    )
+
+
+def test_a_child_that_requires_manual_deletion_is_seen_gone_before_the_owner_goes(kube):
+    seen = []
+
+    def resources(ctx):
+        def child(name, required):
+            builder = (
+                ResourceBuilder(ctx, ConfigMap).with_name(name).with_require_manual_deletion_for_finalize(required)
+            )
+            builder.with_after_delete(lambda ctx, obj: seen.append(f"deleted {name}"))
+            return builder.with_after_finalize(
+                lambda ctx, obj: seen.append(f"finalized {name} {obj and obj.name}")
+            ).build()
+
+        return [child("manual", True), child("spared", lambda obj: obj.name != "spared")]
+
+    operator = kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    manual = kube.patch(kube.get(ConfigMap, "manual"), {"metadata": {"finalizers": ["example.com/slow"]}})
+    kube.delete(demo)
+    assert "manual: it is being deleted" in kube.wait_for_condition(demo, status=False).message
+    assert seen == ["deleted manual"]
+    kube.patch(manual, {"metadata": {"finalizers": None}})
+    operator.advance(30)
+    assert live(kube, demo) is None
+    assert seen == ["deleted manual", "finalized manual None", "finalized spared spared"]
+
+
+def test_a_failing_finalize_hook_holds_the_deletion(kube):
+    faults = [OSError("disk full")]
+
+    def hook(ctx, obj):
+        if faults:
+            raise faults[0]
+
+    kube.run(
+        reconciler(
+            resources=lambda ctx: [ResourceBuilder(ctx, ConfigMap).with_name("a").with_after_finalize(hook).build()]
+        )
+    )
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    assert (
+        "after_finalize hook of ConfigMap"
+        in kube.wait_for_condition(demo, status=False, reason="CleanupFailed").message
+    )
+    faults.clear()
+    kube.wait_until_gone(demo)
+
+
+@pytest.mark.parametrize(("cascade", "left"), [("background", []), ("foreground", []), ("orphan", ["manual", "plain"])])
+def test_each_cascade_of_kubectl_does_what_its_users_expect(kube, embedded, cascade, left):
+    def resources(ctx):
+        manual = ResourceBuilder(ctx, ConfigMap).with_name("manual").with_require_manual_deletion_for_finalize()
+        return [ResourceBuilder(ctx, ConfigMap).with_name("plain").build(), manual.build()]
+
+    cleaned = []
+    operator = kube.run(cleaning(lambda _: cleaned.append(True), resources=resources))
+    gadget(kube)
+    kubectl = [
+        embedded.kubectl,
+        "--kubeconfig",
+        embedded.kubeconfig,
+        "--cache-dir",
+        embedded.kubeconfig.parent / "cache",
+        "-n",
+        kube.namespace,
+    ]
+    subprocess.run([*kubectl, "wait", "--for=condition=Ready", f"gadgets.{GROUP}/demo"], check=True)
+    subprocess.run([*kubectl, "delete", f"gadgets.{GROUP}/demo", f"--cascade={cascade}", "--timeout=60s"], check=True)
+    if cascade == "background":
+        kube.wait_until(lambda: not config_maps(kube))
+    operator.settle()
+    assert (config_maps(kube), bool(cleaned)) == (left, True)
+    assert len([call for call in operator.writes if call.verb == "create"]) == 2
+    assert all(not each.metadata.owner_references for each in kube.list(ConfigMap))

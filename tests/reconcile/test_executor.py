@@ -1,0 +1,312 @@
+import asyncio
+import threading
+import time
+
+import pytest
+from pydantic import field_validator
+
+from ctrlfwk import (
+    CustomResource,
+    DependencyBuilder,
+    EarlyReturn,
+    Model,
+    RequeueIn,
+    ResourceBuilder,
+    Step,
+    TerminalError,
+    steps,
+)
+from ctrlfwk.kinds import ConfigMap, Secret
+from tests.support.gadgets import GROUP, gadget, live, ready, reconciler, referrers
+
+
+def stepping(*functions, **attributes):
+    return reconciler(steps=lambda _: [Step(f"s{index}", fn) for index, fn in enumerate(functions)], **attributes)
+
+
+def test_steps_run_in_order_until_one_does_not_succeed(kube):
+    ran = []
+    made = stepping(
+        lambda _: ran.append(0), lambda _: ran.append(1) or EarlyReturn("not today"), lambda _: ran.append(2)
+    )
+    operator = kube.run(made)
+    condition = kube.wait_for_condition(gadget(kube), status=False)
+    operator.advance(3600)
+    assert (ran, condition.reason, condition.message) == ([0, 1], "Waiting", "not today")
+
+
+def test_ready_carries_the_generation_and_keeps_its_time_while_it_holds(kube):
+    kube.run(reconciler())
+    demo = kube.wait_for_ready(gadget(kube))
+    [first] = demo.status.to_wire()["conditions"]
+    kube.patch(demo, {"status": {"conditions": [{**first, "lastTransitionTime": "2001-01-01T00:00:00Z"}]}}, status=True)
+    later = kube.wait_for_condition(kube.patch(demo, {"spec": {"count": 2}}))
+    assert (later.reason, later.observed_generation, later.last_transition_time.year) == ("Reconciled", 2, 2001)
+
+
+@pytest.mark.parametrize(
+    ("fn", "status"), [(lambda _: RequeueIn(300), "False"), (lambda ctx: ctx.requeue_after(300), "True")]
+)
+def test_a_requeue_comes_when_it_was_asked_for(kube, fn, status):
+    made = stepping(fn)
+    operator = kube.run(made)
+    demo = gadget(kube)
+    operator.advance(250)
+    assert (len(made.passes), ready(kube, demo).status) == (1, status)
+    operator.advance(50)
+    assert len(made.passes) == 2
+
+
+def test_an_exception_marks_its_object_and_is_retried_while_the_others_go_on(kube):
+    broken = {"bad"}
+
+    async def work(ctx):
+        if ctx.custom_resource.name in broken:
+            raise KeyError("flux")
+
+    made = stepping(work)
+    kube.run(made)
+    bad = gadget(kube, "bad")
+    assert kube.wait_for_condition(bad, status=False, reason="ReconcileError").message == "Step s0: KeyError: 'flux'"
+    kube.wait_for_ready(gadget(kube, "good"))
+    kube.wait_until(lambda: made.passes.count("bad") > 3)
+    broken.clear()
+    kube.wait_for_ready(bad)
+    kube.wait_until(lambda: len(kube.events(bad)) == 2)
+    assert [(each.type, each.reason) for each in kube.events(bad)] == [
+        ("Warning", "ReconcileError"),
+        ("Normal", "Reconciled"),
+    ]
+    [trace] = [line for line in kube.log if "Traceback" in line]
+    assert f"[gadget {kube.namespace}/bad s0]" in trace and 'raise KeyError("flux")' in trace
+
+
+def test_a_terminal_error_is_not_retried_until_something_changes(kube):
+    def work(ctx):
+        if ctx.custom_resource.spec.count == 1:
+            raise TerminalError("count must be 2")
+
+    made = stepping(work)
+    operator = kube.run(made)
+    demo = gadget(kube)
+    operator.advance(3600)
+    assert (len(made.passes), ready(kube, demo).reason) == (1, "TerminalError")
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 2}}))
+
+
+def test_the_pause_label_stops_everything_until_it_is_removed(kube):
+    made = reconciler()
+    operator = kube.run(made)
+    demo = gadget(kube, labels={"ctrlfwk.com/pause": "false"})
+    operator.settle()
+    assert (made.passes, operator.writes) == ([], [])
+    kube.wait_for_ready(kube.patch(demo, {"metadata": {"labels": None}}))
+
+
+def test_a_step_that_writes_the_time_into_the_status_and_onto_its_objects_causes_no_loop(kube):
+    kube.apply(Secret(), "target")
+
+    async def stamp(ctx):
+        ctx.custom_resource.status.note = now = str(time.time_ns())
+        for obj in (ctx.custom_resource, ctx.data.secret):
+            await ctx.client.patch(obj, {"metadata": {"annotations": {"time": now}}})
+
+    made = reconciler(
+        dependencies=lambda ctx: [
+            DependencyBuilder(ctx, Secret).with_name("target").with_watch().with_output("secret").build()
+        ],
+        resources=lambda ctx: [
+            ResourceBuilder(ctx, ConfigMap)
+            .with_name("clock")
+            .with_mutator(lambda _: ConfigMap(data={"time": str(time.time_ns())}))
+            .build()
+        ],
+        steps=lambda _: [steps.resolve_dynamic_dependencies(), steps.reconcile_resources(), Step("stamp", stamp)],
+    )
+    operator = kube.run(made)
+    gadget(kube)
+    operator.settle()
+    operator.resync()
+    assert len(made.passes) == 2
+
+
+def test_a_patch_that_changes_nothing_does_not_swallow_someone_elses_change(kube):
+    secret = kube.patch(kube.apply(Secret(), "target"), {"metadata": {"labels": {"mine": "yes"}}})
+
+    def relabel(ctx):
+        ctx.custom_resource.status.note = ctx.data.secret.text("value")
+        if not ctx.data.secret.data:
+            kube.apply(Secret(string_data={"value": "rotated"}), "target")
+        ctx.block_on(ctx.client.patch(secret, {"metadata": {"labels": {"mine": "yes"}}}))
+
+    made = reconciler(
+        dependencies=lambda ctx: [
+            DependencyBuilder(ctx, Secret).with_name("target").with_watch().with_output("secret").build()
+        ],
+        steps=lambda _: [steps.resolve_dynamic_dependencies(), Step("relabel", relabel)],
+    )
+    kube.run(made)
+    kube.wait_for(gadget(kube), lambda now: now.status.note == "rotated")
+
+
+def test_a_change_made_during_a_reconcile_is_not_lost_and_neither_is_the_status(kube):
+    def work(ctx):
+        obj = ctx.custom_resource
+        obj.status.seen += 1
+        if obj.spec.count == 1:
+            kube.patch(obj, {"spec": {"count": 2}})
+
+    kube.run(stepping(work))
+    demo = kube.wait_for(gadget(kube), lambda now: now.status.seen == 2)
+    assert demo.status.get_condition("Ready").observed_generation == 2
+
+
+def test_the_status_is_written_once_whatever_the_outcome_and_keeps_what_others_wrote(kube):
+    theirs = {
+        "type": "Audited",
+        "status": "True",
+        "reason": "Fine",
+        "message": "",
+        "lastTransitionTime": "2001-01-01T00:00:00Z",
+    }
+
+    def first(ctx):
+        if not ctx.custom_resource.status.conditions:
+            kube.patch(ctx.custom_resource, {"status": {"conditions": [theirs], "seen": 7}}, status=True)
+        ctx.custom_resource.status.note = "edited"
+        ctx.custom_resource.status.set_condition("Warm", True, "Heated")
+
+    def second(ctx):
+        raise TerminalError("cold feet")
+
+    operator = kube.run(stepping(first, second))
+    demo = gadget(kube)
+    operator.settle()
+    operator.resync()
+    status = live(kube, demo).status
+    assert (status.note, status.seen) == ("edited", 7)
+    assert [(each.type, each.observed_generation) for each in status.conditions] == [
+        ("Audited", None),
+        ("Warm", 1),
+        ("Ready", 1),
+    ]
+    assert [call.code for call in operator.writes] == [409, 200]
+
+
+def test_a_status_field_can_be_cleared_and_a_default_is_written(kube):
+    async def work(ctx):
+        ctx.custom_resource.status.note = ctx.custom_resource.spec.text or None
+
+    kube.run(stepping(work))
+    demo = kube.wait_for_ready(gadget(kube, text="hello"))
+    assert (demo.status.note, "seen" in demo.status.model_fields_set) == ("hello", True)
+    assert kube.wait_for_ready(kube.patch(demo, {"spec": {"text": ""}})).status.note is None
+
+
+def test_a_status_that_the_server_refuses_is_reported_in_the_condition(kube):
+    async def work(ctx):
+        ctx.custom_resource.status.seen = "many"
+
+    kube.run(stepping(work))
+    assert "seen" in kube.wait_for_condition(gadget(kube), status=False, reason="Invalid").message
+
+
+def test_a_plain_def_runs_in_a_thread_and_stalls_nothing_else(kube):
+    release = threading.Event()
+    kube.run(stepping(lambda ctx: None if ctx.custom_resource.name == "quick" or release.wait(60) else EarlyReturn()))
+    slow = gadget(kube, "slow")
+    kube.wait_for_ready(gadget(kube, "quick"))
+    assert ready(kube, slow) is None
+    release.set()
+    kube.wait_for_ready(slow)
+
+
+def test_a_thread_that_outlives_the_timeout_keeps_its_object_locked(kube):
+    release = threading.Event()
+    made = stepping(lambda ctx: release.wait(60) and None)
+    kube.run(made, reconcile_timeout=0.2, max_concurrent_reconciles=1)
+    demo = gadget(kube)
+    assert "Step s0 did not end" in kube.wait_for_condition(demo, status=False, reason="Timeout").message
+    kube.patch(demo, {"spec": {"count": 2}})
+    kube.wait_for_condition(gadget(kube, "other"), status=False, reason="Timeout")
+    assert made.passes.count("demo") == 1
+    release.set()
+    kube.wait_for_ready(demo)
+
+
+@pytest.mark.parametrize(
+    ("made", "advice"),
+    [
+        (lambda: stepping(lambda _: True), "It returned a bool. Return None"),
+        (
+            lambda: reconciler(dependencies=lambda ctx: [DependencyBuilder(ctx, Secret).with_name("a")]),
+            "End it with .build()",
+        ),
+        (lambda: reconciler(resources=lambda ctx: None), "get_resources returned a NoneType"),
+        (lambda: reconciler(steps=lambda ctx: [steps.reconcile_resources]), "got a function. Give it a Step"),
+        (
+            lambda: reconciler(dependencies=lambda ctx: [DependencyBuilder(ctx, Secret).build()]),
+            "The Secret has no name",
+        ),
+    ],
+)
+def test_an_authors_mistake_shows_in_the_condition_with_its_cure_and_no_traceback(kube, made, advice):
+    kube.run(made())
+    assert advice in kube.wait_for_condition(gadget(kube), status=False, reason="UsageError").message
+    assert not [line for line in kube.log if "Traceback" in line]
+
+
+def test_block_on_refuses_to_freeze_the_loop(kube):
+    async def work(ctx):
+        ctx.block_on(asyncio.sleep(0))
+
+    kube.run(stepping(work))
+    assert "Use `await`" in kube.wait_for_condition(gadget(kube), status=False).message
+
+
+class PickySpec(Model):
+    size: int
+
+    @field_validator("size")
+    @classmethod
+    def even(cls, size):
+        if size % 2:
+            raise ValueError("must be even")
+        return size
+
+
+class Picky(CustomResource, group=GROUP, version="v1"):
+    spec: PickySpec
+
+
+def test_a_stored_object_that_fails_validation_names_the_field_and_can_be_deleted(kube):
+    secret = kube.apply(Secret(), "target")
+    kube.run(
+        reconciler(
+            kind=Picky,
+            dependencies=lambda ctx: [
+                DependencyBuilder(ctx, Secret).with_name("target").with_add_managed_by_annotation().build()
+            ],
+        )
+    )
+    [bad] = kube.apply_yaml(f"{{apiVersion: {GROUP}/v1, kind: Picky, metadata: {{name: bad}}, spec: {{size: 2}}}}")
+    kube.wait_for_ready(bad)
+    kube.patch(bad, {"spec": {"size": 3}})
+    assert (
+        kube.wait_for_condition(bad, status=False, reason="InvalidSpec").message
+        == "spec.size: Value error, must be even"
+    )
+    kube.wait_for_ready(kube.apply(Picky(spec=PickySpec(size=4)), "good"))
+    assert referrers(kube, secret) == ["bad", "good"]
+    kube.delete(bad)
+    kube.wait_until_gone(bad)
+    assert referrers(kube, secret) == ["good"]
+
+
+def test_an_authors_event_is_recorded_and_repeats_are_merged(kube):
+    operator = kube.run(stepping(lambda ctx: ctx.event("Tuned", "to 440 Hz", warning=True)))
+    demo = gadget(kube)
+    operator.resync()
+    assert [(each.type, each.reason, each.message, each.count) for each in kube.events(demo)] == [
+        ("Warning", "Tuned", "to 440 Hz", 2)
+    ]

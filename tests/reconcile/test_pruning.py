@@ -1,0 +1,135 @@
+import pytest
+
+from ctrlfwk import EarlyReturn, ResourceBuilder, Step, steps
+from ctrlfwk.kinds import ClusterRole, ConfigMap, ObjectMeta, PersistentVolumeClaim, Secret
+from tests.support.gadgets import config_maps, gadget, live, reconciler
+
+
+def numbered(ctx):
+    return [
+        ResourceBuilder(ctx, ConfigMap).with_name(f"{ctx.custom_resource.name}-{index}").build()
+        for index in range(ctx.custom_resource.spec.count)
+    ]
+
+
+def claim(ctx):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    builder = ResourceBuilder(ctx, PersistentVolumeClaim).with_name("data").with_wait_for_ready(False)
+    return builder.with_mutator(lambda _: PersistentVolumeClaim(spec=spec))
+
+
+def test_children_that_are_declared_no_more_go_and_another_owners_stay(kube):
+    operator = kube.run(reconciler(resources=numbered))
+    a, _ = (kube.wait_for_ready(gadget(kube, name, count=3)) for name in "ab")
+    operator.clear()
+    kube.wait_for_ready(kube.patch(a, {"spec": {"count": 1}}))
+    assert config_maps(kube) == ["a-0", "b-0", "b-1", "b-2"]
+    assert "list" not in {call.verb for call in operator.calls}
+    assert kube.wait_for_ready(kube.patch(a, {"spec": {"count": 0}})).metadata.annotations == {}
+    assert config_maps(kube) == ["b-0", "b-1", "b-2"]
+
+
+def test_a_later_version_prunes_kinds_and_places_that_it_has_never_heard_of(kube):
+    elsewhere = kube.new_namespace()
+
+    def first_version(ctx):
+        far = ResourceBuilder(ctx, Secret).with_name("far").with_namespace(elsewhere)
+        return [*numbered(ctx), far.build(), ResourceBuilder(ctx, ClusterRole).with_name(kube.namespace).build()]
+
+    first = kube.run(reconciler(resources=first_version))
+    demo = kube.wait_for_ready(gadget(kube, count=2))
+    first.stop()
+    kube.patch(demo, {"spec": {"count": 1}})
+    second = kube.run(reconciler(resources=numbered))
+    demo = kube.wait_for_ready(demo)
+    assert (config_maps(kube), kube.list(Secret, namespace=elsewhere), kube.get(ClusterRole, kube.namespace)) == (
+        ["demo-0"],
+        [],
+        None,
+    )
+    assert {call.verb for call in second.calls if call.resource in ("secrets", "clusterroles")} == {"list", "delete"}
+    assert demo.metadata.finalizers == []
+
+
+def test_a_pass_that_stopped_early_or_ran_no_resource_step_prunes_nothing(kube):
+    def all_steps(ctx):
+        text = ctx.custom_resource.spec.text
+        return (
+            []
+            if text == "none"
+            else [steps.reconcile_resources(), Step("gate", lambda _: EarlyReturn() if text else None)]
+        )
+
+    kube.run(reconciler(resources=numbered, steps=all_steps))
+    demo = kube.wait_for_ready(gadget(kube, count=2))
+    kube.wait_for_condition(kube.patch(demo, {"spec": {"count": 1, "text": "stop"}}), status=False)
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"text": "none"}}))
+    assert config_maps(kube) == ["demo-0", "demo-1"]
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"text": ""}}))
+    assert config_maps(kube) == ["demo-0"]
+
+
+def test_a_copy_with_our_labels_and_reference_is_not_pruned_and_neither_is_a_disowned_child(kube):
+    operator = kube.run(reconciler(resources=numbered))
+    demo = kube.wait_for_ready(gadget(kube, count=2))
+    original = kube.get(ConfigMap, "demo-1")
+    marks = ObjectMeta(labels=original.metadata.labels, owner_references=original.metadata.owner_references)
+    kube.apply(ConfigMap(metadata=marks), "copy")
+    kube.patch(original, {"metadata": {"ownerReferences": None}})
+    operator.settle()
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
+    assert config_maps(kube) == ["copy", "demo-1"]
+
+
+def test_a_delete_spares_a_newer_object_of_the_same_name(kube):
+    class Swapper:
+        def __init__(self, inner):
+            self.stream, self.inner = inner.stream, inner
+
+        async def send(self, request):
+            if request.method == "DELETE":
+                newer = ConfigMap(metadata=ObjectMeta(name="demo-0"), data={"newer": "yes"})
+                await kube._client.delete(newer)
+                await kube._client.apply(newer)
+            return await self.inner.send(request)
+
+    kube._run([reconciler(resources=numbered)], {}, Swapper)
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
+    assert kube.get(ConfigMap, "demo-0").data == {"newer": "yes"}
+
+
+@pytest.mark.parametrize(
+    "make", [claim, lambda ctx: ResourceBuilder(ctx, Secret).with_name("data").with_retain()], ids=["claim", "asked"]
+)
+def test_a_retained_child_outlives_pruning_and_its_owner_who_takes_it_back(kube, make):
+    kube.run(reconciler(resources=lambda ctx: [make(ctx).build()] * ctx.custom_resource.spec.count))
+    demo = kube.wait_for_ready(gadget(kube))
+    [child] = kube.list(PersistentVolumeClaim) + kube.list(Secret)
+    assert (child.metadata.owner_references, demo.metadata.finalizers) == ([], [])
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
+    kube.delete(demo)
+    assert "belongs to another object, demo," in kube.wait_for_condition(gadget(kube, "stranger"), status=False).message
+    kube.wait_for_ready(gadget(kube))
+    assert live(kube, child) == child
+
+
+def test_a_claim_is_pruned_when_the_author_asks(kube):
+    kube.run(reconciler(resources=lambda ctx: [claim(ctx).with_retain(False).build()] * ctx.custom_resource.spec.count))
+    demo = kube.wait_for_ready(gadget(kube))
+    child = kube.get(PersistentVolumeClaim, "data")
+    kube.patch(demo, {"spec": {"count": 0}})
+    kube.wait_until_gone(child)
+
+
+@pytest.mark.parametrize("create_only", [False, True])
+def test_a_child_can_become_retained_and_go_back(kube, create_only):
+    def resources(ctx):
+        builder = ResourceBuilder(ctx, Secret).with_name("data").with_create_only(create_only)
+        return [builder.with_retain(ctx.custom_resource.spec.count == 2).build()]
+
+    kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    for count, references in ((2, 0), (1, 1)):
+        kube.wait_for_ready(kube.patch(demo, {"spec": {"count": count}}))
+        assert len(kube.get(Secret, "data").metadata.owner_references) == references
