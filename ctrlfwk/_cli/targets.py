@@ -1,11 +1,13 @@
 """Finds the reconcilers and custom resources in the modules or files that a command is given."""
 
+import contextlib
 import importlib
 import importlib.util
 import inspect
 import os
 import sys
 import traceback
+import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +19,10 @@ from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of
 from ctrlfwk._runtime.log import describe_error
 
 _AnyReconciler = Reconciler[Any, Any]
+
+
+class ImportFailure(UsageError):
+    """The target is there, but its code fails."""
 
 
 def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
@@ -39,7 +45,8 @@ def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
     """The kinds that the targets reconcile, and those that they define. One imported just to be read is another's."""
     models: list[type[CustomResource[Any]]] = []
     for target in targets:
-        module = import_target(target)
+        with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
+            module = import_target(target)
         own = [kind_of(member) for member in _reconcilers_in(module)] + [
             member
             for member in _members(module)
@@ -56,60 +63,121 @@ def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
 
 def module_name(target: str) -> str:
     """The name under which a target is imported. A file's folder, or its package's, is made importable."""
-    if os.getcwd() not in sys.path:
-        sys.path.insert(0, os.getcwd())
-    if not (target.endswith(".py") or os.sep in target):
+    _make_importable(Path.cwd())
+    path = _file_of(target)
+    if path is None:
+        if not all(target.split(".")):
+            raise UsageError(f"{target!r} is no module name. Give one such as my.operator, or a Python file.")
         return target
-    path = Path(target).resolve()
-    if not path.exists():
-        raise UsageError(f"There is no file {target}. Give a Python file, or a module such as my.operator.")
-    parts = [] if path.name == "__init__.py" else [path.name.removesuffix(".py")]
+    parts = [] if path.name == "__init__.py" else [path.stem]
     root = path.parent
     while (root / "__init__.py").exists():
         root, parts = root.parent, [root.name, *parts]
-    if str(root) not in sys.path:
-        sys.path.insert(0, str(root))
+    _make_importable(root)
     return ".".join(parts)
 
 
-def import_target(target: str) -> ModuleType:
+def locate(target: str) -> Path:
+    """The top package that holds a target, or else its own file, found without running any of it."""
     name = module_name(target)
+    if path := _file_of(target):
+        while (path.parent / "__init__.py").exists():
+            path = path.parent
+        return path
+    top, *rest = name.split(".")
+    spec = importlib.util.find_spec(top)
+    if spec and spec.submodule_search_locations:
+        for folder in map(Path, spec.submodule_search_locations):
+            if folder.joinpath(*rest).is_dir() or folder.joinpath(*rest).with_suffix(".py").exists():
+                return folder.resolve()
+    elif spec and spec.has_location and spec.origin and not rest:
+        return Path(spec.origin).resolve()
+    raise _no_module(target)
+
+
+def import_target(target: str) -> ModuleType:
+    name, path = module_name(target), _file_of(target)
     try:
-        if target.endswith(".py") and "." not in name and Path(target).name != "__init__.py":
-            return _import_file(name, Path(target).resolve())
-        if not all(name.split(".")):
-            raise UsageError("it is no module name. Give one such as my.operator, or a Python file")
-        return importlib.import_module(name)
-    except Exception as error:
-        if isinstance(error, ModuleNotFoundError) and error.name and f"{name}.".startswith(f"{error.name}."):
-            raise UsageError(f"There is no module {target}. Run from its project's folder, or give a file.") from None
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_authors(frame.filename)]
-        where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
-        text = str(error) if isinstance(error, UsageError) else describe_error(error)
-        raise UsageError(f"Cannot import {target}{where}: {text}") from None
+        return _import_file(name, path) if path else importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and not path and f"{name}.".startswith(f"{error.name}."):
+            raise _no_module(target) from None
+        raise ImportFailure(f"Cannot import {target}{_explain(error)}") from None
+
+
+def _file_of(target: str) -> Path | None:
+    """`None` for a module's name."""
+    if target in sys.stdlib_module_names and os.path.isfile(f"{target}.py"):
+        return Path(f"{target}.py").resolve()  # Nobody means the standard library's `operator`.
+    if not (target.endswith(".py") or os.sep in target or target == "."):
+        return None
+    path = Path(target).resolve()
+    if path.is_dir():
+        path /= "__init__.py"
+    if not (path.is_file() and path.suffix == ".py"):
+        what = f"{target} is no Python file or package" if os.path.exists(target) else f"There is no file {target}"
+        raise UsageError(f"{what}. Give a Python file, or a module such as my.operator.")
+    return path
+
+
+def _make_importable(folder: Path) -> None:
+    """Ahead of installed packages, which may hold an older copy. Behind the standard library, which we still need."""
+    if str(folder) not in sys.path:
+        standard = os.path.dirname(os.__file__)
+        behind = [index + 1 for index, entry in enumerate(sys.path) if entry in (standard, f"{standard}/lib-dynload")]
+        sys.path.insert(max(behind, default=0), str(folder))
 
 
 def _import_file(name: str, path: Path) -> ModuleType:
-    # A file called operator.py must not be taken for the standard library's module, nor replace it.
-    taken = importlib.util.find_spec(name)
-    if taken and taken.origin and Path(taken.origin).resolve() == path and name not in sys.stdlib_module_names:
+    """Under its own name if that leads to it, so that it is loaded once however else it is imported."""
+    is_packaged = (path.parent / "__init__.py").exists()
+    top = name.partition(".")[0]
+    taken = importlib.util.find_spec(top)
+    origin = Path(taken.origin).resolve() if taken and taken.origin else None
+    if is_packaged:
+        if not (origin and path.is_relative_to(origin.parent)):
+            raise UsageError(f"its package's name, {top}, is taken by another module. Rename the folder.")
         return importlib.import_module(name)
-    name = f"_target_{name}_{abs(hash(path)):x}"
+    if origin == path and top == name:
+        return importlib.import_module(name)
+    # A file called operator.py must not be taken for the standard library's module, nor replace it.
+    name = f"_target_{top}_{zlib.crc32(bytes(path)):x}"
     if name not in sys.modules:
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
+        try:
+            spec.loader.exec_module(sys.modules[name])
+        except BaseException:
+            del sys.modules[name]
+            raise
     return sys.modules[name]
 
 
+def _no_module(target: str) -> UsageError:
+    return UsageError(f"There is no module {target}. Run from its project's folder, or give a file.")
+
+
+def _explain(error: BaseException) -> str:
+    """The author's line that failed, and why."""
+    if isinstance(error, SyntaxError) and error.filename:
+        return f" ({error.filename}, line {error.lineno}): {type(error).__name__}: {error.msg}"
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if _is_authors(frame.filename)]
+    where = f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""
+    if isinstance(error, SystemExit):
+        return f'{where}: it exits when imported. Put its program under `if __name__ == "__main__":`.'
+    return f"{where}: {error if isinstance(error, UsageError) else describe_error(error)}"
+
+
 def _is_authors(filename: str) -> bool:
-    ours = str(Path(__file__).parent.parent)
-    return not filename.startswith(("<", ours + os.sep, sys.base_prefix)) and "site-packages" not in filename
+    others = (str(Path(__file__).parent.parent) + os.sep, os.path.dirname(os.__file__) + os.sep)
+    return not filename.startswith(("<", *others)) and "site-packages" not in filename
 
 
 def _members(module: ModuleType) -> list[object]:
     names = getattr(module, "__all__", None) or [name for name in vars(module) if not name.startswith("_")]
+    if missing := [name for name in names if not hasattr(module, name)]:
+        raise ImportFailure(f"{module.__file__} lists {missing[0]} in __all__, but has none. Define it or remove it.")
     return [getattr(module, name) for name in names]
 
 
@@ -141,4 +209,7 @@ def _instantiate(cls: type[_AnyReconciler]) -> _AnyReconciler:
         raise UsageError(
             f"{name} takes arguments. Put an instance into the module: reconciler = {name}(...)."
         ) from None
-    return cls()
+    try:
+        return cls()
+    except Exception as error:
+        raise ImportFailure(f"Cannot make a {cls.__name__}{_explain(error)}") from None
