@@ -1,0 +1,40 @@
+"""`ctrlfwk dev`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ctrlfwk._cli.options import Targets
+
+
+def dev(
+    targets: Targets,
+    context: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Use this context's cluster. Default: an embedded cluster.")
+    ] = None,
+    kubeconfig: Annotated[
+        Path | None, typer.Option(help="The file that holds --context. Default: KUBECONFIG, or ~/.kube/config.")
+    ] = None,
+    namespace: Annotated[
+        list[str] | None, typer.Option("--namespace", "-n", help="Serve only this namespace. Repeatable. Default: all.")
+    ] = None,
+    log_level: Annotated[
+        str | None, typer.Option(metavar="LEVEL", help="trace, debug, info, warning or error. Default: info.")
+    ] = None,
+) -> None:
+    """Start a cluster, install the CRDs and run the operator, anew whenever its source changes.
+
+    The other settings of `ctrlfwk run` are taken from their CTRLFWK_* variables.
+    """
+    from ctrlfwk._cli.development.session import develop
+    from ctrlfwk._model.errors import UsageError
+
+    # An empty name, as from a shell variable that is not set, would mean the current context further down.
+    if not context and (kubeconfig is not None or context is not None):
+        raise UsageError(
+            "ctrlfwk dev replaces CRDs and runs unfinished code, so it never takes the current context. "
+            "Name one with --context NAME, or give neither --kubeconfig nor --context to get an embedded cluster."
+        )
+    given = {"namespace": ",".join(namespace or ()), "log_level": log_level}
+    raise typer.Exit(develop(targets, kubeconfig, context, {name: value for name, value in given.items() if value}))

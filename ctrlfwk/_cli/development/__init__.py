@@ -1,0 +1,1 @@
+"""What `ctrlfwk dev` is made of."""

@@ -1,0 +1,76 @@
+"""The cluster of a `ctrlfwk dev` session, embedded or named, and the CRDs that it has been given."""
+
+import asyncio
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ctrlfwk._client.api import connect
+from ctrlfwk._client.kubeconfig import find_profile
+from ctrlfwk._client.login import Login
+from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk._deploy.installation import install_crds
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
+from ctrlfwk._runtime.cache import Cache
+
+
+@dataclass
+class DevCluster:
+    title: str
+    shell_line: str
+    """What makes `kubectl` in another terminal talk to it."""
+    variables: dict[str, str]
+    """What makes the operator talk to it."""
+    on_new_kinds: Callable[[], None] = lambda: None
+    _installed: dict[str, Json] = field(default_factory=dict)
+
+    def install(self, crds: Sequence[Json]) -> list[str]:
+        """Apply those that differ from last time, and give their names."""
+        changed = {crd["metadata"]["name"]: crd for crd in crds if self._installed.get(crd["metadata"]["name"]) != crd}
+        if changed:
+            # Forgotten first: after a failure, the cluster may hold the old or the new one of each.
+            before = {name: self._installed.pop(name, None) for name in changed}
+            asyncio.run(self._apply(list(changed.values())))
+            self._installed |= changed
+            if any(_versions(before[name]) != _versions(crd) for name, crd in changed.items()):
+                self.on_new_kinds()
+        return list(changed)
+
+    async def _apply(self, crds: Sequence[Json]) -> None:
+        login = Login(self.variables["CTRLFWK_KUBECONFIG"] or None, self.variables["CTRLFWK_CONTEXT"] or None)
+        try:
+            async with connect(login) as api:
+                await install_crds(Cache(api, tag_prefix=OWNER_LABEL), crds)
+        finally:
+            await login.close()
+
+
+@contextmanager
+def embedded_cluster() -> Iterator[DevCluster]:
+    with EmbeddedCluster() as embedded:
+        kubeconfig = str(embedded.kubeconfig)
+        yield DevCluster(
+            "the embedded cluster",
+            f'export KUBECONFIG={shlex.quote(kubeconfig)} PATH={shlex.quote(str(embedded.kubectl.parent))}:"$PATH"',
+            # KUBECONFIG too, so that any other client in the author's code stays off the user's own cluster.
+            {"KUBECONFIG": kubeconfig, "CTRLFWK_KUBECONFIG": kubeconfig, "CTRLFWK_CONTEXT": ""},
+            embedded.start_controller_manager,  # Its garbage collector would take 30 s to notice them.
+        )
+
+
+def named_cluster(kubeconfig: Path | None, context: str) -> DevCluster:
+    find_profile(kubeconfig, context)  # It says so if there is no such context.
+    file = str(kubeconfig.absolute()) if kubeconfig else ""
+    command = shlex.join(["kubectl", *(["--kubeconfig", file] if file else []), "--context", context])
+    return DevCluster(
+        f"the context {context}",
+        f"alias kubectl={shlex.quote(command)}",
+        {"CTRLFWK_KUBECONFIG": file, "CTRLFWK_CONTEXT": context},
+    )
+
+
+def _versions(crd: Json | None) -> list[str]:
+    return [version["name"] for version in crd["spec"]["versions"]] if crd else []

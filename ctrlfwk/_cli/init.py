@@ -1,0 +1,32 @@
+"""`ctrlfwk init`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def init(
+    name: Annotated[Path, typer.Argument(metavar="NAME", help="The project's folder, such as my-operator.")],
+    kind: Annotated[str, typer.Option("--kind", metavar="KIND", help="The custom resource's kind.")] = "Greeting",
+    group: Annotated[
+        str | None, typer.Option(metavar="DOMAIN", help="Its API group. Default: NAME.example.com.")
+    ] = None,
+) -> None:
+    """Write a small operator project that works at once. No file is ever overwritten."""
+    from ctrlfwk._deploy.project import plan_project, write_project
+
+    project = plan_project(name, kind, group)
+    written = "\n".join(f"  {path}" for path in write_project(project))
+    print(f"""Wrote the project {project.name}:
+{written}
+
+Next:
+  cd {shlex.quote(str(name))}
+  python3 -m venv .venv && . .venv/bin/activate
+  pip install --editable '.[dev]'
+  pytest
+  ctrlfwk dev {project.package}
+
+Its README.md goes on from there, to an image and a manifest.""")

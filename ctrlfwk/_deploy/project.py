@@ -1,0 +1,137 @@
+"""Writes a new operator project from the files in `template/`, and never over one that exists."""
+
+import contextlib
+import importlib.util
+import keyword
+import os
+import re
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+
+from ctrlfwk._deploy.plural import plural_of
+from ctrlfwk._deploy.wheel import pack_running_copy
+from ctrlfwk._model.errors import UsageError
+
+_TEMPLATES = Path(__file__).with_name("template")
+_LAYOUT = {
+    "pyproject.toml": "pyproject.toml",
+    "README.md": "README.md",
+    "Dockerfile": "Dockerfile",
+    ".dockerignore": "dockerignore",
+    ".gitignore": "gitignore",
+    "example.yaml": "example.yaml",
+    "{package}/__init__.py": "init.py",
+    "{package}/model.py": "model.py",
+    "{package}/reconciler.py": "reconciler.py",
+    "tests/test_reconciler.py": "test_reconciler.py",
+}
+# A repository that was just made on a forge has these, and the project works with any.
+_DISPENSABLE = ("README.md", ".gitignore")
+_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+
+
+class _Template(Template):
+    delimiter = "%"  # A Dockerfile and a shell line have their own uses for `$`.
+
+
+@dataclass(frozen=True)
+class Project:
+    folder: Path
+    name: str
+    """As an image, a namespace and a distribution are named."""
+    package: str
+    kind: str
+    group: str
+
+    @property
+    def plural(self) -> str:
+        return plural_of(self.kind)
+
+
+def plan_project(folder: Path, kind: str, group: str | None) -> Project:
+    given = Path(os.path.abspath(folder)).name
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9]*([-_][A-Za-z0-9]+)*", given) or len(given) > 40:
+        raise UsageError(
+            f"{given!r} cannot name a project. Use up to 40 letters, digits and dashes, from a letter on, "
+            "as in my-operator."
+        )
+    name = given.lower().replace("_", "-")
+    package = name.replace("-", "_")
+    if _is_taken(package, folder):
+        raise UsageError(f"The name {package} is taken in Python here. Choose another, such as my-{name}.")
+    if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,49}", kind):
+        raise UsageError(f"{kind!r} cannot name a kind. Give --kind up to 50 letters and digits, as in BackupPlan.")
+    if kind in _names_in_templates() or keyword.iskeyword(kind):
+        raise UsageError(f"The project's code has another use for the name {kind}. Choose another --kind.")
+    group = f"{name}.example.com" if group is None else group
+    if not re.fullmatch(rf"{_LABEL}(\.{_LABEL})+", group) or len(group) > 200:
+        raise UsageError(f"{group!r} cannot name an API group. Give --group a domain of yours, as in ops.example.com.")
+    if re.search(r"(^|\.)(k8s|kubernetes)\.io$", group):
+        raise UsageError(f"The group {group} is reserved for Kubernetes. Give --group a domain of yours.")
+    return Project(folder, name, package, kind, group)
+
+
+def write_project(project: Project) -> list[str]:
+    """All of it or nothing. Gives the paths written, from the project's folder."""
+    files = _render(project)
+    present = [path for path in files if os.path.lexists(project.folder / path)]
+    if in_the_way := [path for path in present if path not in _DISPENSABLE]:
+        raise UsageError(
+            f"{project.folder} already has {', '.join(in_the_way)}. Nothing was written. Choose another folder."
+        )
+    files = {path: content for path, content in files.items() if path not in present}
+    with contextlib.ExitStack() as undo:
+        try:
+            for path, content in files.items():
+                _create(project.folder / path, content, undo)
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write {error.filename or project.folder}: {error.strerror}. "
+                "Nothing was written. Choose another folder."
+            ) from None
+        undo.pop_all()
+    return list(files)
+
+
+def _render(project: Project) -> dict[str, bytes]:
+    wheel = pack_running_copy()
+    values = {
+        "name": project.name,
+        "package": project.package,
+        "kind": project.kind,
+        "plural": project.plural,
+        "group": project.group,
+        "wheel": wheel.name,
+        "origin": wheel.origin,
+    }
+    files = {path.format(**values): _Template(_read(name)).substitute(values) for path, name in _LAYOUT.items()}
+    return {path: text.encode() for path, text in files.items()} | {f"vendor/{wheel.name}": wheel.content}
+
+
+def _create(path: Path, content: bytes, undo: contextlib.ExitStack) -> None:
+    for folder in reversed(path.parents):
+        if not folder.is_dir():
+            folder.mkdir()
+            undo.callback(folder.rmdir)
+    with path.open("xb") as file:
+        undo.callback(path.unlink)
+        file.write(content)
+
+
+def _is_taken(package: str, folder: Path) -> bool:
+    if keyword.iskeyword(package) or package in (*sys.stdlib_module_names, "tests", "vendor", "pytest", "mypy", "ruff"):
+        return True
+    spec = importlib.util.find_spec(package)
+    return bool(spec and spec.origin and not Path(spec.origin).resolve().is_relative_to(folder.resolve()))
+
+
+def _names_in_templates() -> set[str]:
+    code = "".join(_read(name) for name in _LAYOUT.values() if name.endswith(".py"))
+    imports = re.findall(r"^from \S+ import (.+)$", code, re.MULTILINE)
+    return {name for names in imports for name in names.split(", ")}
+
+
+def _read(name: str) -> str:
+    return (_TEMPLATES / f"{name}.tmpl").read_text(encoding="utf-8")

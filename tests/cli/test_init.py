@@ -1,0 +1,105 @@
+import json
+import subprocess
+import sys
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from ctrlfwk._deploy.wheel import describe_origin, pack_running_copy
+from tests.support.operators import write
+
+COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_the_project_asks_for_ctrlfwk_only_as_the_wheel_that_it_carries(folder, command):
+    status, output, _ = command("init", "my-operator")
+    assert status == 0 and "  cd my-operator\n" in output and "  ctrlfwk dev my_operator\n" in output
+    project = tomllib.loads((folder / "my-operator/pyproject.toml").read_text())["project"]
+    [wheel] = (folder / "my-operator/vendor").iterdir()
+    assert [each for each in project["dependencies"] + project["optional-dependencies"]["dev"] if "ctrl" in each] == [
+        f"ctrlfwk @ {{root:uri}}/vendor/{wheel.name}",
+        f"ctrlfwk[dev,test] @ {{root:uri}}/vendor/{wheel.name}",
+    ]
+    assert wheel.read_bytes() == pack_running_copy().content
+    assert not [name for name in zipfile.ZipFile(wheel).namelist() if "direct_url" in name or name.endswith(".pyc")]
+    assert not [name for name, text in contents(folder).items() if text and bytes(Path(__file__).parents[2]) in text]
+
+
+@pytest.mark.parametrize(
+    ("record", "origin"),
+    [
+        ({"url": "https://me:hunter2@example.com/c.git", **COMMIT}, "git+https://example.com/c.git@abc123"),
+        ({"url": "ssh://git@example.com:22/c.git", **COMMIT}, "git+ssh://example.com:22/c.git@abc123"),
+        ({"url": "file:///home/me/c", **COMMIT}, "commit abc123 of a local repository"),
+        ({"url": "https://hunter2@example.com/c.whl?key=hunter2", "archive_info": {}}, "https://example.com/c.whl"),
+        ({"url": "file:///home/me/c.whl", "archive_info": {}}, "a local file"),
+        ({"url": "file:///home/me/c", "dir_info": {"editable": True}}, "a local folder"),
+        (None, "a source that its installer did not record"),
+        ([], "a source that its installer did not record"),
+    ],
+)
+def test_the_origin_is_told_without_a_login_or_a_local_path(record, origin):
+    assert describe_origin(None if record is None else json.dumps(record)) == origin
+
+
+def test_long_names_still_give_a_tidy_project_whose_example_fits_its_crd(folder, command):
+    name, kind = "Zonal_Database-backup-operator", "DatabaseRetentionPolicy"
+    assert command("init", f"deep/{name}", "--kind", kind, "--group", "ops.example.org")[0] == 0
+    project = folder / "deep" / name
+    for check in (["check"], ["format", "--check"]):
+        subprocess.run([sys.executable, "-m", "ruff", *check], cwd=project, check=True)
+    crd = yaml.safe_load(command("crds", f"deep/{name}/zonal_database_backup_operator")[1])["spec"]
+    example = next(yaml.safe_load_all((project / "example.yaml").read_text()))
+    assert (example["apiVersion"], example["kind"]) == ("ops.example.org/v1", kind)
+    assert (crd["group"], crd["names"]["kind"]) == ("ops.example.org", kind)
+
+
+@pytest.mark.parametrize("mine", ["Dockerfile", "greeter/model.py", "tests", "vendor"])
+def test_a_file_in_the_way_stops_it_with_nothing_changed(folder, command, mine):
+    write(folder, {f"greeter/{mine}": "mine"})
+    before = contents(folder)
+    status, _, errors = command("init", "greeter")
+    assert status == 2 and mine in errors and "Nothing was written" in errors
+    assert contents(folder) == before
+
+
+def test_it_does_not_write_through_a_dangling_link(folder, command):
+    (folder / "greeter").mkdir()
+    (folder / "greeter/Dockerfile").symlink_to(folder / "elsewhere")
+    assert command("init", "greeter")[0] == 2
+    assert not (folder / "elsewhere").exists()
+
+
+def test_a_fresh_repository_keeps_its_readme_and_gets_the_rest(folder, command, monkeypatch):
+    write(folder, {"greeter/README.md": "mine"})
+    monkeypatch.chdir("greeter")
+    assert command("init", ".")[0] == 0
+    assert (folder / "greeter/README.md").read_text() == "mine"
+    assert (folder / "greeter/greeter/reconciler.py").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["9lives"], "cannot name a project"),
+        (["my operator"], "cannot name a project"),
+        (["x" * 41], "cannot name a project"),
+        *(([name], f"such as my-{name}") for name in ("operator", "class", "ctrlfwk", "yaml", "tests")),
+        (["greeter", "--kind=backup"], "cannot name a kind"),
+        (["greeter", "--kind=ConfigMap"], "another use for the name ConfigMap"),
+        (["greeter", "--kind=None"], "another use for the name None"),
+        (["greeter", "--group=nodot"], "cannot name an API group"),
+        (["greeter", "--group=my.k8s.io"], "reserved for Kubernetes"),
+    ],
+)
+def test_a_name_that_would_not_work_is_refused(folder, command, arguments, message):
+    status, _, errors = command("init", *arguments)
+    assert status == 2 and message in errors
+    assert contents(folder) == {}
