@@ -1,15 +1,31 @@
-PYTHON ?= python3
+# Default: python3, or else a newer python3.N that is installed.
+PYTHON ?=
 VENV ?= .venv
 BIN := $(VENV)/bin
+RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint kinds
+IMAGE ?= ctrlfwk-samples
+# Docker comes last: unlike the others, its command may be there with no engine behind it.
+ENGINE ?= $(firstword $(foreach each,podman buildah docker,$(shell command -v $(each))))
 
-demo: $(INSTALLED)
-	@$(BIN)/python -m samples.demo
+.PHONY: soak demo image test lint kinds
+
+demo: $(RUNNABLE)
+	@$(BIN)/python -m tests.demo
+
+image:
+	$(if $(ENGINE),,$(error No image builder was found. Install Docker, Podman or Buildah))
+	$(ENGINE) build --file samples/Dockerfile --tag $(IMAGE) $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) $(BUILD_FLAGS) .
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest $(ARGS)
+
+SOAK_SECONDS ?= 600
+SOAK_SEED ?= 1
+soak: $(INSTALLED)
+	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s tests/faults $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,8 +36,13 @@ lint: $(INSTALLED)
 kinds: $(INSTALLED)
 	$(BIN)/python -m tests.generate_kinds
 
-$(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet 'pip>=25.1'
-	$(BIN)/python -m pip install --quiet --editable '.[dev,test]' --group contributor
+$(RUNNABLE): pyproject.toml
+	@PYTHON='$(PYTHON)' sh .ci/venv $(VENV)
+	@echo "Installing ctrlfwk and its libraries into $(VENV)..."
+	@$(PIP_INSTALL) --editable '.[dev]'
+	@touch $@
+
+$(INSTALLED): $(RUNNABLE)
+	@echo "Installing the test tools and checkers into $(VENV). This takes a minute or two..."
+	@$(PIP_INSTALL) --editable '.[dev,test]' --group contributor
 	@touch $@
