@@ -1,0 +1,108 @@
+"""`ctrlfwk plan`."""
+
+import contextlib
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ctrlfwk._cli.options import Kubeconfig, KubeContext
+
+if TYPE_CHECKING:
+    from ctrlfwk._model.documents import Document
+    from ctrlfwk._plan.result import Plan
+
+
+class Form(StrEnum):
+    text = "text"
+    json = "json"
+    mermaid = "mermaid"
+
+
+def plan(
+    target: Annotated[str, typer.Argument(metavar="TARGET", help="A module, such as my.operator, or a Python file.")],
+    subject: Annotated[
+        str | None, typer.Argument(metavar="[KIND/NAME]", help="One object, or a KIND for all of it. Default: all.")
+    ] = None,
+    filename: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="FILE", help="Plan applying this file, or - for stdin. Repeatable."),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", metavar="NAME", help="Default: the context's, or all if no object is named."),
+    ] = None,
+    output: Annotated[Form, typer.Option("--output", "-o", help="The form of the plan.")] = Form.text,
+    kubeconfig: Kubeconfig = None,
+    context: KubeContext = None,
+) -> None:
+    """Show what the target's reconcilers would do, and change nothing.
+
+    The exit code is 0 for no change, 1 for changes, and 2 for an error.
+    """
+    import asyncio
+
+    from ctrlfwk._cli.targets import load_reconcilers
+    from ctrlfwk._client.errors import ApiError
+    from ctrlfwk._client.login import Login
+    from ctrlfwk._manager import log_sink
+    from ctrlfwk._model.errors import TerminalError, UsageError
+    from ctrlfwk._plan.planner import make_plan
+    from ctrlfwk._plan.printable import printable
+    from ctrlfwk._runtime.log import format_traceback
+
+    try:
+        if subject and filename:
+            raise UsageError("Give KIND/NAME or -f, not both.")
+        documents = [document for name in filename or () for document in _read(name)]
+        log_sink.install("info", "text")
+        with contextlib.redirect_stdout(sys.stderr):  # An author's print() must not land in the JSON.
+            reconcilers = load_reconcilers([target])
+            login = Login(kubeconfig, context)
+            result = asyncio.run(
+                make_plan(reconcilers, login, subject=subject, documents=documents, namespace=namespace)
+            )
+        _show(result, output)
+    except (UsageError, TerminalError, ApiError) as error:
+        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
+    except (Exception, SystemExit) as error:  # Python's own exit code, 1, would say that there are changes.
+        print("\n".join(map(printable, format_traceback(error).split("\n"))), file=sys.stderr)
+        raise typer.Exit(2) from None
+    raise typer.Exit(result.exit_code)
+
+
+def _read(name: str) -> "list[Document]":
+    from ctrlfwk._model.documents import read_documents
+    from ctrlfwk._model.errors import UsageError
+
+    source = "stdin" if name == "-" else name
+    try:
+        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {source}: {error.strerror}. Give -f a YAML or JSON file, or - for stdin."
+        ) from None
+    if documents := read_documents(data, source):
+        return documents
+    raise UsageError(f"{source} holds no object. Give -f a file with at least one.")
+
+
+def _show(result: "Plan", output: Form) -> None:
+    from ctrlfwk._plan.json_form import to_json
+    from ctrlfwk._plan.mermaid_form import to_mermaid
+    from ctrlfwk._plan.text_form import to_text
+
+    if output is Form.text:
+        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+        text = to_text(result, colour=colour)
+    else:
+        text = to_json(result) if output is Form.json else to_mermaid(result)
+    try:
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.flush()
+    except BrokenPipeError:  # As with `| head`. Python would fail again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

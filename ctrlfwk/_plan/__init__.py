@@ -1,0 +1,1 @@
+"""`ctrlfwk plan`: what the reconcilers would do, found out without a write."""

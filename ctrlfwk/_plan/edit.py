@@ -1,0 +1,144 @@
+"""Stages the objects of a file as `kubectl apply` would store them."""
+
+import base64
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+import orjson
+
+from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.documents import Document
+from ctrlfwk._model.errors import TerminalError, UsageError
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.merge import merged
+from ctrlfwk._model.model import Json
+from ctrlfwk._plan.diff import LAST_APPLIED
+from ctrlfwk._plan.masking import Masker
+from ctrlfwk._plan.schema import declares
+from ctrlfwk._plan.stage import Identity, Stage, identify
+
+_AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")
+_SERVERS_METADATA = (
+    *("namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"),
+    *("deletionTimestamp", "deletionGracePeriodSeconds"),
+)
+_FIRST = ("Namespace", "CustomResourceDefinition")
+_UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
+# The server's complaint about a patch begins with the whole patched object.
+_ECHO = re.compile(r'patch: Invalid value: "(\\.|[^"\\])*": ')
+
+
+@dataclass(frozen=True)
+class Edit:
+    gvk: GVK
+    key: ObjectKey
+    before: Json | None = field(repr=False)
+    after: Json = field(repr=False)
+    place: str
+    dropped: list[str]
+    """Fields that the model has, and the cluster's CRD has not."""
+
+    @property
+    def identity(self) -> Identity:
+        return identify(self.gvk, self.key)
+
+
+async def stage_documents(
+    stage: Stage, documents: Sequence[Document], namespace: str | None, schemas: dict[GVK, Json]
+) -> list[Edit]:
+    """`schemas` are those of the reconcilers' models. Raises `UsageError` for an object that the server refuses."""
+    edits: dict[Identity, Edit] = {}
+    stage.seen += [document.object for document in documents]
+    for document in sorted(documents, key=lambda document: document.object["kind"] not in _FIRST):
+        obj, place = document.object, f"{document.source}:{document.line}"
+        gvk = parse_gvk(obj["apiVersion"], obj["kind"])
+        try:
+            endpoint = await stage.discovery.find(gvk)
+            own = obj["metadata"].get("namespace")
+            if endpoint.namespaced and own and namespace and own != namespace:
+                raise UsageError(f"{place}: its namespace is {own}, but -n says {namespace}. Leave one of them out.")
+            key = endpoint.key(obj["metadata"]["name"], own or namespace or stage.api.login.namespace)
+            if first := edits.get(identify(gvk, key)):
+                raise UsageError(f"{place}: {gvk.kind} {key} is also at {first.place}. Keep one of them.")
+            before = await stage.get(endpoint, key)
+            after, dropped = await _try(stage, endpoint, key, before, _authored(obj, key), schemas.get(gvk))
+        except (ApiError, TerminalError) as error:
+            raise UsageError(f"{place}: {_explain(error, gvk, Masker(stage.seen))}") from None
+        stage.put(endpoint, key, before, after)
+        edits[identify(gvk, key)] = Edit(gvk, key, before, after, place, dropped)
+    return list(edits.values())
+
+
+async def _try(
+    stage: Stage, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json, schema: Json | None
+) -> tuple[Json, list[str]]:
+    annotations = wanted["metadata"].get("annotations") or {}
+    record = ((live or {}).get("metadata", {}).get("annotations") or {}).get(LAST_APPLIED)
+    params = {"fieldManager": "kubectl-client-side-apply", "fieldValidation": "Strict"}
+    method, body = "PATCH", merged({}, wanted)
+    if live is None:
+        method, content_type = "POST", JSON
+    elif _was_applied_on_the_server(live):
+        content_type, params = APPLY, params | {"fieldManager": "kubectl", "force": "true"}
+    else:
+        # kubectl always sends an annotation, its record, so it never removes the whole map.
+        wanted = {**wanted, "metadata": wanted["metadata"] | {"annotations": annotations}}
+        content_type, body = MERGE, with_removals(_parse_record(record), wanted)
+    try:
+        return parse(await endpoint.write(method, key, body, content_type, params)), []
+    except ApiError as error:
+        if stage.explains(endpoint, error):
+            return stage.presume(endpoint, key, _fold_string_data(merged(live, body))), []
+        unknown = _UNKNOWN_FIELD.findall(_ECHO.sub("", error.message))
+        if not (schema and unknown and all(declares(schema, path) for path in unknown)):
+            raise
+    return parse(await endpoint.write(method, key, body, content_type, params | {"fieldValidation": "Ignore"})), unknown
+
+
+def with_removals(last: Json, wanted: Json) -> Json:
+    """The merge patch that sets all that is wanted, and removes what only the last apply had."""
+    patch: Json = {name: None for name in last if name not in wanted}
+    for name, value in wanted.items():
+        is_map = isinstance(value, dict) and isinstance(last.get(name), dict)
+        patch[name] = with_removals(last[name], value) if is_map else value
+    return patch
+
+
+def _authored(obj: Json, key: ObjectKey) -> Json:
+    """Without what `kubectl get -o yaml` adds. An unknown field stays, for the server to name."""
+    metadata = {name: value for name, value in obj["metadata"].items() if name not in _SERVERS_METADATA}
+    if key.namespace:
+        metadata["namespace"] = key.namespace
+    return {name: value for name, value in obj.items() if name != "status"} | {"metadata": metadata}
+
+
+def _parse_record(text: str | None) -> Json:
+    with suppress(ValueError, TypeError, KeyError, AttributeError):
+        last = orjson.loads(text or "")
+        metadata = {name: value for name, value in last["metadata"].items() if name in _AUTHORED_METADATA}
+        return {name: value for name, value in last.items() if name != "status"} | {"metadata": metadata}
+    return {}
+
+
+def _was_applied_on_the_server(live: Json) -> bool:
+    entries = live["metadata"].get("managedFields") or ()
+    managers = {(entry.get("manager"), entry.get("operation")) for entry in entries}
+    return ("kubectl", "Apply") in managers and ("kubectl-client-side-apply", "Update") not in managers
+
+
+def _fold_string_data(wire: Json) -> Json:
+    if wire["kind"] == "Secret" and isinstance(plain := wire.pop("stringData", None), dict):
+        encoded = {name: base64.b64encode(str(text).encode()).decode() for name, text in plain.items()}
+        return merged(wire, {"data": encoded})
+    return wire
+
+
+def _explain(error: ApiError | TerminalError, gvk: GVK, masker: Masker) -> str:
+    if not isinstance(error, ApiError) or not (error.code == 400 or error._is_invalid):
+        return masker.clean(str(error))
+    reason = masker.clean(_ECHO.sub("", error.message).removeprefix(' "" is invalid: '))
+    return f"the server refuses this {gvk.kind}: {reason}. Correct the file."

@@ -1,0 +1,49 @@
+"""A plan as a Mermaid flowchart: dependencies point to their objects, and those to their resources."""
+
+import re
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._plan.printable import printable
+from ctrlfwk._plan.result import Plan
+
+_COLOURS = {
+    "#2da44e": ("create",),
+    "#bf8700": ("update", "recreate", "waiting", "pending", "not-ready", "deleting"),
+    "#cf222e": ("delete", "prune", "failed", "error", "deleted"),
+}
+# All else becomes an entity, since a label is read as Mermaid, Markdown, HTML and TeX.
+_UNSAFE = re.compile(r"[^A-Za-z0-9 ./,-]")
+
+
+def to_mermaid(plan: Plan) -> str:
+    nodes: dict[tuple[str, str, ObjectKey], tuple[str, list[str]]] = {}
+    edges: list[str] = []
+
+    def node(gvk: GVK, key: ObjectKey, state: str = "") -> str:
+        name, states = nodes.setdefault((gvk.group, gvk.kind, key), (f"n{len(nodes)}", []))
+        if state and state not in states:
+            states.append(state)
+        return name
+
+    for edit in plan.edits:
+        node(edit.gvk, edit.key, edit.state)
+    for each in plan.objects:
+        owner = node(each.gvk, each.key, each.outcome)
+        for entry in each.entries:
+            other = node(entry.gvk, entry.key, entry.state)
+            edges.append(f"{other} -.-> {owner}" if entry.role == "dependency" else f"{owner} --> {other}")
+    lines = [
+        f'{name}["{_escape(f"{kind} {key}")}<br/>{", ".join(states)}"]'
+        for (_, kind, key), (name, states) in nodes.items()
+    ]
+    lines += dict.fromkeys(edges)
+    for name, states in nodes.values():
+        colours = [colour for colour, marked in _COLOURS.items() if set(marked) & set(states)]
+        lines += [f"style {name} stroke:{colour},stroke-width:2px" for colour in colours[-1:]]
+    notes = [*plan.warnings, *(f"{edit.gvk.kind} {edit.key}: {note}" for edit in plan.edits for note in edit.notes)]
+    lines += [f'w{index}>"{_escape(note)}"]' for index, note in enumerate(notes)]
+    return "flowchart LR\n" + "".join(f"  {line}\n" for line in lines)
+
+
+def _escape(text: str) -> str:
+    return _UNSAFE.sub(lambda match: f"#{ord(match[0])};", printable(text))

@@ -1,0 +1,7 @@
+"""Text from a cluster, made unable to move the cursor, forge a line or reorder what is round it."""
+
+
+def printable(text: str) -> str:
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

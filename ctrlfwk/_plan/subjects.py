@@ -1,0 +1,75 @@
+"""Finds the live objects that a command line asks about."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ctrlfwk._client.api import parse
+from ctrlfwk._client.endpoint import group_path
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._deploy.plural import plural_of
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._plan.stage import Stage
+
+Kind = type[CustomResource[Any]]
+
+
+async def kinds_called(stage: Stage, word: str, models: Sequence[Kind]) -> list[GVK]:
+    """The versions of the reconciled kind that goes by this word, as kubectl would take it."""
+    name, _, qualifier = word.lower().partition(".")
+    found = []
+    for model in models:
+        gvk = gvk_of(model)
+        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(stage, model):
+            found.append(gvk)
+    groups = sorted({f"{gvk.kind.lower()}.{gvk.group}" for gvk in found})
+    if len(groups) > 1:
+        raise UsageError(f"{word} could be {' or '.join(groups)}. Write one of those.")
+    if not found:
+        kinds = ", ".join(sorted({gvk_of(model).kind for model in models}))
+        raise UsageError(f"The target reconciles no kind called {word!r}. Write KIND/NAME with one of: {kinds}.")
+    return found
+
+
+async def require(stage: Stage, gvk: GVK) -> None:
+    try:
+        await stage.discovery.find(gvk)
+    except UnknownKind:
+        raise UsageError(
+            f"The cluster has no kind {gvk.kind} in {gvk.api_version}. "
+            "Install its CRD: ctrlfwk crds TARGET | kubectl apply --server-side -f -"
+        ) from None
+
+
+async def get_object(stage: Stage, gvk: GVK, name: str, namespace: str | None) -> Json:
+    endpoint = await stage.discovery.find(gvk)
+    key = endpoint.key(name, namespace or stage.api.login.namespace)
+    if wire := await stage.get(endpoint, key):
+        return wire
+    where = ", and the namespace (-n)" if endpoint.namespaced else ""
+    raise UsageError(f"There is no {gvk.kind} {key}. Check the name{where}. To plan a new object, give it with -f.")
+
+
+async def list_objects(stage: Stage, gvk: GVK, namespace: str | None) -> list[Json]:
+    try:
+        endpoint = await stage.served.find(gvk)
+    except UnknownKind:
+        return []
+    return [item async for page in endpoint.pages(namespace or "", {}, whole=True) for item in page["items"]]
+
+
+async def _names(stage: Stage, model: Kind) -> set[str]:
+    """The model's names for it and the cluster's, since the CRD may be older, or another project's."""
+    gvk, definition = gvk_of(model), model.__definition__
+    names = {gvk.kind.lower(), *(definition.short_names if definition else ())}
+    try:
+        await stage.served.find(gvk)
+    except UnknownKind:
+        return names | {(definition and definition.plural) or plural_of(gvk.kind)}
+    for served in parse(await stage.api.get(group_path(gvk.group, gvk.version)))["resources"]:
+        if served["kind"] == gvk.kind and "/" not in served["name"]:
+            names |= {served["name"], served.get("singularName") or served["name"], *served.get("shortNames", ())}
+    return names

@@ -1,0 +1,107 @@
+"""A plan changes nothing, whatever the author's code asks for."""
+
+import asyncio
+
+import pytest
+
+from ctrlfwk import ApiError, Step, UsageError
+from ctrlfwk._client.api import connect
+from ctrlfwk._client.login import Login
+from ctrlfwk._client.transport import Request
+from ctrlfwk._plan.guard import Guard, as_dry_run
+from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
+from samples.widget import WidgetReconciler
+from tests.support.plans import entries, ready_widget, widget, widget_manifest
+
+
+def with_api(embedded, work, wrap=None):
+    async def main():
+        login = Login(embedded.kubeconfig)
+        async with connect(login, wrap) as api:
+            result = await work(api)
+        await login.close()
+        return result
+
+    return asyncio.run(main())
+
+
+def versions(embedded, namespace):
+    """The resourceVersion of every object of every kind that is in the namespace, or named after it."""
+
+    async def collect(api):
+        groups = (await api.request("GET", "/apis"))["groups"]
+        found = {}
+        for root in ["/api/v1", *(f"/apis/{group['preferredVersion']['groupVersion']}" for group in groups)]:
+            for kind in (await api.request("GET", root))["resources"]:
+                if "watch" in kind["verbs"]:
+                    path = f"{root}/namespaces/{namespace}" if kind["namespaced"] else root
+                    for item in (await api.request("GET", f"{path}/{kind['name']}"))["items"]:
+                        if kind["namespaced"] or namespace in item["metadata"]["name"]:
+                            found[root, kind["name"], item["metadata"]["name"]] = item["metadata"]["resourceVersion"]
+        return found
+
+    return with_api(embedded, collect)
+
+
+def test_no_resource_version_moves_whatever_a_step_does(kube, plan, embedded):
+    class Reckless(WidgetReconciler):
+        def get_steps(self, ctx):
+            return [*super().get_steps(ctx), Step("wreck", self.wreck, dry_run_safe=True)]
+
+        async def wreck(self, ctx):
+            ctx.event("Wrecked", "all of it")
+            ctx.custom_resource.status.conditions = []
+            await ctx.client.apply(ConfigMap(metadata=ObjectMeta(name="extra")))
+            await ctx.client.apply(Namespace(metadata=ObjectMeta(name=f"{kube.namespace}-extra")))
+            await ctx.client.patch(ctx.data.credentials, {"stringData": {"password": "wrecked-value"}})
+            await ctx.client.patch(ctx.custom_resource, {"status": {"conditions": None}}, status=True)
+            assert await ctx.client.delete(Secret(metadata=ObjectMeta(name="credentials")))
+            assert await ctx.client.get(Secret, "credentials") is None
+            with pytest.raises(UsageError):
+                await ctx.kr8s()
+
+    ready_widget(kube)
+    kube.apply(widget(), "unserved")
+    before = versions(embedded, kube.namespace)
+    assert ("/api/v1", "configmaps", "demo-config") in before
+
+    form = plan.json(Reckless(), "widget/demo", code=1)
+    assert [entry["state"] for entry in entries(form) if entry["role"] == "client"] == [
+        *("create", "create", "update", "update", "delete")
+    ]
+    assert "wrecked-value" not in str(form)
+    plan.json(Reckless(), code=1)
+    for config in ({"data": {"a": "b"}}, {"name": "renamed"}, {"enabled": False}):
+        plan.json(Reckless(), file=[widget_manifest(**config), widget_manifest("new")], code=1)
+    assert versions(embedded, kube.namespace) == before
+
+
+def test_each_kind_of_write_reaches_the_server_as_a_dry_run(kube, embedded):
+    kept = kube.apply(ConfigMap(data={"a": "b"}), "kept")
+    path = f"/api/v1/namespaces/{kube.namespace}/configmaps"
+
+    async def write(api):
+        await api.request("POST", path, body={"metadata": {"name": "new"}})
+        await api.request("PUT", f"{path}/kept", body={"metadata": {"name": "kept"}}, params={"dryRun": ""})
+        await api.request("DELETE", f"{path}/kept")
+        await api.request("DELETE", f"{path}/kept", body={"dryRun": []})
+        await api.request("DELETE", path, body={})
+
+    with_api(embedded, write, Guard)
+    assert kube.get(ConfigMap, "kept").metadata.resource_version == kept.metadata.resource_version
+    assert kube.get(ConfigMap, "new") is None
+
+
+@pytest.mark.parametrize(
+    ("method", "path", "body"),
+    [
+        ("GET", "/api/v1/namespaces/a/pods/b/exec", None),
+        ("POST", "/api/v1/namespaces/a/services/b/proxy/status", None),
+        ("POST", "/api/v1/nodes/a/proxy", None),
+        ("CONNECT", "/api/v1/namespaces/a/pods/b", None),
+        ("DELETE", "/api/v1/namespaces/a/pods/b", b"kind: DeleteOptions"),
+    ],
+)
+def test_a_request_with_no_dry_run_is_refused(method, path, body):
+    with pytest.raises(ApiError, match="no dry run"):
+        as_dry_run(Request(method, path, "application/json", 1, body))
