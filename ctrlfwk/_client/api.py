@@ -9,6 +9,7 @@ import orjson
 from ctrlfwk._client.encoding import encode
 from ctrlfwk._client.errors import ApiError, from_status
 from ctrlfwk._client.login import Login
+from ctrlfwk._client.nesting import flatten
 from ctrlfwk._client.retry import may_repeat, retry
 from ctrlfwk._client.transport import HttpTransport, Request, Transport
 from ctrlfwk._model.model import Json
@@ -70,7 +71,7 @@ class Api:
             yield "OPEN", {}
             async for lines in batches:
                 for line in filter(None, lines):
-                    event = parse(line)
+                    event = parse(line, flattening=True)
                     if event.get("type") == "ERROR" or "object" not in event:
                         raise from_status(event.get("object") or event)
                     yield event["type"], event["object"]
@@ -82,10 +83,12 @@ def target(path: str, params: Mapping[str, str] | None) -> str:
     return path + "?" + "&".join([f"{name}={quote(value, safe='')}" for name, value in params.items()])
 
 
-def parse(body: bytes) -> Json:
+def parse(body: bytes, *, flattening: bool = False) -> Json:
     try:
         parsed = orjson.loads(body)
     except orjson.JSONDecodeError:
+        if flattening:
+            return parse(flatten(body))
         parsed = None
     if not isinstance(parsed, dict):
         raise ApiError(502, "", "the reply is no JSON object; something may be answering in the API server's place")

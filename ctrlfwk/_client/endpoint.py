@@ -53,7 +53,7 @@ class Endpoint:
         try:
             return await self._api.get(self._path(key), params)
         except ApiError as error:
-            if error.code == 404 and error.reason == "NotFound":
+            if error._is_absent:
                 return None
             raise self._name(error, "get", key) from None
 
@@ -73,7 +73,7 @@ class Endpoint:
         while True:
             try:
                 body = await self._api.get(self._collection(namespace), params, JSON if whole else _METADATA_LIST)
-                page = parse(body)
+                page = parse(body, flattening=True)
             except ApiError as error:
                 raise self._name(error, "list", ObjectKey("", namespace)) from None
             items = page["items"] = page.get("items") or []

@@ -6,6 +6,7 @@ import orjson
 
 # The server answers a field that its schema lacks with a 500.
 _SCHEMA_MISMATCH = "failed to create typed patch object"
+_NO_SUCH_PATH = "the server could not find the requested resource"
 
 
 class ApiError(Exception):
@@ -35,6 +36,11 @@ class ApiError(Exception):
     @property
     def _causes(self) -> list[dict[str, str]]:
         return self._details.get("causes") or []
+
+    @property
+    def _is_absent(self) -> bool:
+        """Whether the object does not exist. A 404 for its whole kind, or from a proxy, says no such thing."""
+        return self.code == 404 and self.reason == "NotFound" and self.message != _NO_SUCH_PATH
 
     @property
     def _is_transient(self) -> bool:

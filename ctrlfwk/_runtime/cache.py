@@ -113,7 +113,7 @@ class Cache:
             try:
                 body = await endpoint.write("DELETE", key, options, JSON, {})
             except ApiError as error:
-                if error.code == 404:
+                if error._is_absent:
                     for informer in informers:
                         informer.store.learn_gone(key, uid)
                 raise

@@ -49,6 +49,7 @@ class Controller:
         """The objects that the selector matches."""
         self._strays: set[ObjectKey] = set()
         """Those that it does not, and that may yet have to be released."""
+        self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, tuple[Interest, ...]] = {}
         self._filter = selector_params(handler.selector) if filter_on_server else {}
         self._informers: dict[str, PrimaryInformer] = {}
@@ -61,11 +62,12 @@ class Controller:
         return all(informer.is_synced for informer in self._informers.values())
 
     async def run(self, resync_period: float) -> None:
-        if self._filter:
-            await asyncio.gather(*map(self._find_strays, self._informers))
-        while True:
-            await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
-            self.enqueue_all("resync")
+        async with asyncio.TaskGroup() as group:
+            if self._filter:
+                group.create_task(self._search_after_takeovers())
+            while True:
+                await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
+                self.enqueue_all("resync")
 
     def accepts(self, key: ObjectKey) -> bool:
         return self._scheduler.admits(key) and self._informer(key) is not None
@@ -82,9 +84,16 @@ class Controller:
     def wake(self, key: ObjectKey, cause: str) -> None:
         self.enqueue(key, AFFECTED, cause)
 
+    def take_over(self, chosen: Callable[[ObjectKey], bool]) -> None:
+        """This replica serves these objects from now on."""
+        self.enqueue_all("first list", chosen)
+        self._took_over.set()
+
     def forget(self, chosen: Callable[[ObjectKey], bool]) -> None:
         """Drop all that is held for objects that another replica may serve from now on."""
         self.queue.clear(chosen)
+        if self._filter:
+            self._strays = {key for key in self._strays if not chosen(key)}
         for key in [key for key in self._interests if chosen(key)]:
             self._keep_interests(key, set())
         for key in filter(chosen, self._members):
@@ -100,8 +109,10 @@ class Controller:
             self._members.discard(key)
             # To a filtered watch, leaving the selector looks like a deletion.
             claimed = new is not None and wire is not None and self._handler.has_claimed(wire["metadata"])
-            if claimed or (was_member and self._handler.selector):
+            if claimed or (was_member and self._handler.selector and self.accepts(key)):
                 self._strays.add(key)
+            elif key in self._strays and not self.accepts(key):
+                self._strays.discard(key)  # No reconcile here will, so a standby would gather them for ever.
         if not synced and new is not None:
             return
         if not is_member:
@@ -153,8 +164,14 @@ class Controller:
         if interests:
             self._interests[key] = tuple(interests)
 
+    async def _search_after_takeovers(self) -> None:
+        while True:
+            await self._took_over.wait()
+            self._took_over.clear()
+            await asyncio.gather(*map(self._find_strays, self._informers))
+
     async def _find_strays(self, namespace: str) -> None:
-        """A filtered watch never shows the objects that left the selector while the operator was down."""
+        """A filtered watch never shows the objects that left the selector before this replica served them."""
         failures = 0
         while True:
             try:
@@ -162,7 +179,9 @@ class Controller:
                 endpoint = await self._cache.discovery.find(self.gvk)
                 async for page in endpoint.pages(namespace, {}, whole=False):
                     for item in page["items"]:
-                        if (key := key_of(item)) not in self._members and self._handler.has_claimed(item["metadata"]):
+                        key = key_of(item)
+                        is_stray = key not in self._members and self._handler.has_claimed(item["metadata"])
+                        if is_stray and self.accepts(key):
                             self._strays.add(key)
                             self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")
                 return

@@ -104,6 +104,10 @@ class Informer(ABC):
     def begin_list(self) -> None:
         self._unlisted = set(self.store.watched_versions())
         self._learnt_before_list = self.store.overlay()
+        for writes in self._writes.values():  # These are older than what the list will show.
+            held, writes.held = writes.held, []
+            for change in held:
+                self.announce(change, None)
 
     def show(self, wire: Json, *, deleted: bool) -> None:
         key = key_of(wire)
@@ -112,11 +116,12 @@ class Informer(ABC):
         old = self.store.observe(key, new, version)
         if self._unlisted is None:
             self.store.version = version
+            self._announce(Change(key, old, new, wire))
         else:
             self._unlisted.discard(key)
-            if old and new and old.version == new.version != 0:
-                return
-        self._announce(Change(key, old, new, wire))
+            # A list shows no echo: even a version that we wrote may hold others' changes, which no event has shown.
+            if not (old and new and old.version == new.version != 0):
+                self.announce(Change(key, old, new, wire), None)
 
     def end_list(self, version: str) -> None:
         self._drop_unlisted(int(version) if version.isdecimal() else 0)
@@ -151,7 +156,7 @@ class Informer(ABC):
         changes += [Change(key, entry, None, None) for key, entry in unseen if self.store.get(key) is None]
         self._unlisted, self._learnt_before_list = None, []
         for change in changes:
-            self._announce(change)
+            self.announce(change, None)
 
     def _announce(self, change: Change) -> None:
         if writes := self._writes.get(change.key):

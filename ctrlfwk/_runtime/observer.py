@@ -10,7 +10,7 @@ _NOTHING = nullcontext()
 
 class Observer:
     def enqueued(self, controller: str) -> None:
-        """An object began to wait, or became more urgent."""
+        """An object began to wait."""
 
     def reconcile(self, controller: str, item: Item) -> AbstractContextManager[object]:
         """Surrounds each reconcile."""

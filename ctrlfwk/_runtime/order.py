@@ -37,10 +37,10 @@ class PriorityQueue:
         self._lanes[priority].append(key)
 
     def pop(self) -> ObjectKey | None:
+        if not any(self._lanes):
+            return None
         self._turn += 1
         if self._turn % 10 == 0 and (lane := self._lanes[AFFECTED if self._turn % 20 else ROUTINE]):
             return lane.popleft()
-        for lane in self._lanes:
-            if lane:
-                return lane.popleft()
-        return None
+        edited, affected, routine = self._lanes
+        return (edited or affected or routine).popleft()

@@ -7,6 +7,7 @@ import orjson
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
+from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.store import Entry, key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
 
@@ -31,10 +32,15 @@ class PrimaryInformer(Informer):
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]
         metadata.pop("managedFields", None)
+        try:
+            body = bytes(memoryview(orjson.dumps(wire)))  # orjson's own buffer is several times too large to keep.
+        except orjson.JSONEncodeError:
+            body = None
+            log.warning("Ignoring {} {}: it is nested over 250 levels deep. Edit it.", wire["kind"], key_of(wire))
         return Entry(
             version_of(wire),
             metadata["uid"],
-            body=bytes(memoryview(orjson.dumps(wire))),  # orjson's own buffer is several times too large to keep.
+            body=body,
             generation=metadata.get("generation", 0),
             shape=hash(orjson.dumps([metadata.get(part) for part in _SHAPE])),
         )

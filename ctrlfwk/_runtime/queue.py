@@ -47,10 +47,11 @@ class WorkQueue:
             self._waiting[key] = Item(key, priority, cause, waiting.since if waiting else self._loop.time())
             if key not in self._running:
                 self._order.push(key, priority)
-            self._on_added()
+            if waiting is None:
+                self._on_added()
 
     def take(self) -> Item | None:
-        while self._waiting and (key := self._order.pop()) is not None:
+        while (key := self._order.pop()) is not None:
             if key in self._waiting and key not in self._running:
                 self._running.add(key)
                 self._cancel_timer(key)

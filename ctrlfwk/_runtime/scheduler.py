@@ -11,7 +11,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, RetryBucket
-from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.log import LogScope, author_log, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue import Item, Result, WorkQueue
 from ctrlfwk._runtime.threads import running_threads
@@ -24,7 +24,7 @@ class Scheduled(Protocol):
 
     async def reconcile(self, key: ObjectKey) -> Result: ...
 
-    def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool]) -> None: ...
+    def take_over(self, chosen: Callable[[ObjectKey], bool]) -> None: ...
 
     def forget(self, chosen: Callable[[ObjectKey], bool]) -> None: ...
 
@@ -89,7 +89,7 @@ class Scheduler:
             return
         self._open.add(shard)
         for controller in self.controllers:
-            controller.enqueue_all("first list", lambda key: self._shard_of(key) == shard)
+            controller.take_over(lambda key: self._shard_of(key) == shard)
 
     def stop_intake(self) -> None:
         self._is_stopping = True
@@ -162,14 +162,16 @@ class Scheduler:
                 try:
                     result = await controller.reconcile(key)
                 except ApiError as error:
-                    log.warning("Will try again: {}", error)
+                    author_log.warning("Will try again: {}", error)
                     result = Result(failed=True, retry_within=LONGEST_RECONNECT)
                 except Exception:
                     log.exception("The reconcile failed outside its steps, and will be tried again")
                     result = Result(failed=True)
                 self.observer.reconciled(controller.name, result)
                 return result
-        except Fenced:
+        except (Fenced, BaseExceptionGroup) as error:  # A step's own task group wraps it.
+            if isinstance(error, BaseExceptionGroup) and not error.subgroup(Fenced):
+                raise
             log.warning("Stopped: this replica's Lease has run out")
             return Result(failed=True, retry_within=LONGEST_RECONNECT)
         except asyncio.CancelledError:

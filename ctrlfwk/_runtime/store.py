@@ -10,6 +10,7 @@ from ctrlfwk._model.model import Json
 @dataclass(slots=True)
 class Entry:
     version: int
+    """Negative for an object that we saw deleted. That has no version, so this is `~` the last one known."""
     uid: str
     tags: tuple[str, ...] = ()
     """What `Store.tagged` finds it by."""
@@ -18,9 +19,6 @@ class Entry:
     generation: int = 0
     shape: int = 0
     """A hash of the metadata that can matter to a reconcile."""
-
-
-_GONE = -1
 
 
 def key_of(wire: Json) -> ObjectKey:
@@ -49,7 +47,7 @@ class Store:
 
     def get(self, key: ObjectKey) -> Entry | None:
         entry = self._ahead.get(key) or self._watched.get(key)
-        return None if entry is None or entry.version == _GONE else entry
+        return None if entry is None or entry.version < 0 else entry
 
     def tagged(self, tag: str) -> list[ObjectKey]:
         return list(self._tagged.get(tag, ()))
@@ -67,14 +65,8 @@ class Store:
             for earlier in (ahead, old):
                 if earlier and entry.body is None and earlier.version == entry.version != 0:
                     entry.body = earlier.body
-        if ahead is not None:
-            # A deletion that we saw has no version. It ends when the watch shows the end of that very object.
-            if ahead.version == _GONE:
-                caught_up = old is not None and old.uid == ahead.uid and (entry is None or entry.uid != ahead.uid)
-            else:
-                caught_up = ahead.version <= version
-            if caught_up:
-                del self._ahead[key]
+        if ahead is not None and self._has_passed(key, ahead, version):
+            del self._ahead[key]
         self._retag(key, before)
         return old
 
@@ -82,7 +74,9 @@ class Store:
         """Take the reply to a read or a write, unless something newer is known."""
         before = self.get(key)
         ahead = self._ahead.get(key)
-        if not entry.version or (ahead and ahead.version == _GONE and ahead.uid == entry.uid):
+        if not entry.version:
+            return
+        if ahead and ahead.version < 0 and (ahead.uid == entry.uid or entry.version <= ~ahead.version):
             return
         if before and before.version == entry.version:
             before.body = entry.body or before.body
@@ -94,7 +88,7 @@ class Store:
         """The object with this UID exists no more."""
         before = self.get(key)
         if before and before.uid == uid:
-            self._ahead[key] = Entry(_GONE, uid)
+            self._ahead[key] = Entry(~before.version, uid)
             self._retag(key, before)
 
     def drop_body(self, key: ObjectKey) -> None:
@@ -111,12 +105,19 @@ class Store:
         That holds even for higher versions, which a cluster restored from a backup never reaches.
         """
         self.version = version
-        passed = [(key, entry) for key, entry in self._ahead.items() if _GONE != entry.version <= version]
+        passed = [(key, entry) for key, entry in self._ahead.items() if self._has_passed(key, entry, version)]
         for key, entry in (*listed_after, *passed):
             if self._ahead.get(key) is entry:
                 before = self.get(key)
                 del self._ahead[key]
                 self._retag(key, before)
+
+    def _has_passed(self, key: ObjectKey, ahead: Entry, version: int) -> bool:
+        if ahead.version >= 0:
+            return ahead.version <= version
+        # The watch may never show the deleted object: it can fall between two lists, or outside the selector.
+        watched = self._watched.get(key)
+        return ~ahead.version <= version and (watched is None or watched.uid != ahead.uid)
 
     def _retag(self, key: ObjectKey, before: Entry | None) -> None:
         after = self.get(key)

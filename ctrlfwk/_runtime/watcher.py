@@ -10,7 +10,7 @@ Every failure is followed by a growing pause, which `hurry` cuts short.
 import asyncio
 import contextlib
 import random
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Protocol
 
 from ctrlfwk._client.discovery import Discovery
@@ -18,12 +18,14 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.backoff import reconnect_delay
+from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, reconnect_delay
 from ctrlfwk._runtime.log import describe_error, log
 
 # The server is asked to end each watch after a time in this range. One that outlasts it by the grace is silent.
 WATCH_SECONDS = (40, 55)
 SILENCE_GRACE = 10.0
+# A stream that ends sooner than this has failed, and another at once would be a busy loop.
+_SOUND_SECONDS = 1.0
 
 
 class Sink(Protocol):
@@ -55,6 +57,9 @@ class Watcher:
         self.selector = selector
         self._whole = whole
         self._version: str | None = None
+        self._is_just_listed = False
+        self._refused_at: str | None = None
+        """The version from which we were last forbidden to watch."""
         self._failures = 0
         self._complaint = ""
         self._hurry = asyncio.Event()
@@ -67,20 +72,25 @@ class Watcher:
         while sink.is_needed():
             self._hurry.clear()
             self.active_at = clock()
+            self._is_just_listed, least_pause = False, 0.0
             try:
                 endpoint = await self._discovery.find(self.gvk, max_age=0.5)
                 version = self._version or await self._list(endpoint, sink)
                 if await self._watch(endpoint, version, sink):
-                    self._failures = 0
                     continue
             except Exception as error:
                 if self._recover(error, sink):
                     continue
+                if isinstance(error, ApiError):
+                    least_pause = min(error._retry_after or 0, LONGEST_RECONNECT)
             self._failures += 1
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), reconnect_delay(self._failures))
+                await asyncio.wait_for(self._hurry.wait(), max(least_pause, reconnect_delay(self._failures)))
 
     async def _list(self, endpoint: Endpoint, sink: Sink) -> str:
+        if self._refused_at is not None:
+            # With the right to list and none to watch, each list would make every reader ready for a moment.
+            await self._try_watch(endpoint, self._refused_at)
         sink.begin_list()
         version = ""
         async for page in endpoint.pages(self.namespace, self.selector, whole=self._whole):
@@ -89,42 +99,59 @@ class Watcher:
             for wire in page.pop("items"):
                 sink.show(wire, deleted=False)
         sink.end_list(version)
-        self._version = version
+        self._version, self._is_just_listed = version, True
         return version
 
-    async def _watch(self, endpoint: Endpoint, version: str, sink: Sink) -> bool:
-        """Follow one stream to its end. False if it ended so soon that another at once would be a busy loop."""
-        clock = asyncio.get_running_loop().time
-        started = clock()
+    async def _try_watch(self, endpoint: Endpoint, version: str) -> None:
+        self._refused_at = None
+        try:
+            async with contextlib.aclosing(self._events(endpoint, version)) as events:
+                await anext(events)
+        except ApiError as error:
+            if error.code == 403:
+                self._refused_at = version
+                raise
+
+    def _events(self, endpoint: Endpoint, version: str) -> AsyncGenerator[tuple[str, Json], None]:
         seconds = random.randint(*WATCH_SECONDS)
-        events = endpoint.watch(
+        return endpoint.watch(
             self.namespace, self.selector, version, whole=self._whole, seconds=seconds, grace=SILENCE_GRACE
         )
-        async with contextlib.aclosing(events):
-            async for change, wire in events:
-                self.heard_at = clock()
-                if change == "OPEN":
-                    if self._complaint:
-                        log.info("Watching {} again", self._subject)
-                    self._complaint = ""
-                    continue
-                self._failures = 0
-                if change == "BOOKMARK":
-                    sink.reach(wire["metadata"]["resourceVersion"])
-                else:
-                    sink.show(wire, deleted=change == "DELETED")
-                self._version = wire["metadata"]["resourceVersion"]
-        return clock() - started >= 1
+
+    async def _watch(self, endpoint: Endpoint, version: str, sink: Sink) -> bool:
+        """Follow one stream to its end. True if it was sound."""
+        clock = asyncio.get_running_loop().time
+        async with contextlib.aclosing(self._events(endpoint, version)) as events:
+            await anext(events)
+            opened = self.heard_at = clock()
+            if self._complaint:
+                log.info("Watching {} again", self._subject)
+            self._complaint = ""
+            try:
+                async for change, wire in events:
+                    self.heard_at, self._failures = clock(), 0
+                    if change == "BOOKMARK":
+                        sink.reach(wire["metadata"]["resourceVersion"])
+                    else:
+                        sink.show(wire, deleted=change == "DELETED")
+                    self._version = wire["metadata"]["resourceVersion"]
+            finally:
+                # However it ended: a load balancer that cuts idle streams must not make the pauses grow.
+                if is_sound := clock() - opened >= _SOUND_SECONDS:
+                    self._failures, self._is_just_listed = 0, False
+        return is_sound
 
     def _recover(self, error: Exception, sink: Sink) -> bool:
         """Choose where to start again. True if that can be at once."""
         if not isinstance(error, ApiError):
             self._version = None
         elif error.code == 410 or any(cause.get("reason") == "ResourceVersionTooLarge" for cause in error._causes):
-            self._version = None
-            self._failures += 1
-            return self._failures == 1
+            # This is how most outages end, so it waits only where a list has already failed to help.
+            was_watching, self._version = self._version is not None, None
+            return was_watching and not self._is_just_listed
         elif not error._is_transient:
+            if error.code == 403 and self._version is not None:
+                self._refused_at = self._version
             self._version = None
             if error.code == 404:
                 self._discovery.forget(self.gvk)

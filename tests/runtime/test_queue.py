@@ -1,0 +1,192 @@
+"""The queue and the scheduler, on a virtual clock."""
+
+import asyncio
+import random
+from collections import Counter, defaultdict
+from contextlib import asynccontextmanager
+from itertools import pairwise
+
+import pytest
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.backoff import RetryBucket, reconnect_delay, retry_delay
+from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, PriorityQueue
+from ctrlfwk._runtime.queue import Result, WorkQueue
+from ctrlfwk._runtime.scheduler import Scheduler
+
+pytestmark = pytest.mark.looptime
+A, B = ObjectKey("a"), ObjectKey("b")
+
+
+def now():
+    return asyncio.get_running_loop().time()
+
+
+class Worker:
+    name, gvk = "worker", GVK("example.com", "v1", "Thing")
+
+    def __init__(self, scheduler, reconcile):
+        self.reconcile = reconcile
+        self.queue = WorkQueue(PriorityQueue(), scheduler.retries, scheduler.look_for_work)
+        self.forget = self.queue.clear
+        scheduler.controllers.append(self)
+
+    def take_over(self, chosen):
+        """It has no objects but those that a test adds."""
+
+
+@asynccontextmanager
+async def serving(*reconciles, budget=4):
+    scheduler = Scheduler(budget, Observer())
+    queues = [Worker(scheduler, reconcile).queue for reconcile in reconciles]
+    scheduler.gain(0)
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(scheduler.run())
+        yield queues
+        task.cancel()
+
+
+def recording(times, *results):
+    """Gives each of the results in turn, and then the last for ever."""
+
+    async def reconcile(key):
+        times.append(now())
+        return results[min(len(times), len(results)) - 1]
+
+    return reconcile
+
+
+def gaps(times):
+    return pytest.approx([later - earlier for earlier, later in pairwise(times)], abs=1e-4)
+
+
+def drain(queue):
+    return [item.key for item in iter(queue.take, None)]
+
+
+def new_queue(order=None):
+    return WorkQueue(order or PriorityQueue(), RetryBucket(), lambda: None)
+
+
+async def test_duplicates_are_merged_under_the_most_urgent_cause():
+    queue = new_queue()
+    for priority, cause in ((ROUTINE, "resync"), (EDITED, "edit"), (AFFECTED, "secret")):
+        queue.add(A, priority, cause)
+    assert len(queue) == 1 and queue.take().cause == "edit" and queue.take() is None
+
+
+async def test_an_edit_goes_ahead_of_the_first_list():
+    queue, keys = new_queue(), [ObjectKey(str(number)) for number in range(1000)]
+    for key in keys:
+        queue.add(key, ROUTINE, "first list")
+    queue.add(keys[-1], EDITED, "edit")
+    assert drain(queue) == [keys[-1], *keys[:-1]]
+
+
+async def test_endless_edits_starve_nothing():
+    queue, taken = new_queue(), []
+    queue.add(A, ROUTINE, "")
+    queue.add(B, AFFECTED, "")
+    for number in range(20):
+        queue.add(ObjectKey(str(number)), EDITED, "")
+        taken.append(queue.take().key)
+    assert {A, B} <= set(taken)
+
+
+async def test_keys_that_became_more_urgent_leave_nothing_behind():
+    queue = new_queue(order := PriorityQueue())
+    for _ in range(100):
+        queue.add(A, AFFECTED, "")
+        queue.add(A, EDITED, "")
+        assert drain(queue) == [A]
+        queue.finish(A, Result())
+    assert order.pop() is None
+
+
+@pytest.mark.parametrize("seed", range(20))
+async def test_no_key_runs_twice_at_once_no_change_is_lost_and_the_budget_holds(seed):
+    dice, running, peak = random.Random(seed), set(), 0
+    changes, seen, clashes = Counter(), [Counter(), Counter()], []
+
+    def worker(number):
+        async def reconcile(key):
+            nonlocal peak
+            clashes.extend({key} & running)
+            running.add(key)
+            peak, read = max(peak, len(running)), changes[key]
+            await asyncio.sleep(dice.random())
+            running.discard(key)
+            if dice.random() < 0.2:
+                return Result(failed=True)
+            seen[number][key] = read
+            return Result()
+
+        return reconcile
+
+    async with serving(worker(0), worker(1), budget=3) as queues:
+        for _ in range(100):
+            changes[key := ObjectKey(str(dice.randrange(8)))] += 1
+            for queue in queues:
+                queue.add(key, dice.randrange(3), "")
+            await asyncio.sleep(dice.random() / 5)
+        await asyncio.sleep(1000)
+    assert not clashes and peak == 3 and seen == [changes, changes]
+
+
+async def test_retries_double_from_5_ms_to_1000_s():
+    times = []
+    async with serving(recording(times, Result(failed=True))) as (queue,):
+        queue.add(A, EDITED, "")
+        await asyncio.sleep(4000)
+    assert gaps(times) == [*(0.005 * 2**n for n in range(18)), 1000, 1000]
+
+
+async def test_a_success_resets_the_backoff_and_a_terminal_failure_is_not_retried():
+    times, failed = [], Result(failed=True)
+    results = failed, failed, Result(requeue_after=30), failed, Result(failed=True, retry_within=None)
+    async with serving(recording(times, *results)) as (queue,):
+        queue.add(A, EDITED, "")
+        await asyncio.sleep(4000)
+    assert gaps(times) == [0.005, 0.01, 30, 0.005]
+
+
+async def test_a_change_does_not_wait_for_a_timer_and_ends_it():
+    times = []
+    async with serving(recording(times, Result(requeue_after=100), Result())) as (queue,):
+        queue.add(A, EDITED, "")
+        await asyncio.sleep(1)
+        queue.add(A, AFFECTED, "")
+        await asyncio.sleep(1000)
+    assert gaps(times) == [1]
+
+
+async def test_all_controllers_share_100_retries_at_once_and_then_10_a_second():
+    tries, start = defaultdict(list), now()
+
+    async def fail_once(key):
+        tries[key].append(now() - start)
+        return Result(failed=len(tries[key]) == 1)
+
+    async with serving(fail_once, fail_once) as queues:
+        for number in range(300):
+            queues[number % 2].add(ObjectKey(str(number)), ROUTINE, "")
+        await asyncio.sleep(100)
+    assert {first for first, _ in tries.values()} == {0}  # First tries are not limited.
+    expected = [0.005] * 100 + [number / 10 for number in range(1, 201)]
+    assert sorted(second for _, second in tries.values()) == pytest.approx(expected, abs=1e-4)
+
+
+async def test_clearing_drops_what_waits_and_its_timers():
+    queue = new_queue()
+    queue.add(A, EDITED, "")
+    queue.finish(queue.take().key, Result(requeue_after=5))
+    queue.add(B, EDITED, "")
+    queue.clear(lambda _: True)
+    await asyncio.sleep(10)
+    assert drain(queue) == []
+
+
+async def test_delays_stay_within_their_bounds_however_many_the_failures():
+    assert retry_delay(10**6) == 1000 and retry_delay(10**6, 30) == 30
+    assert all(0.8 <= reconnect_delay(1) <= 1.2 and 20 <= reconnect_delay(10**6) <= 30 for _ in range(100))
