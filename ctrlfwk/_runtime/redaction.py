@@ -3,6 +3,7 @@
 import base64
 import binascii
 import json
+import os
 import re
 from collections.abc import Iterator
 from urllib.parse import quote
@@ -12,32 +13,40 @@ from ctrlfwk._model.model import Json
 MASK = "***"
 # A shorter value is masked only where it stands as a word, or "a" would blot out every message.
 _DISTINCTIVE = 6
+# Many messages quote only the start of a long value. This much of it is enough to be masked.
+_HEAD = 32
+_WORD = re.compile(r"\w")
+# pydantic quotes its input with the middle cut out.
+_QUOTED_INPUT = re.compile(r"input_value=.*, input_type=")
 
 
 class Redactor:
     """Remembers the Secrets that one reconcile has touched. It does no work until there is text to clean."""
 
-    __slots__ = ("_encoded", "_pattern", "_plain")
+    __slots__ = ("_encoded", "_plain")
 
     def __init__(self) -> None:
         self._encoded: set[str] = set()
         self._plain: set[str] = set()
-        self._pattern: re.Pattern[str] | None = None
 
     def learn(self, wire: Json | None) -> None:
         if wire and wire.get("kind") == "Secret":
             for known, values in ((self._encoded, wire.get("data")), (self._plain, wire.get("stringData"))):
                 if isinstance(values, dict):
                     known.update(value for value in values.values() if isinstance(value, str))
-            self._pattern = None
 
     def clean(self, text: str) -> str:
         if not text or not (self._encoded or self._plain):
             return text
-        if self._pattern is None:
-            forms = {form for value in self._values() for form in _forms(value) if form.strip()}
-            self._pattern = re.compile("|".join(map(_expression, sorted(forms, key=len, reverse=True))) or "(?!)")
-        return self._pattern.sub(MASK, text)
+        forms = {form for value in self._values() for form in _forms(value, len(text))} | self._encoded
+        # No regular expression: compiling one from a large Secret would stall the loop for seconds.
+        spans = sorted(span for form in forms if form[:_HEAD] in text and form.strip() for span in _find(form, text))
+        kept, done = [], 0
+        for start, end in spans:
+            if start >= done:
+                kept += [text[done:start], MASK]
+            done = max(done, end)
+        return _QUOTED_INPUT.sub(f"input_value={MASK}, input_type=", "".join([*kept, text[done:]]))
 
     def _values(self) -> Iterator[bytes]:
         for plain in self._plain:
@@ -49,13 +58,21 @@ class Redactor:
                 yield encoded.encode(errors="replace")
 
 
-def _forms(value: bytes) -> Iterator[str]:
-    """The ways in which a value commonly lands in a message."""
+def _forms(whole: bytes, room: int) -> Iterator[str]:
+    """The ways in which a value, or as much of it as fits, commonly lands in a message of this length."""
+    value = whole[: 4 * (room + _HEAD)]
     text = value.decode(errors="replace")
     yield from (text, text.strip(), base64.b64encode(value).decode(), repr(value)[2:-1], repr(text)[1:-1])
     yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(value, safe=""))
-    yield from (line.strip() for line in text.splitlines() if len(line.strip()) >= 16)
+    yield from (line for line in map(str.strip, whole.decode(errors="replace").splitlines()) if len(line) >= 16)
 
 
-def _expression(form: str) -> str:
-    return re.escape(form) if len(form) >= _DISTINCTIVE else rf"(?<!\w){re.escape(form)}(?!\w)"
+def _find(form: str, text: str) -> Iterator[tuple[int, int]]:
+    position = 0
+    while (start := text.find(form[:_HEAD], position)) >= 0:
+        end = start + len(os.path.commonprefix([form, text[start : start + len(form)]]))  # noqa: RUF071
+        if len(form) >= _DISTINCTIVE or not (_WORD.match(text, end) or (start and _WORD.match(text, start - 1))):
+            yield start, end
+            position = end
+        else:
+            position = start + 1
