@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -15,6 +16,8 @@ from ctrlfwk._runtime.queue import Item, Result
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _CONTROLLER, _QUEUE = ("controller",), ("name", "controller")
+# The library adds a series with each counter's birth time, and turns that off only for the whole process.
+_CREATED = re.compile(rb"(?m)^(# \w+ )?\w+_created[ {].*\n")
 
 
 class Metrics(Instrument):
@@ -98,7 +101,8 @@ class Metrics(Instrument):
 
     def render(self, engine: Engine) -> tuple[int, bytes]:
         """The default registry comes along: it has the process's figures, and the author's own."""
-        return 200, b"".join(map(generate_latest, (self._registry, self._read_gauges(engine), REGISTRY)))
+        ours = _CREATED.sub(b"", generate_latest(self._registry))
+        return 200, ours + generate_latest(self._read_gauges(engine)) + generate_latest(REGISTRY)
 
     def _read_gauges(self, engine: Engine) -> CollectorRegistry:
         registry, now = CollectorRegistry(), asyncio.get_running_loop().time()

@@ -1,5 +1,6 @@
 """Every setting of a running operator: each is a field here, a `CTRLFWK_*` variable and a flag of `ctrlfwk run`."""
 
+import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -19,7 +20,10 @@ _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]*):(\d{1,5})")
 def _seconds(value: object) -> object:
     if isinstance(value, str) and value and not _DURATION.sub("", value):
         return sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(value))
-    return value
+    try:
+        return float(value) if isinstance(value, str) else value
+    except ValueError:
+        raise ValueError(f"{value!r} is no time; use seconds, or a form like 90s or 1h30m") from None
 
 
 def _names(value: object) -> object:
@@ -55,6 +59,12 @@ def _address(address: str | None) -> str | None:
     return address
 
 
+def _plain(function: Callable[[ObjectKey], str]) -> Callable[[ObjectKey], str]:
+    if inspect.iscoroutinefunction(function):
+        raise ValueError("it is an `async def`; use a plain `def` that returns a string")
+    return function
+
+
 def _lower(value: object) -> object:
     return value.lower() if isinstance(value, str) else value
 
@@ -66,13 +76,13 @@ _Level = Annotated[Literal["trace", "debug", "info", "warning", "error"], Before
 if TYPE_CHECKING:
     _Scope = Callable[[ObjectKey], str]
 else:
-    _Scope = ImportString[Callable[[ObjectKey], str]]
+    _Scope = Annotated[ImportString[Callable[[ObjectKey], str]], AfterValidator(_plain)]
 
 
 class Settings(BaseSettings):
     """How a Manager runs. A field that is not given comes from its `CTRLFWK_*` variable, or else is the default.
 
-    A time is in seconds, or a string such as `90s` or `1h30m`.
+    A time is in seconds, or a string such as `90s` or `1h30m`. A bad value raises `UsageError`.
     """
 
     model_config = SettingsConfigDict(env_prefix="CTRLFWK_", env_ignore_empty=True, frozen=True, defer_build=True)
@@ -125,13 +135,24 @@ class Settings(BaseSettings):
             raise ValueError("the retry period must be below the renew deadline, and that below the lease duration")
         return self
 
+    if not TYPE_CHECKING:  # Or type checkers would take this signature for the fields'.
+
+        def __init__(self, **given):
+            try:
+                super().__init__(**given)
+            except ValidationError as error:
+                raise UsageError(_describe(error)) from None
+
+
+def _describe(error: ValidationError) -> str:
+    problem = error.errors(include_url=False)[0]
+    name = str(problem["loc"][0]) if problem["loc"] else "leader_election_*"
+    if problem["type"] == "extra_forbidden":
+        return f"There is no setting {name!r}. Use one of: {', '.join(Settings.model_fields)}."
+    cause = " ".join(problem["msg"].removeprefix("Value error, ").split())
+    return f"Bad value for --{name.replace('_', '-')} or CTRLFWK_{name.upper()}: {cause}."
+
 
 def load_settings(**given: Any) -> Settings:
-    """For a program's entry: a bad value is one line that names its flag and its variable."""
-    try:
-        return Settings(**given)
-    except ValidationError as error:
-        problem = error.errors(include_url=False)[0]
-        name = str(problem["loc"][0]) if problem["loc"] else "leader_election_*"
-        where = f"--{name.replace('_', '-')} or CTRLFWK_{name.upper()}"
-        raise UsageError(f"Bad value for {where}: {problem['msg'].removeprefix('Value error, ')}.") from None
+    """For a program's entry, whose values are still text."""
+    return Settings(**given)
