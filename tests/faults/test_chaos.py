@@ -1,0 +1,248 @@
+"""Random edits, while operators and the API server are killed and connections are cut. Then all must be in order."""
+
+import contextlib
+import json
+import os
+import random
+import statistics
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+
+from ctrlfwk import ApiError
+from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
+from ctrlfwk.testing._kube import Kube
+from samples.widget import Config, Widget
+from tests.support.fault_proxy import FaultProxy
+from tests.support.replica import PORTS, QUICK_LEASE, Replica
+from tests.support.scenes import credentials, own_cluster, widget
+
+WIDGETS, SECRETS = 200, 40
+MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
+FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
+
+
+class World:
+    """The edits, and a model of what they should lead to."""
+
+    def __init__(self, kube, seed):
+        self.kube = kube
+        self.random = random.Random(seed)
+        self.widgets = {}
+        self.secrets = {}
+        self.edits = 0
+        self._serial = WIDGETS
+
+    def populate(self):
+        self.secrets = {f"s{n}": ("first", "long-enough") for n in range(SECRETS)}
+        self.widgets = {f"w{n}": self._spec(f"w{n}") for n in range(WIDGETS)}
+        objects = [(credentials(*pair), name) for name, pair in self.secrets.items()]
+        objects += [(widget(secret, config=config), name) for name, (secret, config) in self.widgets.items()]
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(lambda pair: self.kube.apply(*pair), objects))
+
+    def edit(self):
+        self.edits += 1
+        roll, name = self.random.random(), self.random.choice(list(self.widgets))
+        secret = f"s{self.random.randrange(SECRETS)}"
+        if roll < 0.45:
+            self._put(name)
+        elif roll < 0.6:  # Ever new names, so that whatever is kept for a name shows as growth.
+            self._delete(Widget, name)
+            del self.widgets[name]
+            self._serial += 1
+            self._put(f"w{self._serial}")
+        elif roll < 0.85:
+            self.secrets[secret] = f"user{self.edits}", "" if self.random.random() < 0.1 else "long-enough"
+            self._insist(self.kube.apply, credentials(*self.secrets[secret]), secret)
+        elif roll < 0.9:
+            self._delete(Secret, secret)
+            self.secrets.pop(secret, None)
+        else:
+            self._delete(ConfigMap, self.widgets[name][1].name)
+
+    def differences(self):
+        widgets = {each.name: each for each in self.kube.list(Widget)}
+        children = {each.name: each for each in self.kube.list(ConfigMap)}
+        found = [f"Widget {name} is stray or lost" for name in widgets.keys() ^ self.widgets.keys()]
+        for name in widgets.keys() & self.widgets.keys():
+            live, (secret, config) = widgets[name], self.widgets[name]
+            username, password = self.secrets.get(secret, ("", ""))
+            reason = "Reconciled" if password else "DependencyNotReady" if username else "DependencyNotFound"
+            said = [(each.reason, each.observed_generation) for each in live.status.conditions]
+            if said != [(reason, live.metadata.generation)]:
+                found.append(f"{name} says {live.status.conditions}, not {reason}")
+            if set(live.metadata.finalizers or ()) - {FINALIZER} or (username and not live.metadata.finalizers):
+                found.append(f"{name} has the finalizers {live.metadata.finalizers}")
+            own = {
+                child: children.pop(child).data
+                for child, each in list(children.items())
+                if [owner.uid for owner in each.metadata.owner_references or ()] == [live.metadata.uid]
+            }
+            wanted = {config.name: {**config.data, "username": username}} if config.enabled else {}
+            if password and own != wanted:  # A Widget that waits keeps the children that it had.
+                found.append(f"{name} has the children {own}, not {wanted}")
+        found += [f"ConfigMap {name} is stray" for name in children]
+        for secret in self.kube.list(Secret):
+            text = (secret.metadata.annotations or {}).get(MANAGED_BY)
+            users = sorted(name for name, (used, _) in self.widgets.items() if used == secret.name)
+            if (text and sorted(entry["name"] for entry in json.loads(text))) != (users or None):
+                found.append(f"Secret {secret.name} lists {text}, not {users}")
+        return found
+
+    def settle(self, timeout=120):
+        deadline = time.monotonic() + timeout
+        while (found := self._insist(self.differences)) and time.monotonic() < deadline:
+            time.sleep(0.5)
+        assert found == []
+
+    def _spec(self, name):
+        pick = self.random.choice
+        data = {pick("abc"): pick("xyz")}
+        config = Config(enabled=self.random.random() < 0.85, name=f"{name}-{pick('ab')}", data=data)
+        return f"s{self.random.randrange(SECRETS)}", config
+
+    def _put(self, name):
+        secret, config = self.widgets[name] = self._spec(name)
+        self._insist(self.kube.apply, widget(secret, config=config), name)
+
+    def _delete(self, kind, name):
+        self._insist(self.kube.delete, kind.model_construct(metadata=ObjectMeta(name=name)))
+
+    def _insist(self, call, *args):
+        for _ in range(20):
+            with contextlib.suppress(ApiError):
+                return call(*args)
+        return call(*args)
+
+
+class Havoc:
+    """Two replicas behind a proxy, and what can befall them."""
+
+    def __init__(self, kube, embedded, proxy, folder, seed):
+        self.counts = Counter()
+        self.replicas = []
+        self._kube, self._embedded, self._proxy, self._folder = kube, embedded, proxy, folder
+        self._random = random.Random(seed)
+        self._started = 0
+        self._held = None
+
+    def start(self):
+        self._started += 1
+        settings = {"kubeconfig": self._proxy.kubeconfig, "leader_election_namespace": self._kube.namespace}
+        log = self._folder / f"replica-{self._started}.log"
+        self.replicas.append(Replica("samples.widget", log, leader_elect=True, **settings, **QUICK_LEASE, **PORTS))
+
+    def strike(self, fault):
+        self.calm()
+        self.counts[fault] += 1
+        getattr(self, fault)()
+
+    def calm(self):
+        if self._held:
+            self._held.lift()
+
+    def kill_leader(self):
+        def leading():
+            return [each for each in self.replicas if "Acquired Lease" in each.log.rpartition("Its work stops")[2]]
+
+        for victim in self._kube.wait_until(leading, "a leader", timeout=90):
+            victim.kill()
+            self.replicas.remove(victim)
+            self.start()
+
+    def kill_apiserver(self):
+        self._embedded.kill_apiserver()
+        self._embedded.start_apiserver()
+
+    def cut(self):
+        self._proxy.cut()
+
+    def expire(self):
+        self._proxy.expire("watch=true", times=4)
+        self._proxy.cut("watch=true")
+
+    def lose_replies(self):
+        self._proxy.lose_reply("^(PATCH|DELETE)", times=8)
+
+    def refuse(self):
+        self._proxy.answer("/(widgets|secrets|configmaps)", self._random.choice([429, 500, 503]), times=15)
+
+    def hold_events(self):
+        self._held = self._proxy.hold_events(self._random.choice(["widgets", "secrets", "configmaps"]))
+
+
+NETWORK = ["cut", "expire", "lose_replies", "refuse", "hold_events"]
+
+
+@contextlib.contextmanager
+def stage(folder, seed):
+    with own_cluster() as cluster, FaultProxy(cluster.embedded, folder) as proxy:
+        kube = Kube(cluster).__enter__()  # Not left: the whole cluster goes, which is quicker.
+        kube.install(Widget)
+        world, havoc = World(kube, seed), Havoc(kube, cluster.embedded, proxy, folder, seed)
+        try:
+            havoc.start()
+            havoc.start()
+            world.populate()
+            yield world, havoc
+            assert [each.process.poll() for each in havoc.replicas] == [None] * len(havoc.replicas)
+            assert not [log for log in folder.glob("replica-*.log") if "traceback" in log.read_text().lower()]
+        finally:
+            for replica in havoc.replicas:
+                replica.kill()
+            kube._kinds.clear()
+            kube.__exit__()
+
+
+@pytest.mark.timeout(300)
+def test_after_chaos_the_cluster_equals_the_model(tmp_path):
+    with stage(tmp_path, seed=1) as (world, havoc):
+        faults = [*NETWORK, "kill_leader", *NETWORK, "kill_apiserver", *NETWORK]
+        for fault in faults:
+            havoc.strike(fault)
+            for _ in range(20):
+                world.edit()
+                time.sleep(0.02)
+        havoc.calm()
+        world.settle()
+
+
+@pytest.mark.soak
+@pytest.mark.timeout(0)
+def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
+    """Operators are killed in the first quarter only: a process must live long for a leak to show."""
+    seconds, seed = float(os.environ.get("SOAK_SECONDS", 600)), int(os.environ.get("SOAK_SEED", 1))
+    dice, rounds = random.Random(seed), 8
+    with stage(tmp_path, seed) as (world, havoc):
+
+        def rage(faults):
+            deadline = time.monotonic() + seconds / rounds
+            while time.monotonic() < deadline:
+                havoc.strike(dice.choice(faults))
+                for _ in range(40):
+                    world.edit()
+                    time.sleep(0.02)
+            havoc.calm()
+            world.settle()
+
+        for _ in range(2):
+            rage([*NETWORK * 2, "kill_leader", "kill_leader", "kill_apiserver"])
+        havoc.replicas.pop().kill()  # With no rival, the one that is measured does all the work.
+        (replica,), rows = havoc.replicas, []
+        print(f"\nseed {seed}\nround  edits  reconciles  RSS MB  tasks  files")
+        for number in range(3, rounds + 1):
+            rage([*NETWORK * 5, "kill_apiserver"])
+            process, pages = psutil.Process(replica.pid), replica.pages
+            tasks = min(time.sleep(0.2) or pages.total("ctrlfwk_asyncio_tasks") for _ in range(5))
+            rows.append((memory := process.memory_info().rss / 1e6, tasks, files := process.num_fds()))
+            done = pages.total("controller_runtime_reconcile_total")
+            print(f"{number:5} {world.edits:6} {done:11.0f} {memory:7.1f} {tasks:6.0f} {files:6}")
+        print("faults:", dict(havoc.counts))
+    early, late = ([statistics.median(column) for column in zip(*part, strict=True)] for part in (rows[:3], rows[3:]))
+    assert late[0] <= early[0] * 1.08, "memory grew"
+    assert late[1] <= early[1] + 2, "tasks piled up"
+    assert late[2] <= early[2] + 16, "more connections stayed open than the workers can use"
