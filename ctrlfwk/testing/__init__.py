@@ -3,14 +3,16 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
+from ctrlfwk.testing._crash_point import crash_point
+
 if _TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube
     from ctrlfwk.testing._operator import Operator
     from ctrlfwk.testing._recorder import Call
 
-__all__ = ["Call", "Kube", "Operator"]
+__all__ = ["Call", "Kube", "Operator", "crash_point"]
 
-# pytest imports this package in every run, also where no test uses it.
+# pytest imports this package in every run, and an operator that marks crash points imports it in production.
 _MODULES = {"Call": "_recorder", "Kube": "_kube", "Operator": "_operator"}
 
 if not _TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """The cluster of one test run, and the event loop from which tests and their operators reach it."""
 
 import asyncio
+import tempfile
 import threading
 from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack
@@ -8,12 +9,15 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.kubeconfig import find_profile
 from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.installation import install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
+from ctrlfwk.testing._accounts import Accounts
+from ctrlfwk.testing._sweep import sweep
 
 _T = TypeVar("_T")
 
@@ -26,20 +30,31 @@ class Cluster:
         self.context = context
         self.embedded = embedded
         self.installed: dict[str, Json] = {}
+        self.has_nodes = False
+        # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
+        self.timeout = 20.0 if embedded else 60.0
+        self.console_sink = 0
+        """The loguru sink that prints to stderr. At first it is loguru's own."""
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="ctrlfwk-operator", daemon=True)
         self._stack = AsyncExitStack()
 
     def __enter__(self) -> Self:
         self._thread.start()
-        self.cache = self.call(self._connect())
+        try:
+            self.call(self._connect())
+        except BaseException:
+            self.__exit__()
+            raise
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.call(self._stack.aclose())
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        try:
+            self.call(self._stack.aclose())
+        finally:
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._thread.join()
+            self._loop.close()
 
     def call(self, work: Coroutine[Any, Any, _T]) -> _T:
         if threading.current_thread() is self._thread:
@@ -55,7 +70,14 @@ class Cluster:
             if self.embedded:  # Its garbage collector would take 30 s to notice the new kinds.
                 self.embedded.start_controller_manager()
 
-    async def _connect(self) -> Cache:
+    async def _connect(self) -> None:
+        server = find_profile(self.kubeconfig, self.context).cluster
         login = Login(self.kubeconfig, self.context)
         self._stack.push_async_callback(login.close)
-        return Cache(await self._stack.enter_async_context(connect(login)), tag_prefix=OWNER_LABEL)
+        self.api = await self._stack.enter_async_context(connect(login))
+        self.cache = Cache(self.api, tag_prefix=OWNER_LABEL)
+        folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ctrlfwk-accounts-"))
+        self.accounts = Accounts(self.api, server, Path(folder))
+        if not self.embedded:
+            self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
+            self._stack.push_async_callback(sweep, self.api, self.accounts.made)

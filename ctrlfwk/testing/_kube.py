@@ -3,18 +3,17 @@
 import contextlib
 import secrets
 import textwrap
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, overload
 
 from loguru import logger
 
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.transport import Transport
 from ctrlfwk._deploy.crd import build_crds
+from ctrlfwk._deploy.rbac import lease_rules, operator_rules
 from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
-from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents import read_documents
 from ctrlfwk._model.identity import GVK
@@ -25,37 +24,50 @@ from ctrlfwk._model.status import Condition
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.conditions import by_type
+from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk._runtime.tracker import Tracker
 from ctrlfwk.kinds import Event, Namespace
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._cleanup import clean_up
 from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._diagnosis import diagnose
+from ctrlfwk.testing._ledger import Ledger
 from ctrlfwk.testing._operator import Operator
+from ctrlfwk.testing._patience import Patience
 from ctrlfwk.testing._rollout import rolled_out_status
+from ctrlfwk.testing._safety.check import check_safety
+from ctrlfwk.testing._safety.scenario import Scenario
+from ctrlfwk.testing._settings import KeywordSettings
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
 _List = list
 
-_TIMEOUT_SECONDS = 20.0
-
 
 class Kube:
     """The fixture `kube`: a fresh namespace, an administrator's client, and waits. No method needs `await`.
+
+    A wait fails after `timeout` seconds: 20 on the embedded cluster, and 60 on others. It fails at once if an operator
+    dies or is refused by its RBAC. Time at a breakpoint does not count.
 
     Attributes:
         namespace: Where objects go that name none.
         log: The lines that were logged during this test.
     """
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: Cluster, *, rbac: bool = False) -> None:
         self.namespace = f"test-{secrets.token_hex(4)}"
         self.log: _List[str] = []
         self._cluster = cluster
-        self._client = Client(Tracker(cluster.cache, None), self.namespace, "ctrlfwk-test", Redactor())
+        self._rbac = rbac
+        self._redactor = Redactor()
+        self._client = Client(Tracker(cluster.cache, None), self.namespace, "ctrlfwk-test", self._redactor)
+        self._ledger = Ledger()
         self._operators: _List[Operator] = []
         self._namespaces: _List[str] = []
-        self._kinds: set[GVK] = set()
+        self._models: set[type[CustomResource[Any]]] = set()
 
     def __enter__(self) -> Self:
         self._make_namespace(self.namespace)
@@ -63,43 +75,104 @@ class Kube:
         return self
 
     def __exit__(self, *_: object) -> None:
+        __tracebackhide__ = True
         with contextlib.ExitStack() as stack:
             stack.callback(logger.remove, self._sink)
-            stack.callback(self._clean_up)
+            stack.callback(clean_up, self)
             for operator in self._operators:
                 stack.callback(operator.stop)
 
     def new_namespace(self) -> str:
-        """One more namespace for this test."""
+        """One more namespace for this test. Operators that are started afterwards serve it too."""
         return self._make_namespace(f"{self.namespace}-{len(self._namespaces)}")
 
     def install(self, *models: type[CustomResource[Any]]) -> None:
         """Install these kinds' CRDs. `run` does it for the kinds that it reconciles."""
-        self._cluster.install(build_crds(models))
-        self._kinds.update(map(gvk_of, models))
+        if models:
+            self._cluster.install(build_crds(models))
+            self._models.update(models)
 
-    def run(self, *reconcilers: Reconciler[Any, Any], **settings: Any) -> Operator:
-        """Start an operator on this test's namespaces. The keywords are fields of `Settings`."""
-        return self._run(reconcilers, settings)
+    def run(self, *reconcilers: Reconciler[Any, Any], rbac: bool | None = None, **settings: Any) -> Operator:
+        """Start an operator on this test's namespaces.
 
-    def _run(self, reconcilers: Any, settings: dict[str, Any], wrap: Any = None) -> Operator:
-        self.install(*dict.fromkeys(map(kind_of, reconcilers)))
+        Args:
+            *reconcilers: What it runs.
+            rbac: Whether it runs under its generated rules, or as an administrator. The default is the ini option
+                `ctrlfwk_rbac`, which is true unless you set it.
+            **settings: Fields of `Settings`. No `CTRLFWK_*` variable is read.
+        """
+        return self._run(reconcilers, settings, rbac=rbac)
+
+    def check_safety(
+        self,
+        make: Callable[[], Reconciler[Any, Any] | Sequence[Reconciler[Any, Any]]],
+        create: CustomResource[Any],
+        *changes: "KubeObject | Callable[[Kube], object]",
+        given: "Sequence[KubeObject | Callable[[Kube], object]]" = (),
+        outside: "Callable[[Kube], object] | None" = None,
+        ignore: Sequence[str] = (),
+        rbac: bool | None = None,
+        timeout: float = 60,
+    ) -> _List[str]:
+        """Check that a reconciler settles, and survives crashes, lost replies, missed events and stale caches.
+
+        The scenario is to create an object, make each change, and delete it. It is played cleanly, and then once for
+        each fault, in a namespace of its own. Functions get that trial's `Kube`.
+
+        Args:
+            make: Makes a new reconciler, or several, for each start of the operator. A class will do.
+            create: The custom resource. Without a name it is called `demo`.
+            *changes: Each is an object to apply, such as the same one with another spec, or a function that acts.
+                It may happen while the operator is down, so it must not wait for the operator.
+            given: What exists beforehand, in the same two forms.
+            outside: Gives the state of outside systems, as plain data, to be compared as well.
+            ignore: Paths that may differ, as a failure prints them. `*` matches any text.
+            rbac: As for `run`.
+            timeout: The seconds that each stage may take to come to rest.
+
+        Returns:
+            The name of each trial that was played.
+
+        Raises:
+            AssertionError: It names the fault, and shows the difference.
+        """
+        __tracebackhide__ = True
+        return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout))
+
+    def _run(
+        self,
+        reconcilers: Sequence[Reconciler[Any, Any]],
+        settings: dict[str, Any],
+        wrap: Callable[[Transport], Transport] | None = None,
+        *,
+        rbac: bool | None = None,
+    ) -> Operator:
+        cluster = self._cluster
         defaults: dict[str, Any] = {
-            "kubeconfig": self._cluster.kubeconfig,
-            "context": self._cluster.context,
+            "kubeconfig": cluster.kubeconfig,
+            "context": None if "kubeconfig" in settings else cluster.context,
             "namespace": self._namespaces,
             "leader_election_namespace": self.namespace,
             "graceful_shutdown_timeout": 2,
+            "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
         }
-        manager = Manager(*reconcilers, settings=Settings(**defaults | settings))
-        self._operators.append(Operator(self, manager, wrap))
+        chosen = KeywordSettings(**defaults | settings)
+        manager = Manager(*reconcilers, settings=chosen)
+        self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
+        rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
+        if rbac:
+            leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
+            home = chosen.leader_election_namespace or "default"
+            kubeconfig = cluster.call(cluster.accounts.kubeconfig(operator_rules(reconcilers), leases, home))
+            manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
+        self._operators.append(Operator(self, manager, wrap, rbac=rbac))
         return self._operators[-1]
 
     def apply(self, obj: _ObjectT, name: str | None = None) -> _ObjectT:
         """Create or update an object, and give it as it is stored. `name` spares you an `ObjectMeta`."""
         if name:
             obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": name})})
-        return self._cluster.call(self._client.apply(obj))
+        return self._cluster.call(self._apply(obj))
 
     def apply_yaml(self, source: str | Path) -> _List[Unstructured]:
         """Apply each object of a YAML text or file."""
@@ -151,7 +224,15 @@ class Kube:
         return self.list(Event, namespace=obj.namespace or "default", selector=about)
 
     def roll_out(self, workload: _ObjectT) -> _ObjectT:
-        """Mark a Deployment, StatefulSet or DaemonSet as rolled out, a Job as complete, or a claim as bound."""
+        """Mark a Deployment, StatefulSet or DaemonSet as rolled out, a Job as complete, or a claim as bound.
+
+        On a cluster with nodes it writes nothing, and waits until that has really happened.
+        """
+        __tracebackhide__ = True
+        if self._cluster.has_nodes:
+            return self.wait_for(
+                workload, lambda live: not usual_rule(gvk_of(live), live.to_wire(), expects_ready=True)
+            )
         live = self.wait_for(workload, lambda _: True)
         return self.patch(live, {"status": rolled_out_status(live.to_wire())}, status=True)
 
@@ -190,9 +271,8 @@ class Kube:
                 return condition if condition.status == str(status) and reason in (None, condition.reason) else None
             return None
 
-        return self._wait(
-            found, f"{_subject(obj)} to have {type}={status}" + (f" ({reason})" if reason else ""), obj, timeout
-        )
+        what = f"{_subject(obj)} to have {type}={status}" + (f" ({reason})" if reason else "")
+        return self._wait(found, what, obj, timeout)
 
     def wait_for_ready(self, obj: _ObjectT, *, timeout: float | None = None) -> _ObjectT:
         """Wait until it is Ready for its latest generation, and give it."""
@@ -211,43 +291,34 @@ class Kube:
 
     def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:
         __tracebackhide__ = True
-        timeout = _TIMEOUT_SECONDS if timeout is None else timeout
-        deadline, pause = time.monotonic() + timeout, 0.004
-        while not (result := check()):
-            if time.monotonic() > deadline:
-                raise AssertionError(f"Waited {timeout:g} s for {what}.\n{self._diagnose(obj)}")
-            time.sleep(pause)
-            pause = min(pause * 1.5, 0.1)
-        return result
+        patience = Patience(self._cluster.timeout if timeout is None else timeout)
+        while True:
+            result = check()
+            self._raise_trouble()
+            if result:
+                return result
+            if not patience.pause():
+                raise AssertionError(f"Waited {patience.seconds:g} s for {what}.\n{diagnose(self, obj, self.log)}")
 
-    def _diagnose(self, obj: KubeObject | None) -> str:
-        lines = []
-        if obj and (live := self._refresh(obj, untyped=True)):
-            conditions = by_type(live.to_wire().get("status")).values()
-            lines += [
-                "Conditions:",
-                *(f"  {c['type']}={c.get('status')} {c.get('reason')}: {c.get('message')}" for c in conditions),
-            ]
-            lines += ["Events:", *(f"  {event.type} {event.reason}: {event.message}" for event in self.events(live))]
-        elif obj:
-            lines.append("It does not exist.")
-        return "\n".join([*lines, "The operator's last lines:", *(f"  {line}" for line in self.log[-20:])])
+    def _raise_trouble(self) -> None:
+        __tracebackhide__ = True
+        for operator in self._operators:
+            operator._raise_trouble()
+
+    async def _apply(self, obj: _ObjectT) -> _ObjectT:
+        endpoint, key = await self._client._locate(obj)
+        is_new = key.namespace not in self._namespaces and await endpoint.get(key) is None
+        applied = await self._client.apply(obj)
+        address = Address.of(endpoint, key)
+        self._ledger.written[address] = None
+        if applied.metadata.uid and (is_new or key.namespace in self._namespaces):
+            self._ledger.made_by_test[applied.metadata.uid] = address
+        return applied
 
     def _make_namespace(self, name: str) -> str:
         self.apply(Namespace(metadata=ObjectMeta(name=name)))
         self._namespaces.append(name)
         return name
-
-    def _clean_up(self) -> None:
-        """No operator is left to remove a finalizer, and a later one must not meet this test's objects."""
-        for gvk in self._kinds:
-            for namespace in self._namespaces:
-                with contextlib.suppress(ApiError):
-                    for obj in self.list(gvk, namespace=namespace):
-                        with contextlib.suppress(ApiError):
-                            self.delete(obj)
-                            if obj.metadata.finalizers:
-                                self.patch(obj, {"metadata": {"finalizers": None}})
 
 
 def _subject(obj: KubeObject) -> str:

@@ -12,6 +12,7 @@ from ctrlfwk._manager.manager import Manager
 from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
+from ctrlfwk.testing._ledger import LedgerTransport
 from ctrlfwk.testing._recorder import Call, Recorder
 
 if TYPE_CHECKING:
@@ -21,12 +22,27 @@ if TYPE_CHECKING:
 class Operator:
     """What `Kube.run` gives. It stops by itself when the test ends."""
 
-    def __init__(self, kube: "Kube", manager: Manager, wrap: Callable[[Transport], Transport] | None = None) -> None:
+    def __init__(
+        self,
+        kube: "Kube",
+        manager: Manager,
+        wrap: Callable[[Transport], Transport] | None = None,
+        *,
+        rbac: bool = False,
+    ) -> None:
         self._kube = kube
         self._cluster = kube._cluster
         self._manager = manager
         self._calls: list[Call] = []
-        manager._wrap_transport = lambda inner: Recorder(wrap(inner) if wrap else inner, self._calls)
+        self._refusals: list[str] = []
+        self._rbac = rbac
+        self._has_told_of_death = False
+
+        def record(inner: Transport) -> Transport:
+            inner = LedgerTransport(inner, kube._ledger)
+            return Recorder(wrap(inner) if wrap else inner, self._calls, self._refusals)
+
+        manager._wrap_transport = record
         self._cluster.call(self._start())
 
     @property
@@ -46,23 +62,45 @@ class Operator:
 
     def settle(self, timeout: float | None = None) -> None:
         """Wait until it has seen all that is in the cluster, and has nothing to do but wait."""
+        __tracebackhide__ = True
         self._kube.wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
 
     def advance(self, seconds: float) -> None:
         """Let this much time pass for pending requeues and retries, and settle. `advance(30)` ends a usual wait."""
+        __tracebackhide__ = True
         self.settle()
         self._for_each_controller(lambda controller: controller.queue.advance(seconds))
         self.settle()
 
     def resync(self) -> None:
         """Reconcile every object once more, and settle."""
+        __tracebackhide__ = True
         self.settle()
         self._for_each_controller(lambda controller: controller.enqueue_all("resync"))
         self.settle()
 
     def stop(self) -> None:
         """Stop it as SIGTERM would."""
+        __tracebackhide__ = True
         self._cluster.call(self._finish())
+        self._raise_trouble()
+
+    def _raise_trouble(self) -> None:
+        """Fail the test if the operator has died or lacks a rule. Each is told once."""
+        __tracebackhide__ = True
+        if self._task.done() and not self._has_told_of_death:
+            self._has_told_of_death = True
+            if error := RuntimeError("It was cancelled.") if self._task.cancelled() else self._task.exception():
+                error.add_note("The operator under test died of this.")
+                raise error
+        if self._rbac and self._refusals:
+            self._rbac = False
+            names = " or ".join(type(reconciler).__name__ for reconciler in self._manager._reconcilers)
+            raise AssertionError(
+                "The operator's generated RBAC lacks a rule:\n"
+                + "".join(f"  {refusal}\n" for refusal in dict.fromkeys(list(self._refusals)))
+                + f"Add the kind to `reads`, `annotates` or `owns` of {names}, or a rule to `extra_rules`."
+            )
 
     def _for_each_controller(self, act: Callable[[Controller], None]) -> None:
         async def on_loop() -> None:
@@ -73,9 +111,8 @@ class Operator:
 
     @property
     def _engine(self) -> Engine:
-        if self._task.done():
-            self._task.result()
         if not self._manager._engine:
+            self._raise_trouble()
             raise RuntimeError("This operator has stopped. Start another with kube.run().")
         return self._manager._engine
 
@@ -93,9 +130,8 @@ class Operator:
             self._task.result()
 
     async def _finish(self) -> None:
-        if not self._stop.is_set():
-            self._stop.set()
-            await self._task
+        self._stop.set()
+        await asyncio.wait([self._task])
 
     def _is_idle(self) -> bool:
         engine = self._engine

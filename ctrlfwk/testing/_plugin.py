@@ -1,14 +1,62 @@
-"""The fixtures. Nothing heavy is imported until a test asks for one."""
+"""The options and fixtures. Nothing heavy is imported until a test asks for a cluster."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import pytest
+
+from ctrlfwk.testing import _kind
 
 if TYPE_CHECKING:
     from ctrlfwk._cluster.embedded import EmbeddedCluster
     from ctrlfwk.testing._cluster import Cluster
     from ctrlfwk.testing._kube import Kube
+
+_KUBE = pytest.StashKey["Kube"]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("ctrlfwk")
+    group.addoption(
+        "--ctrlfwk-cluster",
+        choices=("embedded", "kind", "existing"),
+        default="embedded",
+        help="The cluster behind the `kube` fixture. Default: embedded.",
+    )
+    # pytest-kind has taken --kubeconfig, for the file that it writes.
+    group.addoption("--ctrlfwk-kubeconfig", metavar="FILE", help="The kubeconfig of the existing cluster.")
+    group.addoption("--ctrlfwk-context", metavar="NAME", help="The context of the existing cluster.")
+    parser.addini("ctrlfwk_rbac", "Run operators under their generated RBAC. Default: true.", "bool", default=True)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    options = session.config.option
+    is_named = options.ctrlfwk_kubeconfig or options.ctrlfwk_context
+    if options.ctrlfwk_cluster == "existing" and not is_named:
+        raise pytest.UsageError(
+            "Tests install CRDs and create objects, so --ctrlfwk-cluster=existing never takes the current context "
+            "unasked. Name the cluster with --ctrlfwk-context=NAME or --ctrlfwk-kubeconfig=FILE."
+        )
+    if options.ctrlfwk_cluster != "existing" and is_named:
+        raise pytest.UsageError("--ctrlfwk-kubeconfig and --ctrlfwk-context need --ctrlfwk-cluster=existing. Add it.")
+    if options.ctrlfwk_cluster == "kind" and not options.collectonly and not hasattr(session.config, "workerinput"):
+        _kind.check_prerequisites(session.config)
+
+
+def pytest_collection_finish(session: pytest.Session) -> None:
+    # Under xdist only the workers get here. Earlier, they would inherit the controller's choices.
+    if session.config.option.ctrlfwk_cluster == "kind" and not session.config.option.collectonly:
+        _kind.configure(session.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
+    __tracebackhide__ = True
+    yield
+    if kube := item.stash.get(_KUBE, None):  # So that it is the test that fails, and not its teardown.
+        kube._raise_trouble()
 
 
 @pytest.fixture(scope="session")
@@ -23,15 +71,34 @@ def _ctrlfwk_embedded() -> "Iterator[EmbeddedCluster]":
 def _ctrlfwk_cluster(request: pytest.FixtureRequest) -> "Iterator[Cluster]":
     from ctrlfwk.testing._cluster import Cluster
 
-    embedded = request.getfixturevalue("_ctrlfwk_embedded")
-    with Cluster(embedded.kubeconfig, embedded=embedded) as cluster:
+    options = request.config.option
+    if options.ctrlfwk_cluster == "kind":
+        kind = request.getfixturevalue("kind_cluster")
+        # By name: in a file that the user gave, the current context may be another cluster's.
+        cluster = Cluster(Path(kind.kubeconfig_path).absolute(), f"kind-{kind.name}", embedded=None)
+    elif options.ctrlfwk_cluster == "existing":
+        file = options.ctrlfwk_kubeconfig
+        path = request.config.invocation_params.dir / Path(file).expanduser() if file else None
+        cluster = Cluster(path, options.ctrlfwk_context, embedded=None)
+    else:
+        embedded = request.getfixturevalue("_ctrlfwk_embedded")
+        cluster = Cluster(embedded.kubeconfig, embedded=embedded)
+    with cluster:
         yield cluster
 
 
 @pytest.fixture
-def kube(_ctrlfwk_cluster: "Cluster") -> "Iterator[Kube]":
+def _ctrlfwk_rbac(pytestconfig: pytest.Config) -> bool:
+    return bool(pytestconfig.getini("ctrlfwk_rbac"))
+
+
+@pytest.fixture
+def kube(request: pytest.FixtureRequest, _ctrlfwk_cluster: "Cluster", _ctrlfwk_rbac: bool) -> "Iterator[Kube]":
     """A fresh namespace in a real cluster, with helpers to run an operator there."""
+    __tracebackhide__ = True
     from ctrlfwk.testing._kube import Kube
 
-    with Kube(_ctrlfwk_cluster) as kube:
+    with Kube(_ctrlfwk_cluster, rbac=_ctrlfwk_rbac) as kube:
+        request.node.stash[_KUBE] = kube
         yield kube
+        del request.node.stash[_KUBE]

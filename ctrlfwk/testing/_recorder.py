@@ -1,13 +1,20 @@
 """Notes each request that an operator sends."""
 
+import re
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import dataclass, field
-from urllib.parse import unquote
 
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk.testing._address import parse_target
+
+# A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.
+_MISSING_RULE = re.compile(
+    r'User "[^"]*" cannot |attempting to grant RBAC permissions|cannot set (blockOwnerDeletion|an ownerRef)'
+    r"|must have cluster-admin privileges"
+)
 
 
 @dataclass(frozen=True)
@@ -19,7 +26,9 @@ class Call:
     resource: str
     """Such as `configmaps` or `widgets/status`. It is empty for discovery."""
     namespace: str = ""
+    """Empty for a cluster-scoped object, and for all namespaces."""
     name: str = ""
+    """Empty for a list, a watch and a POST."""
     code: int = field(default=0, compare=False)
     """The reply's status, or 0 if none came."""
 
@@ -28,14 +37,9 @@ class Call:
 
 
 def describe(request: Request, code: int) -> Call:
-    path, _, query = request.target.partition("?")
-    parts = [unquote(part) for part in path.split("/")[3 if path.startswith("/api/") else 4 :]]
-    namespace = ""
-    if len(parts) > 2 and parts[0] == "namespaces" and parts[2] not in ("status", "finalize"):
-        namespace, parts = parts[1], parts[2:]
-    resource, name, part = [*parts, "", "", ""][:3]
+    (_, resource, namespace, name), part = parse_target(request.target)
     if request.method == "GET":
-        verb = "watch" if "watch=true" in query else "list" if resource and not name else "get"
+        verb = "watch" if "watch=true" in request.target else "list" if resource and not name else "get"
     elif request.content_type == APPLY:
         verb = "create" if code == 201 else "update"
     else:
@@ -44,15 +48,17 @@ def describe(request: Request, code: int) -> Call:
 
 
 class Recorder:
-    def __init__(self, inner: Transport, calls: list[Call]) -> None:
+    def __init__(self, inner: Transport, calls: list[Call], refusals: list[str]) -> None:
+        """`refusals` gets what the server says each time that a permission is missing."""
         self._inner = inner
         self._calls = calls
+        self._refusals = refusals
 
     async def send(self, request: Request) -> tuple[int, bytes]:
         try:
             code, body = await self._inner.send(request)
         except ApiError as error:
-            self._calls.append(describe(request, error.code))
+            self._note_failure(request, error)
             raise
         self._calls.append(describe(request, code))
         return code, body
@@ -62,9 +68,14 @@ class Recorder:
             try:
                 opened = await anext(batches)
             except ApiError as error:
-                self._calls.append(describe(request, error.code))
+                self._note_failure(request, error)
                 raise
             self._calls.append(describe(request, 200))
             yield opened
             async for batch in batches:
                 yield batch
+
+    def _note_failure(self, request: Request, error: ApiError) -> None:
+        self._calls.append(describe(request, error.code))
+        if error.code == 403 and _MISSING_RULE.search(error.message):
+            self._refusals.append(error.message)

@@ -4,6 +4,12 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.status import timestamp
 
+WORKLOADS = {
+    *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
+    ("batch", "Job"),
+    ("", "PersistentVolumeClaim"),
+}
+
 
 def rolled_out_status(wire: Json) -> Json:
     kind, spec, now = wire["kind"], wire.get("spec", {}), timestamp()

@@ -1,0 +1,106 @@
+"""ServiceAccounts that hold an operator's generated rules."""
+
+import asyncio
+import base64
+import secrets
+from collections.abc import Sequence
+from pathlib import Path
+
+import orjson
+
+from ctrlfwk._client.api import Api
+from ctrlfwk._client.kubeconfig import Cluster as Server
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+from ctrlfwk.testing._address import Address
+
+_RBAC = "rbac.authorization.k8s.io"
+_TOKEN_SECONDS = 24 * 3600
+_PATIENCE_SECONDS = 60
+# Where owner references are policed, the server learns of a new kind only every 30 s, and until then refuses each
+# reference that blocks such an owner's deletion. It does not look the kind up for one who may block any owner's.
+_ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
+
+
+class Accounts:
+    """An account serves every test that needs the same rules, so only the first waits for its binding."""
+
+    def __init__(self, api: Api, server: Server, folder: Path) -> None:
+        self.made: dict[str, Address] = {}
+        """By UID."""
+        self._api = api
+        self._server = server
+        self._folder = folder
+        self._namespace = ""
+        self._kubeconfigs: dict[bytes, Path] = {}
+        self._lock = asyncio.Lock()
+
+    async def kubeconfig(self, rules: Sequence[Json], lease_rules: Sequence[Json], lease_namespace: str) -> Path:
+        """`rules` hold in the whole cluster, and `lease_rules` in one namespace, as in the generated manifest."""
+        identity = orjson.dumps([rules, lease_rules, lease_rules and lease_namespace])
+        async with self._lock:
+            if identity not in self._kubeconfigs:
+                self._kubeconfigs[identity] = await self._open(rules, lease_rules, lease_namespace)
+        return self._kubeconfigs[identity]
+
+    async def _open(self, rules: Sequence[Json], lease_rules: Sequence[Json], lease_namespace: str) -> Path:
+        name = f"ctrlfwk-test-{secrets.token_hex(4)}"
+        if not self._namespace:
+            await self._create(Address("/api/v1", "namespaces", "", name), {})
+            self._namespace = name
+        account = Address("/api/v1", "serviceaccounts", self._namespace, name)
+        await self._create(account, {})
+        await self._grant(name, [*rules, _ANY_OWNER], "")
+        if lease_rules:
+            await self._grant(name, lease_rules, lease_namespace)
+        request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
+        token = (await self._api.request("POST", f"{account.path}/token", body=request))["status"]["token"]
+        return self._write_kubeconfig(name, token)
+
+    async def _grant(self, name: str, rules: Sequence[Json], namespace: str) -> None:
+        root, kind = f"/apis/{_RBAC}/v1", "Role" if namespace else "ClusterRole"
+        binding = {
+            "roleRef": {"apiGroup": _RBAC, "kind": kind, "name": name},
+            "subjects": [{"kind": "ServiceAccount", "name": name, "namespace": self._namespace}],
+        }
+        await self._create(Address(root, f"{kind.lower()}s", namespace, name), {"rules": rules})
+        await self._create(Address(root, f"{kind.lower()}bindings", namespace, name), binding)
+        # The authorizer learns of both from a watch. Until it has, a refusal would look like a missing rule.
+        rule = next(rule for rule in rules if "resources" in rule)
+        resource, _, part = rule["resources"][0].partition("/")
+        access = {"group": rule["apiGroups"][0], "resource": resource, "subresource": part, "verb": rule["verbs"][0]}
+        access |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
+        review = {"spec": {"user": f"system:serviceaccount:{self._namespace}:{name}", "resourceAttributes": access}}
+        path, clock = "/apis/authorization.k8s.io/v1/subjectaccessreviews", asyncio.get_running_loop().time
+        deadline = clock() + _PATIENCE_SECONDS
+        while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:
+            if clock() > deadline:
+                raise UsageError("This cluster does not honour a new role binding. Use kube.run(..., rbac=False).")
+            await asyncio.sleep(0.005)
+
+    async def _create(self, address: Address, content: Json) -> None:
+        body = {"metadata": {"name": address.name}, **content}
+        made = await self._api.request("POST", address._replace(name="").path, body=body)
+        self.made[made["metadata"]["uid"]] = address
+
+    def _write_kubeconfig(self, name: str, token: str) -> Path:
+        server = self._server
+        authority = server.certificate_authority_data
+        cluster = {
+            "server": server.server,
+            "certificate-authority": server.certificate_authority and str(server.certificate_authority.absolute()),
+            "certificate-authority-data": authority and base64.b64encode(authority).decode(),
+            "insecure-skip-tls-verify": server.insecure_skip_tls_verify,
+            "tls-server-name": server.tls_server_name,
+            "proxy-url": server.proxy_url,
+        }
+        config = {
+            "current-context": name,
+            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
+            "clusters": [{"name": name, "cluster": cluster}],
+            "users": [{"name": name, "user": {"token": token}}],
+        }
+        path = self._folder / name
+        path.touch(0o600)
+        path.write_bytes(orjson.dumps(config))
+        return path

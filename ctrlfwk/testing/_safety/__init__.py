@@ -1,0 +1,1 @@
+"""The check that a reconciler survives crashes, lost replies, missed events and stale caches."""

@@ -1,0 +1,135 @@
+"""Plays the clean runs and then every trial, and words the first failure."""
+
+import contextlib
+import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from loguru import logger
+
+from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
+from ctrlfwk.testing._safety.plan import Plan, plan_trials
+from ctrlfwk.testing._safety.scenario import Scenario
+from ctrlfwk.testing._safety.trial import Trial, Unsafe
+
+if TYPE_CHECKING:
+    from ctrlfwk.testing._kube import Kube
+
+_CLEAN = "a clean run"
+_AT_ONCE = 4
+_ATTEMPTS = 3
+"""How often a trial is played for its fault to strike: a point of the clean run may have come about by a race."""
+_SECOND_OPINIONS = 2
+"""More clean runs, before a difference is believed. Two can agree by chance on what is generated."""
+_LAST_LINES = 12
+
+
+def check_safety(kube: "Kube", scenario: Scenario) -> list[str]:
+    __tracebackhide__ = True
+    kube.install(*scenario.models)
+    try:
+        with _quiet(kube._cluster):
+            return _Check(kube, scenario).run()
+    except Unsafe as unsafe:
+        failure = str(unsafe)
+    raise AssertionError(failure)  # From here, since the frames below hold snapshots, and pytest may print those.
+
+
+class _Check:
+    def __init__(self, kube: "Kube", scenario: Scenario) -> None:
+        self._kube = kube
+        self._scenario = scenario
+        self._clean_plan = Plan(_CLEAN, len(scenario.stages) - 1, probe="reconcile")
+        self._clean: list[Trial] = []
+
+    def run(self) -> list[str]:
+        scenario = self._scenario
+        self._clean += [self._play(self._clean_plan) for _ in range(2)]
+        first = self._clean[0]
+        plans = plan_trials(
+            [stage.name for stage in scenario.stages],
+            scenario.deletion,
+            first.itinerary.visits,
+            has_finalizers=first.has_finalizers,
+            has_given=bool(first.given),
+        )
+        # Nothing tells us that the outside system keeps namespaces apart.
+        at_once = 1 if first.is_shared or scenario.outside else _AT_ONCE
+        played = []
+        with ThreadPoolExecutor(at_once, "ctrlfwk-trial") as pool:
+            for trial in self._play_all(plans, pool, at_once):
+                self._judge(trial)
+                if trial.itinerary.has_struck or not trial.plan.fault:
+                    played.append(trial.plan.title)
+        return played
+
+    def _play_all(self, plans: Iterable[Plan], pool: ThreadPoolExecutor, at_once: int) -> Iterator[Trial]:
+        """In the plans' order, so that the same failure is told each time. No trial begins while one is judged."""
+        playing: deque[Future[Trial]] = deque()
+        for plan in plans:
+            playing.append(pool.submit(self._play, plan))
+            if len(playing) == at_once:
+                yield playing.popleft().result()
+        while playing:
+            yield playing.popleft().result()
+
+    def _play(self, plan: Plan) -> Trial:
+        for _ in range(_ATTEMPTS):
+            try:
+                trial = Trial(self._kube, self._scenario, plan).play()
+            except Unsafe as unsafe:
+                raise Unsafe(f"{self._headline(plan)}\n{unsafe}") from None
+            if trial.itinerary.has_struck or not plan.fault:
+                break
+        return trial
+
+    def _judge(self, trial: Trial) -> None:
+        while (found := self._first_difference(trial)) and len(self._clean) < 2 + _SECOND_OPINIONS:
+            self._clean.append(self._play(self._clean_plan))
+        if found:
+            stage, differences = found
+            redactor = Redactor()
+            for each in (*self._clean, trial):
+                redactor._plain |= each.redactor._plain
+                redactor._encoded |= each.redactor._encoded
+            lines = "".join(f"\n  {line}" for line in trial.last_lines()[-_LAST_LINES:])
+            raise Unsafe(
+                f"{self._headline(trial.plan)}\nThe state after {stage} is not that of a clean run:\n"
+                f"{render(differences, ('clean run', 'this trial'), redactor)}\n"
+                f"The operator's last lines in this trial:{redactor.clean(lines)}"
+            )
+
+    def _first_difference(self, trial: Trial) -> tuple[str, list[Difference]] | None:
+        plan, snapshots = trial.plan, trial.snapshots
+        if plan.remakes:  # What is derived from the old objects' UIDs may rightly be made anew.
+            stage = self._scenario.stages[plan.unseen[0]].name
+            ignore, snapshots = [*self._scenario.ignore, "creates", "deletes"], {stage: snapshots[stage]}
+        else:
+            ignore = list(self._scenario.ignore)
+        clean_runs = [run.snapshots for run in self._clean]
+        for stage, differences in compare(clean_runs, snapshots, skips_states=plan.skips_states):
+            if kept := without(differences, ignore):
+                return stage, kept
+        return None
+
+    def _headline(self, plan: Plan) -> str:
+        subject = type(self._scenario.subject).__name__
+        return f"The {subject} operator fails {'in' if plan.title == _CLEAN else 'the trial of'} {plan.title}."
+
+
+@contextlib.contextmanager
+def _quiet(cluster: Cluster) -> Iterator[None]:
+    """The lines of a hundred operators would bury the failure. They still reach `kube.log`."""
+    try:
+        logger.remove(cluster.console_sink)
+    except ValueError:  # The tests have chosen their own sinks.
+        yield
+        return
+    try:
+        yield
+    finally:
+        cluster.console_sink = logger.add(lambda line: print(line, end="", file=sys.stderr), diagnose=False)

@@ -1,0 +1,162 @@
+"""Stands between one operator and the server, and does to it what a trial's plan says."""
+
+import asyncio
+import threading
+from collections import Counter
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from urllib.parse import parse_qsl
+
+import orjson
+
+from ctrlfwk._client.api import parse, target
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.fence import fence
+from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk.testing._address import Address, parse_target
+from ctrlfwk.testing._recorder import describe
+from ctrlfwk.testing._safety.plan import Fault, Point, Visit
+
+
+class Itinerary:
+    """The points that the operators of one trial pass, through all restarts."""
+
+    def __init__(self, fault: Fault | None) -> None:
+        self.stage: int | None = None
+        """`None` between stages, where no fault is due."""
+        self.visits: list[Visit] = []
+        self.has_struck = False
+        self._fault = fault
+        self._turns: Counter[object] = Counter()
+        self._lock = threading.Lock()
+
+    def visit(self, kind: str, label: str, *, is_write: bool) -> str | None:
+        """When, if at all, the fault strikes at this point."""
+        with self._lock:
+            if (stage := self.stage) is None:
+                return None
+            self._turns.update([(stage, kind), (stage, kind, label)])
+            point, repeat = Point(stage, kind, self._turns[stage, kind]), self._turns[stage, kind, label]
+            self.visits.append(Visit(point, label + f" (#{repeat})" * (repeat > 1), is_write))
+            if self._fault is None or self._fault.point != point:
+                return None
+            self.has_struck = True
+            return self._fault.when
+
+
+class Saboteur:
+    """One life of the operator. It is made on the cluster's loop, and only `pass_mark` is for other threads."""
+
+    def __init__(self, itinerary: Itinerary, past: str | None) -> None:
+        """With `past`, a resourceVersion, the operator's cache shows that moment until `release`."""
+        self.is_dead = False
+        self.halt: Callable[[], None] = lambda: None
+        """Cancels the operator's reconciles, and lets no other begin."""
+        self._itinerary = itinerary
+        self._past = past
+        self._loop = asyncio.get_running_loop()
+        self._flowing = asyncio.Event()
+        self._gaps = 0
+        self._in_flight: set[asyncio.Task[tuple[int, bytes]]] = set()
+
+    def wrap(self, inner: Transport) -> Transport:
+        return _Line(self, inner)
+
+    async def hold(self) -> None:
+        """Keep back all that the watches bring."""
+        self._flowing.clear()
+
+    async def release(self, *, lose: bool = False) -> None:
+        """With `lose`, what was kept back is dropped, and each watch ends as too old, so that it must list again."""
+        self._past = None
+        self._gaps += lose
+        self._flowing.set()
+
+    async def kill(self) -> None:
+        """A write that has left lands all the same, so it is waited for."""
+        self._die()
+        await asyncio.gather(*self._in_flight, return_exceptions=True)
+
+    def pass_mark(self, name: str) -> None:
+        if not self.is_dead and self._itinerary.visit(name, f'the crash point "{name}"', is_write=False):
+            self._loop.call_soon_threadsafe(self._die)
+            self.is_dead = True
+        if self.is_dead:
+            if asyncio._get_running_loop() is self._loop:
+                self._die()
+            raise asyncio.CancelledError
+
+    async def send(self, inner: Transport, request: Request) -> tuple[int, bytes]:
+        address, part = parse_target(request.target)
+        when = None
+        if not self.is_dead and request.method != "GET" and not address.is_bookkeeping:
+            label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
+            when = self._itinerary.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
+        if self.is_dead or when == "before":
+            await self._crash()
+        if request.method == "GET":
+            return await (self._read_the_past(inner, request, address) if self._past else inner.send(request))
+        write = asyncio.create_task(inner.send(request))
+        self._in_flight.add(write)
+        await asyncio.wait([write])
+        self._in_flight.discard(write)
+        if when:
+            write.exception()  # The operator is never to learn how it went.
+        if when == "lost":
+            raise ApiError(0, "Interrupted", "the connection to the API server broke")
+        if when == "after":
+            await self._crash()
+        return write.result()
+
+    async def stream(self, inner: Transport, request: Request) -> AsyncGenerator[list[bytes], None]:
+        gaps = self._gaps
+        async with aclosing(inner.stream(request)) as batches:
+            async for batch in batches:
+                if batch:
+                    await self._flowing.wait()
+                if gaps != self._gaps:
+                    raise ApiError(410, "Expired", "too old resource version")
+                yield batch
+
+    def _die(self) -> None:
+        self.is_dead = True
+        halt, self.halt = self.halt, lambda: None
+        halt()
+
+    async def _crash(self) -> None:
+        self._die()
+        if fence.get():  # A reconcile, or a task that one has started and that nothing else would cancel.
+            raise asyncio.CancelledError
+        await self._loop.create_future()  # The operator's stop cancels its other tasks.
+
+    async def _read_the_past(self, inner: Transport, request: Request, address: Address) -> tuple[int, bytes]:
+        """Answer as a lagging server would, where the request fills the cache. Other reads ask for the present."""
+        assert self._past
+        params = dict(parse_qsl(request.target.partition("?")[2]))
+        exactly = {"resourceVersion": self._past, "resourceVersionMatch": "Exact"}
+        collection = address._replace(name="").path
+        try:
+            if address.resource and not address.name and not fence.get() and "continue" not in params:
+                return await inner.send(request._replace(target=target(collection, params | exactly)))
+            if address.name and 0 < int(params.get("resourceVersion", 0)) <= int(self._past):
+                by_name = {"fieldSelector": f"metadata.name={address.name}"}
+                page = parse((await inner.send(request._replace(target=target(collection, by_name | exactly))))[1])
+                for item in page["items"]:
+                    kind = {"apiVersion": page["apiVersion"], "kind": page["kind"].removesuffix("List")}
+                    return 200, orjson.dumps(kind | item)
+        except ApiError as error:
+            if error.code != 410:  # That moment has been compacted away, so no server could show it.
+                raise
+        return await inner.send(request)
+
+
+class _Line:
+    def __init__(self, saboteur: Saboteur, inner: Transport) -> None:
+        self._saboteur = saboteur
+        self._inner = inner
+
+    async def send(self, request: Request) -> tuple[int, bytes]:
+        return await self._saboteur.send(self._inner, request)
+
+    def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
+        return self._saboteur.stream(self._inner, request)

@@ -1,0 +1,88 @@
+"""What the author asks to have checked, as a list of stages."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
+
+if TYPE_CHECKING:
+    from ctrlfwk.testing._kube import Kube
+
+Action: TypeAlias = "KubeObject | Callable[[Kube], object]"
+Reconcilers: TypeAlias = Sequence[Reconciler[Any, Any]]
+
+
+class Stage(NamedTuple):
+    name: str
+    action: Action
+
+
+class Scenario:
+    def __init__(
+        self,
+        make: Callable[[], Reconciler[Any, Any] | Reconcilers],
+        create: CustomResource[Any],
+        changes: Sequence[Action],
+        given: Sequence[Action],
+        outside: "Callable[[Kube], object] | None",
+        ignore: Sequence[str],
+        rbac: bool | None,
+        timeout: float,
+    ) -> None:
+        self._make = make
+        self.outside = outside
+        self.ignore = [ignore] if isinstance(ignore, str) else ignore
+        self.rbac = rbac
+        self.timeout = timeout
+        if not callable(make) or {*map(id, first := self.reconcilers())} & {*map(id, self.reconcilers())}:
+            raise UsageError(
+                "A crash loses all memory, so check_safety needs a way to make a new reconciler each time. "
+                "Pass the class, or `lambda: MyReconciler(...)`."
+            )
+        self.models = list(dict.fromkeys(map(kind_of, first)))
+        if not isinstance(create, CustomResource) or gvk_of(create) not in map(gvk_of, self.models):
+            raise UsageError(f"The object to create must be a {self.models[0].__name__}. Put others into `given`.")
+        if not isinstance(given, Sequence):
+            raise UsageError("`given` is no list. Write one item as `given=[item]`.")
+        self.subject = _named(create, "demo")
+        self.given = [self._checked(action) for action in given]
+        self.stages = [
+            Stage("the creation", self.subject),
+            *(Stage(f"change {number}", self._checked(action)) for number, action in enumerate(changes, 1)),
+            Stage("the deletion", self._delete),
+            Stage("the second creation", self.subject),
+            Stage("the second deletion", self._delete),
+        ]
+        self.deletion = len(changes) + 1
+        """The index of the first deletion."""
+
+    def reconcilers(self) -> Reconcilers:
+        made = self._make()
+        reconcilers = made if isinstance(made, Sequence) else [made]
+        if not reconcilers:
+            raise UsageError("The first argument of check_safety made no reconciler. Have it return one.")
+        check_together(reconcilers)
+        return reconcilers
+
+    def _delete(self, kube: "Kube") -> None:
+        kube.delete(self.subject)
+
+    def _checked(self, action: Action) -> Action:
+        if not isinstance(action, KubeObject):
+            if not callable(action):
+                raise UsageError(f"A {type(action).__name__} is no change. Pass an object, or a function of a Kube.")
+            return action
+        if gvk_of(action) == gvk_of(self.subject):
+            return _named(action, self.subject.name)
+        if not action.name:
+            raise UsageError(f'The {gvk_of(action).kind} has no name. Give it `metadata=ObjectMeta(name="...")`.')
+        return _named(action, action.name)
+
+
+def _named(obj: KubeObject, default: str) -> KubeObject:
+    if obj.metadata.uid:
+        raise UsageError(f"{gvk_of(obj).kind} {obj.name} is a live object. Pass it unapplied, for each trial.")
+    return obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": obj.name or default})})

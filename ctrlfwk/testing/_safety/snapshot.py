@@ -1,0 +1,103 @@
+"""The state at the end of a stage, with all taken out that tells one run from another by nature."""
+
+import base64
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.resources.drift import DIGEST
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._ledger import Ledger
+
+CREATES, DELETES, OUTSIDE = "creates", "deletes", "outside"
+_TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
+_UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+
+
+def take_snapshot(
+    objects: Mapping[Address, Json], ledger: Ledger, namespace: str, outside: object, *, has_outside: bool
+) -> Json:
+    """A tree of maps: each object by resource and name, the counts of creates and deletes, and the outside state."""
+
+    def name(address: Address) -> str:
+        return address.name if address.namespace in ("", namespace) else f"{address.namespace}/{address.name}"
+
+    def title(address: Address) -> str:
+        return f"{address.resource}/{name(address)}"
+
+    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in (ledger.made_by_test | ledger.created).items()}
+    uids |= {wire["metadata"]["uid"]: f"<UID of {title(address)}>" for address, wire in objects.items()}
+    state: Json = {CREATES: {}, DELETES: {}}
+    for address, wire in objects.items():
+        state.setdefault(address.resource, {})[name(address)] = _content(wire, address in ledger.with_status)
+    for part, done in ((CREATES, ledger.created), (DELETES, ledger.deleted)):
+        for address in done.values():
+            counts = state[part].setdefault(address.resource, {})
+            counts[name(address)] = counts.get(name(address), 0) + 1
+    if has_outside:
+        state[OUTSIDE] = outside
+
+    def scrub(text: str) -> str:
+        text = _UID.sub(lambda match: uids.get(match[0], match[0]), text)
+        return _TIME.sub("<time>", text).replace(namespace, "<namespace>")
+
+    def walk(node: Any) -> Any:
+        if isinstance(node, dict):
+            return {scrub(key): walk(value) for key, value in node.items()}
+        if isinstance(node, list):
+            return [walk(item) for item in node]
+        return scrub(node) if isinstance(node, str) else node
+
+    snapshot: Json = walk(state)
+    return snapshot
+
+
+def to_plain(outside: object) -> Any:
+    """A copy of what the author's function gave. A set becomes a map, since it has no order to compare."""
+    if isinstance(outside, set | frozenset):
+        return dict.fromkeys(sorted(map(str, outside)), "present")
+    if isinstance(outside, Mapping):
+        return {str(key): to_plain(value) for key, value in outside.items()}
+    if isinstance(outside, list | tuple):
+        return [to_plain(item) for item in outside]
+    if isinstance(outside, bytes):
+        return outside.decode(errors="backslashreplace")
+    try:
+        return to_jsonable_python(outside)
+    except ValueError:
+        raise UsageError(
+            f"`outside` gave a {type(outside).__name__}, which cannot be compared. Give dicts, lists, sets and text."
+        ) from None
+
+
+def _content(wire: Json, with_status: bool) -> Json:
+    metadata = wire["metadata"]
+    content = {name: part for name, part in wire.items() if name not in ("apiVersion", "kind", "metadata", "status")}
+    content["metadata"] = {
+        "labels": metadata.get("labels", {}),
+        "annotations": {name: text for name, text in metadata.get("annotations", {}).items() if name != DIGEST},
+        "finalizers": dict.fromkeys(sorted(metadata.get("finalizers", ())), "present"),
+        "ownerReferences": metadata.get("ownerReferences", []),
+        "deletionTimestamp": metadata.get("deletionTimestamp"),
+    }
+    if wire["kind"] == "Secret":  # Decoded, so that a value can be matched with its copy in an outside system.
+        content["data"] = {key: to_plain(base64.b64decode(value or "")) for key, value in wire.get("data", {}).items()}
+    if with_status:
+        content["status"] = _status(wire.get("status") or {}, metadata.get("generation"))
+    return content
+
+
+def _status(status: Json, generation: int | None) -> Json:
+    def dated(part: Json) -> Json:
+        if "observedGeneration" not in part:
+            return part
+        return part | {"observedGeneration": "current" if part["observedGeneration"] == generation else "earlier"}
+
+    conditions = status.get("conditions")
+    if isinstance(conditions, list):
+        status = status | {"conditions": {str(each.get("type")): dated(each) for each in conditions}}
+    return dated(status)

@@ -1,0 +1,124 @@
+"""Does for a trial what the rest of a cluster would do in its own time: roll workloads out, and collect garbage."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from ctrlfwk._client.api import MERGE
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.identity import parse_gvk
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY
+from ctrlfwk._reconcile.readiness import usual_rule
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._ledger import Ledger
+from ctrlfwk.testing._rollout import WORKLOADS, rolled_out_status
+from ctrlfwk.testing._sweep import is_built_in, is_container, read, sweep
+
+
+class Surroundings:
+    def __init__(self, cluster: Cluster, ledger: Ledger, namespace: str) -> None:
+        self._cluster = cluster
+        self._api = cluster.api
+        self._ledger = ledger
+        self._home = Address("/api/v1", "namespaces", "", namespace)
+        self._ticks = 0
+
+    async def look(self) -> dict[Address, Json]:
+        """Each object that the trial or its operators have written, and that exists."""
+        addresses = [address for address in self._ledger.written if address != self._home]
+        found = await asyncio.gather(*(read(self._api, address) for address in addresses))
+        return {address: wire for address, wire in zip(addresses, found, strict=True) if wire}
+
+    async def now(self) -> str:
+        """The cluster's present resourceVersion. Only a write is sure to get it: a list may come from a cache."""
+        self._ticks += 1
+        patch = {"metadata": {"annotations": {"ctrlfwk.com/tick": str(self._ticks)}}}
+        written = await self._api.request("PATCH", self._home.path, body=patch, content_type=MERGE)
+        return str(written["metadata"]["resourceVersion"])
+
+    async def move_on(self, objects: Mapping[Address, Json]) -> bool:
+        """False if nothing is left for the cluster to do."""
+        live = {wire["metadata"]["uid"] for wire in objects.values()}
+        gone = (self._ledger.made_by_test | self._ledger.created).keys() - live
+        is_moving = False
+        for address, wire in objects.items():
+            metadata = wire["metadata"]
+            owners = {owner["uid"] for owner in metadata.get("ownerReferences", ())}
+            with _unless_changed():
+                if metadata.get("deletionTimestamp"):
+                    is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
+                    await self._hurry_namespace(address, wire)
+                elif owners and owners <= gone:
+                    is_moving = True
+                    options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
+                    await self._api.request("DELETE", address.path, body=options)
+                elif self._awaits_a_kubelet(wire):
+                    is_moving = True
+                    patch = {"metadata": _version(wire), "status": rolled_out_status(wire)}
+                    await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
+        return is_moving
+
+    async def remake(self, addresses: list[Address]) -> None:
+        """Delete each object, and create it again as its user once did."""
+        for address in addresses:
+            wire = await read(self._api, address)
+            if wire and not (wire["metadata"].get("finalizers") or wire.get("status") or is_container(address)):
+                annotations = wire["metadata"].get("annotations", {})
+                wire["metadata"] = {
+                    "name": address.name,
+                    "labels": wire["metadata"].get("labels"),
+                    "annotations": {name: text for name, text in annotations.items() if name != MANAGED_BY},
+                }
+                await self._api.request("DELETE", address.path)
+                made = await self._api.request("POST", address._replace(name="").path, body=wire)
+                self._ledger.made_by_test[made["metadata"]["uid"]] = address
+
+    async def clear(self) -> bool:
+        """Remove what the next trial could meet. True once it is all gone."""
+        made = self._ledger.made_by_test | self._ledger.created
+        # Namespaces that are named after the trial's are its own, and so is all that they hold.
+        shared = {uid: at for uid, at in made.items() if not self._is_private(at)}
+        await sweep(self._api, shared)
+        is_clear = True
+        for uid, address in shared.items():
+            if (wire := await read(self._api, address)) and wire["metadata"]["uid"] == uid:
+                is_clear = False
+                with _unless_changed():
+                    await self._hurry_namespace(address, wire)
+        return is_clear
+
+    async def is_shared(self) -> bool:
+        """Whether the trial wrote anything that another could meet."""
+        return not all(map(self._is_private, self._ledger.written))
+
+    def _is_private(self, address: Address) -> bool:
+        name = address.name if address.resource == "namespaces" else address.namespace
+        return name.startswith(self._home.name)
+
+    def _awaits_a_kubelet(self, wire: Json) -> bool:
+        gvk = parse_gvk(wire["apiVersion"], wire["kind"])
+        is_workload = (gvk.group, gvk.kind) in WORKLOADS and not self._cluster.has_nodes
+        verdict = usual_rule(gvk, wire, expects_ready=False) if is_workload else None
+        return verdict is not None and not verdict.has_failed
+
+    async def _hurry_namespace(self, address: Address, wire: Json) -> None:
+        """Its controller waits 5 s before it starts. What is left behind here matters to no throwaway cluster."""
+        if address.resource == "namespaces" and self._cluster.embedded:
+            made = self._ledger.made_by_test | self._ledger.created
+            await sweep(self._api, {uid: at for uid, at in made.items() if at.namespace == address.name})
+            await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
+
+
+def _version(wire: Json) -> Json:
+    return {"resourceVersion": wire["metadata"]["resourceVersion"]}
+
+
+@contextlib.contextmanager
+def _unless_changed() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in (404, 409):  # The next look shows what became of it.
+            raise

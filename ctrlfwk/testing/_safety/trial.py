@@ -1,0 +1,276 @@
+"""Plays the scenario once, in a namespace of its own, with the faults of one plan."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.conditions import READY, by_type
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._cleanup import clean_up
+from ctrlfwk.testing._diagnosis import diagnose
+from ctrlfwk.testing._patience import Patience
+from ctrlfwk.testing._safety.comparison import changes, render, without
+from ctrlfwk.testing._safety.plan import Past, Plan
+from ctrlfwk.testing._safety.saboteur import Itinerary
+from ctrlfwk.testing._safety.scenario import Action, Scenario
+from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
+from ctrlfwk.testing._safety.surroundings import Surroundings
+from ctrlfwk.testing._safety.victim import Victim
+
+if TYPE_CHECKING:
+    from ctrlfwk.testing._kube import Kube
+
+_RETRIES = 10
+"""An error that outlasts this many retries with no write between them is how the stage ends."""
+_REWRITES = 50
+"""An operator that writes one object this often in one stage is going round in circles."""
+
+
+class Unsafe(Exception):
+    """What a trial found. The text holds no Secret value."""
+
+
+class _Crashed(Exception):
+    pass
+
+
+class Trial:
+    def __init__(self, parent: "Kube", scenario: Scenario, plan: Plan) -> None:
+        self.plan = plan
+        self.itinerary = Itinerary(plan.fault)
+        self.snapshots: dict[str, Json] = {}
+        self.was_ready = self.has_finalizers = self.is_shared = False
+        self.given: list[Address] = []
+        self._scenario = scenario
+        self._call = parent._cluster.call
+        self._log = parent.log
+        self._kube = kube = type(parent)(parent._cluster, rbac=parent._rbac)
+        kube._models = set(parent._models)
+        self.redactor = kube._redactor
+        self._surroundings = Surroundings(parent._cluster, kube._ledger, kube.namespace)
+        self._victim: Victim | None = None
+        self._moments: dict[Past, str] = {}
+        self._stage = scenario.stages[0].name
+
+    def play(self) -> "Trial":
+        with contextlib.ExitStack() as stack:
+            self._kube._make_namespace(self._kube.namespace)
+            stack.callback(self._clear)
+            stack.callback(self._stop)
+            for action in self._scenario.given:
+                self._act(action)
+            self.given = list(self._kube._ledger.written)[1:]
+            self._subject = self._call(self._locate_subject())
+            for index, stage in enumerate(self._scenario.stages[: self.plan.last + 1]):
+                self._stage = stage.name
+                self._play_stage(index, stage.action)
+        return self
+
+    def last_lines(self) -> list[str]:
+        return [line for line in self._log if self._kube.namespace in line and " DEBUG " not in line[:20]]
+
+    def _play_stage(self, index: int, action: Action) -> None:
+        plan, objects = self.plan, None
+        if plan.remakes and index == plan.unseen[0]:
+            self._play_seen(index, action)
+            self._go_blind()
+            self._call(self._surroundings.remake(self.given))
+        elif index in plan.unseen:
+            self._go_blind()
+            try:
+                self._act(action)
+            except ApiError as error:
+                if error.code != 404 or not plan.skips_states:  # It may act on a child that was never made.
+                    raise
+            if index != plan.unseen[-1]:
+                return
+        else:
+            objects = self._play_seen(index, action)
+            if objects is None and plan.unseen:  # It has crashed, and is to stay down.
+                return
+        if plan.stale and plan.stale[0] == index:
+            self._start(self._moments[plan.stale[1]])
+            self._wait(self._running.has_served_its_cache)
+            objects = None
+        if objects is None:
+            self._open_eyes()
+            objects = self._come_to_rest()
+        self.snapshots[self._stage] = self._snapshot(objects)
+        self._note(index, objects.get(self._subject))
+        if plan.probe:
+            self._probe()
+
+    def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
+        """The objects at rest, or `None` if the operator has crashed."""
+        if not self._victim:
+            self._start()
+            self._wait(self._running.has_served_its_cache)
+        saboteur = self._running.saboteur
+        self._call(saboteur.hold())  # So that the operator meets all of the action at once, in every run.
+        self.itinerary.stage = index
+        self._act(action)
+        self._remember(Past(index, is_answered=False))
+        self._call(saboteur.release())
+        objects = None
+        with contextlib.suppress(_Crashed):
+            objects = self._come_to_rest()
+        self.itinerary.stage = None
+        if saboteur.is_dead:
+            self._stop()
+            return None
+        self._remember(Past(index, is_answered=True))
+        return objects
+
+    def _probe(self) -> None:
+        before, victim = self.snapshots[self._stage], self._running
+        writes = len(victim.operator.writes)
+        if self.plan.probe == "restart":
+            self._stop()
+            self._open_eyes()
+            objects, sent = self._come_to_rest(), []
+        else:
+            self._call(victim.reconcile_all())
+            self._wait(victim.is_settled)
+            objects, sent = self._call(self._surroundings.look()), victim.operator.writes[writes:]
+        changed = without(changes(before, self._snapshot(objects)), self._scenario.ignore)
+        if sent or changed:
+            what = "a restart" if self.plan.probe == "restart" else "one more reconcile"
+            did = f"wrote again: {', '.join(map(str, sent[:10]))}" if sent else "changed the state"
+            story = f"It does not settle. After {self._stage}, {what} {did}."
+            raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
+
+    def _come_to_rest(self) -> dict[Address, Json]:
+        """Wait until neither the operator nor the cluster has more to do, and give the objects as they then are."""
+        victim, patience = self._running, Patience(self._scenario.timeout)
+        start = writes = len(victim.operator.writes)
+        quiet_rounds = 0
+        while True:
+            self._wait(victim.is_settled, patience, start)
+            objects = self._call(self._surroundings.look())
+            if writes != (writes := len(victim.operator.writes)):
+                quiet_rounds = 0
+            self._call(victim.saboteur.hold())
+            is_moving = self._call(self._surroundings.move_on(objects))
+            self._call(victim.saboteur.release())
+            if is_moving:
+                quiet_rounds = 0
+            elif not self._needs_no_more_rounds(objects, quiet_rounds) and self._call(victim.fire_timers()):
+                quiet_rounds += 1
+            # The cluster's own collector may have moved between the operator's rest and our look.
+            elif self._call(victim.is_settled()) and writes == len(victim.operator.writes):
+                return objects
+            self._pause(patience)
+
+    def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
+        """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
+        if self._call(self._running.is_failing()):
+            return quiet_rounds >= _RETRIES
+        ready = _ready(subject := objects.get(self._subject))
+        # Any other wait is for something that may yet come, such as an outside system.
+        is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith("Dependency")
+        return is_final and quiet_rounds > 0
+
+    def _wait(
+        self, check: Callable[[], Coroutine[Any, Any, bool]], patience: Patience | None = None, start: int | None = None
+    ) -> None:
+        victim, patience = self._running, patience or Patience(self._scenario.timeout)
+        start = len(victim.operator.writes) if start is None else start
+        while True:
+            has_passed = self._call(check())
+            victim.operator._raise_trouble()
+            if victim.saboteur.is_dead:
+                raise _Crashed
+            for call, count in Counter(victim.operator.writes[start:]).most_common(1):
+                if count >= _REWRITES:
+                    raise Unsafe(f"It does not settle. In {self._stage} it sends `{call}` over and over.")
+            if has_passed:
+                return
+            self._pause(patience)
+
+    def _pause(self, patience: Patience) -> None:
+        if not patience.pause():
+            raise Unsafe(f"It did not come to rest within {patience.seconds:g} s of {self._stage}.\n{self._diagnose()}")
+
+    def _diagnose(self) -> str:
+        return diagnose(self._kube, self._scenario.subject, self.last_lines())
+
+    def _snapshot(self, objects: dict[Address, Json]) -> Json:
+        kube, outside = self._kube, self._scenario.outside
+        state = to_plain(outside(kube)) if outside else None
+
+        async def take() -> Json:
+            snapshot = take_snapshot(objects, kube._ledger, kube.namespace, state, has_outside=bool(outside))
+            for secret in snapshot.get("secrets", {}).values():
+                self.redactor.learn({"kind": "Secret", "stringData": secret.get("data")})
+            for wire in objects.values():
+                self.redactor.learn(wire)
+            return snapshot
+
+        return self._call(take())
+
+    def _note(self, index: int, subject: Json | None) -> None:
+        self.was_ready |= _ready(subject).get("status") == "True"
+        if index == self._scenario.deletion - 1:
+            self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
+            if not self.was_ready and self.plan.probe == "reconcile":
+                raise Unsafe(
+                    "It never became Ready, so the check would prove little. Put what it waits for into `given`.\n"
+                    + self._diagnose()
+                )
+        if subject and self._stage.endswith("deletion") and self.plan.probe == "reconcile":
+            raise Unsafe(f"It is still there after {self._stage}.\n{self._diagnose()}")
+
+    def _act(self, action: Action) -> None:
+        if isinstance(action, KubeObject):
+            self._kube.apply(action)
+        else:
+            action(self._kube)
+
+    def _remember(self, moment: Past) -> None:
+        if self.plan.stale and self.plan.stale[1] == moment:
+            self._moments[moment] = self._call(self._surroundings.now())
+
+    def _go_blind(self) -> None:
+        if self.plan.is_deaf:
+            self._call(self._running.saboteur.hold())
+        else:
+            self._stop()
+
+    def _open_eyes(self) -> None:
+        if not self._victim:
+            self._start()
+        self._call(self._running.saboteur.release(lose=self.plan.is_deaf))
+
+    def _start(self, past: str | None = None) -> None:
+        self._stop()
+        self._victim = Victim(self._kube, self._scenario, self.itinerary, past)
+
+    def _stop(self) -> None:
+        victim, self._victim = self._victim, None
+        if victim:
+            victim.stop()
+
+    def _clear(self) -> None:
+        self.is_shared = self._call(self._surroundings.is_shared())
+        if self.is_shared:
+            is_clear, what = self._surroundings.clear, "the objects of a trial to go"
+            self._kube.wait_until(lambda: self._call(is_clear()), what, timeout=self._scenario.timeout)
+        clean_up(self._kube)
+
+    async def _locate_subject(self) -> Address:
+        subject = self._scenario.subject
+        endpoint = await self._kube._cluster.cache.discovery.find(gvk_of(subject))
+        return Address.of(endpoint, endpoint.key(subject.name, subject.namespace or self._kube.namespace))
+
+    @property
+    def _running(self) -> Victim:
+        assert self._victim
+        return self._victim
+
+
+def _ready(subject: Json | None) -> Json:
+    return by_type(subject.get("status")).get(READY, {}) if subject else {}

@@ -1,0 +1,50 @@
+"""Removes objects after their operator has stopped, when nobody else would take its finalizers off."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping
+
+from ctrlfwk._client.api import MERGE, Api
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.model import Json
+from ctrlfwk.testing._address import Address
+
+_COLLECTORS = ("orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io")
+
+
+def is_built_in(finalizer: str) -> bool:
+    """Whether the control plane itself will remove it."""
+    return finalizer in _COLLECTORS or finalizer.partition("/")[0].endswith("kubernetes.io")
+
+
+async def read(api: Api, address: Address) -> Json | None:
+    try:
+        return await api.request("GET", address.path)
+    except ApiError as error:
+        if error.code != 404:
+            raise
+        return None
+
+
+async def sweep(api: Api, objects: Mapping[str, Address]) -> None:
+    """Delete objects by UID, so that another's of the same name is safe. What holds others goes last."""
+    for is_last in (False, True):
+        chosen = ((uid, address) for uid, address in objects.items() if is_container(address) == is_last)
+        await asyncio.gather(*[_remove(api, uid, address) for uid, address in chosen])
+
+
+def is_container(address: Address) -> bool:
+    return address.resource in ("namespaces", "customresourcedefinitions")
+
+
+async def _remove(api: Api, uid: str, address: Address) -> None:
+    try:
+        options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
+        finalizers = (await api.request("DELETE", address.path, body=options)).get("metadata", {}).get("finalizers")
+        if finalizers and not all(map(is_built_in, finalizers)):
+            patch = {"metadata": {"uid": uid, "finalizers": list(filter(is_built_in, finalizers))}}
+            with contextlib.suppress(ApiError):
+                await api.request("PATCH", address.path, body=patch, content_type=MERGE)
+    except ApiError as error:
+        if error.code not in (404, 409):
+            raise
