@@ -199,7 +199,7 @@ class Release:
         before, owner.inventory = owner.metadata, Inventory()
         patch = inventory.metadata_patch(before, party.name, owner.inventory, owner.finalizers)
         await owner.save_inventory()
-        removed = [name for name in before.get("finalizers") or () if name not in patch.get("finalizers", [name])]
+        removed = sorted(set(before["finalizers"]) - set(patch["finalizers"])) if "finalizers" in patch else []
         if "annotations" in patch:
             lines.append(f"remove the annotation {INVENTORY}{party.name}")
         for name in removed:

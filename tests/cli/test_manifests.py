@@ -91,10 +91,10 @@ def test_with_every_option_a_second_apply_changes_nothing_and_the_pod_is_restric
     kubectl = Kubectl(embedded, tmp_path)
     flags = ["--namespace=manifests", "--watch-namespace=manifests", "--name=123", "--replicas=3", "--shards=4"]
     flags += ["--env=EMPTY=", "--env=ANSWER=no", "--env=MORE=a=1e3", "--env-from-secret=keys", "--image-pull-secret=p"]
-    objects = manifest(*flags, "--cpu=0.50", "--memory=1.50Gi", targets=SAMPLES)
+    objects = manifest(*flags, "--cpu=0.50", "--memory=1.50Gi", targets=[*SAMPLES, "tests.support.shop.oddities"])
     kubectl.apply(*objects)
     again = kubectl.apply(*objects).splitlines()
-    assert [line.rpartition(" ")[2] for line in again] == ["unchanged"] * len(objects), again
+    assert (len(again), [line for line in again if not line.endswith(" unchanged")]) == (len(objects), [])
 
     kubectl("label", "namespace", "manifests", "pod-security.kubernetes.io/enforce=restricted")
     spec = pod_of(objects)

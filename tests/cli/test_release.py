@@ -138,7 +138,9 @@ def test_an_operator_that_holds_no_lease_is_noticed_when_it_marks_the_object_aga
         eventually(lambda: INVENTORY in read(kubectl, place)[0]["metadata"]["annotations"])
 
     monkeypatch.setattr("ctrlfwk._deploy.release._settle", until_marked)
+    kubectl("delete", "configmap", "stock", "-n", place)
     with operator(kubectl, place):
+        eventually(lambda: kubectl.get("configmap", "stock", "-n", place))
         done = release(kubectl, place)
         eventually(lambda: len(read(kubectl, place)[1]) == 2)
     assert done.returncode == 1

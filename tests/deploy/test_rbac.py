@@ -68,7 +68,7 @@ def test_an_extra_rule_for_what_is_in_no_namespace_stays_cluster_wide():
     assert {Right("get", "", "nodes/proxy", "", CLUSTER), Right("get", "", "pods", "", SERVED)} <= rights
 
 
-@given(st.sets(st.builds(Right, *map(st.sampled_from, ("uvw", ["", "g"], "abc", ["", "x", "y"])))))
+@given(st.sets(st.builds(Right, *map(st.sampled_from, ("uvw", ["", "g"], "abc", ["", "x", "y"], [SERVED])))))
 def test_merging_neither_adds_nor_loses_a_right(rights):
     rules = to_rules(rights)
     for verb, group, resource, name in product("uvw", ["", "g"], "abc", "xyz"):
