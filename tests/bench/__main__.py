@@ -1,0 +1,141 @@
+"""`make bench`: measures the Widget sample beside the same operator in kopf, in cloudcoil and in no framework."""
+
+import argparse
+import asyncio
+import signal
+import subprocess
+import sys
+import time
+import traceback
+from dataclasses import asdict
+from pathlib import Path
+
+import yaml
+
+from tests.bench.chart import draw
+from tests.bench.contenders import CONTENDERS, OURS
+from tests.bench.environment import FOLDER, ROOT, Environment, prepare
+from tests.bench.failure import BenchError
+from tests.bench.progress import Progress
+from tests.bench.report import Report, splice
+from tests.bench.results import Results
+from tests.bench.scenarios import COMPARED, SCENARIOS
+from tests.bench.setting import describe
+from tests.bench.trial import Sizes, Trial
+
+_PAGE = ROOT / "docs/performance.md"
+_INCOMPLETE = "--write-docs needs one whole run: every contender and scenario, no profile, no --against and no failure."
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    add, sizes = parser.add_argument, Sizes()
+    add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS), help="default: all")
+    add("--scenarios", nargs="+", choices=[*SCENARIOS, "table"], help="default: all; table is the first three")
+    add("--widgets", type=int, default=sizes.widgets, help="default: %(default)s")
+    add("--large", type=int, default=sizes.large, help="Widgets for growth and fairness; default: %(default)s")
+    add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
+    add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
+    add("--repeats", type=int, default=1, help="report the medians of this many runs")
+    add("--profile", choices=list(SCENARIOS), help="run only this scenario, with ctrlfwk under cProfile")
+    add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
+    add("--load", type=Path, metavar="JSON", help="measure nothing, and report earlier results")
+    add("--python", help="a Python 3.14; default: python3.14, or else conda-forge's")
+    add("--write-docs", action="store_true", help="rewrite the figures and the chart in docs/")
+    options = parser.parse_args()
+    for name, least in {"widgets": 2, "large": 10, "unrelated": 1, "changes": 1, "repeats": 1}.items():
+        if getattr(options, name) < least:
+            parser.error(f"--{name} must be at least {least}")
+    chosen = options.scenarios or SCENARIOS
+    options.scenarios = [name for name in SCENARIOS if name in chosen or ("table" in chosen and name in COMPARED)]
+    if options.profile:
+        options.scenarios = [options.profile]
+        options.contenders = [name for name in options.contenders if CONTENDERS[name].is_ours][:1]
+    options.contenders = [name for name in CONTENDERS if name in options.contenders]
+    if not any(_scenarios_of(name, options) for name in options.contenders):
+        parser.error(f"nothing to run: add {OURS.name} to --contenders")
+    options.is_whole = (options.contenders, options.scenarios) == (list(CONTENDERS), list(SCENARIOS))
+    if options.write_docs and not options.load and (options.against or not options.is_whole):
+        parser.error(_INCOMPLETE)
+    return options
+
+
+def measure(options: argparse.Namespace) -> Results:
+    sizes = Sizes(options.widgets, options.large, options.unrelated, options.changes)
+    earlier = Results.load(options.against) if options.against else None
+    if earlier and any(earlier.sizes[size] != getattr(sizes, size) for size in ("widgets", "unrelated")):
+        raise BenchError(f"{options.against} was measured at other sizes: {earlier.sizes}. Use the same.")
+    environment = prepare(options.python, with_peers=not all(CONTENDERS[name].is_ours for name in options.contenders))
+    results = Results(describe(environment), asdict(sizes), options.repeats)
+    if earlier:
+        results.samples = {name: each for name, each in earlier.samples.items() if name not in options.contenders}
+    path = FOLDER / f"results-{time.strftime('%Y%m%d-%H%M%S')}.json"
+    try:
+        asyncio.run(_run(options, environment, sizes, results))
+        results.is_complete = options.is_whole and not earlier and not results.failures
+    except (KeyboardInterrupt, asyncio.CancelledError):
+        results.failures.append("The run was interrupted.")
+    results.save(path)
+    path.with_suffix(".svg").write_text(draw(results))
+    print(f"Saved {path.relative_to(ROOT)}, and a chart beside it.\n", file=sys.stderr)
+    return results
+
+
+async def _run(options: argparse.Namespace, environment: Environment, sizes: Sizes, results: Results) -> None:
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
+    progress, crd = Progress(), _crd(environment)
+    # Contenders take turns within each repeat, so that a slow spell of the machine falls on all of them.
+    for repeat in range(options.repeats):
+        for name in options.contenders:
+            trial = Trial(CONTENDERS[name], environment, sizes, crd, progress, is_profiled=bool(options.profile))
+            for scenario in _scenarios_of(name, options):
+                progress.subject = f"{name}, {scenario}" + (f", run {repeat + 1}" if options.repeats > 1 else "")
+                trusted = dict(trial.figures)
+                try:
+                    await SCENARIOS[scenario](trial)
+                except Exception as error:  # The other scenarios are still worth their minutes.
+                    trial.figures = trusted
+                    results.failures.append(f"{progress.subject}: {_explain(error)}")
+                    progress.say(f"FAILED. {_explain(error)}")
+                for figure in sorted(trial.figures.keys() - trusted.keys()):
+                    results.samples.setdefault(name, {}).setdefault(figure, []).append(trial.figures[figure])
+                results.details[name] = trial.details
+
+
+def _scenarios_of(contender: str, options: argparse.Namespace) -> list[str]:
+    return [name for name in options.scenarios if name in COMPARED or contender == OURS.name]
+
+
+def _crd(environment: Environment) -> dict:
+    done = subprocess.run([environment.ours / "ctrlfwk", "crds", OURS.target], cwd=ROOT, capture_output=True, text=True)
+    if done.returncode:
+        raise BenchError(f"`ctrlfwk crds {OURS.target}` failed:\n{done.stderr}")
+    return yaml.safe_load(done.stdout)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return _explain(error.exceptions[0])
+    return str(error) if isinstance(error, BenchError) else "".join(traceback.format_exception(error))
+
+
+def main() -> None:
+    options = parse()
+    results = Results.load(options.load) if options.load else measure(options)
+    report = Report(results)
+    print(report.markdown())
+    if results.failures:
+        raise BenchError("These gave no figures:\n" + "\n".join(f"- {each}" for each in results.failures))
+    if options.write_docs:
+        if not results.is_complete:
+            raise BenchError(_INCOMPLETE)
+        picture = "![Bars for each row of the first table below](performance.svg)"
+        _PAGE.write_text(splice(_PAGE.read_text(), report.markdown(picture)))
+        _PAGE.with_suffix(".svg").write_text(draw(results))
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except BenchError as error:
+        sys.exit(f"Error: {error}")

@@ -1,0 +1,33 @@
+"""The operators that are compared, and how each is started."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tests.bench.environment import OPERATORS, Environment
+
+
+@dataclass(frozen=True)
+class Contender:
+    name: str
+    target: str
+    """A module for `ctrlfwk run`, or else a script."""
+    is_ours: bool = False
+    annotates: bool = False
+    status_fields: dict[str, str] = field(default_factory=dict)
+    """What it keeps in the status besides conditions, by type. Were these pruned, it would write them for ever."""
+
+    def command(self, environment: Environment, profile: Path | None = None) -> list[str | Path]:
+        if not self.is_ours:
+            return [environment.peers / "python", OPERATORS / self.target]
+        if profile:
+            return [environment.ours / "python", "-m", "cProfile", "-o", profile, "-m", "ctrlfwk", "run", self.target]
+        return [environment.ours / "ctrlfwk", "run", self.target]
+
+
+OURS = Contender("ctrlfwk", "samples.widget", is_ours=True, annotates=True)
+WATCHING = Contender("ctrlfwk-watch", "tests.bench.operators.widget_watch", is_ours=True)
+PEERS = (
+    Contender("kopf", "widget_kopf.py"),
+    Contender("cloudcoil", "widget_cloudcoil.py", status_fields={"child": "string", "observedGeneration": "integer"}),
+)
+CONTENDERS = {each.name: each for each in (Contender("floor", "widget_floor.py"), *PEERS, OURS, WATCHING)}

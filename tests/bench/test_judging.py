@@ -1,0 +1,80 @@
+"""The benchmark's verdicts must be able to go against us."""
+
+import json
+from xml.etree import ElementTree
+
+import pytest
+
+from tests.bench.chart import draw
+from tests.bench.failure import BenchError
+from tests.bench.report import BEGIN, END, Report, splice
+from tests.bench.results import Results
+from tests.bench.server import count_requests, total
+from tests.bench.workload import FINALIZER, MANAGED_BY, lists_readers, widget_faults
+
+
+def results(figure, **samples):
+    setting = dict.fromkeys(("date", "python", "kubernetes", "hardware", "peers"), "a & b")
+    sizes = {"widgets": 1000, "large": 10_000, "unrelated": 3000}
+    return Results(setting, sizes, 1, samples={name: {figure: values} for name, values in samples.items()})
+
+
+@pytest.mark.parametrize(("ours", "is_missed"), [([1, 4, 9], False), ([1, 4.1, 9], True)])
+def test_the_median_is_judged_against_the_better_peer(ours, is_missed):
+    measured = results("separate_cpu", floor=[1], kopf=[20], cloudcoil=[10], ctrlfwk=ours)
+    assert ("**Missed: 1 of 1 targets.**" in Report(measured).markdown()) == is_missed
+    assert ("missed" in "".join(ElementTree.fromstring(draw(measured)).itertext())) == is_missed
+
+
+def test_no_verdict_is_given_while_a_peer_is_missing():
+    assert "met" not in Report(results("separate_cpu", kopf=[20], ctrlfwk=[1])).markdown()
+
+
+def test_a_write_in_any_restart_is_a_miss():
+    assert Report(results("restart_writes", ctrlfwk=[0, 1, 0])).misses == ["Writes in a restart: 1, against at most 0."]
+
+
+def test_only_the_text_between_the_markers_is_rewritten():
+    assert splice(f"a\n{BEGIN}\nold\n{END}\nb", r"\1") == f"a\n{BEGIN}\n\\1\n{END}\nb"
+    with pytest.raises(BenchError, match="no place for the figures"):
+        splice("a", "new")
+
+
+def test_refused_writes_count_and_the_servers_own_do_not():
+    rows = [
+        (200, "widgets", "status", "PATCH", "1e+06"),
+        (409, "configmaps", "", "APPLY", "2"),
+        (404, "secrets", "", "GET", "3"),
+        (200, "secrets", "", "WATCH", "4"),
+        (200, "leases", "", "PUT", "5"),
+    ]
+    line = 'apiserver_request_total{{code="{}",resource="{}",subresource="{}",verb="{}"}} {}\n'
+    requests = count_requests("".join(line.format(*row) for row in rows))
+    assert (total(requests), total(requests, ["GET"]), len(requests)) == (1_000_002, 3, 3)
+
+
+def test_each_fault_of_an_end_state_is_found():
+    widget = {
+        "metadata": {"uid": "u", "generation": 1, "finalizers": [FINALIZER]},
+        "status": {"conditions": [{"type": "Ready", "status": "True", "observedGeneration": 1}]},
+    }
+    config_map = {"metadata": {"ownerReferences": [{"uid": "u", "controller": True}]}, "data": {"a": "b"}}
+    assert not list(widget_faults(widget, config_map, {"a": "b"}, True))
+    assert list(widget_faults(widget, None, {"a": "b"}, True)) == ["it has no ConfigMap"]
+    widget["metadata"] = {"uid": "another", "generation": 2}
+    assert list(widget_faults(widget, config_map, {"a": "c"}, True)) == [
+        "it is not Ready",
+        "it lacks the finalizer",
+        "its ConfigMap has the wrong data",
+        "it does not control its ConfigMap",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("listed", "readers", "is_right"),
+    [([0, 1], 2, True), ([0], 2, False), ([0, 0], 2, False), ([0, 2], 2, False), (range(1000), 2000, True)],
+)
+def test_an_annotation_may_leave_widgets_out_only_when_it_is_full(listed, readers, is_right):
+    text = json.dumps([{"namespace": "n", "name": f"w-{n}"} for n in listed])
+    secret = {"metadata": {"annotations": {MANAGED_BY: text}}}
+    assert lists_readers(secret, {("n", f"w-{n}") for n in range(readers)}) == is_right

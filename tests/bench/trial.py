@@ -1,0 +1,59 @@
+"""One contender's turn: fresh clusters to run on, and the figures that it has earned so far."""
+
+import copy
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass, field
+
+from tests.bench.contenders import Contender
+from tests.bench.environment import FOLDER, Environment
+from tests.bench.process import Process, running
+from tests.bench.progress import Progress
+from tests.bench.server import Server, fresh_server
+from tests.bench.workload import Workload
+
+
+@dataclass(frozen=True)
+class Sizes:
+    widgets: int = 1000
+    large: int = 10_000
+    unrelated: int = 3000
+    changes: int = 100
+
+
+@dataclass
+class Trial:
+    contender: Contender
+    environment: Environment
+    sizes: Sizes
+    crd: dict
+    progress: Progress
+    is_profiled: bool = False
+    figures: dict[str, float] = field(default_factory=dict)
+    details: dict[str, object] = field(default_factory=dict)
+
+    @asynccontextmanager
+    async def cluster(
+        self, size: int, *, shared: bool = False, spread: int = 1
+    ) -> AsyncIterator[tuple[Server, Workload]]:
+        """A cluster with the CRD and the namespaces. Its end state is checked after the block."""
+        self.progress.say(f"a fresh cluster for {size:,} Widgets{' on one Secret' if shared else ''}")
+        crd = copy.deepcopy(self.crd)
+        status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
+        status["properties"] |= {name: {"type": kind} for name, kind in self.contender.status_fields.items()}
+        async with fresh_server() as server:
+            workload = Workload(server, self.progress, size, shared=shared, spread=spread)
+            await workload.install(crd)
+            yield server, workload
+            await workload.check(self.contender)
+
+    def operator(
+        self, server: Server, label: str, *flags: str, **variables: str
+    ) -> AbstractAsyncContextManager[Process]:
+        name, profile = f"{self.contender.name}-{label}", None
+        if self.is_profiled:
+            profile = FOLDER / "profiles" / f"{name}.prof"
+            profile.parent.mkdir(exist_ok=True)
+            self.progress.say(f"profiling into {profile}")
+        command = [*self.contender.command(self.environment, profile), *flags]
+        return running(command, {"KUBECONFIG": str(server.kubeconfig), **variables}, FOLDER / "logs" / f"{name}.log")
