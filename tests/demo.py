@@ -24,14 +24,16 @@ spec:
 class Stage:
     """Where the story is shown: what a user would type, what the operator logs, and what has been checked."""
 
-    def __init__(self, console, operator, kubectl):
+    def __init__(self, console, operator, kubectl, started):
         self._console, self._operator, self._kubectl = console, operator, kubectl
         self._logged = len(operator.lines)
+        self._started = started
         self._scene = 0
 
     def scene(self, title):
-        if self._console.is_terminal:
-            time.sleep(1.2)  # For the reader.
+        # A pause for the reader, unless the machine is slow enough as it is.
+        if self._console.is_terminal and time.monotonic() - self._started < 12:
+            time.sleep(1)
         self._scene += 1
         self._console.print(f"\n{self._scene}. {title}", style="bold")
 
@@ -113,7 +115,7 @@ def main():
             kubectl = Kubectl(operator.expect("export KUBECONFIG="))
             operator.expect("The operator is running")
         console.print(f"   The cluster is up, with the Widget's CRD, after {time.monotonic() - started:.1f} s.")
-        tell(Stage(console, operator, kubectl))
+        tell(Stage(console, operator, kubectl, started))
     if operator.wait():
         raise AssertionError(f"ctrlfwk dev did not stop cleanly:\n{operator.output}")
     console.print(f"\nAll checks passed, and the cluster is gone: {time.monotonic() - started:.1f} s.", style="bold")
