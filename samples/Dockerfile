@@ -1,0 +1,31 @@
+# The samples' image. Its context is the repository's root: `make image`.
+# Any image with python3 (3.11 or later) and its venv module will do.
+ARG BASE_IMAGE=python:3.13-slim
+
+FROM ${BASE_IMAGE} AS build
+# For a private package index. Neither reaches the final image.
+ARG PIP_INDEX_URL
+ARG PIP_CERT
+ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY . .
+# The wheel holds no samples, so they are copied beside it.
+# The pod's root is read-only, so what is not compiled here is compiled at every start.
+RUN python3 -m venv /opt/venv \
+    && pip install --no-compile . \
+    && pip uninstall --yes pip \
+    && cp -R samples /opt/venv/lib/python3*/site-packages/ \
+    && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/venv/lib \
+    && chmod -R a+rX /opt/venv
+
+FROM ${BASE_IMAGE}
+COPY --from=build /opt/venv /opt/venv
+ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
+# This fails the build if the operator cannot load. It also compiles the standard modules that it uses, which slim
+# images ship as source only.
+RUN python -c "import samples.widget; from ctrlfwk import Manager" && ctrlfwk crds samples.widget > /dev/null
+# A number, or Kubernetes cannot tell that it is not root.
+USER 65532:65532
+# No shell stands between, so SIGTERM reaches the operator.
+ENTRYPOINT ["ctrlfwk"]
+CMD ["run", "samples.widget"]

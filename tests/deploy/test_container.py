@@ -1,0 +1,172 @@
+"""The samples' image, built by `make image` and run as its manifest says, with no engine and no registry."""
+
+import fcntl
+import json
+import os
+import platform
+import shlex
+import shutil
+import signal
+import socket
+import ssl
+import subprocess
+import sys
+import tempfile
+import urllib.request
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import platformdirs
+import psutil
+import pytest
+import yaml
+
+from ctrlfwk._cluster.embedded import EmbeddedCluster
+from tests.demo import WIDGET
+from tests.support.program import Kubectl, Program
+
+ROOT = Path(__file__).parents[2]
+MISSING = [name for name in ("buildah", "debootstrap", "make") if not shutil.which(name)]
+SUITE = "bookworm"
+
+pytestmark = [
+    pytest.mark.skipif(bool(MISSING), reason=f"building the image needs {' and '.join(MISSING)}"),
+    pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap, and Buildah without user namespaces, need root"),
+    pytest.mark.timeout(900),
+]
+
+INSPECTION = """
+import importlib.metadata, importlib.util, json, os, pathlib, sys
+import samples.widget
+from ctrlfwk import Manager
+loaded = [each.__spec__.origin for each in list(sys.modules.values()) if getattr(each, "__spec__", None)]
+sources = [*pathlib.Path(sys.prefix).rglob("*.py"), *loaded]
+print(json.dumps({
+    "installed": [each.name.lower() for each in importlib.metadata.distributions()],
+    "uncompiled": [
+        str(path) for path in sources
+        if str(path).endswith(".py") and not os.access(importlib.util.cache_from_source(path), os.R_OK)
+    ],
+    "writable": [str(path) for path in pathlib.Path(sys.prefix).rglob("*") if os.access(path, os.W_OK)],
+}))
+"""
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, f"{shlex.join(map(str, command))}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
+    return done.stdout.strip()
+
+
+def base_files():
+    """A Debian with Python, as a tar file. It takes 40 s to make, and so is kept in the user's cache."""
+    archive = platformdirs.user_cache_path("ctrlfwk", ensure_exists=True) / f"base-{SUITE}-{platform.machine()}.tar"
+    with open(f"{archive}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            with tempfile.TemporaryDirectory(dir=archive.parent) as folder:
+                root = f"{folder}/root"
+                run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", SUITE, root)
+                # Without bytecode, as the slim images are.
+                unwanted = ("./dev/*", "./var/cache/apt/*", "./var/lib/apt/lists/*", "./usr/share/doc", "__pycache__")
+                run("tar", "-C", root, "-cf", f"{folder}/base.tar", *(f"--exclude={each}" for each in unwanted), ".")
+                os.rename(f"{folder}/base.tar", archive)
+    return archive
+
+
+def index_flags():
+    """What lets pip, in the build, reach the package index as it does here."""
+    flags = ["--build-arg", "PIP_INDEX_URL"] if "PIP_INDEX_URL" in os.environ else []
+    if bundle := os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile:
+        flags += ["--volume", f"{bundle}:/run/index-ca.crt:ro", "--build-arg", "PIP_CERT=/run/index-ca.crt"]
+    return flags
+
+
+def free_address():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return f"127.0.0.1:{probe.getsockname()[1]}"
+
+
+def fetch(address, path):
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}{path}") as reply:
+            return reply.read().decode() or "ok"
+    except OSError:
+        return None
+
+
+@pytest.fixture
+def buildah(tmp_path):
+    storage = tmp_path / "storage"
+    yield ("buildah", "--storage-driver=vfs", f"--root={storage}/root", f"--runroot={storage}/run")
+    shutil.rmtree(storage, ignore_errors=True)  # It is a gigabyte, and pytest would keep it.
+
+
+def test_the_image_runs_the_widget_with_the_manifests_arguments_and_stops_cleanly(buildah, tmp_path):
+    scratch = run(*buildah, "from", "scratch")
+    run(*buildah, "add", scratch, base_files(), "/")
+    run(*buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", scratch)
+    run(*buildah, "commit", "--rm", scratch, "localhost/base")
+    flags = shlex.join(["--isolation=chroot", "--pull-never", *index_flags()])
+    variables = {"ENGINE": shlex.join(buildah), "BASE_IMAGE": "localhost/base", "IMAGE": "localhost/samples"}
+    run("make", "image", f"BUILD_FLAGS={flags}", *(f"{name}={value}" for name, value in variables.items()), cwd=ROOT)
+
+    config = json.loads(run(*buildah, "inspect", "--type=image", "localhost/samples"))["OCIv1"]["config"]
+    assert (config["Entrypoint"], config["User"]) == (["ctrlfwk"], "65532:65532")
+    assert not [each for each in config["Env"] if each.startswith("PIP_")]
+    container = run(*buildah, "from", "--pull-never", "localhost/samples")
+    inside = (*buildah, "run", "--isolation=chroot")
+    found = json.loads(run(*inside, container, "--", "python", "-c", INSPECTION))
+    assert "ctrlfwk" in found["installed"]
+    assert not {"pip", "pytest", "pytest-kind", "py-rattler", "watchfiles", "hatchling"} & set(found["installed"])
+    assert (found["uncompiled"], found["writable"]) == ([], [])
+
+    command = ("manifests", "samples.widget", "--image=localhost/samples", "--namespace=widgets")
+    manifest = run(sys.executable, "-m", "ctrlfwk", *command, cwd=ROOT)
+    [pod] = [each["spec"]["template"]["spec"] for each in yaml.safe_load_all(manifest) if each["kind"] == "Deployment"]
+    [operator] = pod["containers"]
+    assert "command" not in operator
+
+    with EmbeddedCluster() as cluster:
+        kubectl = Kubectl.of(cluster)
+        kubectl("apply -f -", manifest)
+        kubectl("wait --for=condition=Established crd/widgets.samples.ctrlfwk.com --timeout=60s")
+        account = tmp_path / "serviceaccount"
+        account.mkdir()
+        (account / "token").write_text(kubectl(f"create token {pod['serviceAccountName']} -n widgets"))
+        (account / "namespace").write_text("widgets")
+        shutil.copy(cluster.ca_file, account / "ca.crt")
+        for path in (account, *account.iterdir()):
+            path.chmod(0o755)
+
+        # The one departure from the manifest. This container shares the machine's network, so the two bind addresses,
+        # :8080 and :8081, are overridden with free ports on loopback.
+        metrics, probes = free_address(), free_address()
+        arguments = [*operator["args"], f"--metrics-bind-address={metrics}", f"--health-probe-bind-address={probes}"]
+        with Program(
+            *inside,
+            # /var/run is a link to /run, through which Buildah cannot mount.
+            f"--volume={account}:/run/secrets/kubernetes.io/serviceaccount:ro",
+            "--env=KUBERNETES_SERVICE_HOST=127.0.0.1",
+            f"--env=KUBERNETES_SERVICE_PORT={urlsplit(cluster.server).port}",
+            *(container, "--", *config["Entrypoint"], *arguments),
+        ) as running:
+            for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+                path = operator[probe]["httpGet"]["path"]
+                running.wait_until(lambda path=path: fetch(probes, path), probe)
+            kubectl("create secret generic demo-credentials --from-literal=username=ada --from-literal=password=x")
+            kubectl("apply -f -", WIDGET)
+            kubectl("wait --for=condition=Ready widget/demo --timeout=60s")
+            assert 'controller="widget"' in fetch(metrics, "/metrics")
+            holder = "get leases -n widgets -o jsonpath='{.items[*].spec.holderIdentity}'"
+            assert kubectl(holder)
+
+            # The container's only process is the operator, so it is the one that a kubelet would signal.
+            family = psutil.Process(running.process.pid).children(recursive=True)
+            [process] = [each for each in family if not each.cmdline()[0].startswith("buildah")]
+            assert (process.cmdline()[1], process.uids().real) == ("/opt/venv/bin/ctrlfwk", 65532)
+            process.send_signal(signal.SIGTERM)
+            assert running.wait() == 0, running.output
+        assert kubectl(holder) == ""
+        assert {json.loads(line)["level"] for line in running.lines} == {"info"}, running.output
