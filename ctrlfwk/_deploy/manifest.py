@@ -17,7 +17,6 @@ from ctrlfwk._deploy.rbac import (
     operator_rights,
     to_rules,
 )
-from ctrlfwk._deploy.stored_form import stored_form
 from ctrlfwk._deploy.workload import Workload, build_deployment
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together
@@ -37,7 +36,7 @@ def build_manifest(
     if with_namespace and namespace != "default" and not namespace.startswith("kube-"):
         # No labels, not even Pod Security's: others may live there too.
         objects.append({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-    objects += map(stored_form, crds)
+    objects += crds
     account = {"name": workload.name, "namespace": namespace, "labels": workload.labels}
     objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     for where, rules in _by_namespace(operator_rights(reconcilers, scoped=scoped), workload):

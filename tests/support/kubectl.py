@@ -83,6 +83,7 @@ class Kubectl:
         args = [arg.partition("=")[0] + "=0" if "-bind-address=" in arg else arg for arg in container["args"]]
         env = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         env["KUBECONFIG"] = str(self.kubeconfig_of(namespace, spec["serviceAccountName"]))
+        env["CTRLFWK_LEADER_ELECTION_RETRY_PERIOD"] = "0.3"
         with self.operator(*args, env=env) as log:
             yield log
 
