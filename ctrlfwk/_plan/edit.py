@@ -10,7 +10,7 @@ import orjson
 
 from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.documents import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
@@ -138,6 +138,9 @@ def _fold_string_data(wire: Json) -> Json:
 
 
 def _explain(error: ApiError | TerminalError, gvk: GVK, masker: Masker) -> str:
+    if isinstance(error, UnknownKind):
+        cure = "Check the spelling and case of both, or put its CRD into the cluster or the file"
+        return f"the cluster has no kind {gvk.kind!r} in {gvk.api_version!r}. {cure}."
     if not isinstance(error, ApiError) or not (error.code == 400 or error._is_invalid):
         return masker.clean(str(error))
     reason = masker.clean(_ECHO.sub("", error.message).removeprefix(' "" is invalid: '))

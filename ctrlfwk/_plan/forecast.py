@@ -4,12 +4,14 @@ import re
 from dataclasses import replace
 
 from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.model import Json
 from ctrlfwk._plan.diff import within
 from ctrlfwk._plan.masking import Masker
-from ctrlfwk._plan.result import Entry, ObjectPlan, Outcome, StepPlan, StepState
+from ctrlfwk._plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
 from ctrlfwk._plan.stage import Stage, identify
 from ctrlfwk._reconcile.finding import Finding
 from ctrlfwk._reconcile.holdup import Holdup, Severity, summarize
+from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._reconcile.step import DependencyStep, FinalizerStep, ResourceStep, Step
 
@@ -99,13 +101,23 @@ def _entry(finding: Finding, stage: Stage, masker: Masker) -> Entry:
     if finding.state in ("create", "update", "recreate"):
         if finding.state == "recreate":  # The new one has not been through the server, so it has no defaults.
             before = within(before, after)
+        elif finding.state == "create" and finding.role == "resource" and after:
+            after = _without_marks(after)
         with_status = finding.role == "client" and finding.state == "update"
         diff = masker.changes(
             finding.gvk, before, after, with_status=with_status, by_mutator=finding.role == "resource"
         )
-    notes = [UNCHECKED] if diff and identify(finding.gvk, finding.key) in stage.unchecked else []
+    notes = [UNCHECKED] if finding.state in WRITES and identify(finding.gvk, finding.key) in stage.unchecked else []
     key = finding.key if finding.role == "dependency" else finding.key._replace(name=masker.name(finding.key.name))
     return Entry(finding.role, finding.gvk, key, finding.state, diff, notes)
+
+
+def _without_marks(wire: Json) -> Json:
+    """The tree already says whose a new child is."""
+    metadata = wire["metadata"]
+    labels = {name: text for name, text in (metadata.get("labels") or {}).items() if not name.startswith(OWNER_LABEL)}
+    references = [each for each in metadata.get("ownerReferences") or () if not each.get("controller")]
+    return {**wire, "metadata": {**metadata, "labels": labels, "ownerReferences": references}}
 
 
 def _message(holdup: Holdup) -> str:

@@ -3,6 +3,7 @@
 import difflib
 import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -106,6 +107,8 @@ def _change(change: Change) -> Iterator[Line]:
     before, after = change.before, change.after
     if isinstance(before, str) and isinstance(after, str) and before != after and "\n" in before and "\n" in after:
         yield [("", f"  {change.path}: |")]
+        if before.endswith("\n") and after.endswith("\n"):
+            before, after = before[:-1], after[:-1]
         hunks = list(difflib.unified_diff(before.split("\n"), after.split("\n"), n=_CONTEXT_LINES, lineterm=""))
         for line in hunks[3:]:
             sign, text = (" ", "...") if line.startswith("@@") else (line[0], line[1:])
@@ -134,7 +137,9 @@ def _yaml(label: str, value: Any) -> Iterator[str]:
         yield from (f"  {line}" for line in value.removesuffix("\n").split("\n"))
     else:
         is_bare = isinstance(value, str) and (value == MASK or _BARE.fullmatch(value))
-        yield f"{label} {value if is_bare else json.dumps(value, ensure_ascii=False)}"
+        # An accent that is stored apart from its letter would make two different texts look the same.
+        is_deceptive = isinstance(value, str) and not unicodedata.is_normalized("NFC", value)
+        yield f"{label} {value if is_bare and not is_deceptive else json.dumps(value, ensure_ascii=is_deceptive)}"
 
 
 def _sum(plan: Plan) -> Line:

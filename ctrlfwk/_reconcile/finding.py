@@ -6,7 +6,7 @@ from typing import Literal
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 
-Role = Literal["dependency", "resource"]
+Role = Literal["dependency", "resource", "client"]
 State = Literal["ready", "absent", "waiting", "failed", "create", "update", "recreate", "unchanged", "delete", "prune"]
 
 

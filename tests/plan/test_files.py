@@ -118,7 +118,7 @@ def test_what_the_server_refuses_is_an_error_with_its_place(kube, plan, name, co
         ([widget_manifest(), widget_manifest()], "is also at stdin:1"),
         ([manifest("Widget", "demo", metadata={"namespace": "other"})], "but -n says"),
         ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "the reconciler works on samples.ctrlfwk.com/v1"),
-        ([manifest("Wigdet", "demo")], "has no kind Wigdet"),
+        ([manifest("Wigdet", "demo")], "has no kind 'Wigdet' in 'samples.ctrlfwk.com/v1'. Check the spelling"),
         ([secret_manifest(password=86753099)], "refuses this Secret"),
         ([secret_manifest(password="86753099") | {"tpye": "x"}], "refuses this Secret"),
     ],

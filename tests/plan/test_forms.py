@@ -101,3 +101,16 @@ def test_no_text_becomes_an_escape_or_markup(text):
     lines = to_mermaid(plan).splitlines()
     assert len(lines) == len(to_mermaid(plan_with("a")).splitlines())
     assert re.fullmatch(r'  n0\["([\w ./,-]|#\d+;)+<br/>[a-z, -]+"\]', lines[1])
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lines"),
+    [
+        ("gr\u00fcn", "gru\u0308n", ["- a: gr\u00fcn", '+ a: "gru\\u0308n"']),
+        ("1", 1, ['- a: "1"', "+ a: 1"]),
+        ("x\ny\n", "x\nz\n", ["a: |", "x", "-   y", "+   z"]),
+    ],
+)
+def test_the_text_shows_what_differs(before, after, lines):
+    edit = Entry("file", CONFIG_MAP, ObjectKey("c"), "update", [Change("a", before, after)])
+    assert [line.strip() for line in to_text(Plan([edit], [], [])).splitlines()[2:-2]] == lines

@@ -78,13 +78,14 @@ def test_the_operator_then_does_what_was_predicted(kube, plan, tmp_path):
     kube.patch(choir, {"spec": {"voices": 3}})
     form = plan.json(reconciler, "ensemble/choir", code=1)
     assert list(states(form).values()) == ["create", "update", "unchanged", "prune"]
+    assert diff_of(entries(form)[0]) == {"metadata": (None, {"labels": {"samples.ctrlfwk.com/ensemble": "choir"}})}
     assert diff_of(entries(form)[1]) == {'metadata.labels["samples.ctrlfwk.com/ensemble"]': ("x", "choir")}
     assert [state for _, state in step_states(form)] == ["not-run", "not-run", "not-run", "done", "done", "done"]
 
     operator = kube.run(reconciler)
     kube.wait_for_ready(choir)
     done = [(call.verb, call.name) for call in operator.writes if call.resource == "configmaps"]
-    verbs = {"create": "create", "update": "patch", "prune": "delete"}
+    verbs = {"create": "create", "update": "update", "prune": "delete"}
     assert done == [(verbs[entry["state"]], entry["name"]) for entry in entries(form) if entry["state"] in verbs]
     assert plan.json(reconciler, code=0)["changes"] is False
 
