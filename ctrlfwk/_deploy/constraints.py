@@ -69,6 +69,8 @@ def _bound(node: Json, key: str, exclusive_key: str, name: str, exclusive_name: 
     if not bounds:
         return {}
     tightest, exclusive = max(bounds)
+    if float(tightest) <= -(2.0**63):  # No integer on the wire is past it, and the server's cast of it would overflow.
+        return {}
     # The server cuts a bound's fraction off before it compares a whole number, so `ge=0.5` would let 0 in and `lt=2.5`
     # would keep 2 out. The neighbouring float, with the other kind of bound, means the same and survives the cut.
     if tightest % 1 and exclusive != (tightest > 0):

@@ -7,6 +7,7 @@ from typing import Any
 from ctrlfwk._deploy.json_schema import FREE_FORM
 from ctrlfwk._deploy.plural import plural_of
 from ctrlfwk._deploy.schema import build_schema
+from ctrlfwk._deploy.stored_form import stored_form
 from ctrlfwk._deploy.union import SCALARS
 from ctrlfwk._deploy.versions import merge_versions
 from ctrlfwk._model.custom_resource import CustomResource
@@ -37,7 +38,9 @@ def build_crds(models: Iterable[type[CustomResource[Any]]]) -> list[Json]:
         crd = build_crd(model)
         key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
         kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
-    crds = sorted(map(merge_versions, kinds.values()), key=lambda crd: crd["metadata"]["name"])
+    crds = sorted(
+        (stored_form(merge_versions(each)) for each in kinds.values()), key=lambda crd: crd["metadata"]["name"]
+    )
     _refuse_shared_names(crds)
     return crds
 

@@ -268,3 +268,15 @@ def test_versions_share_one_crd_and_the_most_stable_is_stored():
 def test_classes_that_cannot_be_served_together_are_refused(other, message):
     with pytest.raises(UsageError, match=message):
         build_crds([kind_with(), other])
+
+
+def test_a_bound_that_the_server_would_overflow_on_is_left_out():
+    class Spec(Model):
+        size: int = Field(0, ge=-(2**70), le=2**63 - 1)
+
+    class Huge(CustomResource, group="example.com", version="v1"):
+        spec: Spec
+
+    [version] = build_crd(Huge)["spec"]["versions"]
+    size = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["size"]
+    assert size.keys().isdisjoint({"minimum", "maximum"})
