@@ -1,7 +1,7 @@
 """A CRD as the server stores it. `kubectl apply` reports any other form as changed, every time."""
 
+from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.resources.bundle import _without_nulls
 
 # An empty or false value of these means something, and is kept. The server drops that of any other keyword.
 _VALUES = ("default", "example", "additionalProperties", "items", "not")
@@ -31,6 +31,6 @@ def _schema(node: Json) -> Json:
         elif keyword in _BOUNDS and abs(value) > _EXACT_IN_A_FLOAT:
             value = float(value)
         elif keyword in ("default", "example"):  # kubectl drops nulls as it creates, and sends them ever after.
-            value = _without_nulls(value)
+            value = without_nulls(value)
         stored[keyword] = value
     return stored

@@ -42,3 +42,10 @@ def contains(whole: Any, part: Any) -> bool:
 def is_empty(value: Any) -> bool:
     """Whether it is null, or only empty maps and lists, which the server may not store."""
     return all(map(is_empty, value.values())) if isinstance(value, dict) else value is None or value == []
+
+
+def without_nulls(value: Any) -> Any:
+    """A deep copy. A key with no value, such as `creationTimestamp: null`, is dropped, as `kubectl apply` drops it."""
+    if isinstance(value, dict):
+        return {name: without_nulls(inner) for name, inner in value.items() if inner is not None}
+    return [without_nulls(item) for item in value] if isinstance(value, list) else value

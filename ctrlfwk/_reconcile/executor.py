@@ -1,6 +1,7 @@
 """One reconcile from end to end: load, run the steps or the deletion, then report."""
 
 import asyncio
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,20 +22,24 @@ from ctrlfwk._reconcile.dependencies.references import release_references, updat
 from ctrlfwk._reconcile.events import EventRecorder
 from ctrlfwk._reconcile.holdup import WAIT_SECONDS, Holdup, Severity, shorten, to_result
 from ctrlfwk._reconcile.inventory import INVENTORY, Inventory
+from ctrlfwk._reconcile.output import new_data
 from ctrlfwk._reconcile.owner import Owner, Superseded
 from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of, name_of
 from ctrlfwk._reconcile.report import Report
 from ctrlfwk._reconcile.resources.applier import Applier
+from ctrlfwk._reconcile.resources.bundle import Bundle
 from ctrlfwk._reconcile.resources.ownership import field_manager
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._reconcile.stepper import run_steps
+from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import LogScope, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue import Result
 from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tracker import Tracker
 
 
@@ -54,6 +59,10 @@ class Workshop:
         executor = Executor(reconciler, self)
         client = Client(Tracker(self.cache, None), "", executor.client_manager, Redactor())
         executor.selector = Selector() & await reconciler.get_selector(client)
+        for bundle in (each for each in reconciler.owns if isinstance(each, Bundle)):
+            # A large one takes seconds, which the loop cannot spare. A bad one is reported by each reconcile.
+            with contextlib.suppress(UsageError):
+                await threads.call(bundle._documents)
         self.executors.append(executor)
         return executor
 
@@ -81,9 +90,9 @@ class Executor:
 
     async def reconcile(self, wire: Json, tracker: Tracker) -> Result:
         run = await self.execute(wire, tracker)
+        self._workshop.observer.waiting(self.name, key_of(wire), frozenset(run.awaited_kinds if run else ()))
         if run is None:
             return Result()
-        self._workshop.observer.waiting(self.name, run.owner.key, frozenset(run.awaited_kinds))
         delays = (run.context._requeue_after if run.context else None, WAIT_SECONDS if run.remarks else None)
         return to_result(run.holdups, min((delay for delay in delays if delay is not None), default=None))
 
@@ -155,9 +164,9 @@ class Executor:
         except Exception as error:
             return run.explain(error).about(f"a validator of {self.gvk.kind}")
         try:
-            data = self._data_class()
-        except TypeError:  # A dataclass's fields are filled by the outputs, not by its constructor.
-            data = object.__new__(self._data_class)
+            data = new_data(self._data_class)
+        except Exception as error:
+            return run.explain(error).about(f"{self._data_class.__name__}()")
         client = Client(run.tracker, run.owner.key.namespace, self.client_manager, run.scope.redactor)
         run.context = Context(resource, data, client, self._workshop.cache.api.login, run.dry_run)
         report.remember_status()

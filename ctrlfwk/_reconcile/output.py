@@ -1,11 +1,29 @@
-"""Checks `with_output` against the data class, so that a wrong field fails in `build()` and not far away."""
+"""The data class that outputs go into. A wrong field fails in `build()`, and not far away."""
 
+import dataclasses
 import functools
 import inspect
 import types
 from typing import Any, Union, get_args, get_origin, get_type_hints
 
+from pydantic import BaseModel
+
 from ctrlfwk._model.errors import UsageError
+
+
+def new_data(data_class: type[Any]) -> object:
+    """An instance with its defaults. Its other fields are filled by the outputs, not by a constructor."""
+    if issubclass(data_class, BaseModel):
+        return data_class.model_construct()
+    if not dataclasses.is_dataclass(data_class):
+        return data_class()
+    data = object.__new__(data_class)
+    for field in dataclasses.fields(data_class):
+        if field.default_factory is not dataclasses.MISSING:
+            setattr(data, field.name, field.default_factory())
+        elif field.default is not dataclasses.MISSING:
+            setattr(data, field.name, field.default)
+    return data
 
 
 @functools.lru_cache(maxsize=1024)

@@ -68,6 +68,8 @@ class Run:
         self.holdups.append(holdup._replace(step=self.step))
 
     def explain(self, error: Exception, kind: str = "", rbac_list: str = "extra_rules") -> Holdup:
+        if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
+            error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
         cure = f"Add {kind or 'a rule'} to {type(self.reconciler).__name__}.{rbac_list}"
         return from_error(error, self.scope.redactor, cure)
 

@@ -124,7 +124,7 @@ def test_any_other_go_name_is_answered_with_the_python_one():
 
 
 def test_an_async_declaration_is_refused_when_the_class_is_made():
-    with pytest.raises(UsageError, match="Mine.get_resources must be a plain `def`"):
+    with pytest.raises(UsageError, match=r"Mine\.get_resources must be a plain `def`"):
         type("Mine", (Reconciler,), {"get_resources": slow})
 
 

@@ -13,7 +13,8 @@ from tests.support.manifests import crd_yaml, deployment, job, stateful_set
 TUNED = GVK("drift.ctrlfwk.com", "v1", "Tuner")
 SCHEMA = """{type: object, properties: {
     pitch: {type: integer, default: 440}, free: {type: object, x-kubernetes-preserve-unknown-fields: true},
-    strings: {type: array, items: {type: object, properties: {note: {type: string}, gauge: {type: integer, default: 9}}}}}}"""
+    strings: {type: array, items: {type: object,
+      properties: {note: {type: string}, gauge: {type: integer, default: 9}}}}}}"""
 
 
 def busy_deployment():

@@ -1,6 +1,7 @@
 import asyncio
 import threading
 import time
+from dataclasses import dataclass, field
 
 import pytest
 from pydantic import field_validator
@@ -10,6 +11,7 @@ from ctrlfwk import (
     DependencyBuilder,
     EarlyReturn,
     Model,
+    Reconciler,
     RequeueIn,
     ResourceBuilder,
     Step,
@@ -17,7 +19,7 @@ from ctrlfwk import (
     steps,
 )
 from ctrlfwk.kinds import ConfigMap, Secret
-from tests.support.gadgets import GROUP, gadget, live, ready, reconciler, referrers
+from tests.support.gadgets import GROUP, Gadget, gadget, live, ready, reconciler, referrers
 
 
 def stepping(*functions, **attributes):
@@ -310,3 +312,40 @@ def test_an_authors_event_is_recorded_and_repeats_are_merged(kube):
     assert [(each.type, each.reason, each.message, each.count) for each in kube.events(demo)] == [
         ("Warning", "Tuned", "to 440 Hz", 2)
     ]
+
+
+@dataclass(slots=True)
+class AsDataclass:
+    secret: Secret
+    notes: list[str] = field(default_factory=list)
+
+
+class AsModel(Model):
+    secret: Secret
+    notes: list[str] = []
+
+
+@pytest.mark.parametrize("data_class", [AsDataclass, AsModel])
+def test_the_data_class_may_be_a_dataclass_or_a_model_and_is_new_each_time(kube, data_class):
+    async def note(ctx):
+        ctx.data.notes.append(ctx.data.secret.name)
+        ctx.custom_resource.status.note = str(ctx.data.notes)
+
+    class Made(Reconciler[Gadget, data_class]):
+        def get_steps(self, ctx):
+            dependency = DependencyBuilder(ctx, Secret).with_name("target").with_output("secret").build()
+            return [steps.resolve_dependency(dependency), Step("note", note)]
+
+    kube.apply(Secret(), "target")
+    operator = kube.run(Made())
+    demo = gadget(kube)
+    operator.resync()
+    assert live(kube, demo).status.note == "['target']"
+
+
+def test_an_output_that_is_read_too_early_says_when_it_is_set(kube):
+    kube.run(reconciler(steps=lambda ctx: [ctx.data.secret]))
+    assert (
+        "ctx.data.secret is not set. An output is set once"
+        in kube.wait_for_condition(gadget(kube), status=False).message
+    )

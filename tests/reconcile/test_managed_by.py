@@ -198,7 +198,8 @@ def test_what_go_ctrlfwk_left_is_released_though_there_is_no_inventory(kube):
 @pytest.mark.parametrize(
     "forged",
     ["[1]", '{"children": 3}', '{"dependencies": [{"apiVersion": "../x", "kind": "Y", "name": "../z"}]}',
-     '{"children": [{"apiVersion": "v1", "kind": "ConfigMap", "delete": true}, {"apiVersion": "no.such/v1", "kind": "Y", "delete": true}]}'],
+     '{"children": [{"apiVersion": "v1", "kind": "ConfigMap", "delete": true},'
+     '{"apiVersion": "no.such/v1", "kind": "Y", "delete": true}]}'],
 )  # fmt: skip
 def test_a_forged_inventory_harms_nothing_and_holds_no_deletion(kube, forged):
     bystander = kube.apply(ConfigMap(), "bystander")

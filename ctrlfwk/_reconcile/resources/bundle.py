@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from pydantic import ValidationError
 
 from ctrlfwk._model.documents import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
-from ctrlfwk._model.identity import parse_gvk
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.builder import ContextT
@@ -31,12 +32,13 @@ _LAST = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfigu
 class Bundle:
     """A file, or a folder of `.yaml`, `.yml` and `.json` files, that the operator ships and installs.
 
-    It is read whole on first use, and kept for the life of the process. List it in `owns` for the generated RBAC.
+    It is read whole at start, and kept for the life of the process. List it in `owns` for the generated RBAC.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._path = Path(path)
         self._loaded: list[Document] = []
+        self._objects: list[Unstructured] = []
 
     def resources(
         self,
@@ -54,19 +56,15 @@ class Bundle:
         """
         resources = []
         places: dict[tuple[str, ...], Document] = {}
-        for document in self._documents():
-            obj = _to_object(document)
-            gvk = parse_gvk(obj.api_version or "", obj.kind or "")
-            builder = UntypedResourceBuilder(ctx, gvk).with_mutator(_constant(obj))
-            builder.with_name(obj.name).with_namespace(obj.namespace)
-            obj.metadata.name, obj.metadata.namespace, name, namespace = None, None, obj.name, obj.namespace
-            place = gvk.group, gvk.kind, namespace or ctx.custom_resource.namespace, name
+        for document, shared in zip(self._documents(), self._objects, strict=True):
+            gvk = gvk_of(shared)
+            place = gvk.group, gvk.kind, shared.namespace or ctx.custom_resource.namespace, shared.name
             if (first := places.setdefault(place, document)) is not document:
-                raise UsageError(f"{_at(document)}: {gvk.kind} {name} is also at {_at(first)}. Keep one of them.")
+                raise UsageError(f"{_at(document)}: {gvk.kind} {shared.name} is also at {_at(first)}. Keep just one.")
+            obj = shared.model_copy(deep=True) if customize else shared
+            builder = _builder(ctx, obj)
             if customize:
-                obj.metadata.name = name
                 customize(builder, obj)
-                obj.metadata.name = None
             resources.append(builder.build())
         return resources
 
@@ -83,7 +81,8 @@ class Bundle:
                     f"The bundle {self._path} holds no object, and applying that would prune everything. "
                     "Put the release's YAML files there."
                 )
-            self._loaded = sorted(found, key=lambda document: _rank(document.object["kind"]))
+            found.sort(key=lambda document: _rank(document.object["kind"]))
+            self._objects, self._loaded = list(map(_to_object, found)), found
         return self._loaded
 
     def _files(self) -> Iterator[Path]:
@@ -110,12 +109,13 @@ def _at(document: Document) -> str:
     return f"{document.source}:{document.line}"
 
 
-def _constant(obj: Unstructured) -> Callable[[Any], Unstructured]:
-    return lambda _: obj
+def _builder(ctx: ContextT, obj: Unstructured) -> UntypedResourceBuilder[ContextT]:
+    builder = UntypedResourceBuilder(ctx, gvk_of(obj)).with_mutator(lambda _: obj)
+    return builder.with_key_func(lambda: ObjectKey(obj.name, obj.namespace))
 
 
 def _to_object(document: Document) -> Unstructured:
-    wire: Json = _without_nulls(document.object)
+    wire: Json = without_nulls(document.object)
     # What `kubectl get -o yaml` adds is the old cluster's, not the release's.
     wire["metadata"] = {name: value for name, value in wire["metadata"].items() if name in _AUTHORED_METADATA}
     wire.pop("status", None)
@@ -123,10 +123,3 @@ def _to_object(document: Document) -> Unstructured:
         return Unstructured.from_wire(wire)
     except ValidationError as error:
         raise UsageError(f"{_at(document)}: {describe_invalid(error)}. Quote what is meant as text.") from None
-
-
-def _without_nulls(value: Any) -> Any:
-    """A deep copy. A key with no value, such as `creationTimestamp: null`, is dropped, as `kubectl apply` drops it."""
-    if isinstance(value, dict):
-        return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
-    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -21,6 +21,9 @@ def stamp(body: Json) -> str:
     """Put the body's digest into it."""
     # A digest of a Secret's values would let anyone who sees the annotation test guesses.
     public = {**body, "data": sorted(body.get("data") or ())} if is_secret(body) else body
+    # The controller reference is checked like any field. Left out, its UID cannot make two clusters' digests differ.
+    references = [each for each in body["metadata"].get("ownerReferences", ()) if not each.get("controller")]
+    public = {**public, "metadata": {**body["metadata"], "ownerReferences": references}}
     digest = hashlib.sha256(orjson.dumps(public, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
     body["metadata"].setdefault("annotations", {})[DIGEST] = digest
     return digest
