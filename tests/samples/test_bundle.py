@@ -49,8 +49,13 @@ def test_another_bundle_upgrades_and_downgrades_and_spares_what_holds_data(kube,
 apiVersion: v1
 kind: List
 items:
-  - {{apiVersion: v1, kind: Secret, metadata: {{name: old, labels: &labels {{a: b}}, creationTimestamp: null}}, stringData: {{k: v}}}}
-  - {{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {{name: {home}, namespace: ignored, labels: *labels}}}}
+  - apiVersion: v1
+    kind: Secret
+    metadata: {{name: old, labels: &labels {{a: b}}, creationTimestamp: null}}
+    stringData: {{k: v}}
+  - apiVersion: rbac.authorization.k8s.io/v1
+    kind: ClusterRole
+    metadata: {{name: {home}, namespace: ignored, labels: *labels}}
 ---
 apiVersion: v1
 kind: PersistentVolumeClaim

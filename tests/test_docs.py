@@ -1,0 +1,104 @@
+"""Runs the manual. A page's Python blocks make one module, and its `test_*` functions are collected from here."""
+
+import importlib.util
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+import typer.main
+import yaml
+
+import ctrlfwk
+from ctrlfwk._cli.app import app
+from ctrlfwk._reconcile.go_names import RENAMED
+from ctrlfwk.kinds import ConfigMap, Secret
+
+ROOT = Path(__file__).parent.parent
+PAGES = {
+    page.stem.replace("-", "_").lower(): page.read_text()
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+FOLDER = tempfile.TemporaryDirectory(prefix="ctrlfwk-docs-")
+
+
+def blocks(page, *languages):
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", PAGES[page], re.MULTILINE | re.DOTALL)
+    return [textwrap.dedent(text) for language, text in found if language in languages]
+
+
+def load(page):
+    path = Path(FOLDER.name, f"page_{page}.py")
+    path.write_text("\n\n".join(blocks(page, "python")))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+MODULES = {page: load(page) for page in PAGES if blocks(page, "python")}
+for _page, _module in MODULES.items():
+    for _name, _value in vars(_module).items():
+        if _name.startswith("test_"):
+            globals()[f"test_{_page}_page_{_name.removeprefix('test_')}"] = _value
+        elif type(_value).__name__ == "FixtureFunctionDefinition":
+            globals()[_name] = _value
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml", "json")])
+def test_each_yaml_and_json_block_can_be_read(page):
+    assert all(list(yaml.safe_load_all(text)) for text in blocks(page, "yaml"))
+    assert all(json.loads(text) for text in blocks(page, "json"))
+
+
+def commands(page, program):
+    for text in blocks(page, "sh", "console", "bash"):
+        for line in text.replace("\\\n", " ").splitlines():
+            if match := re.search(rf"(?:^|\$ |\| |&& ){program} ([^|&>#]*)", line):
+                yield shlex.split(match[1])
+
+
+@pytest.mark.parametrize("words", [words for page in PAGES for words in commands(page, "ctrlfwk")], ids=" ".join)
+def test_each_ctrlfwk_command_is_one_that_the_command_takes(words):
+    command = typer.main.get_command(app).commands[words[0]]
+    assert command.make_context(words[0], words[1:]).params
+
+
+def test_each_make_target_exists():
+    targets = {word for page in PAGES.values() for word in re.findall(r"(?:^|`)make ([a-z]+)", page, re.MULTILINE)}
+    assert {"demo", "test"} <= targets <= set(re.findall(r"^([a-z]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+
+
+def test_the_readme_shows_the_widget_reconciler_as_it_is():
+    sample = (ROOT / "samples/widget.py").read_text()
+    reconciler = sample[sample.index("class WidgetReconciler") :]
+    assert reconciler in PAGES["readme"] and reconciler.count("\n") <= 45
+
+
+def test_every_public_name_is_in_the_reference_and_every_go_name_in_its_table():
+    assert [name for name in ctrlfwk.__all__ if f"::: ctrlfwk.{name}\n" not in PAGES["api"]] == []
+    assert [name for name in RENAMED if f"`{name}`" not in PAGES["from_go"]] == []
+
+
+@pytest.mark.parametrize("framework", ["kopf", "ctrlfwk"])
+def test_both_versions_of_the_greeter_follow_their_secret(kube, embedded, framework):
+    page = MODULES["from_kopf"]
+    kube.install(page.Greeter)
+    kube.apply(Secret(string_data={"user": "Ada"}), "who")
+    kube.apply(page.Greeter(spec=page.GreeterSpec(secret="who")), "greeter")
+    flags = ["--standalone"] if framework == "kopf" else []
+    command = [sys.executable, "-m", framework, "run", *flags, "--namespace", kube.namespace, page.__file__]
+    with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": str(embedded.kubeconfig)}) as operator:
+        try:
+            config = kube.wait_until(lambda: kube.get(ConfigMap, "greeter"), timeout=60)
+            assert config.data == {"greeting": "Hello, Ada"}
+            kube.apply(Secret(string_data={"user": "Grace"}), "who")
+            kube.wait_for(config, lambda now: now.data == {"greeting": "Hello, Grace"})
+        finally:
+            operator.kill()
