@@ -10,7 +10,7 @@ IMAGE ?= ctrlfwk-samples
 # Docker comes last: unlike the others, its command may be there with no engine behind it.
 ENGINE ?= $(firstword $(foreach each,podman buildah docker,$(shell command -v $(each))))
 
-.PHONY: soak demo image test lint kinds
+.PHONY: docs baseline bench soak demo image test lint kinds
 
 demo: $(RUNNABLE)
 	@$(BIN)/python -m tests.demo
@@ -27,7 +27,16 @@ SOAK_SEED ?= 1
 soak: $(INSTALLED)
 	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s tests/faults $(ARGS)
 
-lint: $(INSTALLED)
+bench: $(INSTALLED)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+docs: $(INSTALLED)
+	$(BIN)/mkdocs build --config-file .mkdocs.yml
+
+baseline: $(INSTALLED)
+	$(BIN)/python -m tests.release.surface
+
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

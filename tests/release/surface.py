@@ -1,0 +1,111 @@
+"""Lists what programs can rely on. Run as a module, it adds what is new to the baseline.
+
+Each line is a name and the ways in which it can be used: `size` may be passed by keyword, `0:size` by position,
+`size?` may be left out, and `size!` must be given.
+"""
+
+import dataclasses
+import importlib
+import inspect
+from pathlib import Path
+
+import pytest
+import typer.main
+from pydantic import BaseModel
+
+import ctrlfwk
+from ctrlfwk._cli.app import app
+from ctrlfwk.testing import _plugin
+
+BASELINE = Path(__file__).with_name("api.txt")
+MODULES = ("ctrlfwk", "ctrlfwk.steps", "ctrlfwk.kinds", "ctrlfwk.testing")
+MADE_BY_THE_FRAMEWORK = {"Call", "Client", "Context", "Dependency", "Kube", "Operator", "Resource", "_Field", "_Label"}
+
+
+def arguments(function):
+    uses = set()
+    parameters = [each for each in inspect.signature(function).parameters.values() if each.name not in ("self", "cls")]
+    for position, each in enumerate(parameters):
+        if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+            uses.add("*" if each.kind is each.VAR_POSITIONAL else "**")
+            continue
+        uses.add(each.name + ("!" if each.default is each.empty else "?"))
+        if each.kind is not each.KEYWORD_ONLY:
+            uses.add(f"{position}:{each.name}")
+        if each.kind is not each.POSITIONAL_ONLY:
+            uses.add(each.name)
+    return uses | ({"async"} if inspect.iscoroutinefunction(function) else {"sync"})
+
+
+def describe(path, value):
+    if not isinstance(value, type):
+        yield path, arguments(value) if inspect.isfunction(value) else set()
+        return
+    is_model = issubclass(value, BaseModel)
+    if is_model:
+        yield path, {name + ("!" if field.is_required() else "?") for name, field in value.model_fields.items()}
+    else:
+        has_constructor = any("__init__" in vars(base) or "__new__" in vars(base) for base in ours(value))
+        yield path, arguments(value) if has_constructor and value.__name__ not in MADE_BY_THE_FRAMEWORK else set()
+    is_generated = path.startswith("ctrlfwk.kinds.")
+    for base in reversed([value] if is_generated else ours(value)):
+        annotated = () if is_model and not dataclasses.is_dataclass(base) else inspect.get_annotations(base)
+        for name in {*vars(base), *annotated} - {"model_config"}:
+            if not name.startswith("_") or (
+                name in ("__init_subclass__", "__and__", "__aenter__") and name in vars(base)
+            ):
+                member = inspect.getattr_static(value, name, None)
+                member = getattr(member, "__func__", member)
+                yield f"{path}.{name}", arguments(member) if inspect.isfunction(member) else set()
+
+
+def ours(cls):
+    return [base for base in cls.__mro__ if base.__module__.startswith("ctrlfwk")]
+
+
+def current():
+    surface = {}
+    for module in map(importlib.import_module, MODULES):
+        for name in module.__all__:
+            surface |= describe(f"{module.__name__}.{name}", getattr(module, name))
+    for term in ("label", "field"):
+        surface |= describe(f"ctrlfwk.Selector.{term}()", type(getattr(ctrlfwk.Selector, term)("a")))
+    for name, command in typer.main.get_command(app).commands.items():
+        flags = {
+            flag + ("!" if each.required else "?")
+            for each in command.params
+            for flag in (*each.opts, *each.secondary_opts)
+        }
+        surface[f"command.{name}"] = flags
+    parser = pytest.Parser(_ispytest=True)
+    _plugin.pytest_addoption(parser)
+    options = [
+        name for group in (parser._anonymous, *parser._groups) for each in group.options for name in each.names()
+    ]
+    fixtures = [name for name, each in vars(_plugin).items() if type(each).__name__ == "FixtureFunctionDefinition"]
+    surface["pytest"] = {name for name in (*options, *parser._inidict, *fixtures) if not name.startswith("_")}
+    return surface
+
+
+def released():
+    return {name: set(uses) for name, *uses in map(str.split, BASELINE.read_text().splitlines())}
+
+
+def breaks(old, new):
+    found = []
+    for name, uses in old.items():
+        if name not in new:
+            found.append(f"{name} is gone")
+            continue
+        # What had to be given may become optional.
+        offered = new[name] | {use[:-1] + "!" for use in new[name] if use.endswith("?")}
+        found += [f"{name} has lost {use}" for use in sorted(uses - offered)]
+        found += [f"{name} now requires {use}" for use in sorted(new[name] - uses) if use.endswith("!")]
+    return found
+
+
+if __name__ == "__main__":
+    surface = current()
+    if broken := breaks(released() if BASELINE.exists() else {}, surface):
+        raise SystemExit("\n".join(["The last release's API is broken:", *broken]))
+    BASELINE.write_text("".join(" ".join([name, *sorted(uses)]) + "\n" for name, uses in sorted(surface.items())))
