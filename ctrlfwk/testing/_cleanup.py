@@ -31,7 +31,7 @@ async def _clean_up(kube: "Kube") -> None:
 
 async def _custom_resources(kube: "Kube") -> dict[str, Address]:
     """Whoever made them: a later operator on all namespaces must not meet them, nor their finalizers hold one up."""
-    found = {}
+    found: dict[str, Address] = {}
     for gvk in {gvk_of(model) for model in kube._models}:
         try:
             endpoint = await kube._cluster.cache.discovery.find(gvk)

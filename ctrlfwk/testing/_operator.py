@@ -145,9 +145,10 @@ class Operator:
         if not self._is_idle():
             return False
         mark = len(self.writes)
-        informers = list(self._engine.cache.informers())
-        is_current = all(await asyncio.gather(*map(self._has_caught_up, informers)))
-        return is_current and self._is_idle() and mark == len(self.writes)
+        for informer in list(self._engine.cache.informers()):  # One by one: most looks end at the first.
+            if not (await self._has_caught_up(informer) and self._is_idle()):
+                return False
+        return mark == len(self.writes)
 
     async def _has_caught_up(self, informer: Informer) -> bool:
         watcher = informer.watcher

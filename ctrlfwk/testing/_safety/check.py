@@ -68,7 +68,7 @@ class _Check:
         return played
 
     def _play_all(self, plans: Iterable[Plan], pool: ThreadPoolExecutor, at_once: int) -> Iterator[Trial]:
-        """In the plans' order, so that the same failure is told each time. No trial begins while one is judged."""
+        """In the plans' order, so that the same failure is told each time."""
         playing: deque[Future[Trial]] = deque()
         for plan in plans:
             playing.append(pool.submit(self._play, plan))

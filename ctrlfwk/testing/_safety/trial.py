@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 _RETRIES = 10
 """An error that outlasts this many retries with no write between them is how the stage ends."""
+_REQUEST_RETRIES = 100
+"""The same for a failed request, some 10 s: a busy server takes a while to serve what was just made."""
 _REWRITES = 50
 """An operator that writes one object this often in one stage is going round in circles."""
 
@@ -160,16 +162,21 @@ class Trial:
                 quiet_rounds = 0
             elif not self._needs_no_more_rounds(objects, quiet_rounds) and self._call(victim.fire_timers()):
                 quiet_rounds += 1
-            # The cluster's own collector may have moved between the operator's rest and our look.
-            elif self._call(victim.is_settled()) and writes == len(victim.operator.writes):
+            elif self._is_still_at_rest(objects) and writes == len(victim.operator.writes):
                 return objects
             self._pause(patience)
 
+    def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:
+        """What a waiting operator waits for may have come between its rest and our look."""
+        subject, victim = objects.get(self._subject), self._running
+        is_waiting = subject is not None and _ready(subject).get("status") != "True"
+        return self._call(victim.is_settled() if is_waiting else victim.has_served_its_cache())
+
     def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
         """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
-        if self._call(self._running.is_failing()):
-            return quiet_rounds >= _RETRIES
         ready = _ready(subject := objects.get(self._subject))
+        if self._call(self._running.is_failing()):
+            return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
         # Any other wait is for something that may yet come, such as an outside system.
         is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith("Dependency")
         return is_final and quiet_rounds > 0

@@ -1,0 +1,176 @@
+import base64
+import io
+import pdb
+import secrets
+import threading
+import time
+
+import pytest
+
+from ctrlfwk import CustomResource, Model, Reconciler, RequeueIn, ResourceBuilder, Step, UsageError
+from ctrlfwk.kinds import ClusterRole, ConfigMap, Job, ObjectMeta, Secret
+from ctrlfwk.testing import Kube
+
+
+class NoteSpec(Model):
+    pass
+
+
+class Note(CustomResource, group="kube.test.ctrlfwk.com", version="v1"):
+    spec: NoteSpec = NoteSpec()
+
+
+class Notice(CustomResource, group="kube.test.ctrlfwk.com", version="v1", scope="Cluster"):
+    spec: NoteSpec = NoteSpec()
+
+
+class Keeper(Reconciler[Note]):
+    owns = (ConfigMap,)
+
+    def get_resources(self, ctx):
+        return [ResourceBuilder(ctx, ConfigMap).with_name("kept").build()]
+
+
+def doing(step):
+    class Stepping(Reconciler[Note]):
+        def get_steps(self, ctx):
+            return [Step("step", step)]
+
+    return Stepping()
+
+
+JOB = """
+    apiVersion: batch/v1
+    kind: Job
+    metadata: {name: once}
+    spec: {template: {spec: {restartPolicy: Never, containers: [{name: main, image: none}]}}}
+"""
+
+
+@pytest.mark.parametrize("settings", [{}, {"leader_elect": True}, {"shards": 2}], ids=str)
+def test_the_generated_rules_are_enough(kube, settings):
+    operator = kube.run(Keeper(), rbac=True, **settings)
+    kube.wait_for_ready(kube.apply(Note(), "demo"))
+    assert "create configmaps kept" in map(str, operator.writes)
+    assert 403 not in {call.code for call in operator.calls}
+
+
+def test_a_missing_rule_fails_the_wait_and_an_administrator_needs_none(kube):
+    class Forgetful(Keeper):
+        owns = ()
+
+    operator = kube.run(Forgetful(), rbac=True)
+    demo = kube.apply(Note(), "demo")
+    with pytest.raises(AssertionError, match=r'(?s)lacks a rule.*cannot list resource "configmaps".*of Forgetful'):
+        kube.wait_for_ready(demo, timeout=1e6)
+    operator.stop()
+    kube.run(Forgetful(), rbac=False)
+    kube.wait_for_ready(demo)
+
+
+def test_an_operator_that_dies_fails_the_wait_with_its_error(kube):
+    told = threading.Event()
+
+    class Dying(Keeper):
+        async def get_selector(self, client):
+            while not told.is_set():
+                await client.get(ClusterRole, "view")
+            raise LookupError("no selector")
+
+    kube.run(Dying())
+    told.set()
+    with pytest.raises(LookupError, match="no selector"):
+        kube.wait_until(lambda: False, timeout=1e6)
+
+
+def test_a_failed_wait_shows_conditions_events_and_lines_but_no_secret(kube):
+    value = secrets.token_hex(8)
+    kube.apply(Secret(string_data={"key": value}), "unread")
+
+    def leak(ctx):
+        ctx.log.info("Trying {}", value)
+        return RequeueIn(30, f"The door refuses {value}")
+
+    operator = kube.run(doing(leak))
+    demo = kube.apply(Note(), "demo")
+    kube.wait_for_condition(demo, status=False)
+    operator.settle()
+    with pytest.raises(AssertionError) as failure:
+        kube.wait_for_ready(demo, timeout=0)
+    conditions, _, rest = str(failure.value).partition("Events:")
+    events, _, lines = rest.partition("The operator's last lines:")
+    assert "Ready=False" in conditions and "The door refuses ***" in conditions
+    assert "The door refuses ***" in events and "Trying ***" in lines
+    assert value not in str(failure.value) and base64.b64encode(value.encode()).decode() not in str(failure.value)
+
+
+def test_time_at_a_breakpoint_does_not_count(kube):
+    at_prompt, resume = threading.Event(), threading.Event()
+
+    class Keyboard:
+        def readline(self):
+            at_prompt.set()
+            resume.wait()
+            return "continue\n"
+
+    def step(ctx):
+        debugger = pdb.Pdb(stdin=Keyboard(), stdout=io.StringIO(), nosigint=True, readrc=False)
+        debugger.use_rawinput = False
+        debugger.set_trace()
+        return
+
+    kube.run(doing(step))
+    demo = kube.apply(Note(), "demo")
+    kube.wait_until(at_prompt.is_set)
+    until = time.monotonic() + 0.3
+    try:
+        kube.wait_until(lambda: time.monotonic() > until, timeout=0.01)
+    finally:
+        resume.set()
+    kube.wait_for_ready(demo)
+
+
+def test_advance_fires_a_requeue_only_once_it_is_due(kube):
+    passes = []
+    operator = kube.run(doing(lambda ctx: passes.append(1) or RequeueIn(3600)))
+    kube.apply(Note(), "demo")
+    operator.advance(1800)
+    assert len(passes) == 1
+    operator.advance(1800)
+    assert len(passes) == 2
+
+
+def test_settings_come_from_the_keywords_alone(kube, monkeypatch):
+    monkeypatch.setenv("CTRLFWK_SHARDS", "not a number")
+    monkeypatch.setenv("CTRLFWK_LEADER_ELECT", "true")
+    settings = kube.run(Keeper(), max_concurrent_reconciles=3)._engine.settings
+    assert (settings.shards, settings.leader_elect, settings.max_concurrent_reconciles) == (1, False, 3)
+    with pytest.raises(UsageError, match="leader_elekt"):
+        kube.run(Keeper(), leader_elekt=True)
+
+
+def test_what_a_test_made_outside_its_namespaces_goes_and_what_it_only_changed_stays(kube):
+    class Granting(Reconciler[Notice]):
+        def get_resources(self, ctx):
+            return [ResourceBuilder(ctx, ClusterRole).with_name(ctx.custom_resource.name).with_retain().build()]
+
+    earlier = kube.apply(ClusterRole(), f"{kube.namespace}-earlier")
+    with Kube(kube._cluster) as inner:
+        inner.run(Granting())
+        held = Notice(metadata=ObjectMeta(name=inner.namespace, finalizers=["test.ctrlfwk.com/never"]))
+        inner.wait_for_ready(inner.apply(held))
+        inner.apply(ClusterRole(metadata=ObjectMeta(name=earlier.name, labels={"touched": "yes"})))
+        assert kube.get(ClusterRole, held.name)
+    assert kube.get(Notice, held.name) is None and kube.get(ClusterRole, held.name) is None
+    assert kube.get(ClusterRole, earlier.name)
+
+
+def test_roll_out_writes_the_status_only_where_no_kubelet_would(kube, monkeypatch):
+    (job,) = kube.apply_yaml(JOB)
+    with monkeypatch.context() as patch:
+        patch.setattr(kube._cluster, "has_nodes", True)
+        patch.setattr(kube._cluster, "timeout", 0)
+        with pytest.raises(AssertionError, match="Waited 0 s for Job once"):
+            kube.roll_out(job)
+    kube.roll_out(job)
+    assert kube.get(Job, "once").status.succeeded == 1
