@@ -15,5 +15,5 @@ class Progress:
         print(f"[{minutes}:{seconds:02}] {self.subject}: {text}", file=sys.stderr, flush=True)
 
     def count(self, done: int, of: int, what: str) -> None:
-        if time.monotonic() - self._shown > 5:
+        if done and time.monotonic() - self._shown > 5:
             self.say(f"{done:,} of {of:,} {what}")

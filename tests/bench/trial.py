@@ -37,7 +37,7 @@ class Trial:
         self, size: int, *, shared: bool = False, spread: int = 1
     ) -> AsyncIterator[tuple[Server, Workload]]:
         """A cluster with the CRD and the namespaces. Its end state is checked after the block."""
-        self.progress.say(f"a fresh cluster for {size:,} Widgets{' on one Secret' if shared else ''}")
+        self.progress.say(f"a fresh cluster, size {size:,}{', on one Secret' if shared else ''}")
         crd = copy.deepcopy(self.crd)
         status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
         status["properties"] |= {name: {"type": kind} for name, kind in self.contender.status_fields.items()}

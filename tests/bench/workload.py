@@ -94,7 +94,9 @@ class Workload:
         """Change this Widget's spec. The seconds from sending that until its ConfigMap was seen to follow."""
         self._changes += 1
         self._colors[name] = f"color-{self._changes}"
-        async with self._server.watch(CONFIG_MAPS, fieldSelector=f"metadata.name={name}-config") as config_maps:
+        # Without the namespace, the server would read every ConfigMap to find this one.
+        path = f"/api/v1/namespaces/{self.namespace_of[name]}/configmaps"
+        async with self._server.watch(path, fieldSelector=f"metadata.name={name}-config") as config_maps:
             return await self._change(self._path(name), {"spec": self._widget(name)["spec"]}, [name], config_maps)
 
     async def check(self, contender: Contender) -> None:
