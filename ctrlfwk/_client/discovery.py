@@ -1,6 +1,7 @@
 """Finds where the cluster serves a kind, asking only about the groups in use."""
 
 import asyncio
+import copy
 from collections import defaultdict
 
 from ctrlfwk._client.api import Api, parse
@@ -14,6 +15,7 @@ class Discovery:
         self._api = api
         self._endpoints: dict[GVK, Endpoint] = {}
         self._asked_at: dict[str, float] = {}
+        self._failures: dict[str, ApiError] = {}
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def find(self, gvk: GVK, *, max_age: float = 0) -> Endpoint:
@@ -22,10 +24,19 @@ class Discovery:
             return known
         clock = asyncio.get_running_loop().time
         wanted_since = clock() - max_age
+        earlier_failure = self._failures.get(gvk.api_version)
         async with self._locks[gvk.api_version]:
             if gvk not in self._endpoints and self._asked_at.get(gvk.api_version, -1e18) < wanted_since:
+                # Those who waited share the failure, or each would sit through the timeouts of all before it.
+                if (failure := self._failures.get(gvk.api_version)) and failure is not earlier_failure:
+                    raise copy.copy(failure)
                 started = clock()
-                await self._read(gvk.group, gvk.version)
+                try:
+                    await self._read(gvk.group, gvk.version)
+                except ApiError as error:
+                    self._failures[gvk.api_version] = copy.copy(error)
+                    raise
+                self._failures.pop(gvk.api_version, None)
                 self._asked_at[gvk.api_version] = started
         if gvk not in self._endpoints:
             raise UnknownKind(gvk.api_version, gvk.kind)
