@@ -32,14 +32,23 @@ class RelatedInformer(Informer):
         super().__init__(watcher)
         self._tag_prefix = tag_prefix
         self._readers: dict[ObjectKey, set[Reader]] = {}
+        self._collectors: dict[str, Reader] = {}
+        """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
         self._was_read_blind = False
         self._needed_at = asyncio.get_running_loop().time()
 
-    def track(self, key: ObjectKey, reader: Reader) -> None:
-        self._readers.setdefault(key, set()).add(reader)
+    def track(self, key: ObjectKey | str, reader: Reader) -> None:
+        """Wake the reader when this object changes or, given a tag, when any object gains it."""
+        if isinstance(key, str):
+            self._collectors[key] = reader
+        else:
+            self._readers.setdefault(key, set()).add(reader)
 
-    def untrack(self, key: ObjectKey, reader: Reader) -> None:
+    def untrack(self, key: ObjectKey | str, reader: Reader) -> None:
+        if isinstance(key, str):
+            self._collectors.pop(key, None)
+            return
         readers = self._readers[key]
         readers.discard(reader)
         if not readers:
@@ -84,6 +93,10 @@ class RelatedInformer(Informer):
 
     def announce(self, change: Change, author: object) -> None:
         readers = self._readers.get(change.key)
+        if change.new and change.new.tags and not (change.old and change.old.tags == change.new.tags):
+            # A child whose creation we never heard of can show up after the pass that should have pruned it.
+            collectors = {self._collectors[tag] for tag in change.new.tags if tag in self._collectors}
+            readers = collectors.union(readers or ())
         # Until the first list is whole, every reader is still waiting to read.
         if readers and self.is_synced and author is not UNNOTICED:
             verb = "deleted" if change.new is None else "changed" if change.old else "created"

@@ -1,5 +1,7 @@
 """The reads of one reconcile. Interest in an object is recorded before it is read, so no change falls in between."""
 
+import sys
+
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -7,7 +9,8 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.related import Reader, RelatedInformer
 
-Interest = tuple[RelatedInformer, ObjectKey]
+Interest = tuple[RelatedInformer, ObjectKey | str]
+"""In an object, or in a tag."""
 
 # Many objects that wait for one CRD share an answer that is this fresh.
 _DISCOVERY_AGE = 0.5
@@ -48,6 +51,9 @@ class Tracker:
         """The objects that carry a tag, or `None` if this reconcile has no watch that could tell."""
         for informer in {informer for informer, _ in self.interests}:
             if informer.watcher.gvk == gvk and informer.watcher.namespace in ("", namespace) and informer.is_synced:
+                assert self.reader, "only a reader has interests"
+                informer.track(tag := sys.intern(tag), self.reader)
+                self.interests.add((informer, tag))
                 return [key for key in informer.store.tagged(tag) if key.namespace == namespace]
         return None
 

@@ -111,7 +111,6 @@ def test_a_balancer_that_cuts_idle_watches_does_not_make_the_pauses_grow(proxy, 
     (informer,) = operator._engine.cache.informers()
     for count in range(1, 4):
         kube.wait_until(lambda count=count: len(proxy.seen("watch=true")) == count and not informer.watcher._complaint)
-        time.sleep(0.05)
         proxy.cut("watch=true")
         kube.wait_until(lambda count=count: len(pauses) == count)
     assert pauses == [1, 1, 1]
@@ -184,6 +183,24 @@ def test_nothing_is_created_twice_while_watch_events_are_held_back(proxy, kube, 
     also_held.lift()
     kube.wait_for_ready(kube.patch(one, {"spec": {"repeat": False}}))
     assert len(noted(tmp_path, "created")) == len(proxy.seen("^PATCH .*/configmaps/")) == 1
+
+
+def test_a_child_that_shows_up_after_its_owner_moved_on_is_pruned(proxy, kube):
+    operator = kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
+    demo = ready_widget(kube)
+    operator.settle()
+    held = proxy.hold_events("configmaps")
+    proxy.lose_reply("^PATCH .*/configmaps/late")
+    proxy.answer("^PATCH .*/configmaps/late", 503)
+    kube.patch(demo, {"spec": {"config": {"name": "late"}}})
+    kube.wait_for_condition(demo, status=False, reason="RequestFailed")
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"config": {"name": "last"}}}))
+    late = kube.get(ConfigMap, "late")
+    held.lift()
+    kube.wait_until_gone(late)
+
+    kube.delete(demo)
+    kube.wait_until(lambda: not any(getattr(each, "_collectors", 0) for each in operator._engine.cache.informers()))
 
 
 def test_a_huge_object_and_odd_line_breaks_pass_through_a_watch(proxy, kube):
