@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from ctrlfwk import ApiError
-from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
+from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
 from ctrlfwk.testing._kube import Kube
 from samples.widget import Config, Widget
 from tests.support.fault_proxy import FaultProxy
@@ -181,7 +181,8 @@ NETWORK = ["cut", "expire", "lose_replies", "refuse", "hold_events"]
 @contextlib.contextmanager
 def stage(folder, seed):
     with own_cluster() as cluster, FaultProxy(cluster.embedded, folder) as proxy:
-        kube = Kube(cluster).__enter__()  # Not left: the whole cluster goes, which is quicker.
+        kube = Kube(cluster)  # Not entered: the whole cluster goes, which is quicker than cleaning up.
+        kube.apply(Namespace(), kube.namespace)
         kube.install(Widget)
         world, havoc = World(kube, seed), Havoc(kube, cluster.embedded, proxy, folder, seed)
         try:
@@ -194,8 +195,6 @@ def stage(folder, seed):
         finally:
             for replica in havoc.replicas:
                 replica.kill()
-            kube._kinds.clear()
-            kube.__exit__()
 
 
 @pytest.mark.timeout(300)
@@ -219,23 +218,23 @@ def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
     dice, rounds = random.Random(seed), 8
     with stage(tmp_path, seed) as (world, havoc):
 
-        def rage(faults):
+        def rage(faults, first):
+            havoc.strike(first)
             deadline = time.monotonic() + seconds / rounds
             while time.monotonic() < deadline:
                 havoc.strike(dice.choice(faults))
-                for _ in range(40):
+                for _ in range(50):
                     world.edit()
-                    time.sleep(0.02)
             havoc.calm()
             world.settle()
 
-        for _ in range(2):
-            rage([*NETWORK * 2, "kill_leader", "kill_leader", "kill_apiserver"])
+        for first in ("kill_apiserver", "kill_leader"):
+            rage([*NETWORK, "kill_leader"], first)
         havoc.replicas.pop().kill()  # With no rival, the one that is measured does all the work.
         (replica,), rows = havoc.replicas, []
         print(f"\nseed {seed}\nround  edits  reconciles  RSS MB  tasks  files")
         for number in range(3, rounds + 1):
-            rage([*NETWORK * 5, "kill_apiserver"])
+            rage(NETWORK, "kill_apiserver" if number % 3 == 0 else "cut")
             process, pages = psutil.Process(replica.pid), replica.pages
             tasks = min(time.sleep(0.2) or pages.total("ctrlfwk_asyncio_tasks") for _ in range(5))
             rows.append((memory := process.memory_info().rss / 1e6, tasks, files := process.num_fds()))

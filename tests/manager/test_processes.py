@@ -127,6 +127,7 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(proxy, kube
     kube.patch(one, {"spec": {"revision": 2}})
     kube.wait_until(lambda: len(noted(tmp_path, "start")) > len(noted(tmp_path, "end")))
     frozen.process.send_signal(signal.SIGSTOP)
+    kube.wait_until(lambda: psutil.Process(frozen.pid).status() == psutil.STATUS_STOPPED)
 
     (tmp_path / "one").unlink()  # Its next act will be to apply revision 2, which no precondition would stop.
     kube.patch(one, {"spec": {"revision": 3}})
