@@ -109,8 +109,12 @@ class _DeltaReconciler(EnsembleReconciler):
             Step("register", self.register),
             Step("rehearse", self.rehearse),
             Step("delta", self.apply_delta),
+            steps.reconcile_resources(),
             Step("count", self.count),
         ]
+
+    def get_resources(self, ctx: Context[Ensemble]) -> list[Resource]:
+        return []
 
     async def apply_delta(self, ctx: Context[Ensemble]) -> None:
         ensemble = ctx.custom_resource

@@ -12,12 +12,15 @@ from pydantic import (
     ConfigDict,
     GetCoreSchemaHandler,
     PlainSerializer,
+    ValidationInfo,
     WithJsonSchema,
 )
 from pydantic_core import CoreSchema, core_schema
 
 Json: TypeAlias = dict[str, Any]
 """An object, or a part of one, as it is on the wire."""
+
+_IN_CODE = object()
 
 
 def camel(name: str) -> str:
@@ -46,7 +49,9 @@ class Model(BaseModel):
     if not TYPE_CHECKING:  # Type checkers must go on seeing the signature that the fields give.
 
         def __init__(self, /, **fields):
-            self.__pydantic_validator__.validate_python(fields, self_instance=self, extra=self._unknown_keywords())
+            self.__pydantic_validator__.validate_python(
+                fields, self_instance=self, extra=self._unknown_keywords(), context=_IN_CODE
+            )
             if self.__pydantic_extra__ is None:
                 object.__setattr__(self, "__pydantic_extra__", {})
 
@@ -93,13 +98,15 @@ def _sort_sets(schema: Any) -> None:
         _sort_sets(inner)
 
 
-def _decode(value: object) -> object:
+def _decode(value: object, info: ValidationInfo) -> object:
     if not isinstance(value, str):
         return value
+    if info.context is _IN_CODE:  # Plain text that happens to be valid base64 would silently turn into garbage.
+        raise ValueError("this takes plain bytes; for a Secret's text use string_data, and for base64 use from_wire")
     try:
         return base64.b64decode(value.replace("\n", "").replace("\r", ""), validate=True)
     except (binascii.Error, ValueError):
-        raise ValueError("a str here must be base64, as on the wire; pass bytes for a plain value") from None
+        raise ValueError("must be base64") from None
 
 
 Base64 = Annotated[

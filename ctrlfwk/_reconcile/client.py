@@ -68,14 +68,16 @@ class Client:
         pages = endpoint.pages(where, selector_params(Selector() & selector), whole=True)
         return [self._load(model_of(kind), wire) async for page in pages for wire in page["items"]]
 
-    async def apply(self, obj: _T, *, force: bool = True) -> _T:
+    async def apply(self, obj: _T, *, force: bool = True, field_manager: str | None = None) -> _T:
         """Create or update an object by server-side apply. It gets no owner reference, and is never pruned.
 
-        Without `force`, a field that another manager owns gives a 409.
+        An apply removes the fields that its manager applied before and now leaves out. All of a reconciler's objects
+        share one manager, so give each its own `field_manager` where several write parts of one object. Without
+        `force`, a field that another manager owns gives a 409.
         """
         endpoint, key = await self._locate(obj)
         body = to_applicable(obj, endpoint.gvk, key)
-        params = {"fieldManager": self._manager, "force": "true" if force else "false"}
+        params = {"fieldManager": field_manager or self._manager, "force": "true" if force else "false"}
         return self._load(type(obj), await self._patch(endpoint, key, body, APPLY, params))
 
     async def patch(self, obj: _T, patch: Mapping[str, Any], *, status: bool = False) -> _T:
@@ -85,14 +87,14 @@ class Client:
         wire = await self._patch(endpoint, key, dict(patch), MERGE, {"fieldManager": self._manager}, part)
         return self._load(type(obj), wire)
 
-    async def delete(self, obj: KubeObject) -> bool:
-        """Delete an object, and say whether there was one. If `obj` has a UID, a newer one of its name is spared."""
+    async def delete(self, obj: KubeObject) -> None:
+        """Delete an object, if it exists. If `obj` has a UID, a newer one of its name is spared."""
         endpoint, key = await self._locate(obj)
         uid = obj.metadata.uid
         if uid is None:
             live = await self._tracker.read(endpoint, key, watch=False)
             if live is None:
-                return False
+                return
             uid = live["metadata"]["uid"]
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
@@ -100,8 +102,6 @@ class Client:
         except ApiError as error:
             if error.code not in (404, 409):
                 raise
-            return error._repeated
-        return True
 
     async def _locate(self, obj: KubeObject) -> tuple[Endpoint, ObjectKey]:
         if not isinstance(obj, KubeObject) or not obj.name:

@@ -5,6 +5,7 @@ Our own part works from the inventory, so nothing in the spec or in the author's
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.builder import check_all_built
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.dependencies.declaration import Dependency
@@ -16,7 +17,7 @@ from ctrlfwk._reconcile.outcome import RequeueIn
 from ctrlfwk._reconcile.resources.applier import Child
 from ctrlfwk._reconcile.resources.declaration import Resource
 from ctrlfwk._reconcile.resources.lifecycle import declare
-from ctrlfwk._reconcile.resources.ownership import DELETE, fate_of
+from ctrlfwk._reconcile.resources.ownership import DELETE, Claim, fate_of
 from ctrlfwk._reconcile.resources.pruner import list_children
 from ctrlfwk._reconcile.resources.removal import remove
 from ctrlfwk._reconcile.run import Run
@@ -37,6 +38,8 @@ class Deletion:
         self._unloaded: Holdup | None = None
         """Why the author's declarations are not all known."""
         self._resources_unloaded: Holdup | None = None
+        self._unread: Holdup | None = None
+        """A request that failed. The author's code must not take what it was about for missing."""
 
     async def load(self, invalid: Holdup | None) -> None:
         """Resolve the dependencies without waiting, and read the children. No failure here stops the deletion."""
@@ -54,6 +57,7 @@ class Deletion:
                 await self._load_step(step)
             except Exception as error:
                 log.debug("While finalizing: {}", run.explain(error).message)
+                self._note_unread(run.explain(error))
                 if isinstance(step, ResourceStep):
                     self._resources_unloaded = run.explain(error).about(step.name)
 
@@ -76,18 +80,25 @@ class Deletion:
         if isinstance(step, DependencyStep):
             given = [step.dependency] if step.dependency else reconciler.get_dependencies(run.ctx)
             for dependency in check_all_built(given, Dependency, "get_dependencies"):
-                await resolve(run, dependency)
+                for holdup in await resolve(run, dependency):
+                    self._note_unread(holdup)
         elif isinstance(step, ResourceStep):
             declared = [step.resource] if step.resource else reconciler.get_resources(run.ctx)
             for resource in check_all_built(declared, Resource, "get_resources"):
                 run.output(resource, None)
-                if (
-                    resource._output
-                    or resource._after_finalize
-                    or resource._delete_on_finalize
-                    or resource._after_delete
-                ):
+                # The mark on a child may be older than the declaration, which has the last word on keeping it.
+                uses = (
+                    resource._output,
+                    resource._after_finalize,
+                    resource._after_delete,
+                    resource._delete_on_finalize,
+                )
+                if resource._retain or any(uses):
                     await self._load_child(resource)
+
+    def _note_unread(self, holdup: Holdup) -> None:
+        if holdup.reason in ("RequestFailed", "Forbidden"):
+            self._unread = holdup
 
     async def _load_child(self, resource: Resource) -> None:
         run = self._run
@@ -118,7 +129,7 @@ class Deletion:
         for name, step in reversed(declared.items()):
             if name in pending:
                 run.enter(step.name)
-                if holdup := await self._clean_up(step):
+                if holdup := self._unread or await self._clean_up(step):
                     run.hold(holdup.about(f"Cleanup {name}"))
                     return
                 pending.remove(name)
@@ -158,12 +169,7 @@ class Deletion:
                 for wire in found:
                     metadata, key = wire["metadata"], key_of(wire)
                     resource, obj = declared.get((place.gvk.kind, key), (None, None))
-                    is_required = fate_of(metadata) == DELETE and not (resource and obj and _is_spared(resource, obj))
-                    if (
-                        endpoint
-                        and owner.claim.may_remove(metadata)
-                        and (is_required or not owner.claim.can_reference(key.namespace))
-                    ):
+                    if endpoint and _is_ours_to_delete(owner.claim, metadata, resource, obj):
                         doomed.add(metadata["uid"])
                         if await remove(run, endpoint, wire):
                             run.find("resource", place.gvk, key, "delete", wire)
@@ -180,8 +186,8 @@ class Deletion:
         run, owner = self._run, self._run.owner
         if RESOURCES_FINALIZER + owner.claim.reconciler not in (owner.metadata.get("finalizers") or ()):
             return
-        if owner.inventory.has_finalize_hooks and self._resources_unloaded:
-            run.hold(self._resources_unloaded.about("The after_finalize hooks cannot be loaded"))
+        if owner.inventory.has_finalize_hooks and (cause := self._resources_unloaded or self._unread):
+            run.hold(cause.about("The after_finalize hooks cannot be loaded"))
         for child, obj in self._children if not run.holdups and not run.dry_run else ():
             try:
                 if child.resource._after_finalize:
@@ -199,6 +205,12 @@ class Deletion:
             run.hold(holdup)
 
 
-def _is_spared(resource: Resource, obj: KubeObject) -> bool:
+def _is_ours_to_delete(claim: Claim, metadata: Json, resource: Resource | None, obj: KubeObject | None) -> bool:
+    if not claim.may_remove(metadata) or (resource and resource._is_retained):
+        return False
+    if not claim.can_reference(metadata.get("namespace", "")):
+        return True
+    if resource is None or obj is None:
+        return fate_of(metadata) == DELETE
     required = resource._delete_on_finalize
-    return not (required(obj) if callable(required) else required)
+    return bool(required(obj) if callable(required) else required)

@@ -31,7 +31,7 @@ from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._reconcile.resources.bundle import Bundle
 from ctrlfwk._reconcile.resources.ownership import field_manager
 from ctrlfwk._reconcile.run import Run
-from ctrlfwk._reconcile.stepper import run_steps
+from ctrlfwk._reconcile.stepper import run_steps, warn_of_unused_declarations
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.cache import Cache
@@ -83,6 +83,7 @@ class Executor:
         self.condition = condition_type(self.name) if reconciler.name else READY
         # Under the resources' own manager, a client's apply would remove the fields that a mutator has set.
         self.client_manager = f"{field_manager(self.name)}.client"
+        self._has_checked_steps = False
         self._events = EventRecorder(workshop.cache.api, self.name)
 
     def has_claimed(self, metadata: Json) -> bool:
@@ -154,13 +155,19 @@ class Executor:
             run.hold(invalid)
         else:
             await run_steps(run, self._workshop.applier, self._workshop.observer)
+            if run.steps and not self._has_checked_steps:
+                self._has_checked_steps = True
+                warn_of_unused_declarations(run)
 
     def _load(self, run: Run, report: Report) -> Holdup | None:
         """Make the context, or say why there is none."""
         try:
             resource = load(self._model, run.owner.wire)
         except ValidationError as error:
-            return Holdup(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), None)
+            # Mending a status wakes nobody, so that is looked at again.
+            in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
+            again_in = WAIT_SECONDS if in_status else None
+            return Holdup(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), again_in)
         except Exception as error:
             return run.explain(error).about(f"a validator of {self.gvk.kind}")
         try:
@@ -183,6 +190,11 @@ class Executor:
             log.warning("Cannot release it yet: {}", holdup.message)
             run.hold(holdup)
         if not run.holdups:
+            if owner.inventory.cleanups and not run.dry_run:
+                log.warning(
+                    "Outside the selector, so {} will not run. If another deployment serves it, name the two apart",
+                    ", ".join(sorted(owner.inventory.cleanups)),
+                )
             await report.withdraw()
             owner.inventory = Inventory()
             await owner.save_inventory()

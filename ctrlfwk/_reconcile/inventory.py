@@ -115,6 +115,10 @@ def others(metadata: Json, reconciler: str) -> dict[str, Inventory]:
     }
 
 
+def if_retired(reconciler: str) -> str:
+    return f"If that one was renamed or removed, run `ctrlfwk release --reconciler {reconciler}`"
+
+
 def metadata_patch(metadata: Json, reconciler: str, inventory: Inventory, ours: Iterable[str]) -> Json:
     """What must change for the object to carry this inventory. `ours` are finalizers that may have to go."""
     patch: Json = {}

@@ -1,6 +1,6 @@
 """The custom resource under reconcile, and the framework's writes to it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.endpoint import Endpoint
@@ -32,6 +32,8 @@ class Owner:
         self.finalizers = self.inventory.finalizers(reconciler)
         """Those that are ours to remove once the inventory needs them no more."""
         self.is_gone = False
+        self.after_reload: Callable[[], Awaitable[None]] | None = None
+        """Revisits what was decided on the strength of an older version."""
         self._endpoint = endpoint
         self._tracker = tracker
         self._dry_run = dry_run
@@ -94,6 +96,8 @@ class Owner:
             self.is_gone = True
             raise Superseded
         self.wire = wire
+        if self.after_reload:
+            await self.after_reload()
 
     def _check_generation(self) -> None:
         # The start of a deletion raises the generation too.

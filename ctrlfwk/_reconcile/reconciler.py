@@ -158,6 +158,9 @@ def check_together(reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
             pair = f"{type(other).__name__} and {type(reconciler).__name__}"
             other_gvk = gvk_of(kind_of(other))
             if (other_gvk.group, other_gvk.kind) == (gvk.group, gvk.kind) and not (reconciler.name and other.name):
-                raise UsageError(f'{pair} both reconcile {gvk.kind}. Give each a name of its own: name = "...".')
+                raise UsageError(
+                    f"{pair} both reconcile {gvk.kind}. Give each a name of its own. If one is deployed already, "
+                    f'it keeps its objects with name = "{gvk.kind.lower()}".'
+                )
             if name_of(other) == name:
                 raise UsageError(f'{pair} are both named {name!r}. Give each a name of its own: name = "...".')

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import conditions, inventory
 from ctrlfwk._reconcile.conditions import READY, Verdict
@@ -31,7 +32,9 @@ class Report:
         if run.holdups:
             return Verdict(False, *summarize(run.holdups))
         if run.owner.metadata.get("deletionTimestamp"):
-            return Verdict(False, "Deleting", "Its cleanup is done")
+            others = inventory.others(run.owner.metadata, run.owner.claim.reconciler)
+            left = [f"; the reconciler {name} has yet to let go. {inventory.if_retired(name)}" for name in others]
+            return Verdict(False, "Deleting", "Its cleanup is done" + "".join(left))
         return Verdict(True, "Reconciled", "; ".join(run.remarks))
 
     async def write(self, *, judged: bool) -> None:
@@ -42,6 +45,7 @@ class Report:
         try:
             if run.context:
                 self._edited = run.ctx.custom_resource.status.to_wire()
+                self._refuse_edits_to_ready()
             await run.owner.save_status(lambda wire: self._patch(wire, self.verdict() if judged else None))
         except Exception as error:
             if isinstance(error, ApiError) and not error._is_invalid:
@@ -88,6 +92,15 @@ class Report:
             notices.append(Notice(verdict.reason, shorten(verdict.message) or "It is ready", is_warning))
         for notice in notices:
             await events.record(run.owner.wire, notice)
+
+    def _refuse_edits_to_ready(self) -> None:
+        loaded, edited = conditions.by_type(self._loaded), conditions.by_type(self._edited)
+        for name in {READY, self._condition}:
+            if name in edited and edited[name] != loaded.get(name):
+                cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
+                error = UsageError(f"The framework sets the condition {name}. {cure}")
+                self._run.hold(self._run.explain(error))
+                return
 
     def _patch(self, wire: Json, verdict: Verdict | None) -> Json:
         status, generation = wire.get("status") or {}, self._run.owner.generation

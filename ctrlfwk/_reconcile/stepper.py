@@ -6,6 +6,7 @@ from ctrlfwk._reconcile.builder import check_all_built
 from ctrlfwk._reconcile.dependencies.declaration import Dependency
 from ctrlfwk._reconcile.dependencies.resolver import resolve
 from ctrlfwk._reconcile.holdup import Holdup, from_answer
+from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._reconcile.resources.declaration import Resource
 from ctrlfwk._reconcile.resources.lifecycle import reconcile_resource
@@ -13,6 +14,7 @@ from ctrlfwk._reconcile.resources.pruner import prune
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._reconcile.step import DependencyStep, FinalizerStep, ResourceStep, Step
 from ctrlfwk._runtime import threads
+from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.observer import Observer
 
 # Unchanged children involve no waiting, so a long list of them would keep the loop from all else.
@@ -43,6 +45,17 @@ async def run_steps(run: Run, applier: Applier, observer: Observer) -> None:
         run.enter("prune")
         for holdup in await prune(run):
             run.hold(holdup)
+
+
+def warn_of_unused_declarations(run: Run) -> None:
+    """Overriding `get_steps` to add one step is an easy way to lose the default two."""
+    for method, kind, step in (
+        ("get_dependencies", DependencyStep, "resolve_dynamic_dependencies"),
+        ("get_resources", ResourceStep, "reconcile_resources"),
+    ):
+        is_overridden = getattr(type(run.reconciler), method) is not getattr(Reconciler, method)
+        if is_overridden and not any(isinstance(each, kind) for each in run.steps):
+            log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)
 
 
 async def _prepare(run: Run) -> bool:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from ctrlfwk import Model, TerminalError, Unstructured, child_name
 from ctrlfwk._model.merge import contains, difference, merged
+from ctrlfwk.kinds import Secret
 
 
 class Inner(Model):
@@ -78,3 +79,10 @@ def test_a_difference_turns_the_old_into_the_new_and_is_then_contained(old, new)
     assert merged(old, patch) == new
     assert contains(new, patch)
     assert difference(new, new) == {}
+
+
+def test_text_that_happens_to_be_base64_is_never_decoded_in_code():
+    with pytest.raises(ValidationError, match="use string_data") as caught:
+        Secret(data={"user": "postgres"})
+    assert "postgres" not in str(caught.value)
+    assert Secret.from_wire({"data": {"user": "cG9zdGdyZXM="}}).data == {"user": b"postgres"}

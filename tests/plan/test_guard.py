@@ -55,7 +55,7 @@ def test_no_resource_version_moves_whatever_a_step_does(kube, plan, embedded):
             await ctx.client.apply(Namespace(metadata=ObjectMeta(name=f"{kube.namespace}-extra")))
             await ctx.client.patch(ctx.data.credentials, {"stringData": {"password": "wrecked-value"}})
             await ctx.client.patch(ctx.custom_resource, {"status": {"conditions": None}}, status=True)
-            assert await ctx.client.delete(Secret(metadata=ObjectMeta(name="credentials")))
+            await ctx.client.delete(Secret(metadata=ObjectMeta(name="credentials")))
             assert await ctx.client.get(Secret, "credentials") is None
             with pytest.raises(UsageError):
                 await ctx.kr8s()

@@ -85,6 +85,7 @@ async def slow(obj):
         (lambda: named(kind=Secret()), r"as in DependencyBuilder\(ctx, Secret\)"),
         (lambda: named(kind=Unstructured), "Unstructured names no kind"),
         (lambda: named(ResourceBuilder).with_retain().with_require_manual_deletion_for_finalize(), "Drop one"),
+        (lambda: named(ResourceBuilder).with_retain().with_recreate_on_immutable_change(), "Drop one"),
         (lambda: steps.finalizer("no spaces", print), "cannot name a finalizer"),
         (lambda: steps.resolve_dependency(named()), r"End it with .build\(\)"),
         (lambda: RequeueIn(float("nan")), "A delay is a number of seconds"),

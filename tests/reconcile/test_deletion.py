@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from ctrlfwk import DependencyBuilder, RequeueIn, ResourceBuilder, Step, steps
+from ctrlfwk import ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Step, steps
 from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
 
@@ -213,3 +213,50 @@ def test_each_cascade_of_kubectl_does_what_its_users_expect(kube, embedded, casc
     assert (config_maps(kube), bool(cleaned)) == (left, True)
     assert len([call for call in operator.writes if call.verb == "create"]) == 2
     assert all(not each.metadata.owner_references for each in kube.list(ConfigMap))
+
+
+def test_a_read_that_fails_is_not_taken_for_a_missing_dependency(kube):
+    faults, seen = [], []
+
+    class Faulty:
+        def __init__(self, inner):
+            self.stream, self.inner = inner.stream, inner
+
+        async def send(self, request):
+            if faults and "/secrets/" in request.target:
+                raise faults[0]
+            return await self.inner.send(request)
+
+    kube.apply(Secret(), "target")
+    made = cleaning(lambda ctx: seen.append(ctx.data.secret), dependencies=managed, watch_dependencies=False)
+    kube._run([made], {}, Faulty)
+    demo = kube.wait_for_ready(gadget(kube))
+    faults.append(ApiError(400, "BadRequest", "not now"))
+    kube.delete(demo)
+    assert f"Cleanup {OUTSIDE}" in kube.wait_for_condition(demo, status=False, reason="RequestFailed").message
+    faults.clear()
+    kube.wait_until_gone(demo)
+    assert [each.name for each in seen] == ["target"]
+
+
+def test_a_child_that_became_retained_just_before_the_deletion_is_kept(kube):
+    elsewhere = kube.new_namespace()
+
+    def resources(ctx):
+        far = ResourceBuilder(ctx, ConfigMap).with_name("far").with_namespace(elsewhere)
+        return [far.with_retain(ctx.custom_resource.spec.text == "keep").build()]
+
+    first = kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    first.stop()
+    kube.delete(kube.patch(demo, {"spec": {"text": "keep"}}))
+    kube.run(reconciler(resources=resources))
+    kube.wait_until_gone(demo)
+    assert config_maps(kube, elsewhere) == ["far"]
+
+
+def test_a_cleanup_may_return_what_the_clients_delete_does(kube):
+    kube.run(cleaning(lambda ctx: ctx.client.delete(ConfigMap(metadata={"name": "never-made"}))))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    kube.wait_until_gone(demo)

@@ -349,3 +349,23 @@ def test_an_output_that_is_read_too_early_says_when_it_is_set(kube):
         "ctx.data.secret is not set. An output is set once"
         in kube.wait_for_condition(gadget(kube), status=False).message
     )
+
+
+def test_setting_ready_by_hand_is_refused_with_the_cure(kube):
+    kube.run(stepping(lambda ctx: ctx.custom_resource.status.set_condition("Ready", False, "Mine")))
+    assert "Return EarlyReturn" in kube.wait_for_condition(gadget(kube), status=False, reason="UsageError").message
+
+
+def test_declarations_that_no_step_uses_cost_one_warning(kube):
+    class Forgetful(Reconciler[Gadget]):
+        def get_resources(self, ctx):
+            return []
+
+        def get_steps(self, ctx):
+            return [Step("mine", lambda _: None)]
+
+    operator = kube.run(Forgetful())
+    gadget(kube)
+    operator.resync()
+    [warning] = [line for line in kube.log if "WARNING" in line]
+    assert "get_resources is never called, since get_steps lacks steps.reconcile_resources()" in warning

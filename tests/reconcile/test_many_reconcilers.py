@@ -230,4 +230,51 @@ def test_the_client_lists_by_selector_on_the_server_and_applies_patches_and_dele
 
     kube.run(reconciler(steps=lambda _: [Step("work", work)]))
     kube.wait_for_ready(gadget(kube))
-    assert seen == {"here": ["b"], "everywhere": ["a", "b", "c"], "rest": ({"k": "v"}, True, False, None), "kr8s": "1"}
+    assert seen == {"here": ["b"], "everywhere": ["a", "b", "c"], "rest": ({"k": "v"}, None, None, None), "kr8s": "1"}
+
+
+def test_two_processes_that_let_go_at_the_same_time_leave_no_reference(kube):
+    secret, together = kube.apply(Secret(), "target"), asyncio.Barrier(2)
+
+    class Simultaneous:
+        """Holds each process's last write to the owner until the other has come as far."""
+
+        def __init__(self, inner):
+            self.stream, self.inner, self.has_waited = inner.stream, inner, False
+
+        async def send(self, request):
+            if b"inventory" in (request.body or b"") and b":null" in request.body and not self.has_waited:
+                self.has_waited = True
+                await together.wait()
+            return await self.inner.send(request)
+
+    operators = [kube._run([reconciler(name=name, dependencies=managed)], {}, Simultaneous) for name in "ab"]
+    demo = gadget(kube)
+    for operator in operators * 2:
+        operator.settle()
+    kube.delete(demo)
+    kube.wait_until_gone(demo)
+    assert referrers(kube, secret) == []
+
+
+def test_a_renamed_reconcilers_successor_says_how_to_release_the_old_name(kube):
+    kube.apply(Secret(), "target")
+    first = kube.run(reconciler(dependencies=managed, resources=child("config")))
+    demo = kube.wait_for_ready(gadget(kube))
+    first.stop()
+    kube.run(reconciler(name="renamed", dependencies=managed, resources=child("config")))
+    cure = "ctrlfwk release --reconciler gadget"
+    assert cure in kube.wait_for_condition(demo, status=False, reason="ResourceInTheWay").message
+    kube.delete(demo)
+    assert cure in kube.wait_for_condition(demo, status=False, reason="Deleting").message
+
+
+def test_owners_can_share_an_object_through_field_managers_of_their_own(kube):
+    async def register(ctx):
+        name = ctx.custom_resource.name
+        await ctx.client.apply(ConfigMap(metadata=ObjectMeta(name="all"), data={name: ""}), field_manager=name)
+
+    kube.run(reconciler(steps=lambda _: [Step("register", register)]))
+    for name in "ab":
+        kube.wait_for_ready(gadget(kube, name))
+    assert kube.get(ConfigMap, "all").data == {"a": "", "b": ""}

@@ -133,3 +133,30 @@ def test_a_child_can_become_retained_and_go_back(kube, create_only):
     for count, references in ((2, 0), (1, 1)):
         kube.wait_for_ready(kube.patch(demo, {"spec": {"count": count}}))
         assert len(kube.get(Secret, "data").metadata.owner_references) == references
+
+
+def test_a_claim_is_not_deleted_to_be_recreated(kube):
+    def resources(ctx):
+        def mutate(_):
+            wanted = claim(ctx).build()._mutator(None)
+            wanted.spec.storage_class_name = f"class-{ctx.custom_resource.spec.count}"
+            return wanted
+
+        return [claim(ctx).with_mutator(mutate).with_recreate_on_immutable_change().build()]
+
+    kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    condition = kube.wait_for_condition(kube.patch(demo, {"spec": {"count": 2}}), status=False, reason="ImmutableField")
+    assert "spec.storageClassName" in condition.message
+    assert kube.get(PersistentVolumeClaim, "data").metadata.deletion_timestamp is None
+
+
+def test_marks_that_a_mutator_copies_from_its_owner_are_not_passed_on(kube):
+    def resources(ctx):
+        wanted = ConfigMap(metadata=ObjectMeta(labels=ctx.custom_resource.metadata.labels))
+        return [ResourceBuilder(ctx, ConfigMap).with_name("a").with_mutator(lambda _: wanted).build()]
+
+    kube.run(reconciler(resources=resources))
+    labels = {"team": "x", "ctrlfwk.com/on-owner-deletion": "retain", "owner.ctrlfwk.com/parent": "p.1"}
+    kube.wait_for_ready(gadget(kube, labels=labels))
+    assert set(kube.get(ConfigMap, "a").metadata.labels) == {"team", "owner.ctrlfwk.com/gadget"}

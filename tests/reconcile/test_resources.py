@@ -308,3 +308,23 @@ def test_nothing_is_deleted_to_recreate_an_object_that_is_invalid_anyway(kube):
     demo = kube.wait_for_ready(gadget(kube))
     kube.wait_for_condition(kube.patch(demo, {"spec": {"count": 2}}), status=False, reason="Invalid")
     assert kube.get(Job, "target")
+
+
+def test_the_value_of_a_secret_that_is_skipped_stays_out_of_a_hooks_log(kube):
+    def shout(ctx, obj):
+        ctx.log.info("deleted {}", obj.text("key"))
+
+    def resources(ctx):
+        builder = (
+            ResourceBuilder(ctx, Secret).with_name("a").with_mutator(lambda _: Secret(string_data={"key": "hunter22"}))
+        )
+        return [
+            builder.with_skip_and_delete_on_condition(ctx.custom_resource.spec.count == 0)
+            .with_after_delete(shout)
+            .build()
+        ]
+
+    kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
+    assert [line for line in kube.log if "deleted ***" in line] and "hunter22" not in str(kube.log)

@@ -39,11 +39,22 @@ async def update_references(run: Run, annotator: Annotator) -> list[Holdup]:
 async def release_references(run: Run, annotator: Annotator, targets: list[Target]) -> list[Holdup]:
     """Take the owner out of these annotations, and these out of its inventory, which is left to be saved."""
     owner, troubles = run.owner, []
+    shared: list[Target] = []
+
+    async def release_if_last() -> None:
+        # A reconciler in another process may have left the same entry to us, at the same time.
+        for target in [target for target in shared if not _is_shared(run, target)]:
+            shared.remove(target)
+            await _release(run, annotator, target)
+
     for target in sorted(targets):
         try:
             if not run.dry_run:
                 await owner.confirm()
-                if not _is_shared(run, target):
+                if _is_shared(run, target):
+                    shared.append(target)
+                    owner.after_reload = release_if_last
+                else:
                     await _release(run, annotator, target)
             owner.inventory.dependencies.discard(target)
         except ApiError as error:

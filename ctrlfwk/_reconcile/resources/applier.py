@@ -17,7 +17,7 @@ from ctrlfwk._reconcile.finding import State
 from ctrlfwk._reconcile.resources import drift
 from ctrlfwk._reconcile.resources.declaration import Resource
 from ctrlfwk._reconcile.resources.desired import to_applicable
-from ctrlfwk._reconcile.resources.ownership import DELETE, FATE_LABEL, RETAIN, field_manager
+from ctrlfwk._reconcile.resources.ownership import DELETE, RETAIN, field_manager
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._runtime.log import log
 
@@ -126,7 +126,7 @@ class Applier:
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
         new: Json = {
             "namespace": child.key.namespace,
-            "labels": {name: value for name, value in old["labels"].items() if name != FATE_LABEL},
+            "labels": old["labels"],
             "ownerReferences": [other for other in old["ownerReferences"] if other["uid"] != claim.uid],
         }
         claim.mark(new, child.fate)

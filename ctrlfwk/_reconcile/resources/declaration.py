@@ -79,11 +79,11 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         return self._set(_adopt=adopt)
 
     def with_recreate_on_immutable_change(self, recreate: bool = True) -> Self:
-        """Delete it and create it anew when a field that cannot be changed must change."""
+        """Delete it and create it anew when a field that cannot be changed must change, unless it is retained."""
         return self._set(_recreate=recreate)
 
     def with_after_create(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
-        """Call `fn(ctx, obj)` when it has just been created."""
+        """Call `fn(ctx, obj)` when it has just been created. Like the next two, it is not run again if it fails."""
         return self._set(_after_create=fn)
 
     def with_after_update(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
@@ -104,6 +104,8 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         self._check("the resource can be skipped" if "_skip" in fields else "")
         if fields.get("_retain") and fields.get("_delete_on_finalize"):
             raise UsageError("with_retain keeps what with_require_manual_deletion_for_finalize deletes. Drop one.")
+        if fields.get("_retain") and fields.get("_recreate"):
+            raise UsageError("with_retain keeps what with_recreate_on_immutable_change deletes. Drop one.")
         return Resource(**fields)
 
 

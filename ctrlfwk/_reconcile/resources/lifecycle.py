@@ -7,7 +7,7 @@ from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
 from ctrlfwk._reconcile.holdup import Holdup, Severity, waiting_for
-from ctrlfwk._reconcile.inventory import Place
+from ctrlfwk._reconcile.inventory import Place, if_retired
 from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.readiness import NotReady, assess
 from ctrlfwk._reconcile.resources.applier import Applier, Child
@@ -36,6 +36,7 @@ async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> 
             endpoint, key = await run.tracker.locate(resource._gvk, key, watch=True)
             child = Child(resource, endpoint, key)
             child.live = before = await run.tracker.read(endpoint, key, watch=True)
+            run.scope.redactor.learn(before)
         except UnknownKind as error:
             run.find("resource", resource._gvk, key, "absent" if skipped else "waiting")
             if not skipped:
@@ -118,13 +119,9 @@ async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdu
         child.state = "waiting"
         return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {subject}: it is being deleted")
     is_ours = claim.is_ours(metadata, retained=resource._is_retained)
-    holder = _rival(run, live) if is_ours else claim.other_owner(metadata)
-    if holder or not (is_ours or resource._adopt):
+    if obstacle := _obstacle(run, resource, live, is_ours=is_ours):
         child.state = "failed"
-        whose = f"belongs to {holder}" if holder else "is not ours"
-        return Holdup(
-            Severity.FAILURE, "ResourceInTheWay", f"{subject} is in the way: it {whose}. Remove it, or use another name"
-        )
+        return Holdup(Severity.FAILURE, "ResourceInTheWay", f"{subject} is in the way: {obstacle}")
     if resource._can_be_paused and is_paused(live):
         return None
     try:
@@ -133,7 +130,7 @@ async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdu
         fields = immutable_fields(error, child.body or {}, live)
         if not fields:
             raise
-        if not (resource._recreate and is_ours):
+        if not (resource._recreate and is_ours) or resource._is_retained:
             child.state = "failed"
             cure = "Undo the change, or delete the object so that it is made anew"
             return Holdup(
@@ -160,6 +157,15 @@ async def _recreate(run: Run, applier: Applier, child: Child, live: Json) -> Hol
     return None
 
 
+def _obstacle(run: Run, resource: Resource, live: Json, *, is_ours: bool) -> str | None:
+    if is_ours:
+        rival = _rival(run, live)
+        return rival and f"it belongs to the reconciler {rival}. {if_retired(rival)}"
+    if holder := run.owner.claim.other_owner(live["metadata"]):
+        return f"it belongs to {holder}. Use another name"
+    return None if resource._adopt else "it is not ours. Remove it, or use another name"
+
+
 def _rival(run: Run, live: Json) -> str | None:
     """Another reconciler that still serves the owner and has the child. If both marked it, the first name wins."""
     claim = run.owner.claim
@@ -168,7 +174,7 @@ def _rival(run: Run, live: Json) -> str | None:
         has_our_mark = claim.label in live["metadata"]["labels"]
         for name in marked:
             if name in serving and (not has_our_mark or name < claim.reconciler):
-                return f"the reconciler {name}"
+                return name
     return None
 
 

@@ -39,7 +39,11 @@ class Claim:
         return not self.key.namespace or namespace == self.key.namespace
 
     def mark(self, metadata: Json, fate: str | None) -> None:
-        labels = metadata.setdefault("labels", {})
+        # A mutator may copy its owner's labels, and that owner may be a child itself.
+        given = metadata.get("labels", {}).items()
+        labels = metadata["labels"] = {
+            name: value for name, value in given if name != FATE_LABEL and not name.startswith(OWNER_LABEL)
+        }
         labels[self.label] = self.value
         if fate:
             labels[FATE_LABEL] = fate
