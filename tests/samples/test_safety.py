@@ -56,11 +56,15 @@ def test_the_bundle_is_safe(kube):
 
 def test_the_webapp_is_safe(kube):
     database = DatabaseRef(name="database")
+
+    def upgrade_and_rotate(trial):
+        trial.apply(WebApp(spec=WebAppSpec(image="shop:2", replicas=2, database_ref=database)), "demo")
+        trial.apply(secret("database", dsn="postgres://second"))
+
     trials = kube.check_safety(
         WebAppReconciler,
         WebApp(spec=WebAppSpec(image="shop:1", database_ref=database)),
-        WebApp(spec=WebAppSpec(image="shop:2", replicas=2, database_ref=database)),
-        secret("database", dsn="postgres://second"),
+        upgrade_and_rotate,
         given=[secret("database", dsn="postgres://first")],
     )
     assert "a lost reply to `apply secrets demo-session` in the creation" in trials

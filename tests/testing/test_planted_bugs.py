@@ -17,7 +17,7 @@ from ctrlfwk import (
     UsageError,
     steps,
 )
-from ctrlfwk.kinds import ClusterRole, ConfigMap, ObjectMeta, Secret
+from ctrlfwk.kinds import ClusterRole, ConfigMap, Namespace, ObjectMeta, Secret
 from ctrlfwk.testing import crash_point
 from ctrlfwk.testing._safety import check
 
@@ -273,6 +273,18 @@ def test_an_operator_that_needs_to_see_every_change_fails_when_its_watch_misses_
     crops = [Plot(spec=PlotSpec(crop=crop)) for crop in ("peas", "corn")]
     assert "outside.peas\n" in failure_of(kube, Buggy, Plot(), *crops, outside=world.seen_by)
     assert len(kube.check_safety(Buggy, Plot(), *crops, outside=world.seen_by, ignore=["outside.p*"])) == 1
+
+
+def test_a_sound_operator_with_generated_names_and_objects_in_other_namespaces_passes(kube, only):
+    class Sound(Reconciler[Plot]):
+        def get_resources(self, ctx):
+            annex = child(ctx, "annex", Namespace).build()
+            inside = child(ctx, f"bed-{ctx.custom_resource.metadata.uid[:8]}").with_namespace("annex").build()
+            return [annex, inside, password(ctx, secrets.token_hex(8)).with_create_only().build()]
+
+    only("a crash after `apply")
+    assert len(kube.check_safety(Sound, Plot())) == 3
+    assert kube.get(Namespace, "annex") is None
 
 
 def test_a_scenario_that_never_becomes_ready_proves_nothing(kube):

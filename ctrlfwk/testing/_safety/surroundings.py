@@ -28,8 +28,16 @@ class Surroundings:
     async def look(self) -> dict[Address, Json]:
         """Each object that the trial or its operators have written, and that exists."""
         addresses = [address for address in self._ledger.written if address != self._home]
-        found = await asyncio.gather(*(read(self._api, address) for address in addresses))
-        return {address: wire for address, wire in zip(addresses, found, strict=True) if wire}
+        # In the trial's own namespace, one list of a kind costs less than a read of each object.
+        places = list({at._replace(name="") if at.namespace == self._home.name else at for at in addresses})
+        found: dict[Address, Json] = {}
+        for place, wire in zip(places, await asyncio.gather(*(read(self._api, at) for at in places)), strict=True):
+            if wire and place.name:
+                found[place] = wire
+            elif wire:
+                kind = {"apiVersion": wire["apiVersion"], "kind": wire["kind"].removesuffix("List")}
+                found |= {place._replace(name=item["metadata"]["name"]): kind | item for item in wire["items"] or ()}
+        return {address: found[address] for address in addresses if address in found}
 
     async def now(self) -> str:
         """The cluster's present resourceVersion. Only a write is sure to get it: a list may come from a cache."""

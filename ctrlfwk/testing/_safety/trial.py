@@ -151,6 +151,7 @@ class Trial:
         start = writes = len(victim.operator.writes)
         quiet_rounds = 0
         while True:
+            self._pause(patience)  # The operator has only just been given its news.
             self._wait(victim.is_settled, patience, start)
             objects = self._call(self._surroundings.look())
             if writes != (writes := len(victim.operator.writes)):
@@ -164,7 +165,6 @@ class Trial:
                 quiet_rounds += 1
             elif self._is_still_at_rest(objects) and writes == len(victim.operator.writes):
                 return objects
-            self._pause(patience)
 
     def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:
         """What a waiting operator waits for may have come between its rest and our look."""
