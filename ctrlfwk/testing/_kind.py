@@ -15,7 +15,7 @@ _OTHERWISE = "or leave out --ctrlfwk-cluster=kind to use the embedded cluster, w
 
 def check_prerequisites(config: pytest.Config) -> None:
     if not hasattr(config.option, "kind_bin"):
-        raise pytest.UsageError("--ctrlfwk-cluster=kind needs pytest-kind. Install it: pip install 'ctrlfwk[test]'")
+        raise pytest.UsageError("--ctrlfwk-cluster=kind needs pytest-kind. Install ctrlfwk with its test extra.")
     if config.option.kubeconfig and getattr(config.option, "numprocesses", None):
         raise pytest.UsageError("Each xdist worker has its own kind cluster and kubeconfig. Leave out --kubeconfig.")
     engine = os.environ.get("KIND_EXPERIMENTAL_PROVIDER") or "docker"
