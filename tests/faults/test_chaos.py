@@ -128,7 +128,7 @@ class Havoc:
         self._kube, self._embedded, self._proxy, self._folder = kube, embedded, proxy, folder
         self._random = random.Random(seed)
         self._started = 0
-        self._held = None
+        self._rule = None
 
     def start(self):
         self._started += 1
@@ -139,11 +139,12 @@ class Havoc:
     def strike(self, fault):
         self.calm()
         self.counts[fault] += 1
-        getattr(self, fault)()
+        self._rule = getattr(self, fault)()
 
     def calm(self):
-        if self._held:
-            self._held.lift()
+        """Refusals that were left over would pile up, and rightly be waited out for minutes."""
+        if self._rule:
+            self._rule.lift()
 
     def kill_leader(self):
         def leading():
@@ -162,17 +163,19 @@ class Havoc:
         self._proxy.cut()
 
     def expire(self):
-        self._proxy.expire("watch=true", times=4)
+        rule = self._proxy.expire("watch=true", times=4)
         self._proxy.cut("watch=true")
+        self._kube.wait_until(lambda: rule.hits, "a watch to expire", timeout=90)
+        return rule
 
     def lose_replies(self):
-        self._proxy.lose_reply("^(PATCH|DELETE)", times=8)
+        return self._proxy.lose_reply("^(PATCH|DELETE)", times=8)
 
     def refuse(self):
-        self._proxy.answer("/(widgets|secrets|configmaps)", self._random.choice([429, 500, 503]), times=15)
+        return self._proxy.answer("/(widgets|secrets|configmaps)", self._random.choice([429, 500, 503]), times=15)
 
     def hold_events(self):
-        self._held = self._proxy.hold_events(self._random.choice(["widgets", "secrets", "configmaps"]))
+        return self._proxy.hold_events(self._random.choice(["widgets", "secrets", "configmaps"]))
 
 
 NETWORK = ["cut", "expire", "lose_replies", "refuse", "hold_events"]
