@@ -19,8 +19,10 @@ image:
 	$(if $(ENGINE),,$(error No image builder was found. Install Docker, Podman or Buildah))
 	$(ENGINE) build --file samples/Dockerfile --tag $(IMAGE) $(if $(BASE_IMAGE),--build-arg BASE_IMAGE=$(BASE_IMAGE)) $(BUILD_FLAGS) .
 
+# Much of the suite waits on servers and Leases, so it takes more workers than cores well.
+WORKERS ?= 3
 test: $(INSTALLED)
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 SOAK_SECONDS ?= 600
 SOAK_SEED ?= 1

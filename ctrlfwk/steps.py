@@ -2,11 +2,13 @@
 
 from collections.abc import Awaitable as _Awaitable
 from collections.abc import Callable as _Callable
+from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
 from ctrlfwk._reconcile import step as _step
+from ctrlfwk._reconcile.builder import ContextT as _ContextT
+from ctrlfwk._reconcile.builder import check_all_built as _check_all_built
 from ctrlfwk._reconcile.builder import check_built as _check_built
-from ctrlfwk._reconcile.context import Context as _Context
 from ctrlfwk._reconcile.dependencies.declaration import Dependency as _Dependency
 from ctrlfwk._reconcile.outcome import Answer as _Answer
 from ctrlfwk._reconcile.resources.declaration import Resource as _Resource
@@ -20,32 +22,34 @@ __all__ = [
 ]
 
 
-def resolve_dynamic_dependencies() -> _step.Step:
+def resolve_dynamic_dependencies() -> _step.Step[_Any]:
     """Resolve all that `get_dependencies` gives. It tries every one before it stops; an error outranks a wait."""
     return _step.DependencyStep(None)
 
 
-def resolve_dependency(dependency: _Dependency) -> _step.Step:
+def resolve_dependency(dependency: _Dependency) -> _step.Step[_Any]:
     """Resolve one dependency."""
     return _step.DependencyStep(_check_built(dependency, _Dependency, "steps.resolve_dependency"))
 
 
-def reconcile_resources() -> _step.Step:
-    """Reconcile all that `get_resources` gives, in order. It tries every one before it stops."""
-    return _step.ResourceStep(None)
+def reconcile_resources(resources: _Sequence[_Resource] | None = None) -> _step.Step[_Any]:
+    """Reconcile these, or else all that `get_resources` gives, in order. It tries every one before it stops."""
+    if resources is None:
+        return _step.ResourceStep(None)
+    return _step.ResourceStep(_check_all_built(resources, _Resource, "the argument of steps.reconcile_resources"))
 
 
-def reconcile_resource(resource: _Resource) -> _step.Step:
+def reconcile_resource(resource: _Resource) -> _step.Step[_Any]:
     """Reconcile one resource. The steps after it wait until it is ready."""
-    return _step.ResourceStep(_check_built(resource, _Resource, "steps.reconcile_resource"))
+    return _step.ResourceStep([_check_built(resource, _Resource, "steps.reconcile_resource")], "reconcile_resource")
 
 
 def finalizer(
     name: str,
-    cleanup: _Callable[[_Context[_Any, _Any]], _Answer | bool | _Awaitable[bool]],
+    cleanup: _Callable[[_ContextT], _Answer | bool | _Awaitable[bool]],
     *,
     dry_run_safe: bool = False,
-) -> _step.Step:
+) -> _step.Step[_ContextT]:
     """Hold the object's deletion until `cleanup` is done.
 
     The finalizer is in place before the first step runs, wherever this one stands in the list. On deletion the

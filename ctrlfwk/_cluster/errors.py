@@ -8,4 +8,7 @@ class ClusterError(UsageError):
 
 
 def missing_extra(package: str) -> UsageError:
-    return UsageError(f"The embedded cluster needs {package}. Install it with: pip install 'ctrlfwk[dev]'")
+    # Never by ctrlfwk's bare name, which could fetch a stranger's package.
+    return UsageError(
+        f"The embedded cluster needs {package}. In your project, or in ctrlfwk's checkout, run: pip install -e '.[dev]'"
+    )

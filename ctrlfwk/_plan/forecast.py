@@ -59,8 +59,19 @@ def _steps(run: Run) -> list[StepPlan]:
     for index, step in enumerate(run.steps):
         is_cleanup = isinstance(step, FinalizerStep)
         state: StepState = "not-run" if is_cleanup or _is_skipped(step) else "done"
-        plans.append(StepPlan(step.name, state if index < run.steps_run else "not-reached", is_cleanup=is_cleanup))
+        if index < run.steps_run:
+            plans.append(StepPlan(step.name, state, is_cleanup=is_cleanup))
+        else:
+            plans.append(StepPlan(step.name, "not-reached", is_cleanup=is_cleanup, subject=_subject(step)))
     return plans
+
+
+def _subject(step: Step) -> str:
+    """Kinds alone: a name may be made from a Secret's value, and may not be known yet."""
+    if isinstance(step, DependencyStep) and step.dependency:
+        return step.dependency._describe(None)
+    resources = step.resources if isinstance(step, ResourceStep) else None
+    return ", ".join(dict.fromkeys(resource._describe(None) for resource in resources or ()))
 
 
 def _deletion_steps(run: Run) -> list[StepPlan]:

@@ -37,6 +37,8 @@ class StepPlan:
     state: StepState
     entries: list[Entry] = field(default_factory=list)
     is_cleanup: bool = False
+    subject: str = ""
+    """What a step that was not reached is about, where that is known."""
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ def _object(plan: ObjectPlan, *, is_shared: bool) -> _Node:
 
 
 def _step(step: StepPlan) -> _Node:
-    head = [("", f"cleanup {step.name}" if step.is_cleanup else step.name)]
+    head = [("", f"cleanup {step.name}" if step.is_cleanup else f"{step.name} {step.subject}".rstrip())]
     if step.state != "done":
         head.append(
             (_YELLOW, ": stops here") if step.state == "stopped" else (_DIM, f": {step.state.replace('-', ' ')}")

@@ -59,7 +59,7 @@ class Deletion:
                 log.debug("While finalizing: {}", run.explain(error).message)
                 self._note_unread(run.explain(error))
                 if isinstance(step, ResourceStep):
-                    self._resources_unloaded = run.explain(error).about(step.name)
+                    self._resources_unloaded = self._explain(error).about(step.name)
 
     async def finish(self) -> None:
         run, owner = self._run, self._run.owner
@@ -83,7 +83,7 @@ class Deletion:
                 for holdup in await resolve(run, dependency):
                     self._note_unread(holdup)
         elif isinstance(step, ResourceStep):
-            declared = [step.resource] if step.resource else reconciler.get_resources(run.ctx)
+            declared = reconciler.get_resources(run.ctx) if step.resources is None else step.resources
             for resource in check_all_built(declared, Resource, "get_resources"):
                 run.output(resource, None)
                 # The mark on a child may be older than the declaration, which has the last word on keeping it.
@@ -95,6 +95,12 @@ class Deletion:
                 )
                 if resource._retain or any(uses):
                     await self._load_child(resource)
+
+    def _explain(self, error: Exception) -> Holdup:
+        """The author's code failed. An output that is `None` in spite of its type is the usual cause."""
+        holdup = self._run.explain(error)._replace(reason="CleanupFailed")
+        notes = [f" ({subject} is gone, so ctx.data.{field} is None)" for field, subject in self._run.absent.items()]
+        return holdup._replace(message=holdup.message + "".join(notes))
 
     def _note_unread(self, holdup: Holdup) -> None:
         if holdup.reason in ("RequestFailed", "Forbidden"):
@@ -152,7 +158,7 @@ class Deletion:
                 answer = None if answer else RequeueIn(WAIT_SECONDS)
             holdup = from_answer(answer, "it is not done yet", run.scope.redactor)
         except Exception as error:
-            return run.explain(error)._replace(reason="CleanupFailed")
+            return self._explain(error)
         # An outside system sends no event, so even a cleanup that names no time is tried again.
         return holdup and holdup._replace(reason="CleanupPending", again_in=holdup.again_in or WAIT_SECONDS)
 
@@ -195,7 +201,7 @@ class Deletion:
                     await run.call(child.resource._after_finalize, obj)
             except Exception as error:
                 subject = f"The after_finalize hook of {child.resource._describe(child.key)}"
-                run.hold(run.explain(error)._replace(reason="CleanupFailed").about(subject))
+                run.hold(self._explain(error).about(subject))
 
     async def _release(self) -> None:
         run = self._run

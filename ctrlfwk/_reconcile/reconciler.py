@@ -65,7 +65,7 @@ class Reconciler(Generic[_KindT, _DataT]):
         """What the object owns. With the default steps, this is called once the dependencies are resolved."""
         return []
 
-    def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step]:
+    def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step[Context[_KindT, _DataT]]]:
         """What to do, in order. The default resolves the dependencies, then reconciles the resources."""
         return _DEFAULT_STEPS
 

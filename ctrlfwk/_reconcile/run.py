@@ -45,6 +45,8 @@ class Run:
     """Those that are declared, but were not reached or could not be read."""
     knows_dependencies: bool = False
     """Whether those two hold all that is declared."""
+    absent: dict[str, str] = field(default_factory=dict)
+    """During a deletion, the outputs whose required dependency is missing."""
     awaited_kinds: set[GVK] = field(default_factory=set)
 
     children: set[tuple[str, str, ObjectKey]] = field(default_factory=set)

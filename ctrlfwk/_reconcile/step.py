@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.context import Context
@@ -10,11 +12,13 @@ from ctrlfwk._reconcile.dependencies.declaration import Dependency
 from ctrlfwk._reconcile.outcome import Answer
 from ctrlfwk._reconcile.resources.declaration import Resource
 
+_ContextT = TypeVar("_ContextT", bound=Context[Any, Any], default=Context[Any, Any])
+
 _FINALIZER = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
-class Step:
-    """A step of your own.
+class Step(Generic[_ContextT]):
+    """A step of your own. Declare `get_steps` to give `list[Step[MyContext]]`, and its function's type is checked.
 
     Args:
         name: Names it in logs, metrics and conditions. Keep it the same for all objects.
@@ -25,7 +29,7 @@ class Step:
 
     __slots__ = ("_dry_run_safe", "_fn", "name")
 
-    def __init__(self, name: str, fn: Callable[[Context[Any, Any]], Answer], *, dry_run_safe: bool = False) -> None:
+    def __init__(self, name: str, fn: Callable[[_ContextT], Answer], *, dry_run_safe: bool = False) -> None:
         if not isinstance(name, str) or not name or not callable(fn):
             raise UsageError('A step needs a name and a function, as in Step("notify", self.notify).')
         self.name = name
@@ -33,7 +37,7 @@ class Step:
         self._dry_run_safe = dry_run_safe
 
 
-class DependencyStep(Step):
+class DependencyStep(Step[Any]):
     """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
 
     __slots__ = ("dependency",)
@@ -43,20 +47,20 @@ class DependencyStep(Step):
         self.dependency = dependency
 
 
-class ResourceStep(Step):
-    """Reconciles one resource, or with `None` all that `get_resources` gives."""
+class ResourceStep(Step[Any]):
+    """Reconciles these resources, or with `None` all that `get_resources` gives."""
 
-    __slots__ = ("resource",)
+    __slots__ = ("resources",)
 
-    def __init__(self, resource: Resource | None) -> None:
-        self.name = "reconcile_resource" if resource else "reconcile_resources"
-        self.resource = resource
+    def __init__(self, resources: list[Resource] | None, name: str = "reconcile_resources") -> None:
+        self.name = name
+        self.resources = resources
 
 
-class FinalizerStep(Step):
+class FinalizerStep(Step[Any]):
     __slots__ = ()
 
-    def __init__(self, name: str, cleanup: Callable[[Context[Any, Any]], Any], *, dry_run_safe: bool) -> None:
+    def __init__(self, name: str, cleanup: Callable[[Any], Any], *, dry_run_safe: bool) -> None:
         super().__init__(name, cleanup, dry_run_safe=dry_run_safe)
         if not _FINALIZER.fullmatch(name):
             raise UsageError(f'{name!r} cannot name a finalizer. Use a form like "registry" or "example.com/registry".')

@@ -80,7 +80,7 @@ async def _run_step(run: Run, applier: Applier, step: Step) -> list[Holdup]:
             holdups += await resolve(run, dependency)
         run.owner.inventory.dependencies.update(run.annotated)
     elif isinstance(step, ResourceStep):
-        resources = [step.resource] if step.resource else run.reconciler.get_resources(run.ctx)
+        resources = run.reconciler.get_resources(run.ctx) if step.resources is None else step.resources
         for count, resource in enumerate(check_all_built(resources, Resource, "get_resources"), 1):
             holdups += await reconcile_resource(run, applier, resource)
             if count % _YIELD_EVERY == 0:

@@ -29,7 +29,14 @@ def kubectl(embedded, tmp_path_factory):
         ]
     kubectl.apply(*objects)
     with operator(kubectl, *PLACES):
-        eventually(lambda: sum("conditions" in s.get("status", {}) for s in kubectl.get("shops", "-A")["items"]) == 6)
+        eventually(
+            lambda: (
+                sum(
+                    "conditions" in s.get("status", {}) for s in kubectl.get("shops.upgrade.ctrlfwk.com", "-A")["items"]
+                )
+                == 6
+            )
+        )
     return kubectl
 
 
@@ -49,7 +56,7 @@ def read(kubectl, place):
 
 
 def edit(kubectl, place, patch, *flags):
-    kubectl("patch", "shop", "demo", "-n", place, "--type=json", "-p", json.dumps([patch]), *flags)
+    kubectl("patch", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "--type=json", "-p", json.dumps([patch]), *flags)
 
 
 def test_it_removes_our_marks_alone_and_says_what_it_skipped_and_left(kubectl):
@@ -96,8 +103,8 @@ def test_a_deleted_paused_object_is_released_by_code_whose_model_refuses_it(kube
         "class Spec(Model):\n    owner: int\n"
         "class Shop(CustomResource, group='upgrade.ctrlfwk.com', version='v9'):\n    spec: Spec\n"
     )
-    kubectl("label", "shop", "demo", "-n", place, "ctrlfwk.com/pause=yes")
-    kubectl("delete", "shop", "demo", "-n", place, "--wait=false")
+    kubectl("label", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "ctrlfwk.com/pause=yes")
+    kubectl("delete", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "--wait=false")
     done = ctrlfwk("release", target, "--kubeconfig", kubectl.cluster.kubeconfig, "-n", place, "--reconciler=shop")
     assert "its deletion still waits for example.com/theirs\n" in done.stdout, done.stderr
     shop, entries = read(kubectl, place)
@@ -106,7 +113,7 @@ def test_a_deleted_paused_object_is_released_by_code_whose_model_refuses_it(kube
 
 def test_a_reference_is_found_though_the_inventory_is_garbage(kubectl):
     place = "release-lost"
-    kubectl("annotate", "--overwrite", "shop", "demo", "-n", place, f"{INVENTORY}={{oops")
+    kubectl("annotate", "--overwrite", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, f"{INVENTORY}={{oops")
     stray = f"Secret {place}/till\n  remove the stray reference to Shop {place}/demo\n"
     assert stray in release(kubectl, place, "--dry-run").stdout
     assert len(read(kubectl, place)[1]) == 2

@@ -87,7 +87,7 @@ def test_a_bad_version_is_refused(version, downloads, monkeypatch):
 @pytest.mark.parametrize("package", ["rattler", "platformdirs"])
 def test_a_missing_extra_is_named(package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(UsageError, match=r"pip install 'ctrlfwk\[dev\]'"):
+    with pytest.raises(UsageError, match=r"pip install -e '\.\[dev\]'"):
         find_binaries()
 
 

@@ -260,3 +260,12 @@ def test_a_cleanup_may_return_what_the_clients_delete_does(kube):
     demo = kube.wait_for_ready(gadget(kube))
     kube.delete(demo)
     kube.wait_until_gone(demo)
+
+
+def test_a_cleanup_that_trips_over_a_missing_dependency_is_told_which(kube):
+    kube.run(cleaning(lambda ctx: ctx.data.secret.text("token") and None, dependencies=managed))
+    demo = gadget(kube)
+    kube.wait_for_condition(demo, status=False)
+    kube.delete(demo)
+    message = kube.wait_for_condition(demo, status=False, reason="CleanupFailed").message
+    assert message.endswith(f"(Secret {kube.namespace}/target is gone, so ctx.data.secret is None)")

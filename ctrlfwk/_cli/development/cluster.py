@@ -25,6 +25,7 @@ class DevCluster:
     variables: dict[str, str]
     """What makes the operator talk to it."""
     on_new_kinds: Callable[[], None] = lambda: None
+    is_introduced: bool = False
     _installed: dict[str, Json] = field(default_factory=dict)
 
     def install(self, crds: Sequence[Json]) -> list[str]:

@@ -30,7 +30,6 @@ def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None
         if context is None:
             _say("Starting the embedded cluster...")
         cluster = named_cluster(kubeconfig, context) if context else stack.enter_context(embedded_cluster())
-        _say(f"To reach {cluster.title}, paste this into another terminal:\n\n  {cluster.shell_line}\n")
 
         variables = {f"CTRLFWK_{name.upper()}": value for name, value in flags.items()}
         environment = _DEFAULTS | dict(os.environ) | variables | cluster.variables
@@ -66,15 +65,24 @@ def _supervise(child: Child, cluster: DevCluster, changes: Iterator[list[Path]],
                 _say("The operator is not running. It starts again when a source file changes.")
                 is_over = True
             else:
+                _introduce(cluster)
                 child.release()
                 _say("The operator is running, and restarts when a source file changes. Ctrl-C ends all.")
         elif (status := child.poll_exit()) is not None:
             # A target that has no reconciler is more likely the wrong target than work in progress.
             if is_first and not has_loaded and status != CANNOT_IMPORT:
                 return []
+            _introduce(cluster)
             _say(f"The operator is not running (status {status}). It starts again when a source file changes.")
             is_over = True
     return changed
+
+
+def _introduce(cluster: DevCluster) -> None:
+    """Only once the CRDs are in, so that the first `kubectl apply` works."""
+    if not cluster.is_introduced:
+        cluster.is_introduced = True
+        _say(f"To reach {cluster.title}, paste this into another terminal:\n\n  {cluster.shell_line}\n")
 
 
 @contextmanager

@@ -29,6 +29,8 @@ async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
         if wire is not None:
             obj = load(dependency._model, wire)
             run.output(dependency, obj)
+        elif run.ctx.is_finalizing and dependency._output and not dependency._optional:
+            run.absent[dependency._output] = dependency._describe(key)
         if not run.ctx.is_finalizing and (holdup := _judge(run, dependency, key, wire, obj, absence)):
             run.awaited_kinds.add(dependency._gvk)
             holdups.append(holdup)

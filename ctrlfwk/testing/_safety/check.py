@@ -57,12 +57,14 @@ class _Check:
             has_finalizers=first.has_finalizers,
             has_given=bool(first.given),
         )
+        pending = list(plans)
         # Nothing tells us that the outside system keeps namespaces apart.
         at_once = 1 if first.is_shared or scenario.outside else _AT_ONCE
         played = []
         with ThreadPoolExecutor(at_once, "ctrlfwk-trial") as pool:
-            for trial in self._play_all(plans, pool, at_once):
+            for number, trial in enumerate(self._play_all(pending, pool, at_once), 1):
                 self._judge(trial)
+                print(f"passed {number} of {len(pending)}: {trial.plan.title}", flush=True)
                 if trial.itinerary.has_struck or not trial.plan.fault:
                     played.append(trial.plan.title)
         return played
