@@ -1,10 +1,14 @@
 """`ctrlfwk run`."""
 
+import gc
 from typing import Annotated, Any
 
 import typer
 
 from ctrlfwk._cli.options import Kubeconfig, KubeContext, Targets
+
+# At the default, the collector scans each reconcile in flight, and each module as it loads, and finds nothing.
+_YOUNG_OBJECTS = 20_000
 
 
 def _flag(metavar: str, text: str) -> Any:
@@ -44,6 +48,7 @@ def run(
 
     Each flag is also a variable: --log-level is CTRLFWK_LOG_LEVEL.
     """
+    gc.set_threshold(_YOUNG_OBJECTS)
     from ctrlfwk._cli.targets import load_reconcilers
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import load_settings

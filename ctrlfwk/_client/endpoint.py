@@ -16,7 +16,7 @@ _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 _PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 # A list starts with a small page, and grows to full pages unless the objects are large: a page is held whole.
-_FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 50, 500, 2**20
+_FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 16, 500, 2**19
 
 
 def segment(text: str) -> str:

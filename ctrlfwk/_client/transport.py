@@ -1,5 +1,6 @@
 """One HTTP exchange with the API server. kr8s logs in; aiohttp carries the traffic, at a tenth of the CPU."""
 
+import functools
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -111,8 +112,13 @@ class HttpTransport:
             server_hostname=credentials.tls_server_name,
             proxy=credentials.proxy,
             allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(total=request.timeout, connect=_CONNECT_SECONDS),
+            timeout=_timeout(request.timeout),
         )
+
+
+@functools.lru_cache(maxsize=64)
+def _timeout(seconds: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ctrlfwk._model.errors import UsageError
@@ -132,7 +133,8 @@ def _checked_key(key: object, gvk: GVK) -> ObjectKey:
 
 def quick(fn: _T, method: str) -> _T:
     """Refuse what cannot be called on the loop: a coroutine that nobody awaits would count as true."""
-    if not callable(fn) or inspect.iscoroutinefunction(fn):
+    is_plain = isinstance(fn, FunctionType) and not fn.__code__.co_flags & inspect.CO_COROUTINE
+    if not is_plain and (not callable(fn) or inspect.iscoroutinefunction(fn)):
         raise UsageError(f"{method} takes a plain function, which must be quick. Do slow work in a hook or a Step.")
     return fn
 

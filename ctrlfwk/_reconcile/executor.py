@@ -11,6 +11,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._reconcile.client import Client, load
@@ -162,7 +163,9 @@ class Executor:
     def _load(self, run: Run, report: Report) -> Holdup | None:
         """Make the context, or say why there is none."""
         try:
-            resource = load(self._model, run.owner.wire)
+            # A free-form part of the status would be shared with the stored form, and edits to it would go unseen.
+            wire = run.owner.wire
+            resource = load(self._model, wire | {"status": without_nulls(wire.get("status") or {})})
         except ValidationError as error:
             # Mending a status wakes nobody, so that is looked at again.
             in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))

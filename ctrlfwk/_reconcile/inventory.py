@@ -41,6 +41,10 @@ class Inventory:
     condition: str = ""
     """A named reconciler's own condition."""
 
+    def copy(self) -> "Inventory":
+        children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
+        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition)
+
     def finalizers(self, reconciler: str) -> set[str]:
         needed = set(self.cleanups)
         if self.dependencies:

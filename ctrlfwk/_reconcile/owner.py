@@ -13,6 +13,7 @@ from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tracker import Tracker
 
 _CONFLICTS = 8
+_EMPTY = inventory.Inventory()
 
 
 class Superseded(BaseException):
@@ -29,6 +30,7 @@ class Owner:
         self.claim = Claim(reconciler, endpoint.gvk, self.key, metadata["uid"])
         annotation = (metadata.get("annotations") or {}).get(inventory.INVENTORY + reconciler)
         self.inventory = inventory.decode(annotation, self.key.namespace)
+        self._loaded = wire, self.inventory.copy() if annotation is None or self.inventory != _EMPTY else None
         self.finalizers = self.inventory.finalizers(reconciler)
         """Those that are ours to remove once the inventory needs them no more."""
         self.is_gone = False
@@ -47,7 +49,11 @@ class Owner:
     async def save_inventory(self) -> None:
         """Write the inventory and its finalizers, if they differ from what is stored."""
         name = self.claim.reconciler
-        self.finalizers |= self.inventory.finalizers(name)
+        needed = self.inventory.finalizers(name)
+        self.finalizers |= needed
+        is_as_loaded = self._loaded[0] is self.wire and self._loaded[1] == self.inventory
+        if is_as_loaded and needed == self.finalizers.intersection(self.metadata.get("finalizers") or ()):
+            return
 
         def patch(wire: Json) -> Json:
             self._check_generation()

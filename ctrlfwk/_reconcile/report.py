@@ -45,7 +45,8 @@ class Report:
         try:
             if run.context:
                 self._edited = run.ctx.custom_resource.status.to_wire()
-                self._refuse_edits_to_ready()
+                if self._edited != self._loaded:
+                    self._refuse_edits_to_ready()
             await run.owner.save_status(lambda wire: self._patch(wire, self.verdict() if judged else None))
         except Exception as error:
             if isinstance(error, ApiError) and not error._is_invalid:
@@ -104,6 +105,10 @@ class Report:
 
     def _patch(self, wire: Json, verdict: Verdict | None) -> Json:
         status, generation = wire.get("status") or {}, self._run.owner.generation
+        if self._condition == READY and verdict and status == self._edited:  # As most reconciles find it.
+            ready = conditions.by_type(status).get(READY)
+            if ready == conditions.to_condition(READY, verdict, generation, ready):
+                return {}
         stored = conditions.by_type(status)
         patch = conditions.fields_patch(status, self._loaded, self._edited)
         new = conditions.with_edits(stored, self._loaded, self._edited, generation)

@@ -156,6 +156,9 @@ class Controller:
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
+        before = self._interests.get(key, ())
+        if len(before) == len(interests) and interests.issuperset(before):
+            return
         for informer, related in self._interests.pop(key, ()):
             if (informer, related) not in interests:
                 informer.untrack(related, (self, key))

@@ -4,6 +4,8 @@ import asyncio
 import sys
 from typing import Protocol, TypeAlias
 
+import orjson
+
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
@@ -17,6 +19,7 @@ UNNOTICED = object()
 
 # A kind that nothing has tracked for this long is watched no more.
 _IDLE_SECONDS = 300
+_LARGE_BYTES = 4096
 
 
 class Wakeable(Protocol):
@@ -35,6 +38,7 @@ class RelatedInformer(Informer):
         self._collectors: dict[str, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
+        self._split: dict[ObjectKey, tuple[bytes, bytes, dict[str, str]]] = {}
         self._was_read_blind = False
         self._needed_at = asyncio.get_running_loop().time()
 
@@ -54,13 +58,14 @@ class RelatedInformer(Informer):
         if not readers:
             del self._readers[key]
             self.store.drop_body(key)
+            self._split.pop(key, None)
 
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
         await self.wait_until_synced()
         while entry := self.store.get(key):
             if entry.body is not None:
-                return parse(entry.body)
+                return self._parse(key, entry.body)
             writes = self._writes.get(key)
             if pending := self._fetches.get(key) or (writes.done if writes else None):
                 await pending.wait()
@@ -77,6 +82,23 @@ class RelatedInformer(Informer):
             self.learn(wire, body)
             return wire
         return None
+
+    def _parse(self, key: ObjectKey, body: bytes) -> Json:
+        """Each reader gets a copy of its own. The annotations of a much-used object are most of it, and are shared."""
+        if len(body) < _LARGE_BYTES or len(self._readers.get(key, ())) < 2:
+            return parse(body)
+        known, rest, annotations = self._split.get(key) or (None, b"", {})
+        if known is not body:
+            whole = parse(body)
+            annotations = whole["metadata"].pop("annotations", {})
+            try:
+                rest = orjson.dumps(whole)
+            except orjson.JSONEncodeError:  # It is nested too deeply to be written again.
+                return parse(body)
+            self._split[key] = body, rest, annotations
+        wire = parse(rest)
+        wire["metadata"]["annotations"] = dict(annotations)
+        return wire
 
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]

@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import Any
 
 import pytest
 from pydantic import field_validator
@@ -14,6 +15,7 @@ from ctrlfwk import (
     Reconciler,
     RequeueIn,
     ResourceBuilder,
+    Status,
     Step,
     TerminalError,
     steps,
@@ -369,3 +371,20 @@ def test_declarations_that_no_step_uses_cost_one_warning(kube):
     operator.resync()
     [warning] = [line for line in kube.log if "WARNING" in line]
     assert "get_resources is never called, since get_steps lacks steps.reconcile_resources()" in warning
+
+
+class LooseStatus(Status):
+    notes: dict[str, Any] = {}
+
+
+class Loose(CustomResource[LooseStatus], group=GROUP, version="v1"):
+    pass
+
+
+def test_an_edit_in_place_to_a_free_form_part_of_the_status_is_saved(kube):
+    operator = kube.run(
+        stepping(lambda ctx: ctx.custom_resource.status.notes.setdefault("runs", []).append(1), kind=Loose)
+    )
+    demo = kube.apply(Loose(), "demo")
+    operator.resync()
+    assert live(kube, demo).status.notes == {"runs": [1, 1]}

@@ -1,5 +1,6 @@
 """Whose is this object? The marks that we put on children, and how they are read."""
 
+import functools
 import hashlib
 from dataclasses import dataclass
 
@@ -29,7 +30,7 @@ class Claim:
     def label(self) -> str:
         return OWNER_LABEL + self.reconciler
 
-    @property
+    @functools.cached_property
     def value(self) -> str:
         """Made from the owner's name and not its UID, so that an owner made again takes back what was retained."""
         identity = "/".join((self.gvk.group, self.gvk.kind, self.key.namespace, self.key.name))
