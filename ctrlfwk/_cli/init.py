@@ -15,7 +15,7 @@ def init(
     ] = None,
 ) -> None:
     """Write a small operator project that works at once. No file is ever overwritten."""
-    from ctrlfwk._deploy.project import plan_project, write_project
+    from ctrlfwk._deploy.project.scaffold import plan_project, write_project
 
     project = plan_project(name, kind, group)
     written = "\n".join(f"  {path}" for path in write_project(project))

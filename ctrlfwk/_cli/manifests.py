@@ -39,9 +39,9 @@ def manifests(
     import contextlib
 
     from ctrlfwk._cli.targets import load_models, load_reconcilers
-    from ctrlfwk._deploy.crd import build_crds
-    from ctrlfwk._deploy.manifest import build_manifest
-    from ctrlfwk._deploy.workload import Workload, default_name
+    from ctrlfwk._deploy.crd.definition import build_crds
+    from ctrlfwk._deploy.manifest.objects import build_manifest
+    from ctrlfwk._deploy.manifest.workload import Workload, default_name
     from ctrlfwk._deploy.yaml_output import to_yaml
 
     with contextlib.redirect_stdout(sys.stderr):  # What a target prints must not end up in the YAML.

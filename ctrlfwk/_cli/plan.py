@@ -12,7 +12,7 @@ import typer
 from ctrlfwk._cli.options import Kubeconfig, KubeContext
 
 if TYPE_CHECKING:
-    from ctrlfwk._model.documents import Document
+    from ctrlfwk._model.documents.reader import Document
     from ctrlfwk._plan.result import Plan
 
 
@@ -76,7 +76,7 @@ def plan(
 
 
 def _read(name: str) -> "list[Document]":
-    from ctrlfwk._model.documents import read_documents
+    from ctrlfwk._model.documents.reader import read_documents
     from ctrlfwk._model.errors import UsageError
 
     source = "stdin" if name == "-" else name

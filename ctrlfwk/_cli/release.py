@@ -31,7 +31,8 @@ def release(
     from ctrlfwk._cli.targets import load_models, load_reconcilers
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.login import Login
-    from ctrlfwk._deploy.release import Release, duties_by_name, duties_of
+    from ctrlfwk._deploy.release.duties import duties_by_name, duties_of
+    from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
     from ctrlfwk._model.kube_object import gvk_of
@@ -59,7 +60,7 @@ def release(
             await login.close()
 
     done = asyncio.run(work())
-    summary = f"{_count(len(done.released), 'object')} and {_count(done.strays, 'stray reference')}"
+    summary = f"{_count(len(done.released), 'object')} and {_count(done.strays.count, 'stray reference')}"
     print(f"Would release {summary}. Nothing was changed." if dry_run else f"Released {summary}.")
     if done.failures:
         typer.echo("Error: not everything was released. Mend what FAILED above, and run this again.", err=True)

@@ -11,7 +11,7 @@ import orjson
 from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._model.documents import Document
+from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged

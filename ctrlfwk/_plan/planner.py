@@ -8,9 +8,9 @@ from typing import Any
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.login import Login
-from ctrlfwk._deploy.crd import build_crd
-from ctrlfwk._deploy.installation import CRD
-from ctrlfwk._model.documents import Document
+from ctrlfwk._deploy.crd.definition import build_crd
+from ctrlfwk._deploy.crd.installation import CRD
+from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.kube_object import gvk_of

@@ -10,12 +10,12 @@ from typing import Any, Self, TypeVar, overload
 from loguru import logger
 
 from ctrlfwk._client.transport import Transport
-from ctrlfwk._deploy.crd import build_crds
-from ctrlfwk._deploy.rbac import lease_rules, operator_rules
+from ctrlfwk._deploy.crd.definition import build_crds
+from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
 from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._model.custom_resource import CustomResource
-from ctrlfwk._model.documents import read_documents
+from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.metadata import ObjectMeta

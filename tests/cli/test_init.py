@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ctrlfwk._deploy.wheel import describe_origin, pack_running_copy
+from ctrlfwk._deploy.project.wheel import describe_origin, pack_running_copy
 from tests.support.operators import write
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}

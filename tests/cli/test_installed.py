@@ -75,7 +75,7 @@ def test_from_a_wheel_and_from_a_git_url_it_runs_the_widget(environment, reposit
     [wheel] = tmp_path.glob("*.whl")
     packed = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
     assert packed == set(run("git", "ls-files", "ctrlfwk", cwd=repository).splitlines())
-    assert {"ctrlfwk/py.typed", "ctrlfwk/_deploy/template/Dockerfile.tmpl"} <= packed
+    assert {"ctrlfwk/py.typed", "ctrlfwk/_deploy/project/template/Dockerfile.tmpl"} <= packed
 
     shutil.copy(ROOT / "samples/widget.py", tmp_path)
     kube.install(Widget)

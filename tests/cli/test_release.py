@@ -144,7 +144,7 @@ def test_an_operator_that_holds_no_lease_is_noticed_when_it_marks_the_object_aga
     async def until_marked():
         eventually(lambda: INVENTORY in read(kubectl, place)[0]["metadata"]["annotations"])
 
-    monkeypatch.setattr("ctrlfwk._deploy.release._settle", until_marked)
+    monkeypatch.setattr("ctrlfwk._deploy.release.marks._settle", until_marked)
     kubectl("delete", "configmap", "stock", "-n", place)
     with operator(kubectl, place):
         eventually(lambda: kubectl.get("configmap", "stock", "-n", place))

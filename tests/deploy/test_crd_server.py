@@ -18,7 +18,7 @@ import httpx
 import pytest
 from pydantic import AfterValidator, Field, ValidationError, create_model
 
-from ctrlfwk._deploy.crd import build_crds
+from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Base64, Model

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, Bundle, CustomResource, Reconciler, UsageError
-from ctrlfwk._deploy.rbac import CLUSTER, SERVED, Right, lease_rules, operator_rights, operator_rules, to_rules
+from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, lease_rules, operator_rights, operator_rules, to_rules
 from ctrlfwk.kinds import ConfigMap, NetworkPolicy, PolicyRule, Secret
 from tests.support.kubectl import Kubectl, ctrlfwk, eventually
 from tests.support.shop.chain import ChainReconciler

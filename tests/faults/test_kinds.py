@@ -8,8 +8,8 @@ import pytest
 from ctrlfwk import GVK, CustomResource, DependencyBuilder, Manager, Model, Reconciler, Settings
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.transport import Request
-from ctrlfwk._deploy.crd import build_crd
-from ctrlfwk._deploy.installation import install_crds
+from ctrlfwk._deploy.crd.definition import build_crd
+from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk.testing._operator import Operator
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import logged

@@ -9,9 +9,9 @@ import pytest
 import yaml
 
 from ctrlfwk._cluster.binaries import find_binaries
-from ctrlfwk._model.documents import read_documents
+from ctrlfwk._model.documents.parse_tree import MAX_BYTES, MAX_DEPTH
+from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.parse_tree import MAX_BYTES, MAX_DEPTH
 
 HEAD = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n"
 OBJECT = '{"apiVersion": "v1", "kind": "Thing", "metadata": {"name": "a"}, "v": %s}'

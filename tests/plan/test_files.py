@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from ctrlfwk import CustomResource, Model, Reconciler, ResourceBuilder
-from ctrlfwk._deploy.crd import build_crd
+from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk.kinds import ConfigMap, Namespace
 from samples.bundle import Installation, InstallationReconciler
 from samples.widget import Widget, WidgetReconciler

@@ -17,7 +17,7 @@ from contextlib import suppress
 from typing import Self
 
 from ctrlfwk._cli.targets import ImportFailure, load_models, load_reconcilers
-from ctrlfwk._deploy.crd import build_crds
+from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json

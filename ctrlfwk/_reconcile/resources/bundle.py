@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ctrlfwk._model.documents import Document, read_documents
+from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of

@@ -11,8 +11,8 @@ from typing import Any
 import orjson
 import yaml
 
-from ctrlfwk._model.parse_tree import MAX_ALIAS_BYTES, MAX_DEPTH, Fault, Tree, too_deep
-from ctrlfwk._model.yaml_scalars import TAG, json_key, json_number, resolve, resolve_tagged
+from ctrlfwk._model.documents.parse_tree import MAX_ALIAS_BYTES, MAX_DEPTH, Fault, Tree, too_deep
+from ctrlfwk._model.documents.yaml_scalars import TAG, json_key, json_number, resolve, resolve_tagged
 
 _VALUE_BYTES = 64
 _NO_KEY = object()

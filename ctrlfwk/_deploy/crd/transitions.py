@@ -2,7 +2,7 @@
 
 import re
 
-from ctrlfwk._deploy.union import INT_OR_STRING
+from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_TYPE, RULES
 from ctrlfwk._model.model import Json

@@ -6,10 +6,10 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ctrlfwk._deploy.constraints import constraints_of
-from ctrlfwk._deploy.json_schema import EMBEDDED, FREE_FORM, REFUSAL, json_schema_of
-from ctrlfwk._deploy.transitions import settle_rules
-from ctrlfwk._deploy.union import INT_OR_STRING, SCALARS, merge_union
+from ctrlfwk._deploy.crd.constraints import constraints_of
+from ctrlfwk._deploy.crd.json_schema import EMBEDDED, FREE_FORM, REFUSAL, json_schema_of
+from ctrlfwk._deploy.crd.transitions import settle_rules
+from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS, merge_union
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
 from ctrlfwk._model.model import Json, camel

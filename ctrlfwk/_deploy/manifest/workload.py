@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctrlfwk._deploy.quantity import canonical_cpu, canonical_memory
+from ctrlfwk._deploy.manifest.quantity import canonical_cpu, canonical_memory
 from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import gvk_of

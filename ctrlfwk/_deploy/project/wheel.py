@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 
 from ctrlfwk._model.errors import UsageError
 
-_PACKAGE = Path(__file__).parent.parent
+_PACKAGE = Path(__file__).parents[2]
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: ctrlfwk init\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._deploy.workload import OPERATOR_LABEL, RECONCILERS_ANNOTATION
+from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, RECONCILERS_ANNOTATION
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.store import key_of

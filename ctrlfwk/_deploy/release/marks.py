@@ -1,29 +1,25 @@
 """Takes the marks of an operator that is gone off the objects that it served. No code of the author's runs."""
 
 import asyncio
-import contextlib
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
-
-import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._deploy.presence import find_live_lease
-from ctrlfwk._deploy.rbac import declared_kinds
-from ctrlfwk._model.errors import TerminalError, UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._deploy.release.duties import Duty, Party
+from ctrlfwk._deploy.release.presence import find_live_lease
+from ctrlfwk._deploy.release.strays import Strays
+from ctrlfwk._deploy.release.survey import Survey
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
-from ctrlfwk._reconcile.conditions import READY, by_type, condition_type
+from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY, Referrer
 from ctrlfwk._reconcile.dependencies.references import release_references
 from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER, Inventory
 from ctrlfwk._reconcile.owner import Owner, Superseded
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
+from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.report import Report
 from ctrlfwk._reconcile.resources.pruner import list_children
 from ctrlfwk._reconcile.run import Run
@@ -36,60 +32,24 @@ _IN_FLIGHT = 16
 _ATTEMPTS = 5
 
 
-class Party(NamedTuple):
-    """A reconciler whose marks are to go."""
-
-    name: str
-    condition: str | None = None
-    """`None` for one that is known only by its name, so that only its inventory can tell."""
-
-
-class Duty(NamedTuple):
-    """What there is to release for one kind."""
-
-    gvk: GVK
-    parties: Sequence[Party]
-    annotates: Sequence[GVK] = ()
-    """Where to look for references that no inventory knows of."""
-
-
-def duties_of(reconcilers: Sequence[Reconciler[Any, Any]]) -> list[Duty]:
-    duties: dict[tuple[str, str], Duty] = {}
-    for each in sorted(reconcilers, key=name_of):
-        gvk = gvk_of(kind_of(each))
-        duty = duties.get((gvk.group, gvk.kind), Duty(gvk, []))
-        party = Party(name_of(each), condition_type(each.name) if each.name else READY)
-        annotates = sorted({*duty.annotates, *declared_kinds(each, "annotates")})
-        duties[gvk.group, gvk.kind] = Duty(gvk, [*duty.parties, party], annotates)
-    return list(duties.values())
-
-
-def duties_by_name(kinds: Sequence[GVK], names: Sequence[str]) -> list[Duty]:
-    """For reconcilers that the code need not have any more."""
-    distinct = {(gvk.group, gvk.kind): gvk for gvk in kinds}
-    return [Duty(gvk, [Party(name) for name in sorted(set(names))]) for gvk in distinct.values()]
-
-
 class Release:
     """One run of `ctrlfwk release`. `say` gets what was done as it happens, so that an interruption hides nothing."""
 
     def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
         self.released: list[tuple[Endpoint, ObjectKey, Sequence[Party]]] = []
-        self.strays = 0
-        """References that no inventory knew of."""
+        self.strays = Strays(cache, namespaces, say, dry_run=dry_run)
         self.failures = 0
         self._cache = cache
         self._namespaces = namespaces
         self._say = say
         self._dry_run = dry_run
         self._annotator = Annotator(cache)
-        self._freed: set[tuple[str, str, ObjectKey]] = set()
-        self._unlisted: set[tuple[str, ObjectKey, str, ObjectKey]] = set()
+        self._survey = Survey(cache, namespaces)
 
     async def run(self, duties: Sequence[Duty]) -> None:
         await self._refuse_if_running({f"{party.name}.{duty.gvk.group}" for duty in duties for party in duty.parties})
         for gvk, parties, annotates in duties:
-            endpoint = await self._find(gvk)
+            endpoint = await self._survey.find(gvk)
             if endpoint is None:
                 self._say(f"The cluster has no kind {gvk.kind}.")
             elif self._namespaces and not endpoint.namespaced:
@@ -99,7 +59,7 @@ class Release:
                 await self._release_all(endpoint, parties)
             for annotated in annotates:
                 try:
-                    await self._sweep(annotated, gvk, endpoint)
+                    await self.strays.sweep(annotated, gvk, endpoint)
                 except ApiError as error:
                     self._say(f"Did not look for stray references on {annotated.kind}: {error}")
         await self._check_it_holds()
@@ -118,20 +78,8 @@ class Release:
                 raise UsageError(f"{running} Delete the objects, so that it cleans up, or stop it and try again.")
             self._say(f"{running} Stop it before a real run.")
 
-    async def _find(self, gvk: GVK) -> Endpoint | None:
-        try:
-            return await self._cache.discovery.find_any_version(gvk)
-        except UnknownKind:
-            return None
-
-    async def _list(self, endpoint: Endpoint) -> list[Json]:
-        places = (endpoint.namespaced and self._namespaces) or [""]
-        return [
-            item for place in places async for page in endpoint.pages(place, {}, whole=False) for item in page["items"]
-        ]
-
     async def _release_all(self, endpoint: Endpoint, parties: Sequence[Party]) -> None:
-        keys = iter([key_of(item) for item in await self._list(endpoint)])
+        keys = iter([key_of(item) for item in await self._survey.metadata(endpoint)])
 
         async def work() -> None:
             for key in keys:
@@ -170,7 +118,7 @@ class Release:
         if lines:
             self.released.append((endpoint, key, parties))
         if DEPENDENCIES_FINALIZER not in finalizers:
-            self._freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
+            self.strays.freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
         if lines or any(party.condition for party in parties):
             for name in sorted(inventory.others(metadata, "")):
                 lines.append(f"keep the marks of the reconciler {name}; if it is gone, use --reconciler {name}")
@@ -221,40 +169,13 @@ class Release:
         troubles = await release_references(run, self._annotator, targets)
         for gvk, key in sorted(set(targets) - owner.inventory.dependencies):
             if (gvk.kind, key) not in shared:
-                self._unlisted.add((gvk.kind, key, owner.claim.gvk.kind, owner.key))
+                self.strays.unlisted.add((gvk.kind, key, owner.claim.gvk.kind, owner.key))
                 lines.append(f"remove its reference from {gvk.kind} {key}")
         if troubles:
             left = ", ".join(f"{gvk.kind} {key}" for gvk, key in sorted(owner.inventory.dependencies))
             raise UsageError(
                 f"Its reference stays on {left}, so its finalizers stay too: {troubles[0].error or troubles[0].message}"
             )
-
-    async def _sweep(self, annotated: GVK, kind: GVK, owners: Endpoint | None) -> None:
-        """Remove the references that nothing else ever will: their owners are gone, or lack the finalizer."""
-        if (endpoint := await self._find(annotated)) is None:
-            return
-        for wire in await self._list(endpoint):
-            key = key_of(wire)
-            for referrer in _referrers(wire):
-                if (
-                    (referrer.gvk.group, referrer.gvk.kind) == (kind.group, kind.kind)
-                    and (not self._namespaces or referrer.key.namespace in self._namespaces)
-                    and (annotated.kind, key, kind.kind, referrer.key) not in self._unlisted
-                    and await self._is_stray(referrer, owners)
-                ):
-                    if not self._dry_run and (fresh := await self._cache.get(endpoint, key)):
-                        await self._annotator.set(endpoint, key, fresh, referrer, listed=False)
-                    self.strays += 1
-                    self._say(f"{annotated.kind} {key}\n  remove the stray reference to {kind.kind} {referrer.key}")
-
-    async def _is_stray(self, referrer: Referrer, owners: Endpoint | None) -> bool:
-        if owners is None or (referrer.gvk.group, referrer.gvk.kind, referrer.key) in self._freed:
-            return True
-        try:
-            wire = await self._cache.get(owners, owners.key(*referrer.key))
-        except TerminalError:  # Anyone who can edit the dependency can write a name that nothing can have.
-            return False
-        return wire is None or DEPENDENCIES_FINALIZER not in (wire["metadata"].get("finalizers") or ())
 
     async def _check_it_holds(self) -> None:
         if self._dry_run or not self.released:
@@ -288,17 +209,6 @@ def _is_marked(wire: Json, party: Party) -> bool:
 
 def _sums_up_others(wire: Json, party: Party) -> bool:
     return any(other.condition for other in inventory.others(wire["metadata"], party.name).values())
-
-
-def _referrers(wire: Json) -> list[Referrer]:
-    """The entries of a managed-by annotation that can be understood."""
-    found = []
-    with contextlib.suppress(ValueError, TypeError):
-        for entry in orjson.loads((wire["metadata"].get("annotations") or {}).get(MANAGED_BY, "[]")):
-            with contextlib.suppress(TypeError, KeyError, AttributeError):
-                gvk = GVK(*(str(entry["gvk"].get(part, "")) for part in ("Group", "Version", "Kind")))
-                found.append(Referrer(gvk, ObjectKey(str(entry["name"]), str(entry.get("namespace", "")))))
-    return found
 
 
 async def _children_left(run: Run) -> list[str]:

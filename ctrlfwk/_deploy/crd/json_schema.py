@@ -11,8 +11,8 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
-from ctrlfwk._deploy.docstrings import attribute_docstrings, is_authors
-from ctrlfwk._deploy.factory import is_constant
+from ctrlfwk._deploy.crd.docstrings import attribute_docstrings, is_authors
+from ctrlfwk._deploy.crd.factory import is_constant
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE

@@ -2,8 +2,8 @@
 
 import re
 
-from ctrlfwk._deploy.json_schema import FREE_FORM
-from ctrlfwk._deploy.union import INT_OR_STRING
+from ctrlfwk._deploy.crd.json_schema import FREE_FORM
+from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 

@@ -2,7 +2,7 @@
 
 import re
 
-from ctrlfwk._deploy.json_schema import FREE_FORM
+from ctrlfwk._deploy.crd.json_schema import FREE_FORM
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, RULES
 from ctrlfwk._model.model import Json

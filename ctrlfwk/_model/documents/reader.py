@@ -10,11 +10,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from ctrlfwk._model.documents.json_stream import parse_json
+from ctrlfwk._model.documents.parse_tree import MAX_BYTES, Fault, Tree
+from ctrlfwk._model.documents.yaml_stream import parse_yaml
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.json_stream import parse_json
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.parse_tree import MAX_BYTES, Fault, Tree
-from ctrlfwk._model.yaml_stream import parse_yaml
 
 
 @dataclass(frozen=True)

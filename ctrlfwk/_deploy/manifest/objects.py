@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from ctrlfwk._deploy.rbac import (
+from ctrlfwk._deploy.manifest.rbac import (
     CLUSTER,
     RBAC_GROUP,
     SERVED,
@@ -17,7 +17,7 @@ from ctrlfwk._deploy.rbac import (
     operator_rights,
     to_rules,
 )
-from ctrlfwk._deploy.workload import Workload, build_deployment
+from ctrlfwk._deploy.manifest.workload import Workload, build_deployment
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together
 

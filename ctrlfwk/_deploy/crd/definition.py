@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ctrlfwk._deploy.json_schema import FREE_FORM
-from ctrlfwk._deploy.plural import plural_of
-from ctrlfwk._deploy.schema import build_schema
-from ctrlfwk._deploy.stored_form import stored_form
-from ctrlfwk._deploy.union import SCALARS
-from ctrlfwk._deploy.versions import merge_versions
+from ctrlfwk._deploy.crd.json_schema import FREE_FORM
+from ctrlfwk._deploy.crd.plural import plural_of
+from ctrlfwk._deploy.crd.schema import build_schema
+from ctrlfwk._deploy.crd.stored_form import stored_form
+from ctrlfwk._deploy.crd.union import SCALARS
+from ctrlfwk._deploy.crd.versions import merge_versions
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.definition import Definition
 from ctrlfwk._model.errors import UsageError

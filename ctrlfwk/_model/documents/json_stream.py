@@ -4,9 +4,9 @@ import json
 import math
 import re
 
+from ctrlfwk._model.documents.parse_tree import MAX_DEPTH, Fault, Tree, too_deep
+from ctrlfwk._model.documents.yaml_scalars import json_number
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.parse_tree import MAX_DEPTH, Fault, Tree, too_deep
-from ctrlfwk._model.yaml_scalars import json_number
 
 _SPACE = re.compile(r"[ \t\r\n]*+")
 _UP_TO_A_BRACKET = re.compile(r'(?:[^"{}\[\]]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\]])')

@@ -1,0 +1,1 @@
+"""The one file that installs an operator: its RBAC and its Deployment."""

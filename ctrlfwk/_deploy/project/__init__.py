@@ -1,0 +1,1 @@
+"""What `ctrlfwk init` writes."""

@@ -1,0 +1,1 @@
+"""What `ctrlfwk release` does for an operator that is gone."""

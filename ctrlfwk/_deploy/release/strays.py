@@ -1,0 +1,70 @@
+"""Removes the managed-by references that no inventory knows of."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+
+import orjson
+
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._deploy.release.survey import Survey
+from ctrlfwk._model.errors import TerminalError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.dependencies.annotator import Annotator
+from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY, Referrer
+from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER
+from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.store import key_of
+
+
+class Strays:
+    def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
+        self.count = 0
+        self.freed: set[tuple[str, str, ObjectKey]] = set()
+        """The owners that have lost their finalizer, or in a dry run would have."""
+        self.unlisted: set[tuple[str, ObjectKey, str, ObjectKey]] = set()
+        """The references that an inventory has led to already."""
+        self._cache = cache
+        self._namespaces = namespaces
+        self._say = say
+        self._dry_run = dry_run
+        self._survey = Survey(cache, namespaces)
+        self._annotator = Annotator(cache)
+
+    async def sweep(self, annotated: GVK, kind: GVK, owners: Endpoint | None) -> None:
+        """Remove the references that nothing else ever will: their owners are gone, or lack the finalizer."""
+        if (endpoint := await self._survey.find(annotated)) is None:
+            return
+        for wire in await self._survey.metadata(endpoint):
+            key = key_of(wire)
+            for referrer in _referrers(wire):
+                if (
+                    (referrer.gvk.group, referrer.gvk.kind) == (kind.group, kind.kind)
+                    and (not self._namespaces or referrer.key.namespace in self._namespaces)
+                    and (annotated.kind, key, kind.kind, referrer.key) not in self.unlisted
+                    and await self._is_stray(referrer, owners)
+                ):
+                    if not self._dry_run and (fresh := await self._cache.get(endpoint, key)):
+                        await self._annotator.set(endpoint, key, fresh, referrer, listed=False)
+                    self.count += 1
+                    self._say(f"{annotated.kind} {key}\n  remove the stray reference to {kind.kind} {referrer.key}")
+
+    async def _is_stray(self, referrer: Referrer, owners: Endpoint | None) -> bool:
+        if owners is None or (referrer.gvk.group, referrer.gvk.kind, referrer.key) in self.freed:
+            return True
+        try:
+            wire = await self._cache.get(owners, owners.key(*referrer.key))
+        except TerminalError:  # Anyone who can edit the dependency can write a name that nothing can have.
+            return False
+        return wire is None or DEPENDENCIES_FINALIZER not in (wire["metadata"].get("finalizers") or ())
+
+
+def _referrers(wire: Json) -> list[Referrer]:
+    """The entries of a managed-by annotation that can be understood."""
+    found = []
+    with contextlib.suppress(ValueError, TypeError):
+        for entry in orjson.loads((wire["metadata"].get("annotations") or {}).get(MANAGED_BY, "[]")):
+            with contextlib.suppress(TypeError, KeyError, AttributeError):
+                gvk = GVK(*(str(entry["gvk"].get(part, "")) for part in ("Group", "Version", "Kind")))
+                found.append(Referrer(gvk, ObjectKey(str(entry["name"]), str(entry.get("namespace", "")))))
+    return found

@@ -1,0 +1,27 @@
+"""Finds what there is, in the namespaces that a release was given."""
+
+from collections.abc import Sequence
+
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache import Cache
+
+
+class Survey:
+    def __init__(self, cache: Cache, namespaces: Sequence[str]) -> None:
+        self._cache = cache
+        self._namespaces = namespaces
+
+    async def find(self, gvk: GVK) -> Endpoint | None:
+        try:
+            return await self._cache.discovery.find_any_version(gvk)
+        except UnknownKind:
+            return None
+
+    async def metadata(self, endpoint: Endpoint) -> list[Json]:
+        places = (endpoint.namespaced and self._namespaces) or [""]
+        return [
+            item for place in places async for page in endpoint.pages(place, {}, whole=False) for item in page["items"]
+        ]
