@@ -87,9 +87,14 @@ def pauses(monkeypatch):
     return counts
 
 
+def opened_watches(operator):
+    """A cut before the reply's head has come is no failure: aiohttp sends that request again by itself."""
+    return sum((call.verb, call.code) == ("watch", 200) for call in operator.calls)
+
+
 def test_the_410_that_ends_an_outage_is_followed_by_no_pause(proxy, kube, pauses):
-    kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
-    kube.wait_until(lambda: proxy.seen("watch=true"))
+    operator = kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
+    kube.wait_until(lambda: opened_watches(operator))
     proxy.answer("watch=true", 503, times=3)
     proxy.expire("watch=true")
     proxy.cut()
@@ -107,10 +112,8 @@ def test_watches_that_always_expire_are_no_busy_loop(proxy, kube, pauses):
 def test_a_balancer_that_cuts_idle_watches_does_not_make_the_pauses_grow(proxy, kube, pauses, monkeypatch):
     monkeypatch.setattr(watcher, "_SOUND_SECONDS", 0)
     operator = kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
-    operator.settle()
-    (informer,) = operator._engine.cache.informers()
     for count in range(1, 4):
-        kube.wait_until(lambda count=count: len(proxy.seen("watch=true")) == count and not informer.watcher._complaint)
+        kube.wait_until(lambda count=count: opened_watches(operator) == count)
         proxy.cut("watch=true")
         kube.wait_until(lambda count=count: len(pauses) == count)
     assert pauses == [1, 1, 1]

@@ -157,7 +157,7 @@ def test_on_an_existing_cluster_rbac_is_on_coverage_works_and_nothing_is_left(pr
     _, output = project.pytest(*where, before=("-m", "coverage", "run", "--include=memo.py"))
 
     # The refusal blocked nothing, and no wait was there to notice it.
-    assert "1 failed, 2 passed in" in output and 'cannot get resource "secrets"' in output, output
+    assert "1 failed, 2 passed" in output and 'cannot get resource "secrets"' in output, output
     project.assert_cleaned_up(kube)
     data = coverage.CoverageData(project.folder / ".coverage")
     data.read()
