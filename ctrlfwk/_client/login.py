@@ -36,7 +36,6 @@ class Login:
 
     def __init__(self, kubeconfig: str | Path | None = None, context: str | None = None) -> None:
         self.namespace = "default"
-        self.in_cluster = False
         self._kubeconfig = kubeconfig
         self._context = context
         self._profile: Profile | None = None
@@ -159,7 +158,7 @@ class Login:
         if issued is not self._issued:
             self._issued, self._reissue_at = issued, _reissue_time(issued)
         if self._profile is None:
-            self.namespace, self.in_cluster = profile.namespace, not profile.files
+            self.namespace = profile.namespace
         self._profile, self._certificates = profile, certificates
 
     async def _issue(self, profile: Profile, secrets: Secrets) -> Issued | None:

@@ -190,7 +190,7 @@ async def test_several_files_merge_as_in_kubectl(embedded, write, tmp_path, monk
     ]
     monkeypatch.setenv("KUBECONFIG", os.pathsep.join(map(str, paths)))
     async with session() as api:
-        assert (await who(api), api.login.namespace, api.login.in_cluster) == (account[0], "first", False)
+        assert (await who(api), api.login.namespace) == (account[0], "first")
     command = ["auth", "whoami", "-o=jsonpath={.status.userInfo.username}"]
     kubectl = await asyncio.create_subprocess_exec(embedded.kubectl, *command, stdout=asyncio.subprocess.PIPE)
     assert (await kubectl.communicate())[0].decode() == account[0]
@@ -243,7 +243,7 @@ def pod(embedded, tmp_path, monkeypatch):
 
 async def test_a_pod_logs_in_as_its_service_account_and_follows_its_token(pod, clock, account):
     async with session() as api:
-        assert (await who(api), api.login.namespace, api.login.in_cluster) == ("admin", "operators", True)
+        assert (await who(api), api.login.namespace) == ("admin", "operators")
         kr8s_api, first = await api.login.kr8s_api(), await api.login.credentials()
         assert (await kr8s_api.whoami(), kr8s_api.namespace) == ("admin", "operators")
         clock.passed += 60
