@@ -24,3 +24,9 @@ def no_cluster_by_default(tmp_path_factory):
             if name.startswith(("CTRLFWK_", "KUBERNETES_SERVICE_")) and name != "CTRLFWK_KUBERNETES_VERSION":
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture
+def selectable_fields(_ctrlfwk_cluster):
+    if _ctrlfwk_cluster.minor_version < 31:
+        pytest.skip("A CRD's selectable fields need Kubernetes 1.31.")

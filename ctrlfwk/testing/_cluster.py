@@ -31,6 +31,7 @@ class Cluster:
         self.embedded = embedded
         self.installed: dict[str, Json] = {}
         self.has_nodes = False
+        self.minor_version = 0
         # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
         self.timeout = 20.0 if embedded else 60.0
         self.console_sink = 0
@@ -78,6 +79,7 @@ class Cluster:
         self.cache = Cache(self.api, tag_prefix=OWNER_LABEL)
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ctrlfwk-accounts-"))
         self.accounts = Accounts(self.api, server, Path(folder))
+        self.minor_version = int((await self.api.request("GET", "/version"))["minor"].rstrip("+"))
         if not self.embedded:
             self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
             self._stack.push_async_callback(sweep, self.api, self.accounts.made)

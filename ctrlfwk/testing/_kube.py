@@ -234,7 +234,7 @@ class Kube:
                 workload, lambda live: not usual_rule(gvk_of(live), live.to_wire(), expects_ready=True)
             )
         live = self.wait_for(workload, lambda _: True)
-        return self.patch(live, {"status": rolled_out_status(live.to_wire())}, status=True)
+        return self.patch(live, {"status": rolled_out_status(live.to_wire(), self._cluster.minor_version)}, status=True)
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
         """Call `check` until it gives something true, and give that."""

@@ -11,7 +11,7 @@ WORKLOADS = {
 }
 
 
-def rolled_out_status(wire: Json) -> Json:
+def rolled_out_status(wire: Json, minor_version: int) -> Json:
     kind, spec, now = wire["kind"], wire.get("spec", {}), timestamp()
     observed = {"observedGeneration": wire["metadata"].get("generation")}
     if kind in ("Deployment", "StatefulSet"):
@@ -21,7 +21,9 @@ def rolled_out_status(wire: Json) -> Json:
         counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable")
         return observed | dict.fromkeys((*counts, "currentNumberScheduled"), 1)
     if kind == "Job":
-        conditions = [{"type": name, "status": "True"} for name in ("SuccessCriteriaMet", "Complete")]
+        # Kubernetes 1.30 refuses the first of these, and later versions demand it.
+        names = ("SuccessCriteriaMet", "Complete") if minor_version > 30 else ("Complete",)
+        conditions = [{"type": name, "status": "True"} for name in names]
         started = wire.get("status", {}).get("startTime", now)
         return {
             "startTime": started,

@@ -299,6 +299,7 @@ def test_two_managers_keep_each_others_conditions(http):
     assert response.json()["status"]["conditions"] == conditions
 
 
+@pytest.mark.usefixtures("selectable_fields")
 def test_kubectl_scales_selects_and_shows_columns(http, kubectl):
     create(http, "shown", spec={"color": "blue"}).raise_for_status()
     patch(http, "shown/status", status={"conditions": [{"type": "Ready", "status": "False", "reason": "Waiting"}]})

@@ -175,6 +175,7 @@ def random_strings(rng):
     return labels, fields
 
 
+@pytest.mark.usefixtures("selectable_fields")
 def test_the_client_refuses_and_matches_exactly_what_the_server_does(http, things):
     rng = random.Random(2)
     refused = partial = 0

@@ -35,7 +35,7 @@ def versions(embedded, namespace):
             for kind in (await api.request("GET", root))["resources"]:
                 if "watch" in kind["verbs"]:
                     path = f"{root}/namespaces/{namespace}" if kind["namespaced"] else root
-                    for item in (await api.request("GET", f"{path}/{kind['name']}"))["items"]:
+                    for item in (await api.request("GET", f"{path}/{kind['name']}")).get("items") or ():
                         if kind["namespaced"] or namespace in item["metadata"]["name"]:
                             found[root, kind["name"], item["metadata"]["name"]] = item["metadata"]["resourceVersion"]
         return found

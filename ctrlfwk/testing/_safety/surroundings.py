@@ -64,7 +64,7 @@ class Surroundings:
                     await self._api.request("DELETE", address.path, body=options)
                 elif self._awaits_a_kubelet(wire):
                     is_moving = True
-                    patch = {"metadata": _version(wire), "status": rolled_out_status(wire)}
+                    patch = {"metadata": _version(wire), "status": rolled_out_status(wire, self._cluster.minor_version)}
                     await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
         return is_moving
 
