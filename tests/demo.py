@@ -1,6 +1,7 @@
 """`make demo`: the Widget's story, told with `ctrlfwk dev` and kubectl, and checked against the cluster."""
 
 import json
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -9,7 +10,8 @@ from rich.console import Console
 
 from ctrlfwk import UsageError
 from ctrlfwk._cluster.binaries import find_binaries
-from tests.support.program import Kubectl, Program
+from tests.support.kubectl import Kubectl
+from tests.support.program import Program
 
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 WIDGET = """\
@@ -39,13 +41,13 @@ class Stage:
 
     def type(self, arguments, stdin=""):
         self._show(f"$ kubectl {arguments}" + (f" <<EOF\n{stdin}EOF" if stdin else ""), "cyan")
-        self._show(self._kubectl(arguments, stdin))
+        self._show(self._kubectl(*shlex.split(arguments), stdin=stdin))
 
     def check(self, claim, subject, holds):
         """Wait until the live object, or `None` for an absent one, bears the claim out."""
 
         def is_true():
-            return holds(json.loads(self._kubectl(f"get {subject} --ignore-not-found -o json") or "null"))
+            return holds(self._kubectl.get(*subject.split()))
 
         self._operator.wait_until(is_true, f"this: {claim}")
         for line in self._operator.lines[self._logged :]:
@@ -112,7 +114,7 @@ def main():
     command = (sys.executable, "-m", "ctrlfwk", "dev", "samples.widget")
     with Program(*command, cwd=Path(__file__).parent.parent) as operator:
         with console.status("Starting etcd, the API server and the operator..."):
-            kubectl = Kubectl(operator.expect("export KUBECONFIG="))
+            kubectl = Kubectl.pasted(operator.expect("export KUBECONFIG="))
             operator.expect("The operator is running")
         console.print(f"   The cluster is up, with the Widget's CRD, after {time.monotonic() - started:.1f} s.")
         tell(Stage(console, operator, kubectl, started))

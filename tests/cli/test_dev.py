@@ -8,8 +8,9 @@ import psutil
 import pytest
 
 from ctrlfwk._cli.development.changes import is_source
+from tests.support.kubectl import Kubectl
 from tests.support.operators import NOTE, write
-from tests.support.program import Kubectl, Program
+from tests.support.program import Program
 
 COMMAND = (Path(sys.executable).with_name("ctrlfwk"), "dev")
 RUNNING = "The operator is running"
@@ -41,16 +42,16 @@ def test_one_cluster_lasts_through_edits_mistakes_and_new_models_until_ctrl_c(tm
     # Settings that are meant for `ctrlfwk run` must not lead this session to another cluster.
     environment = {"CTRLFWK_KUBECONFIG": str(tmp_path / "absent"), "CTRLFWK_CONTEXT": "mine", "TMPDIR": str(scratch)}
     with Program(*COMMAND, "operator.py", cwd=project, env=os.environ | environment, process_group=0) as session:
-        kubectl = Kubectl(session.expect("export KUBECONFIG="))
+        kubectl = Kubectl.pasted(session.expect("export KUBECONFIG="))
 
         def wait_for_data(**data):
             def is_there():
-                return json.loads(kubectl("get configmap a --ignore-not-found -o jsonpath='{.data}'") or "{}") == data
+                return (kubectl.get("configmap", "a") or {}).get("data", {}) == data
 
             session.wait_until(is_there, data)
 
         session.expect(RUNNING)
-        kubectl("apply -f -", note("a", text="hi"))
+        kubectl("apply", "-f", "-", stdin=note("a", text="hi"))
         wait_for_data(code="one", text="hi")
         first = family(session)
 
@@ -63,7 +64,7 @@ def test_one_cluster_lasts_through_edits_mistakes_and_new_models_until_ctrl_c(tm
         write(project, {"notes.py": "def ("})
         assert "notes.py, line 1" in session.expect("SyntaxError")
         session.expect(NOT_RUNNING)
-        assert kubectl("get notes -o name") == "note.cli.ctrlfwk.com/a"
+        assert kubectl("get", "notes", "-o", "name") == "note.cli.ctrlfwk.com/a"
 
         write(project, {"notes.py": NOTE.replace('version="v1"', 'version="v1", scope="Cluster"')})
         assert "spec.scope" in session.expect("Cannot install the CRDs")
@@ -72,9 +73,9 @@ def test_one_cluster_lasts_through_edits_mistakes_and_new_models_until_ctrl_c(tm
         write(project, {"notes.py": NOTE.replace('    text: str = ""', '    text: str = ""\n    color: str = "red"')})
         session.expect("Installed the CRD notes.cli.ctrlfwk.com")
         wait_for_data(code="one", text="hi", color="red")
-        assert "color" in kubectl("get crd notes.cli.ctrlfwk.com -o json")
+        assert "color" in kubectl("get", "crd", "notes.cli.ctrlfwk.com", "-o", "json")
 
-        kubectl("delete note a")
+        kubectl("delete", "note", "a")
         wait_for_data()
 
         last = family(session)

@@ -8,7 +8,8 @@ import sys
 import pytest
 import yaml
 
-from tests.support.kubectl import ROOT, Kubectl, ctrlfwk
+from tests.support.command import ctrlfwk
+from tests.support.kubectl import ROOT, Kubectl
 
 SAMPLES = ["samples.widget", "samples.ensemble", "samples.webapp", "samples.bundle"]
 

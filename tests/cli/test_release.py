@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from tests.support.kubectl import Kubectl, ctrlfwk, eventually
+from tests.support.command import ctrlfwk
+from tests.support.kubectl import Kubectl
+from tests.support.waiting import eventually
 
 TARGET = "tests.support.shop.v1"
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"

@@ -23,7 +23,8 @@ import yaml
 
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from tests.demo import WIDGET
-from tests.support.program import Kubectl, Program
+from tests.support.kubectl import Kubectl
+from tests.support.program import Program
 
 ROOT = Path(__file__).parents[2]
 MISSING = [name for name in ("buildah", "debootstrap", "make") if not shutil.which(name)]
@@ -129,12 +130,11 @@ def test_the_image_runs_the_widget_with_the_manifests_arguments_and_stops_cleanl
     assert "command" not in operator
 
     with EmbeddedCluster() as cluster:
-        kubectl = Kubectl.of(cluster)
-        kubectl("apply -f -", manifest)
-        kubectl("wait --for=condition=Established crd/widgets.samples.ctrlfwk.com --timeout=60s")
+        kubectl = Kubectl(cluster)
+        kubectl.install(manifest)
         account = tmp_path / "serviceaccount"
         account.mkdir()
-        (account / "token").write_text(kubectl(f"create token {pod['serviceAccountName']} -n widgets"))
+        (account / "token").write_text(kubectl("create", "token", pod["serviceAccountName"], "-n", "widgets"))
         (account / "namespace").write_text("widgets")
         shutil.copy(cluster.ca_file, account / "ca.crt")
         for path in (account, *account.iterdir()):
@@ -155,12 +155,13 @@ def test_the_image_runs_the_widget_with_the_manifests_arguments_and_stops_cleanl
             for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
                 path = operator[probe]["httpGet"]["path"]
                 running.wait_until(lambda path=path: fetch(probes, path), probe)
-            kubectl("create secret generic demo-credentials --from-literal=username=ada --from-literal=password=x")
-            kubectl("apply -f -", WIDGET)
-            kubectl("wait --for=condition=Ready widget/demo --timeout=60s")
+            login = ("--from-literal=username=ada", "--from-literal=password=x")
+            kubectl("create", "secret", "generic", "demo-credentials", *login)
+            kubectl("apply", "-f", "-", stdin=WIDGET)
+            kubectl("wait", "--for=condition=Ready", "widget/demo", "--timeout=60s")
             assert 'controller="widget"' in fetch(metrics, "/metrics")
-            holder = "get leases -n widgets -o jsonpath='{.items[*].spec.holderIdentity}'"
-            assert kubectl(holder)
+            holder = ("get", "leases", "-n", "widgets", "-o", "jsonpath={.items[*].spec.holderIdentity}")
+            assert kubectl(*holder)
 
             # The container's only process is the operator, so it is the one that a kubelet would signal.
             family = psutil.Process(running.process.pid).children(recursive=True)
@@ -168,5 +169,5 @@ def test_the_image_runs_the_widget_with_the_manifests_arguments_and_stops_cleanl
             assert (process.cmdline()[1], process.uids().real) == ("/opt/venv/bin/ctrlfwk", 65532)
             process.send_signal(signal.SIGTERM)
             assert running.wait() == 0, running.output
-        assert kubectl(holder) == ""
+        assert kubectl(*holder) == ""
         assert {json.loads(line)["level"] for line in running.lines} == {"info"}, running.output

@@ -6,7 +6,9 @@ import json
 import pytest
 
 from ctrlfwk._cluster.embedded import EmbeddedCluster
-from tests.support.kubectl import Kubectl, ctrlfwk, eventually
+from tests.support.command import ctrlfwk
+from tests.support.kubectl import Kubectl
+from tests.support.waiting import eventually
 
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"

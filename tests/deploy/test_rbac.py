@@ -10,8 +10,10 @@ from hypothesis import strategies as st
 from ctrlfwk import GVK, Bundle, CustomResource, Reconciler, UsageError
 from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, lease_rules, operator_rights, operator_rules, to_rules
 from ctrlfwk.kinds import ConfigMap, NetworkPolicy, PolicyRule, Secret
-from tests.support.kubectl import Kubectl, ctrlfwk, eventually
+from tests.support.command import ctrlfwk
+from tests.support.kubectl import Kubectl
 from tests.support.shop.chain import ChainReconciler
+from tests.support.waiting import eventually
 
 
 class Goose(CustomResource, group="rbac.example.com", version="v1", plural="gooses"):

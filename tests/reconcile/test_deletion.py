@@ -1,10 +1,9 @@
-import subprocess
-
 import pytest
 
 from ctrlfwk import ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Step, steps
 from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
+from tests.support.kubectl import Kubectl
 
 OUTSIDE = f"{GROUP}/outside"
 
@@ -196,17 +195,9 @@ def test_each_cascade_of_kubectl_does_what_its_users_expect(kube, embedded, casc
     cleaned = []
     operator = kube.run(cleaning(lambda _: cleaned.append(True), resources=resources))
     gadget(kube)
-    kubectl = [
-        embedded.kubectl,
-        "--kubeconfig",
-        embedded.kubeconfig,
-        "--cache-dir",
-        embedded.kubeconfig.parent / "cache",
-        "-n",
-        kube.namespace,
-    ]
-    subprocess.run([*kubectl, "wait", "--for=condition=Ready", f"gadgets.{GROUP}/demo"], check=True)
-    subprocess.run([*kubectl, "delete", f"gadgets.{GROUP}/demo", f"--cascade={cascade}", "--timeout=60s"], check=True)
+    kubectl, demo = Kubectl(embedded), (f"gadgets.{GROUP}/demo", "-n", kube.namespace, "--timeout=60s")
+    kubectl("wait", "--for=condition=Ready", *demo)
+    kubectl("delete", f"--cascade={cascade}", *demo)
     if cascade == "background":
         kube.wait_until(lambda: not config_maps(kube))
     operator.settle()

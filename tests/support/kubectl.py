@@ -1,60 +1,43 @@
-"""Drives a cluster as an administrator does: with kubectl, the `ctrlfwk` command, and operators as processes."""
+"""Drives a cluster as an administrator does: with kubectl, and with operators as processes."""
 
 import contextlib
-import io
 import json
 import os
 import subprocess
 import sys
 import time
 from pathlib import Path
-from unittest import mock
+from types import SimpleNamespace
 
-import pytest
 import yaml
-
-from ctrlfwk._cli.app import main
 
 ROOT = Path(__file__).parents[2]
 
 
-def ctrlfwk(*args, env=None):
-    """In this process, which saves a second of imports each time."""
-    out, err = io.StringIO(), io.StringIO()
-    with (
-        mock.patch.object(sys, "argv", ["ctrlfwk", *map(str, args)]),
-        mock.patch.object(sys, "path", list(sys.path)),
-        mock.patch.dict(os.environ, env or {}),
-        contextlib.redirect_stdout(out),
-        contextlib.redirect_stderr(err),
-        pytest.raises(SystemExit) as end,
-    ):
-        main()
-    return subprocess.CompletedProcess(args, end.value.code, out.getvalue(), err.getvalue())
-
-
-def eventually(check, timeout=60):
-    deadline = time.monotonic() + timeout
-    while not (result := check()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.1)
-    return result
-
-
 class Kubectl:
-    def __init__(self, cluster, folder):
+    """Its cache and other files go to `folder`, or else go away with the cluster. They stay out of ~/.kube."""
+
+    def __init__(self, cluster, folder=None):
         self.cluster = cluster
-        self.folder = folder
+        self.folder = folder or cluster.kubeconfig.parent
+
+    @classmethod
+    def pasted(cls, line):
+        """The one that a user has after pasting this line into a shell."""
+        script = f"set -e\n{line}\nprintenv KUBECONFIG\ncommand -v kubectl"
+        kubeconfig, kubectl = subprocess.check_output(["sh", "-c", script], text=True).splitlines()
+        return cls(SimpleNamespace(kubeconfig=Path(kubeconfig), kubectl=Path(kubectl)))
 
     def run(self, *args, stdin=None, check=True):
-        flags = [f"--kubeconfig={self.cluster.kubeconfig}", f"--cache-dir={self.folder / 'cache'}"]
+        flags = [f"--kubeconfig={self.cluster.kubeconfig}", f"--cache-dir={self.folder / 'kubectl-cache'}"]
         command = [self.cluster.kubectl, *flags, *args]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
-        assert done.returncode == 0 or not check, done.stderr
+        done = subprocess.run(command, input=stdin or "", capture_output=True, text=True, timeout=90)
+        if check and done.returncode:
+            raise AssertionError(f"kubectl {' '.join(map(str, args))} failed: {done.stderr}")
         return done
 
     def __call__(self, *args, stdin=None):
-        return self.run(*args, stdin=stdin).stdout
+        return self.run(*args, stdin=stdin).stdout.rstrip("\n")
 
     def apply(self, *objects):
         return self("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))

@@ -1,6 +1,5 @@
 """A program that runs beside a test or the demo, with its output at hand."""
 
-import shlex
 import subprocess
 import threading
 import time
@@ -64,23 +63,3 @@ class Program:
         with self.process.stdout:
             for line in self.process.stdout:
                 self.lines.append(line.rstrip("\n"))
-
-
-class Kubectl:
-    """kubectl as a user has it, after pasting a line into a shell."""
-
-    def __init__(self, line):
-        self._line = line
-
-    @classmethod
-    def of(cls, embedded):
-        kubeconfig, folder = (shlex.quote(str(path)) for path in (embedded.kubeconfig, embedded.kubectl.parent))
-        return cls(f'export KUBECONFIG={kubeconfig} PATH={folder}:"$PATH"')
-
-    def __call__(self, arguments, stdin=""):
-        # Its cache goes away with the cluster, and stays out of ~/.kube.
-        script = f'{self._line}\nKUBECACHEDIR="${{KUBECONFIG%/*}}/kubectl-cache" exec kubectl {arguments}'
-        done = subprocess.run(["sh", "-c", script], input=stdin, capture_output=True, text=True, timeout=_PATIENCE)
-        if done.returncode:
-            raise AssertionError(f"kubectl {arguments} failed: {done.stderr}")
-        return done.stdout.rstrip("\n")
