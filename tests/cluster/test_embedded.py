@@ -4,7 +4,6 @@ import socket
 import ssl
 import stat
 import subprocess
-import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from ctrlfwk._cluster import embedded as module
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._model.errors import UsageError
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +54,6 @@ def kubectl(cluster, *arguments, stdin=None, config=None):
 def create(cluster, api_version, kind, metadata, *flags, **rest):
     obj = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **rest}
     return kubectl(cluster, "create", "--validate=false", "-f", "-", "-o=jsonpath={.metadata.uid}", *flags, stdin=obj)
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def test_only_the_api_server_has_a_port_and_only_we_can_enter_the_folder(cluster):

@@ -4,6 +4,7 @@ from ctrlfwk import ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Ste
 from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
 from tests.support.kubectl import Kubectl
+from tests.support.wiretap import Wiretap
 
 OUTSIDE = f"{GROUP}/outside"
 
@@ -209,18 +210,13 @@ def test_each_cascade_of_kubectl_does_what_its_users_expect(kube, embedded, casc
 def test_a_read_that_fails_is_not_taken_for_a_missing_dependency(kube):
     faults, seen = [], []
 
-    class Faulty:
-        def __init__(self, inner):
-            self.stream, self.inner = inner.stream, inner
-
-        async def send(self, request):
-            if faults and "/secrets/" in request.target:
-                raise faults[0]
-            return await self.inner.send(request)
+    async def refuse(request):
+        if faults and "/secrets/" in request.target:
+            raise faults[0]
 
     kube.apply(Secret(), "target")
     made = cleaning(lambda ctx: seen.append(ctx.data.secret), dependencies=managed, watch_dependencies=False)
-    kube._run([made], {}, Faulty)
+    kube._run([made], {}, Wiretap(refuse).wrap)
     demo = kube.wait_for_ready(gadget(kube))
     faults.append(ApiError(400, "BadRequest", "not now"))
     kube.delete(demo)

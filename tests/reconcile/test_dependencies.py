@@ -6,6 +6,7 @@ from ctrlfwk import GVK, DependencyBuilder, Model, ObjectKey, Step, UntypedDepen
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from tests.support.gadgets import Gadget, GlobalGadget, gadget, live, ready, reconciler
 from tests.support.manifests import crd_yaml, deployment
+from tests.support.wiretap import Wiretap
 
 
 def secret(ctx):
@@ -107,22 +108,17 @@ def test_with_watch_writes_nothing_but_the_status(kube):
 
 
 def test_a_kind_is_watched_from_its_first_use_by_metadata_alone(kube):
-    accepts = []
+    tap = Wiretap()
 
-    class Spy:
-        def __init__(self, inner):
-            self.send, self.inner = inner.send, inner
+    def accepts():
+        return {request.target.partition("?")[0].rpartition("/")[2]: request.accept for request in tap.streamed}
 
-        def stream(self, request):
-            accepts.append((request.target.partition("?")[0].rpartition("/")[2], request.accept))
-            return self.inner.stream(request)
-
-    operator = kube._run([reconciler(dependencies=lambda ctx: [secret(ctx).with_watch().build()])], {}, Spy)
+    operator = kube._run([reconciler(dependencies=lambda ctx: [secret(ctx).with_watch().build()])], {}, tap.wrap)
     operator.settle()
     assert "secrets" not in {call.resource for call in operator.calls}
     gadget(kube)
-    kube.wait_until(lambda: "secrets" in dict(accepts))
-    assert "as=PartialObjectMetadata;" in dict(accepts)["secrets"]
+    kube.wait_until(lambda: "secrets" in accepts())
+    assert "as=PartialObjectMetadata;" in accepts()["secrets"]
 
 
 def test_only_what_is_depended_on_is_fetched_and_once_for_each_change(kube):

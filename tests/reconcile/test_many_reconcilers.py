@@ -5,6 +5,7 @@ import pytest
 from ctrlfwk import DependencyBuilder, EarlyReturn, ObjectKey, ResourceBuilder, Selector, Step, steps
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from tests.support.gadgets import FINALIZER, Gadget, config_maps, gadget, live, ready, reconciler, referrers
+from tests.support.wiretap import Wiretap
 
 both_strategies = pytest.mark.parametrize("strategy", ["server", "client"])
 
@@ -235,25 +236,21 @@ def test_the_client_lists_by_selector_on_the_server_and_applies_patches_and_dele
 
 def test_two_processes_that_let_go_at_the_same_time_leave_no_reference(kube):
     secret, together = kube.apply(Secret(), "target"), asyncio.Barrier(2)
+    met = asyncio.Event()
 
-    class Simultaneous:
+    async def meet(request):
         """Holds each process's last write to the owner until the other has come as far."""
+        if b"inventory" in (request.body or b"") and b":null" in request.body and not met.is_set():
+            await together.wait()
+            met.set()
 
-        def __init__(self, inner):
-            self.stream, self.inner, self.has_waited = inner.stream, inner, False
-
-        async def send(self, request):
-            if b"inventory" in (request.body or b"") and b":null" in request.body and not self.has_waited:
-                self.has_waited = True
-                await together.wait()
-            return await self.inner.send(request)
-
-    operators = [kube._run([reconciler(name=name, dependencies=managed)], {}, Simultaneous) for name in "ab"]
+    operators = [kube._run([reconciler(name=name, dependencies=managed)], {}, Wiretap(meet).wrap) for name in "ab"]
     demo = gadget(kube)
     for operator in operators * 2:
         operator.settle()
     kube.delete(demo)
     kube.wait_until_gone(demo)
+    assert met.is_set()
     assert referrers(kube, secret) == []
 
 

@@ -3,6 +3,7 @@ import pytest
 from ctrlfwk import EarlyReturn, ResourceBuilder, Step, steps
 from ctrlfwk.kinds import ClusterRole, ConfigMap, ObjectMeta, PersistentVolumeClaim, Secret
 from tests.support.gadgets import config_maps, gadget, live, reconciler
+from tests.support.wiretap import Wiretap
 
 
 def numbered(ctx):
@@ -82,18 +83,13 @@ def test_a_copy_with_our_labels_and_reference_is_not_pruned_and_neither_is_a_dis
 
 
 def test_a_delete_spares_a_newer_object_of_the_same_name(kube):
-    class Swapper:
-        def __init__(self, inner):
-            self.stream, self.inner = inner.stream, inner
+    async def swap(request):
+        if request.method == "DELETE":
+            newer = ConfigMap(metadata=ObjectMeta(name="demo-0"), data={"newer": "yes"})
+            await kube._client.delete(newer)
+            await kube._client.apply(newer)
 
-        async def send(self, request):
-            if request.method == "DELETE":
-                newer = ConfigMap(metadata=ObjectMeta(name="demo-0"), data={"newer": "yes"})
-                await kube._client.delete(newer)
-                await kube._client.apply(newer)
-            return await self.inner.send(request)
-
-    kube._run([reconciler(resources=numbered)], {}, Swapper)
+    kube._run([reconciler(resources=numbered)], {}, Wiretap(swap).wrap)
     demo = kube.wait_for_ready(gadget(kube))
     kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
     assert kube.get(ConfigMap, "demo-0").data == {"newer": "yes"}

@@ -6,6 +6,7 @@ from ctrlfwk import GVK, ResourceBuilder, Unstructured, UntypedResourceBuilder, 
 from ctrlfwk.kinds import ConfigMap, Deployment, Job, ObjectMeta, OwnerReference, Secret, Service
 from tests.support.gadgets import Gadget, GlobalGadget, config_maps, gadget, live, ready, reconciler
 from tests.support.manifests import crd_yaml, deployment, job, stateful_set
+from tests.support.wiretap import Wiretap
 
 
 def config(ctx, name=None):
@@ -157,16 +158,11 @@ def test_what_is_not_ours_is_never_changed_or_deleted(kube, skip, controlled):
 
 
 def test_an_object_that_appears_just_before_the_create_is_not_taken(kube):
-    class Racer:
-        def __init__(self, inner):
-            self.stream, self.inner = inner.stream, inner
+    async def get_there_first(request):
+        if request.method == "PATCH" and "/configmaps/" in request.target:
+            await kube._client.apply(ConfigMap(metadata=ObjectMeta(name="target"), data={"mine": "first"}))
 
-        async def send(self, request):
-            if request.method == "PATCH" and "/configmaps/" in request.target:
-                await kube._client.apply(ConfigMap(metadata=ObjectMeta(name="target"), data={"mine": "first"}))
-            return await self.inner.send(request)
-
-    kube._run([owning()], {}, Racer)
+    kube._run([owning()], {}, Wiretap(get_there_first).wrap)
     kube.wait_for_condition(gadget(kube), status=False, reason="ResourceInTheWay")
     assert kube.get(ConfigMap, "target").data == {"mine": "first"}
 

@@ -1,4 +1,4 @@
-"""A transport wrapper that stalls requests, or loses their replies, on the way to a real API server."""
+"""A transport wrapper that records, delays or fails requests on the way to a real API server."""
 
 import asyncio
 
@@ -6,11 +6,16 @@ from ctrlfwk._client.errors import ApiError
 
 
 class Wiretap:
-    """Pass its `wrap` to `connect`. `stall` and `lose_reply` are predicates on a request; `before` is awaited."""
+    """Pass its `wrap` to `connect` or `kube._run`. One serves one client.
 
-    def __init__(self):
+    `stall` and `lose_reply` are predicates on a request. `before` is awaited with each, and may raise to refuse it.
+    Watches pass untouched, and are noted in `streamed`.
+    """
+
+    def __init__(self, before=lambda request: asyncio.sleep(0)):
         self.stall = self.lose_reply = lambda request: False
-        self.before = lambda request: asyncio.sleep(0)
+        self.before = before
+        self.streamed = []
         self.sent = []
         self.stalled = []
         self.answered = []
@@ -18,6 +23,10 @@ class Wiretap:
     def wrap(self, transport):
         self._transport = transport
         return self
+
+    def stream(self, request):
+        self.streamed.append(request)
+        return self._transport.stream(request)
 
     async def send(self, request):
         self.sent.append(request)
