@@ -10,8 +10,12 @@ Targets = Annotated[
     typer.Argument(metavar="TARGET...", help="A module, such as my.operator, or a Python file.", show_default=False),
 ]
 Kubeconfig = Annotated[
-    Path | None, typer.Option(help="The kubeconfig file. Default: KUBECONFIG, ~/.kube/config, or in-cluster.")
+    Path | None,
+    typer.Option(
+        envvar="CTRLFWK_KUBECONFIG", help="The kubeconfig file. Default: KUBECONFIG, ~/.kube/config, or in-cluster."
+    ),
 ]
 KubeContext = Annotated[
-    str | None, typer.Option("--context", help="The kubeconfig's context. Default: its current one.")
+    str | None,
+    typer.Option("--context", envvar="CTRLFWK_CONTEXT", help="The kubeconfig's context. Default: its current one."),
 ]
