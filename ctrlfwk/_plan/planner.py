@@ -1,8 +1,6 @@
-"""Makes a plan: stages the file, finds the objects, and takes each through its reconcilers as a dry run."""
+"""Makes a plan: stages the file, and decides which objects to rehearse and to show."""
 
-import asyncio
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from ctrlfwk._client.api import connect
@@ -18,35 +16,16 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._plan import subjects
 from ctrlfwk._plan.diff import compare
 from ctrlfwk._plan.edit import Edit, stage_documents
-from ctrlfwk._plan.forecast import UNCHECKED, forecast
+from ctrlfwk._plan.forecast import UNCHECKED
 from ctrlfwk._plan.guard import Guard
-from ctrlfwk._plan.masking import Masker, digest_of, learn
-from ctrlfwk._plan.result import Entry, ObjectPlan, Plan
+from ctrlfwk._plan.lookahead import look_ahead
+from ctrlfwk._plan.masking import Masker, digest_of
+from ctrlfwk._plan.rehearsal import Rehearser
+from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
-from ctrlfwk._plan.stage import Identity, Stage, identify
-from ctrlfwk._reconcile.executor import Executor, Workshop
+from ctrlfwk._plan.stage import Identity, Stage, identity_of
 from ctrlfwk._reconcile.finding import State
-from ctrlfwk._reconcile.inventory import INVENTORY, decode
-from ctrlfwk._reconcile.pause import PAUSE
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
-from ctrlfwk._reconcile.run import Run
-from ctrlfwk._runtime.log import LogScope, format_traceback, log, log_scope
-from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.tracker import Tracker
-
-_TIMEOUT_SECONDS = 300.0
-_AT_ONCE = 8
-
-
-@dataclass
-class _Rehearsal:
-    """What one object's reconcilers came to."""
-
-    identity: Identity
-    plans: list[ObjectPlan] = field(default_factory=list)
-    reads: set[Identity] = field(default_factory=set)
-    secrets: list[Json] = field(default_factory=list)
 
 
 async def make_plan(
@@ -72,14 +51,13 @@ class _Planner:
         self._reconcilers = reconcilers
         self._stage = stage
         self._namespace = namespace
-        self._workshop = Workshop(stage, Observer(), timeout=_TIMEOUT_SECONDS, dry_run=True)
+        self._rehearser = Rehearser(stage)
         self._models = {gvk_of(model): model for model in map(kind_of, reconcilers)}
         self._schemas = {
             gvk: schema
             for gvk, model in self._models.items()
             if model.__definition__ and (schema := schema_of(build_crd(model)["spec"], gvk.version))
         }
-        self._file_secrets: list[Json] = []
         self._warnings: list[str] = []
 
     async def plan_live(self, subject: str | None) -> Plan:
@@ -100,12 +78,15 @@ class _Planner:
         if not wires:
             where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
             self._warnings.append(f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}.")
-        return Plan([], [plan for each in await self._rehearse_all(wires) for plan in each.plans], self._warnings)
+        await self._rehearser.add(self._reconcilers)
+        rehearsals = await self._rehearser.rehearse_all(wires)
+        return Plan([], [plan for each in rehearsals for plan in each.plans], self._warnings)
 
     async def plan_documents(self, documents: Sequence[Document]) -> Plan:
         await self._check_kinds(documents)
         edits = await stage_documents(self._stage, documents, self._namespace, self._schemas)
-        self._file_secrets = [wire for wire in self._stage.seen if wire.get("kind") == "Secret"]
+        file_secrets = [wire for wire in self._stage.seen if wire.get("kind") == "Secret"]
+        self._rehearser.mask(file_secrets)
         owners = [edit for edit in edits if edit.gvk in self._models]
         others = [edit for edit in edits if edit.gvk not in self._models]
         # An edit of one object matters to whatever reads it, which only a dry run of each can tell.
@@ -113,18 +94,20 @@ class _Planner:
         named = {edit.identity for edit in owners}
         wires = [edit.after for edit in owners]
         if others or any(self._is_used(edit.gvk) for edit in owners if edit.identity in changed):
-            wires += [wire for wire in await self._bystanders(edits) if _identity(wire) not in named]
+            wires += [wire for wire in await self._bystanders(edits) if identity_of(wire) not in named]
         watched = changed | {edit.identity for edit in others}
+        await self._rehearser.add(self._reconcilers)
         rehearsals = [
             each
-            for each in await self._rehearse_all(wires)
+            for each in await self._rehearser.rehearse_all(wires)
             if each.identity in named or each.reads & watched or self._is_redefined(each.identity)
         ]
+        rehearsals = await look_ahead(rehearsals, self._rehearser, self._stage)
         for gvk in self._models:
             if any(each.identity[:2] == (gvk.group, gvk.kind) for each in rehearsals):
                 await self._check_crd(gvk)
         reads = {identity for each in rehearsals for identity in each.reads}
-        seen = [*self._file_secrets, *(secret for each in rehearsals for secret in each.secrets)]
+        seen = [*file_secrets, *(secret for each in rehearsals for secret in each.secrets)]
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
         return Plan(entries, [plan for each in rehearsals for plan in each.plans], self._warnings)
 
@@ -203,75 +186,6 @@ class _Planner:
             notes.append("The target does not reconcile this kind, and no planned object reads this one.")
         diff = masker.changes(edit.gvk, edit.before, edit.after)
         return Entry("file", edit.gvk, edit.key, _state(edit), diff, notes)
-
-    async def _rehearse_all(self, wires: Sequence[Json]) -> list[_Rehearsal]:
-        for reconciler in self._reconcilers:
-            await self._workshop.add(reconciler)
-        turns = asyncio.Semaphore(_AT_ONCE)
-
-        async def in_turn(wire: Json) -> _Rehearsal:
-            async with turns:
-                return await self._rehearse(wire)
-
-        try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(in_turn(wire)) for wire in wires]
-        except ExceptionGroup as errors:
-            raise errors.exceptions[0] from None
-        return [task.result() for task in tasks]
-
-    async def _rehearse(self, wire: Json) -> _Rehearsal:
-        """Objects do not see each other's writes, so the result does not depend on which came first."""
-        rehearsal = _Rehearsal(_identity(wire))
-        stage = Stage(self._stage.api, self._stage)
-        for executor in self._workshop.executors:
-            if executor.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
-                rehearsal.plans.append(await self._execute(executor, wire, stage))
-        rehearsal.reads = set(stage.reads)
-        rehearsal.secrets = [each for each in stage.seen if each.get("kind") == "Secret"]
-        return rehearsal
-
-    async def _execute(self, executor: Executor, wire: Json, stage: Stage) -> ObjectPlan:
-        key, is_selected = key_of(wire), executor.selector.matches(wire)
-        scope = LogScope(controller=executor.name, object=str(key), step="")
-        for secret in self._file_secrets:
-            learn(scope.redactor, secret)
-        log_scope.set(scope)
-        stage.client_writes = []
-        run = await executor.execute(wire, Tracker(stage, None))
-        if run is None and is_selected:
-            message = f"It has the label {PAUSE}. To see what would follow, plan a file without it."
-            return ObjectPlan(executor.gvk, key, executor.name, "paused", messages=[message])
-        if run is None:
-            terms = ",".join(filter(None, (executor.selector.labels, executor.selector.fields)))
-            message = f"The reconciler serves only {terms}."
-            return ObjectPlan(executor.gvk, key, executor.name, "unselected", messages=[message])
-        masker = self._masker(run, stage)
-        for holdup in run.holdups:
-            if holdup.error:
-                trace = masker.clean(format_traceback(holdup.error))
-                log.bind(traceback=trace, step=holdup.step).error("{}", masker.clean(holdup.message))
-        return forecast(run, executor.gvk, stage, masker, is_selected=is_selected)
-
-    def _masker(self, run: Run, stage: Stage) -> Masker:
-        owner = run.owner
-        staged = stage.staged.get(identify(owner.claim.gvk, owner.key))
-        inputs = {identify(each.gvk, each.key) for each in run.findings if each.role == "dependency"}
-        public = [owner.wire, *filter(None, staged or ())]
-        public += [wire for identity in inputs for wire in stage.reads.get(identity, ())]
-        # A Secret that is missing now, or that the last version read, may have been copied all the same.
-        recorded = decode((owner.metadata.get("annotations") or {}).get(INVENTORY + owner.claim.reconciler), "")
-        kinds = {each.kind for each in stage.reads} | {each.gvk.kind for each in recorded.dependencies}
-        return Masker(
-            [*self._file_secrets, *stage.seen],
-            public=public,
-            had_secrets="Secret" in kinds,
-            redactor=run.scope.redactor,
-        )
-
-
-def _identity(wire: Json) -> Identity:
-    return identify(parse_gvk(wire["apiVersion"], wire["kind"]), key_of(wire))
 
 
 def _state(edit: Edit) -> State:

@@ -8,14 +8,16 @@ from ctrlfwk._client.api import APPLY, Api
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._deploy.crd.installation import CRD
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.finding import Finding, State
 from ctrlfwk._reconcile.resources.drift import has_changed
-from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
+from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL, field_manager
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log_scope
+from ctrlfwk._runtime.store import key_of
 
 _ABSENT: Any = object()
 
@@ -30,6 +32,10 @@ class Identity(NamedTuple):
 
 def identify(gvk: GVK, key: ObjectKey) -> Identity:
     return Identity(gvk.group, gvk.kind, key)
+
+
+def identity_of(wire: Json) -> Identity:
+    return identify(parse_gvk(wire["apiVersion"], wire["kind"]), key_of(wire))
 
 
 class Staged(NamedTuple):
@@ -92,7 +98,7 @@ class Stage(Cache):
             else:
                 after = _rebase(live, before, after, patch) if staged and before else after
         self.put(endpoint, key, live, after)
-        if params.get("fieldManager", "").endswith(".client"):
+        if not _is_a_resources_manager(params.get("fieldManager", "")):
             is_change = before and (has_changed(before, after) or before.get("status") != after.get("status"))
             self._record(endpoint, key, "update" if is_change else "unchanged" if before else "create", before, after)
         return after
@@ -113,11 +119,7 @@ class Stage(Cache):
         if planned:
             planned["metadata"].setdefault("resourceVersion", "0")  # A dry run's new object has none.
             self.seen.append(planned)
-            is_definition = (endpoint.gvk.group, endpoint.plural) == (
-                "apiextensions.k8s.io",
-                "customresourcedefinitions",
-            )
-            if is_definition and planned["spec"] != (live or {}).get("spec"):
+            if endpoint.gvk == CRD and planned["spec"] != (live or {}).get("spec"):
                 self.definitions.append(planned["spec"])
         self.staged[identify(endpoint.gvk, key)] = Staged(live, planned)
 
@@ -166,6 +168,11 @@ class _StagedDiscovery(Discovery):
     async def find_any_version(self, gvk: GVK) -> Endpoint:
         """This is asked in order to list, and a kind that is only planned has no objects."""
         return await self._stage.served.find_any_version(gvk)
+
+
+def _is_a_resources_manager(name: str) -> bool:
+    """Any other write is by `ctx.client`, under `<manager>.client` or a name of the author's choice."""
+    return name.startswith(field_manager("")) and "." not in name
 
 
 def _rebase(live: Any, staged: Any, reply: Any, sent: Any) -> Any:

@@ -278,3 +278,23 @@ def test_the_authors_lines_go_to_stderr_masked_and_the_json_stays_whole(kube, em
     result = subprocess.run([sys.executable, "-m", "ctrlfwk", "plan", *args], capture_output=True, text=True)
     assert result.returncode == 1 and json.loads(result.stdout)["changes"]
     assert "imported" in result.stderr and "dry True as ***" in result.stderr
+
+
+def test_a_client_write_under_a_field_manager_of_the_authors_is_listed(plan, gadget):
+    class Sharing(GadgetReconciler):
+        def get_steps(self, ctx):
+            shared = ConfigMap(metadata={"name": "shared"}, data={"mine": "yes"})
+
+            async def share(ctx):
+                await ctx.client.apply(shared, field_manager="gadget-demo")
+
+            return [Step("share", share, dry_run_safe=True)]
+
+    assert states(plan.json(Sharing(), "gadget/demo", code=1)) == {"ConfigMap/shared": "create"}
+
+
+def test_the_context_comes_from_its_variable_as_for_run(plan, gadget, monkeypatch):
+    monkeypatch.setenv("CTRLFWK_CONTEXT", "elsewhere")
+    refused = plan(GadgetReconciler(), "gadget/demo")
+    assert refused.exit_code == 2 and "elsewhere" in refused.stderr
+    assert plan(GadgetReconciler(), "gadget/demo", "--context", "ctrlfwk-embedded").exit_code == 0

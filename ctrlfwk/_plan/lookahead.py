@@ -1,0 +1,71 @@
+"""Looks past the wait for a dependency that the same plan makes Ready."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctrlfwk._model.merge import difference, merged, without_nulls
+from ctrlfwk._model.model import Json
+from ctrlfwk._plan.rehearsal import Rehearsal, Rehearser
+from ctrlfwk._plan.result import ObjectPlan
+from ctrlfwk._plan.stage import Identity, Stage, Staged, identify
+from ctrlfwk._reconcile.conditions import READY, Verdict, by_type, to_condition
+
+
+async def look_ahead(rehearsals: Sequence[Rehearsal], rehearser: Rehearser, stage: Stage) -> list[Rehearsal]:
+    """Stage each awaited object as Ready if it would be, and rehearse those that wait for it again, down a chain."""
+    latest = {each.identity: each for each in rehearsals}
+    presumed: set[Identity] = set()
+    while True:
+        awaited = {identity for each in latest.values() for identity in _awaited(each)} - presumed
+        parents = {each for each in awaited if each in latest and _gets_ready(latest[each])}
+        if not parents:
+            return list(latest.values())
+        presumed |= parents
+        for identity in parents:
+            parent, staged = latest[identity], stage.staged.get(identity)
+            stage.staged[identity] = Staged(staged.live if staged else parent.wire, _once_ready(parent))
+            rehearser.mask(parent.secrets)  # Its status may hold their values.
+        waiting = [each for each in latest.values() if _awaited(each) & parents]
+        for first, again in zip(waiting, await rehearser.rehearse_all([each.wire for each in waiting]), strict=True):
+            names = ", ".join(sorted(f"{each.kind} {each.key}" for each in again.reads & presumed))
+            pairs = zip(first.plans, again.plans, strict=True)
+            plans = [_after_the_wait(old, new, names) if _waits_in(old) & parents else old for old, new in pairs]
+            latest[first.identity] = replace(again, plans=plans)
+
+
+def _waits_in(plan: ObjectPlan) -> set[Identity]:
+    waiting = (each for each in plan.entries if each.role == "dependency" and each.state in ("waiting", "failed"))
+    return {identify(each.gvk, each.key) for each in waiting}
+
+
+def _awaited(rehearsal: Rehearsal) -> set[Identity]:
+    return {identity for plan in rehearsal.plans for identity in _waits_in(plan)}
+
+
+def _gets_ready(rehearsal: Rehearsal) -> bool:
+    outcomes = {plan.outcome for plan in rehearsal.plans} - {"unselected"}
+    return bool(outcomes) and outcomes <= {"ready", "pending"}
+
+
+def _once_ready(rehearsal: Rehearsal) -> Json:
+    """The object with the status that its reconcilers would write."""
+    wire = rehearsal.wire
+    stored, status = without_nulls(wire.get("status") or {}), None
+    for edited in rehearsal.statuses.values():
+        loaded = type(edited).from_wire(stored).to_wire()
+        status = merged(loaded if status is None else status, difference(loaded, edited.to_wire()))
+    ready, generation = Verdict(True, "Reconciled", ""), wire["metadata"]["generation"]
+    conditions = by_type(status) | {
+        name: to_condition(name, ready, generation, None) for name in (*rehearsal.statuses, READY)
+    }
+    return {**wire, "status": merged(status, {"conditions": list(conditions.values())})}
+
+
+def _after_the_wait(first: ObjectPlan, again: ObjectPlan, names: str) -> ObjectPlan:
+    if again.outcome == "error":  # It may only lack what a step that is not run would put into that status.
+        told = f"{names} would be Ready, but planning on from there fails, perhaps for want of a step that is not run:"
+        return replace(first, messages=[told, *again.messages])
+    told = f"Planned as once {names} is Ready, without what steps that are not run would put into its status."
+    if again.outcome in ("ready", "pending"):
+        again = replace(again, outcome="pending", reason="DependencyNotReady")
+    return replace(again, messages=[told, *again.messages])
