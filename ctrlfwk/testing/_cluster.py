@@ -12,12 +12,13 @@ from ctrlfwk._client.api import connect
 from ctrlfwk._client.kubeconfig import find_profile
 from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
-from ctrlfwk._deploy.crd.installation import install_crds
+from ctrlfwk._deploy.crd.installation import CRD, install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk.testing._accounts import Accounts
-from ctrlfwk.testing._sweep import sweep
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._sweep import read, sweep
 
 _T = TypeVar("_T")
 
@@ -29,13 +30,13 @@ class Cluster:
         self.kubeconfig = kubeconfig
         self.context = context
         self.embedded = embedded
-        self.installed: dict[str, Json] = {}
         self.has_nodes = False
         self.minor_version = 0
         # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
         self.timeout = 20.0 if embedded else 60.0
         self.console_sink = 0
         """The loguru sink that prints to stderr. At first it is loguru's own."""
+        self._installed: dict[str, Json] = {}
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="ctrlfwk-operator", daemon=True)
         self._stack = AsyncExitStack()
@@ -64,12 +65,18 @@ class Cluster:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def install(self, crds: Iterable[Json]) -> None:
-        new = [crd for crd in crds if self.installed.get(crd["metadata"]["name"]) != crd]
+        new = [crd for crd in crds if not self._has(crd)]
         if new:
             self.call(install_crds(self.cache, new))
-            self.installed |= {crd["metadata"]["name"]: crd for crd in new}
+            self._installed |= {crd["metadata"]["name"]: crd for crd in new}
             if self.embedded:  # Its garbage collector would take 30 s to notice the new kinds.
                 self.embedded.start_controller_manager()
+
+    def _has(self, crd: Json) -> bool:
+        """The server is asked too, since a test may have deleted it."""
+        name = crd["metadata"]["name"]
+        address = Address(f"/apis/{CRD.api_version}", "customresourcedefinitions", "", name)
+        return self._installed.get(name) == crd and self.call(read(self.api, address)) is not None
 
     async def _connect(self) -> None:
         server = find_profile(self.kubeconfig, self.context).cluster

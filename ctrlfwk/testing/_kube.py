@@ -51,15 +51,16 @@ class Kube:
 
     A wait fails after `timeout` seconds: 20 on the embedded cluster, and 60 on others. It fails at once if an operator
     dies or is refused by its RBAC. Time at a breakpoint does not count.
-
-    Attributes:
-        namespace: Where objects go that name none.
-        log: The lines that were logged during this test.
     """
+
+    namespace: str
+    """Where objects go that name none."""
+    log: _List[str]
+    """The lines that were logged during this test."""
 
     def __init__(self, cluster: Cluster, *, rbac: bool = False) -> None:
         self.namespace = f"test-{secrets.token_hex(4)}"
-        self.log: _List[str] = []
+        self.log = []
         self._cluster = cluster
         self._rbac = rbac
         self._redactor = Redactor()
@@ -218,10 +219,10 @@ class Kube:
 
     def events(self, obj: KubeObject) -> _List[Event]:
         """The events about an object, oldest first."""
-        about = Selector.field("involvedObject.name").equals(obj.name) & Selector.field("involvedObject.kind").equals(
-            gvk_of(obj).kind
-        )
-        return self.list(Event, namespace=obj.namespace or "default", selector=about)
+        endpoint, key = self._cluster.call(self._client._locate(obj))
+        name, kind = Selector.field("involvedObject.name"), Selector.field("involvedObject.kind")
+        about = name.equals(key.name) & kind.equals(endpoint.gvk.kind)
+        return self.list(Event, namespace=key.namespace or "default", selector=about)
 
     def roll_out(self, workload: _ObjectT) -> _ObjectT:
         """Mark a Deployment, StatefulSet or DaemonSet as rolled out, a Job as complete, or a claim as bound.

@@ -8,7 +8,16 @@ import time
 import pytest
 
 from ctrlfwk import CustomResource, Model, Reconciler, RequeueIn, ResourceBuilder, Step, UsageError
-from ctrlfwk.kinds import ClusterRole, ConfigMap, Job, ObjectMeta, Secret
+from ctrlfwk.kinds import (
+    ClusterRole,
+    ConfigMap,
+    CustomResourceDefinition,
+    Event,
+    Job,
+    ObjectMeta,
+    ObjectReference,
+    Secret,
+)
 from ctrlfwk.testing import Kube
 
 
@@ -174,3 +183,20 @@ def test_roll_out_writes_the_status_only_where_no_kubelet_would(kube, monkeypatc
             kube.roll_out(job)
     kube.roll_out(job)
     assert kube.get(Job, "once").status.succeeded == 1
+
+
+def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):
+    class Memo(CustomResource, group="kube.test.ctrlfwk.com", version="v1"):
+        pass
+
+    kube.install(Memo)
+    crd = kube.get(CustomResourceDefinition, "memos.kube.test.ctrlfwk.com")
+    kube.delete(crd)
+    kube.wait_until_gone(crd)
+    kube.install(Memo)
+    assert kube.apply(Memo(), "again").metadata.uid
+
+
+def test_events_are_found_for_an_object_that_names_no_namespace(kube):
+    kube.apply(Event(involved_object=ObjectReference(kind="ConfigMap", name="page", namespace=kube.namespace)), "news")
+    assert [event.name for event in kube.events(ConfigMap(metadata=ObjectMeta(name="page")))] == ["news"]
