@@ -14,7 +14,8 @@ from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
 from ctrlfwk.testing._safety.plan import Plan, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._safety.trial import Trial, Unsafe
+from ctrlfwk.testing._safety.trial import Trial
+from ctrlfwk.testing._safety.vigil import Unsafe
 
 if TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube

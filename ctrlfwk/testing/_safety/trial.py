@@ -1,18 +1,14 @@
 """Plays the scenario once, in a namespace of its own, with the faults of one plan."""
 
 import contextlib
-from collections import Counter
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cleanup import clean_up
 from ctrlfwk.testing._diagnosis import diagnose
-from ctrlfwk.testing._patience import Patience
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.saboteur import Itinerary
@@ -20,24 +16,10 @@ from ctrlfwk.testing._safety.scenario import Action, Scenario
 from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
 from ctrlfwk.testing._safety.surroundings import Surroundings
 from ctrlfwk.testing._safety.victim import Victim
+from ctrlfwk.testing._safety.vigil import Crashed, Unsafe, Vigil, ready_of
 
 if TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube
-
-_RETRIES = 10
-"""An error that outlasts this many retries with no write between them is how the stage ends."""
-_REQUEST_RETRIES = 100
-"""The same for a failed request, some 10 s: a busy server takes a while to serve what was just made."""
-_REWRITES = 50
-"""An operator that writes one object this often in one stage is going round in circles."""
-
-
-class Unsafe(Exception):
-    """What a trial found. The text holds no Secret value."""
-
-
-class _Crashed(Exception):
-    pass
 
 
 class Trial:
@@ -96,11 +78,11 @@ class Trial:
                 return
         if plan.stale and plan.stale[0] == index:
             self._start(self._moments[plan.stale[1]])
-            self._wait(self._running.has_served_its_cache)
+            self._vigil.wait(self._running.has_served_its_cache)
             objects = None
         if objects is None:
             self._open_eyes()
-            objects = self._come_to_rest()
+            objects = self._vigil.come_to_rest()
         self.snapshots[self._stage] = self._snapshot(objects)
         self._note(index, objects.get(self._subject))
         if plan.probe:
@@ -110,7 +92,7 @@ class Trial:
         """The objects at rest, or `None` if the operator has crashed."""
         if not self._victim:
             self._start()
-            self._wait(self._running.has_served_its_cache)
+            self._vigil.wait(self._running.has_served_its_cache)
         saboteur = self._running.saboteur
         self._call(saboteur.hold())  # So that the operator meets all of the action at once, in every run.
         self.itinerary.stage = index
@@ -118,8 +100,8 @@ class Trial:
         self._remember(Past(index, is_answered=False))
         self._call(saboteur.release())
         objects = None
-        with contextlib.suppress(_Crashed):
-            objects = self._come_to_rest()
+        with contextlib.suppress(Crashed):
+            objects = self._vigil.come_to_rest()
         self.itinerary.stage = None
         if saboteur.is_dead:
             self._stop()
@@ -133,10 +115,10 @@ class Trial:
         if self.plan.probe == "restart":
             self._stop()
             self._open_eyes()
-            objects, sent = self._come_to_rest(), []
+            objects, sent = self._vigil.come_to_rest(), []
         else:
             self._call(victim.reconcile_all())
-            self._wait(victim.is_settled)
+            self._vigil.wait(victim.is_settled)
             objects, sent = self._call(self._surroundings.look()), victim.operator.writes[writes:]
         changed = without(changes(before, self._snapshot(objects)), self._scenario.ignore)
         if sent or changed:
@@ -144,63 +126,6 @@ class Trial:
             did = f"wrote again: {', '.join(map(str, sent[:10]))}" if sent else "changed the state"
             story = f"It does not settle. After {self._stage}, {what} {did}."
             raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
-
-    def _come_to_rest(self) -> dict[Address, Json]:
-        """Wait until neither the operator nor the cluster has more to do, and give the objects as they then are."""
-        victim, patience = self._running, Patience(self._scenario.timeout)
-        start = writes = len(victim.operator.writes)
-        quiet_rounds = 0
-        while True:
-            self._pause(patience)  # The operator has only just been given its news.
-            self._wait(victim.is_settled, patience, start)
-            objects = self._call(self._surroundings.look())
-            if writes != (writes := len(victim.operator.writes)):
-                quiet_rounds = 0
-            self._call(victim.saboteur.hold())
-            is_moving = self._call(self._surroundings.move_on(objects))
-            self._call(victim.saboteur.release())
-            if is_moving:
-                quiet_rounds = 0
-            elif not self._needs_no_more_rounds(objects, quiet_rounds) and self._call(victim.fire_timers()):
-                quiet_rounds += 1
-            elif self._is_still_at_rest(objects) and writes == len(victim.operator.writes):
-                return objects
-
-    def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:
-        """What a waiting operator waits for may have come between its rest and our look."""
-        subject, victim = objects.get(self._subject), self._running
-        is_waiting = subject is not None and _ready(subject).get("status") != "True"
-        return self._call(victim.is_settled() if is_waiting else victim.has_served_its_cache())
-
-    def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
-        """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
-        ready = _ready(subject := objects.get(self._subject))
-        if self._call(self._running.is_failing()):
-            return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
-        # Any other wait is for something that may yet come, such as an outside system.
-        is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith("Dependency")
-        return is_final and quiet_rounds > 0
-
-    def _wait(
-        self, check: Callable[[], Coroutine[Any, Any, bool]], patience: Patience | None = None, start: int | None = None
-    ) -> None:
-        victim, patience = self._running, patience or Patience(self._scenario.timeout)
-        start = len(victim.operator.writes) if start is None else start
-        while True:
-            has_passed = self._call(check())
-            victim.operator._raise_trouble()
-            if victim.saboteur.is_dead:
-                raise _Crashed
-            for call, count in Counter(victim.operator.writes[start:]).most_common(1):
-                if count >= _REWRITES:
-                    raise Unsafe(f"It does not settle. In {self._stage} it sends `{call}` over and over.")
-            if has_passed:
-                return
-            self._pause(patience)
-
-    def _pause(self, patience: Patience) -> None:
-        if not patience.pause():
-            raise Unsafe(f"It did not come to rest within {patience.seconds:g} s of {self._stage}.\n{self._diagnose()}")
 
     def _diagnose(self) -> str:
         return diagnose(self._kube, self._scenario.subject, self.last_lines())
@@ -220,7 +145,7 @@ class Trial:
         return self._call(take())
 
     def _note(self, index: int, subject: Json | None) -> None:
-        self.was_ready |= _ready(subject).get("status") == "True"
+        self.was_ready |= ready_of(subject).get("status") == "True"
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
             if not self.was_ready and self.plan.probe == "reconcile":
@@ -274,10 +199,11 @@ class Trial:
         return Address.of(endpoint, endpoint.key(subject.name, subject.namespace or self._kube.namespace))
 
     @property
+    def _vigil(self) -> Vigil:
+        cluster, timeout = self._kube._cluster, self._scenario.timeout
+        return Vigil(cluster, self._running, self._surroundings, self._subject, self._stage, timeout, self._diagnose)
+
+    @property
     def _running(self) -> Victim:
         assert self._victim
         return self._victim
-
-
-def _ready(subject: Json | None) -> Json:
-    return by_type(subject.get("status")).get(READY, {}) if subject else {}
