@@ -37,7 +37,6 @@ class Release:
 
     def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
         self.released: list[tuple[Endpoint, ObjectKey, Sequence[Party]]] = []
-        self.strays = Strays(cache, namespaces, say, dry_run=dry_run)
         self.failures = 0
         self._cache = cache
         self._namespaces = namespaces
@@ -45,6 +44,7 @@ class Release:
         self._dry_run = dry_run
         self._annotator = Annotator(cache)
         self._survey = Survey(cache, namespaces)
+        self.strays = Strays(self._survey, self._annotator, say, dry_run=dry_run)
 
     async def run(self, duties: Sequence[Duty]) -> None:
         await self._refuse_if_running({f"{party.name}.{duty.gvk.group}" for duty in duties for party in duty.parties})

@@ -1,7 +1,7 @@
 """Removes the managed-by references that no inventory knows of."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import orjson
 
@@ -13,23 +13,20 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY, Referrer
 from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER
-from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.store import key_of
 
 
 class Strays:
-    def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
+    def __init__(self, survey: Survey, annotator: Annotator, say: Callable[[str], None], *, dry_run: bool) -> None:
         self.count = 0
         self.freed: set[tuple[str, str, ObjectKey]] = set()
         """The owners that have lost their finalizer, or in a dry run would have."""
         self.unlisted: set[tuple[str, ObjectKey, str, ObjectKey]] = set()
         """The references that an inventory has led to already."""
-        self._cache = cache
-        self._namespaces = namespaces
         self._say = say
         self._dry_run = dry_run
-        self._survey = Survey(cache, namespaces)
-        self._annotator = Annotator(cache)
+        self._survey = survey
+        self._annotator = annotator
 
     async def sweep(self, annotated: GVK, kind: GVK, owners: Endpoint | None) -> None:
         """Remove the references that nothing else ever will: their owners are gone, or lack the finalizer."""
@@ -40,11 +37,11 @@ class Strays:
             for referrer in _referrers(wire):
                 if (
                     (referrer.gvk.group, referrer.gvk.kind) == (kind.group, kind.kind)
-                    and (not self._namespaces or referrer.key.namespace in self._namespaces)
+                    and (not self._survey.namespaces or referrer.key.namespace in self._survey.namespaces)
                     and (annotated.kind, key, kind.kind, referrer.key) not in self.unlisted
                     and await self._is_stray(referrer, owners)
                 ):
-                    if not self._dry_run and (fresh := await self._cache.get(endpoint, key)):
+                    if not self._dry_run and (fresh := await self._survey.cache.get(endpoint, key)):
                         await self._annotator.set(endpoint, key, fresh, referrer, listed=False)
                     self.count += 1
                     self._say(f"{annotated.kind} {key}\n  remove the stray reference to {kind.kind} {referrer.key}")
@@ -53,7 +50,7 @@ class Strays:
         if owners is None or (referrer.gvk.group, referrer.gvk.kind, referrer.key) in self.freed:
             return True
         try:
-            wire = await self._cache.get(owners, owners.key(*referrer.key))
+            wire = await self._survey.cache.get(owners, owners.key(*referrer.key))
         except TerminalError:  # Anyone who can edit the dependency can write a name that nothing can have.
             return False
         return wire is None or DEPENDENCIES_FINALIZER not in (wire["metadata"].get("finalizers") or ())

@@ -11,17 +11,17 @@ from ctrlfwk._runtime.cache import Cache
 
 class Survey:
     def __init__(self, cache: Cache, namespaces: Sequence[str]) -> None:
-        self._cache = cache
-        self._namespaces = namespaces
+        self.cache = cache
+        self.namespaces = namespaces
 
     async def find(self, gvk: GVK) -> Endpoint | None:
         try:
-            return await self._cache.discovery.find_any_version(gvk)
+            return await self.cache.discovery.find_any_version(gvk)
         except UnknownKind:
             return None
 
     async def metadata(self, endpoint: Endpoint) -> list[Json]:
-        places = (endpoint.namespaced and self._namespaces) or [""]
+        places = (endpoint.namespaced and self.namespaces) or [""]
         return [
             item for place in places async for page in endpoint.pages(place, {}, whole=False) for item in page["items"]
         ]
