@@ -225,6 +225,26 @@ def test_a_keyword_that_does_not_fit_the_schema_is_refused(keywords, message):
         build_crd(kind_with(**keywords))
 
 
+def test_each_path_of_a_scale_can_be_chosen():
+    class PoolSpec(Model):
+        size: int = 1
+
+    class PoolStatus(Status):
+        running: int = 0
+        pods: str = ""
+
+    scale = Scale(spec_replicas="spec.size", status_replicas="status.running", label_selector="status.pods")
+
+    class Pool(CustomResource[PoolStatus], group="example.com", version="v1", scale=scale):
+        spec: PoolSpec
+
+    assert build_crd(Pool)["spec"]["versions"][0]["subresources"]["scale"] == {
+        "specReplicasPath": ".spec.size",
+        "statusReplicasPath": ".status.running",
+        "labelSelectorPath": ".status.pods",
+    }
+
+
 def test_a_status_that_a_new_object_could_not_have_is_refused():
     class Needy(Status):
         phase: str

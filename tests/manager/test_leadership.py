@@ -21,7 +21,8 @@ from loguru import logger
 from ctrlfwk._client.api import MERGE, connect
 from ctrlfwk._client.login import Login
 from ctrlfwk._manager import leadership, lease, roster
-from ctrlfwk._manager.leadership import Leadership, Timing
+from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager.lease import Timing
 from ctrlfwk._model.errors import UsageError
 from tests.support.wiretap import Wiretap
 

@@ -15,7 +15,7 @@ from ctrlfwk import (
     steps,
 )
 from ctrlfwk._client.api import JSON, MERGE
-from ctrlfwk._manager.leadership import shard_of
+from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.identity import ObjectKey, parse_gvk
 from ctrlfwk.kinds import ConfigMap, Lease, Namespace, Secret
 
