@@ -8,7 +8,6 @@ import shlex
 import subprocess
 import sys
 import tempfile
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -19,18 +18,9 @@ import ctrlfwk
 from ctrlfwk._cli.app import app
 from ctrlfwk._reconcile.go_names import RENAMED
 from ctrlfwk.kinds import ConfigMap, Secret
+from tests.support.manual import PAGES, ROOT, blocks
 
-ROOT = Path(__file__).parent.parent
-PAGES = {
-    page.stem.replace("-", "_").lower(): page.read_text()
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-}
 FOLDER = tempfile.TemporaryDirectory(prefix="ctrlfwk-docs-")
-
-
-def blocks(page, *languages):
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", PAGES[page], re.MULTILINE | re.DOTALL)
-    return [textwrap.dedent(text) for language, text in found if language in languages]
 
 
 def load(page):

@@ -12,16 +12,19 @@ import pytest
 from ctrlfwk._cli.app import main
 
 
-def ctrlfwk(*args, env=None):
+def ctrlfwk(*args, env=None, stdin=""):
     """In this process, which saves a second of imports each time."""
-    out, err = io.StringIO(), io.StringIO()
+    given, out, err = (io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8") for text in (stdin, "", ""))
     with (
         mock.patch.object(sys, "argv", ["ctrlfwk", *map(str, args)]),
         mock.patch.object(sys, "path", list(sys.path)),
+        mock.patch.object(sys, "stdin", given),
         mock.patch.dict(os.environ, env or {}),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
         pytest.raises(SystemExit) as end,
     ):
         main()
-    return subprocess.CompletedProcess(args, end.value.code, out.getvalue(), err.getvalue())
+    out.seek(0)
+    err.seek(0)
+    return subprocess.CompletedProcess(args, end.value.code or 0, out.read(), err.read())
