@@ -200,7 +200,7 @@ def test_each_cascade_of_kubectl_does_what_its_users_expect(kube, embedded, casc
     kubectl("wait", "--for=condition=Ready", *demo)
     kubectl("delete", f"--cascade={cascade}", *demo)
     if cascade == "background":
-        kube.wait_until(lambda: not config_maps(kube))
+        kube.wait_until(lambda: not config_maps(kube), "the garbage collector", timeout=60)
     operator.settle()
     assert (config_maps(kube), bool(cleaned)) == (left, True)
     assert len([call for call in operator.writes if call.verb == "create"]) == 2

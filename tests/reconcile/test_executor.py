@@ -226,14 +226,17 @@ def test_a_plain_def_runs_in_a_thread_and_stalls_nothing_else(kube):
 
 
 def test_a_thread_that_outlives_the_timeout_keeps_its_object_locked(kube):
-    release = threading.Event()
-    made = stepping(lambda ctx: release.wait(60) and None)
+    entered, release = [], threading.Event()
+    made = stepping(lambda ctx: entered.append(ctx.custom_resource.name) or (release.wait(60) and None))
     kube.run(made, reconcile_timeout=0.2, max_concurrent_reconciles=1)
     demo = gadget(kube)
-    assert "Step s0 did not end" in kube.wait_for_condition(demo, status=False, reason="Timeout").message
+    kube.wait_until(lambda: entered)  # On a slow machine, a pass may time out before it comes to the step.
+    kube.wait_until(lambda: (now := ready(kube, demo)) and "Step s0 did not end" in now.message)
+    assert ready(kube, demo).reason == "Timeout"
+    passes = made.passes.count("demo")
     kube.patch(demo, {"spec": {"count": 2}})
     kube.wait_for_condition(gadget(kube, "other"), status=False, reason="Timeout")
-    assert made.passes.count("demo") == 1
+    assert (entered.count("demo"), made.passes.count("demo")) == (1, passes)
     release.set()
     kube.wait_for_ready(demo)
 

@@ -149,12 +149,15 @@ def test_an_object_that_moves_to_another_reconciler_ends_as_if_it_had_begun_ther
 
 
 def test_reconcilers_share_one_lock_for_each_object_and_one_budget(kube):
-    inside, snapshots = [], []
+    inside, snapshots, is_full = [], [], asyncio.Event()
 
     async def work(ctx):
         inside.append(ctx.custom_resource.name)
         snapshots.append(list(inside))
-        await asyncio.sleep(0.05)
+        if len(inside) == 3:
+            is_full.set()
+        await is_full.wait()
+        await asyncio.sleep(0.05)  # Room for one too many to come in.
         inside.remove(ctx.custom_resource.name)
 
     kube.install(Gadget)
@@ -162,7 +165,7 @@ def test_reconcilers_share_one_lock_for_each_object_and_one_budget(kube):
         gadget(kube, f"g{index}")
     pair = [reconciler(name=name, steps=lambda _: [Step("work", work)]) for name in "ab"]
     kube.run(*pair, max_concurrent_reconciles=3).settle()
-    assert 1 < max(map(len, snapshots)) <= 3
+    assert max(map(len, snapshots)) == 3
     assert all(len(set(each)) == len(each) for each in snapshots)
     assert set(pair[0].passes) == set(pair[1].passes) == {f"g{index}" for index in range(5)}
 

@@ -265,7 +265,7 @@ def test_a_child_that_this_process_reconciles_is_waited_for_and_a_cluster_scoped
     kube.patch(kube.get(ConfigMap, "child"), {"metadata": {"labels": {"done": ""}}})
     assert kube.wait_for_ready(top).metadata.finalizers == []
     kube.delete(top)
-    kube.wait_until(lambda: kube.get(Gadget, "child") is None)
+    kube.wait_until(lambda: kube.get(Gadget, "child") is None, "the garbage collector", timeout=60)
 
 
 IMMUTABLE = {

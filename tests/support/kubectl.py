@@ -11,6 +11,8 @@ from types import SimpleNamespace
 
 import yaml
 
+from tests.support.waiting import eventually
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -45,7 +47,9 @@ class Kubectl:
     def install(self, manifest):
         output = self("apply", "-f", "-", stdin=manifest)
         crds = [each for each in yaml.safe_load_all(manifest) if each["kind"] == "CustomResourceDefinition"]
-        self("wait", "--for=condition=Established", *(f"crd/{each['metadata']['name']}" for each in crds))
+        # Not `kubectl wait`: discovery, which the next command needs, may lag behind the condition Established.
+        kinds = ",".join(each["metadata"]["name"] for each in crds)
+        eventually(lambda: self.run("get", kinds, check=False).returncode == 0)
         return output
 
     def get(self, *args):
