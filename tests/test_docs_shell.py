@@ -159,10 +159,11 @@ def test_the_plan_page_plans_a_widget_in_each_way(open_page):
     widget = "{apiVersion: samples.ctrlfwk.com/v1, kind: Widget, metadata: {name: demo, namespace: shop}, spec: %s}"
     save(reader.folder / "widget.yaml", widget % "{secretRef: {name: login}}")
     reader.type("ctrlfwk crds my.operator | kubectl apply -f -")
+    # Server-side, since the server delays a plain create of a new kind by 2 s.
     reader.type(
         "kubectl create namespace shop"
         " && kubectl create secret generic login -n shop --from-literal=username=ada --from-literal=password=x"
-        f" && {served('widgets.samples.ctrlfwk.com')} && kubectl apply -f widget.yaml"
+        f" && {served('widgets.samples.ctrlfwk.com')} && kubectl apply --server-side -f widget.yaml"
     )
     while reader.left:
         assert "ConfigMap shop/demo-config" in reader.follow("ctrlfwk", status=1)
