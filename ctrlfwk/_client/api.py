@@ -1,6 +1,7 @@
 """JSON requests and watch streams, with retries."""
 
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
+import functools
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import quote
 
@@ -43,15 +44,15 @@ class Api:
         request = Request(method, target(path, params), JSON, timeout or _TIMEOUT_SECONDS, data, content_type)
         return parse(await self.send(request, repeat=retry))
 
-    async def get(self, path: str, params: Mapping[str, str] | None = None, accept: str = JSON) -> bytes:
+    def get(self, path: str, params: Mapping[str, str] | None = None, accept: str = JSON) -> Awaitable[bytes]:
         """Read a path, and leave the reply unparsed."""
-        return await self.send(Request("GET", target(path, params), accept, _TIMEOUT_SECONDS))
+        return self.send(Request("GET", target(path, params), accept, _TIMEOUT_SECONDS))
 
-    async def write(self, method: str, path: str, params: Mapping[str, str], body: Json, content_type: str) -> bytes:
+    def write(
+        self, method: str, path: str, params: Mapping[str, str], body: Json, content_type: str
+    ) -> Awaitable[bytes]:
         """Write to a path, and leave the reply unparsed."""
-        return await self.send(
-            Request(method, target(path, params), JSON, _TIMEOUT_SECONDS, encode(body), content_type)
-        )
+        return self.send(Request(method, target(path, params), JSON, _TIMEOUT_SECONDS, encode(body), content_type))
 
     async def send(self, request: Request, *, repeat: bool = True) -> bytes:
         try:
@@ -78,9 +79,12 @@ class Api:
 
 
 def target(path: str, params: Mapping[str, str] | None) -> str:
-    if not params:
-        return path
-    return path + "?" + "&".join([f"{name}={quote(value, safe='')}" for name, value in params.items()])
+    return f"{path}?{_query(*params.items())}" if params else path
+
+
+@functools.lru_cache(maxsize=64)
+def _query(*params: tuple[str, str]) -> str:
+    return "&".join([f"{name}={quote(value, safe='')}" for name, value in params])
 
 
 def parse(body: bytes, *, flattening: bool = False) -> Json:

@@ -18,7 +18,7 @@ from ctrlfwk._model.errors import UsageError
 class Credentials:
     server: str
     token: str | None = field(repr=False)
-    ssl: ssl.SSLContext | bool
+    ssl: ssl.SSLContext
     tls_server_name: str | None
     proxy: str | None = field(repr=False)
 
@@ -43,7 +43,7 @@ def read_secrets(profile: Profile) -> Secrets:
     )
 
 
-async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | bool | None) -> Credentials:
+async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None) -> Credentials:
     """Pass `tls` to keep a context whose certificates have not changed."""
     from kr8s._auth import KubeAuth  # `kr8s.api()` would share the login with the whole process.
 

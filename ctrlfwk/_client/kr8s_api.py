@@ -94,7 +94,7 @@ class _Transport(httpx.AsyncBaseTransport):
             request.extensions.pop("sni_hostname", None)
         key = (credentials.ssl, credentials.proxy)
         if key not in self._pools:
-            self._pools[key] = httpx.AsyncHTTPTransport(verify=credentials.ssl, proxy=credentials.proxy)
+            self._pools[key] = httpx.AsyncHTTPTransport(verify=credentials.ssl, proxy=_proxy(credentials))
         return await self._pools[key].handle_async_request(request)
 
     async def aclose(self) -> None:
@@ -105,3 +105,12 @@ class _Transport(httpx.AsyncBaseTransport):
 async def _name_the_server(name: str, event: str, arguments: dict[str, Any]) -> None:
     if event == "proxy.start_tls.started":
         arguments["server_hostname"] = name
+
+
+def _proxy(credentials: Credentials) -> httpx.Proxy | None:
+    if not credentials.proxy:
+        return None
+    # As in our own requests, a proxy that speaks TLS is checked against the kubeconfig's authority.
+    return httpx.Proxy(
+        credentials.proxy, ssl_context=credentials.ssl if credentials.proxy.startswith("https") else None
+    )

@@ -1,21 +1,22 @@
-"""One HTTP exchange with the API server. kr8s logs in; aiohttp carries the traffic, at a tenth of the CPU."""
+"""One HTTP exchange with the API server, on a pool of connections.
 
-import functools
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+kr8s logs in, and this carries the traffic. An operator sends little but small requests to one host, for which a
+general HTTP client does several times the work that is needed: docs/architecture.md has the reasons.
+"""
 
-import aiohttp
-from yarl import URL
+import asyncio
+from collections.abc import AsyncGenerator
+from typing import NamedTuple, Protocol
 
+from ctrlfwk._client.connection import Connection
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import check_fence
-from ctrlfwk._client.login import Credentials, Login
+from ctrlfwk._client.login import Login
+from ctrlfwk._client.route import Route
 from ctrlfwk._model.errors import UsageError
 
-_CONNECT_SECONDS = 10
-_writing: ContextVar[bool] = ContextVar("writing", default=False)
+# Idle connections are dropped early: one that went silent would stall the request that takes it.
+IDLE_SECONDS = 10.0
 
 
 class Request(NamedTuple):
@@ -38,105 +39,120 @@ class Transport(Protocol):
         """The reply's lines in batches, beginning with an empty batch once the server has accepted the request."""
 
 
-class _FencedConnector(aiohttp.TCPConnector):
-    async def connect(self, *args: Any, **kwargs: Any) -> Any:
-        # Connecting can take long, so the fence is checked after it, with no wait left before the bytes leave.
-        connection = await super().connect(*args, **kwargs)
-        if _writing.get():
-            try:
-                check_fence()
-            except BaseException:
-                connection.release()
-                raise
-        return connection
-
-
 class HttpTransport:
     def __init__(self, login: Login) -> None:
         self._login = login
-        self._session = aiohttp.ClientSession(
-            # Idle connections are dropped early: one that went silent would stall the request that takes it.
-            connector=_FencedConnector(limit=0, keepalive_timeout=10),
-            headers={"User-Agent": "ctrlfwk"},
-            skip_auto_headers=("Accept-Encoding",),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            read_bufsize=2**18,
-        )
+        self._clock = asyncio.get_running_loop().time
+        self._route: Route | None = None
+        self._connections: dict[asyncio.Future[None], Connection] = {}
+        self._is_closed = False
 
     async def close(self) -> None:
-        await self._session.close()
+        self._is_closed = True
+        for connection in self._connections.values():
+            connection.close()
+        if self._connections:
+            await asyncio.wait(list(self._connections))
 
     async def send(self, request: Request) -> tuple[int, bytes]:
-        with _network_errors(request):
-            async with await self._open(request) as reply:
-                return reply.status, await reply.read()
+        route, connection = await self._open(request)
+        try:
+            while not connection.is_complete:
+                await connection.progress()
+            return connection.status, connection.take_body()
+        except OSError as error:
+            raise _explain(error, request) from None
+        finally:
+            self._release(route, connection)
 
     async def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
-        with _network_errors(request):
-            async with await self._open(request) as reply:
-                yield []
-                # aiohttp's line reader fails on a large object, and text splitters break at U+0085.
-                partial: list[bytes] = []
-                while chunk := await reply.content.readany():
-                    partial.append(chunk)
-                    if b"\n" in chunk:
-                        *lines, rest = b"".join(partial).split(b"\n")
-                        partial = [rest] if rest else []
-                        yield lines
+        route, connection = await self._open(request)
+        try:
+            yield []
+            partial: list[bytes] = []
+            while connection.body or not connection.is_complete:
+                if not connection.body:
+                    await connection.progress()
+                    continue
+                partial.append(chunk := connection.take_body())
+                if b"\n" in chunk:  # Split as bytes: text splitters break at U+0085 too.
+                    *lines, rest = b"".join(partial).split(b"\n")
+                    partial = [rest] if rest else []
+                    yield lines
+        except OSError as error:
+            raise _explain(error, request) from None
+        finally:
+            self._release(route, connection)
 
-    async def _open(self, request: Request) -> aiohttp.ClientResponse:
-        credentials = await self._login.credentials()
-        reply = await self._request(request, credentials)
-        if reply.status == 401:
-            reply.release()
-            await self._login.refresh(credentials)
-            reply = await self._request(request, await self._login.credentials())
-        if reply.status >= 300:
-            async with reply:
-                raise from_reply(reply.status, await reply.read(), reply.headers.get("Retry-After"))
-        return reply
+    async def _open(self, request: Request) -> tuple[Route, Connection]:
+        """Send the request, and give its connection once a successful reply has begun."""
+        method, target, accept, timeout, body, content_type = request
+        was_refused = False
+        while True:
+            route = await self._current_route()
+            message, deadline = route.message(method, target, accept, body, content_type), self._clock() + timeout
+            connection = _take_idle(route) or await self._dial(route, deadline)
+            try:
+                if method != "GET":
+                    check_fence()  # Here, since connecting can take long: no wait is left before the bytes leave.
+                connection.send(message, deadline)
+                while not (connection.is_complete or 0 < connection.status < 300):
+                    await connection.progress()
+                if connection.status < 300:
+                    return route, connection
+                raise from_reply(connection.status, connection.take_body(), connection.header(b"retry-after"))
+            except BaseException as error:
+                self._release(route, connection)
+                if isinstance(error, ApiError) and error.code == 401 and not was_refused:
+                    was_refused = True
+                    await self._login.refresh(route.credentials)
+                elif not isinstance(error, OSError):
+                    raise
+                elif not (method == "GET" and _was_stale(connection, error)):
+                    raise _explain(error, request) from None
 
-    async def _request(self, request: Request, credentials: Credentials) -> aiohttp.ClientResponse:
-        headers = {"Accept": request.accept}
-        if request.body is not None:
-            headers["Content-Type"] = request.content_type
-        if credentials.token:
-            headers["Authorization"] = f"Bearer {credentials.token}"
-        _writing.set(request.method != "GET")
-        return await self._session.request(
-            request.method,
-            URL(credentials.server.rstrip("/") + request.target, encoded=True),
-            data=request.body,
-            headers=headers,
-            ssl=credentials.ssl,
-            server_hostname=credentials.tls_server_name,
-            proxy=credentials.proxy,
-            allow_redirects=False,
-            timeout=_timeout(request.timeout),
-        )
+    async def _current_route(self) -> Route:
+        try:
+            credentials = await self._login.credentials()
+        except UsageError as error:  # The credentials have run out, and new ones cannot be had yet.
+            raise ApiError(401, "Unauthorized", str(error)) from None
+        if self._route is None or self._route.credentials is not credentials:
+            self._route = Route(credentials)  # The old one's connections close once they have idled.
+        return self._route
+
+    async def _dial(self, route: Route, deadline: float) -> Connection:
+        connection = await route.dial(deadline)
+        if self._is_closed:
+            connection.close()
+            raise RuntimeError("A request was made after its Manager had stopped.")
+        self._connections[connection.closed] = connection
+        connection.closed.add_done_callback(self._connections.pop)
+        return connection
+
+    def _release(self, route: Route, connection: Connection) -> None:
+        if connection.is_open and connection.is_complete and not connection.body:
+            connection.expire_at(self._clock() + IDLE_SECONDS)
+            route.idle.append(connection)
+        else:
+            connection.close()
 
 
-@functools.lru_cache(maxsize=64)
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=seconds, connect=_CONNECT_SECONDS)
+def _take_idle(route: Route) -> Connection | None:
+    idle = route.idle
+    while idle and not idle[0].is_open:  # The least used expire, and would lie at the bottom for ever.
+        del idle[0]
+    while idle:
+        if (connection := idle.pop()).is_open:
+            return connection
+    return None
 
 
-@contextmanager
-def _network_errors(request: Request) -> Iterator[None]:
-    try:
-        yield
-    except aiohttp.ClientConnectorCertificateError as error:
-        problem = getattr(error.certificate_error, "verify_message", error.certificate_error)
-        raise ApiError(
-            0, "Untrusted", f"the API server's certificate is refused ({problem}); check the kubeconfig's CA and server"
-        ) from None
-    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
-        raise ApiError(0, "Unreachable", f"the API server is unreachable: {error}") from None
-    except UsageError as error:  # The credentials have run out, and new ones cannot be had yet.
-        raise ApiError(401, "Unauthorized", str(error)) from None
-    except TimeoutError:
-        raise ApiError(0, "Timeout", f"the API server did not answer within {request.timeout:.0f} s") from None
-    except aiohttp.ClientResponseError as error:  # Its own text holds the proxy's URL, and so its password.
-        raise ApiError(0, "Unreachable", f"the proxy or server gave a bad answer ({error.status})") from None
-    except (aiohttp.ClientError, OSError) as error:
-        raise ApiError(0, "Interrupted", f"the connection to the API server broke ({type(error).__name__})") from None
+def _was_stale(connection: Connection, error: OSError) -> bool:
+    """Whether the other side had closed the connection while it idled. That is no fault, and a read goes again."""
+    return connection.exchanges > 1 and not connection.status and isinstance(error, ConnectionError)
+
+
+def _explain(error: OSError, request: Request) -> ApiError:
+    if isinstance(error, TimeoutError):
+        return ApiError(0, "Timeout", f"the API server did not answer within {request.timeout:.0f} s")
+    return ApiError(0, "Interrupted", f"the connection to the API server broke ({type(error).__name__})")

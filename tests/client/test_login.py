@@ -15,6 +15,7 @@ from datetime import UTC, datetime, timedelta
 import kr8s.asyncio
 import psutil
 import pytest
+import uvloop
 import yaml
 from loguru import logger
 
@@ -26,7 +27,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._client.login import Login
 from ctrlfwk._model.errors import UsageError
-from tests.support.gateways import certify, connect_proxy, tls_front
+from tests.support.gateways import certify, connect_proxy, serving, tls_front
 
 SECRET = "hunter2-hunter2"
 V1 = "client.authentication.k8s.io/v1"
@@ -490,6 +491,42 @@ async def test_a_proxy_carries_the_traffic_and_never_sees_the_token(embedded, wr
     assert len(heads) == 2
     for head in heads:
         assert head.startswith("CONNECT localhost:1 ") and b64(b"bob:pw") in head and embedded.token not in head
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"HTTP/1.0 200 Connection established\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+    ],
+)
+async def test_a_tunnel_is_used_whatever_the_proxy_says_of_its_length(embedded, write, answer):
+    async with connect_proxy(embedded, answer) as (address, _):
+        assert await user_of(write(cluster={"proxy-url": f"http://{address}"})) == "admin"
+
+
+async def test_a_proxy_may_speak_tls_itself(embedded, write, tmp_path):
+    authority = embedded.ca_file.read_bytes(), embedded.ca_key_file.read_bytes()
+    tls = serving(certify("proxy", authority, hosts=["127.0.0.1"]), tmp_path)
+    async with connect_proxy(embedded, tls=tls) as (address, heads):
+        assert await user_of(write(cluster={"proxy-url": f"https://{address}"})) == "admin"
+    assert heads
+
+
+async def test_a_proxys_refusal_is_told_without_its_password(embedded, write):
+    async with connect_proxy(embedded, b"HTTP/1.1 407 Who?\r\nContent-Length: 0\r\n\r\n") as (address, _):
+        with pytest.raises(ApiError, match=f"through the proxy {address}: it opened no tunnel.*407") as caught:
+            await user_of(write(cluster={"proxy-url": f"http://bob:{SECRET}@{address}"}))
+    assert SECRET not in "".join(traceback.format_exception(caught.value))
+
+
+def test_the_host_program_may_run_uvloop(embedded, write):
+    async def users():
+        async with connect_proxy(embedded) as (address, _):
+            by_name = {"server": embedded.server.replace("127.0.0.1", "localhost")}
+            return [await user_of(write(cluster=each)) for each in ({}, by_name, {"proxy-url": f"http://{address}"})]
+
+    assert uvloop.run(users()) == ["admin"] * 3
 
 
 async def test_tls_server_name_holds_through_a_proxy(embedded, write):

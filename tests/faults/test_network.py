@@ -88,7 +88,7 @@ def pauses(monkeypatch):
 
 
 def opened_watches(operator):
-    """A cut before the reply's head has come is no failure: aiohttp sends that request again by itself."""
+    """A cut before the reply's head has come is no failure: the transport sends that request again."""
     return sum((call.verb, call.code) == ("watch", 200) for call in operator.calls)
 
 

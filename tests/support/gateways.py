@@ -38,8 +38,16 @@ def certify(name, issuer=None, *, authority=False, hosts=()):
     )
 
 
+def serving(pair, folder):
+    """A server's TLS context."""
+    (folder / "front.pem").write_bytes(b"".join(pair))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(folder / "front.pem")
+    return tls
+
+
 @asynccontextmanager
-async def connect_proxy(embedded):
+async def connect_proxy(embedded, answer=b"HTTP/1.1 200 OK\r\n\r\n", tls=None):
     """Tunnels to the embedded server, whatever it is asked for. Yields its address and the requests' heads."""
     heads, writers, tasks = [], [], []
 
@@ -54,10 +62,10 @@ async def connect_proxy(embedded):
         heads.append((await reader.readuntil(b"\r\n\r\n")).decode())
         far_reader, far_writer = await asyncio.open_connection("127.0.0.1", URL(embedded.server).port)
         writers.extend([writer, far_writer])
-        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        writer.write(answer)
         await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
 
-    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as server:
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0, ssl=tls) as server:
         try:
             yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", heads
         finally:
@@ -69,9 +77,7 @@ async def connect_proxy(embedded):
 @asynccontextmanager
 async def tls_front(embedded, folder, pair, *, host="127.0.0.1", prefix=""):
     """Serves the embedded server under another certificate, and only below `prefix`. Yields its URL."""
-    (folder / "front.pem").write_bytes(b"".join(pair))
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(folder / "front.pem")
+    tls = serving(pair, folder)
     trust = ssl.create_default_context(cafile=embedded.ca_file)
 
     async def forward(request):

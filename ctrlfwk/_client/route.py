@@ -1,0 +1,114 @@
+"""The way to the API server under one set of credentials: TLS, a proxy, and what every request begins with."""
+
+import asyncio
+import base64
+import math
+import socket
+import ssl
+
+from aiohappyeyeballs import start_connection
+from yarl import URL
+
+from ctrlfwk._client.connection import Connection
+from ctrlfwk._client.credentials import Credentials
+from ctrlfwk._client.errors import ApiError
+
+_CONNECT_SECONDS = 10.0
+
+
+class Route:
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        self.idle: list[Connection] = []
+        """Connections that await another request, the latest used last. Some may have closed since."""
+        self._server = server = URL(credentials.server, encoded=True)
+        self._proxy = URL(credentials.proxy) if credentials.proxy else None
+        self._prefix = server.raw_path.rstrip("/")
+        self._headers = f"Host: {server.host_port_subcomponent}\r\nUser-Agent: ctrlfwk\r\n"
+        if credentials.token:
+            self._headers += f"Authorization: Bearer {credentials.token}\r\n"
+        if self._proxy and server.scheme == "http":  # With no TLS there is no tunnel: the proxy forwards each request.
+            self._prefix = f"http://{server.host_port_subcomponent}{self._prefix}"
+            self._headers += _proxy_login(self._proxy)
+
+    def message(self, method: str, target: str, accept: str, body: bytes | None, content_type: str) -> bytes:
+        if " " in target or not target.isprintable():
+            raise ValueError("The target of a request must be percent-encoded.")
+        head = f"{method} {self._prefix}{target} HTTP/1.1\r\n{self._headers}Accept: {accept}\r\n"
+        if body is None:
+            return f"{head}\r\n".encode()
+        return f"{head}Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
+
+    async def dial(self, deadline: float) -> Connection:
+        """Raises an `ApiError` which says that nothing was sent."""
+        seconds = min(_CONNECT_SECONDS, deadline - asyncio.get_running_loop().time())
+        try:
+            async with asyncio.timeout(seconds):
+                return await self._connect()
+        except ssl.SSLCertVerificationError as error:
+            problem = f"the API server's certificate is refused ({error.verify_message})"
+            raise ApiError(0, "Untrusted", f"{problem}; check the kubeconfig's CA and server") from None
+        except OSError as error:
+            why = str(error) or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)
+            # The proxy's URL may hold a password.
+            via = f" through the proxy {_address(self._proxy)}" if self._proxy else ""
+            problem = f"cannot connect to {_address(self._server)}{via}: {why}"
+            raise ApiError(0, "Unreachable", f"the API server is unreachable: {problem}") from None
+
+    async def _connect(self) -> Connection:
+        name = self.credentials.tls_server_name or _host(self._server)
+        if not self._proxy:
+            return await self._open(self._server, name)
+        connection = await self._open(self._proxy, _host(self._proxy))
+        if self._server.scheme == "http":
+            return connection
+        try:
+            return await self._tunnel(connection, self._proxy, name)
+        except BaseException:
+            connection.close()
+            raise
+
+    async def _open(self, url: URL, name: str) -> Connection:
+        loop, is_tls = asyncio.get_running_loop(), url.scheme == "https"
+        try:  # An address needs no look-up, and so no turn in the loop's thread pool, which a host program may fill.
+            found = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+        except socket.gaierror:
+            found = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+        # asyncio can race a name's addresses too, but uvloop, which a host program may run, cannot.
+        line = await start_connection(found, happy_eyeballs_delay=0.25)
+        tls, hostname = (self.credentials.ssl, name) if is_tls else (None, None)
+        _, connection = await loop.create_connection(Connection, sock=line, ssl=tls, server_hostname=hostname)
+        return connection
+
+    async def _tunnel(self, outer: Connection, proxy: URL, name: str) -> Connection:
+        address = _address(self._server)
+        outer.is_tunnel = True
+        outer.send(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{_proxy_login(proxy)}\r\n".encode(), math.inf)
+        while not outer.status:
+            await outer.progress()
+        if outer.status >= 300 or not outer.is_open:
+            raise ConnectionRefusedError(f"it opened no tunnel, and answered {outer.status}")
+        inner = Connection()
+        inner.connection_made(outer.transport)  # The handshake may fail, and close it.
+        transport = await asyncio.get_running_loop().start_tls(
+            outer.transport, inner, self.credentials.ssl, server_hostname=name
+        )
+        if transport is None:
+            raise ConnectionResetError("it closed the tunnel")
+        inner.connection_made(transport)
+        return inner
+
+
+def _host(url: URL) -> str:
+    return (url.raw_host or "").rstrip(".")
+
+
+def _address(url: URL) -> str:
+    return f"{url.host_subcomponent}:{url.port}"
+
+
+def _proxy_login(proxy: URL) -> str:
+    if proxy.user is None and proxy.password is None:
+        return ""
+    pair = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
+    return f"Proxy-Authorization: Basic {pair}\r\n"
