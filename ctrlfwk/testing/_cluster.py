@@ -1,6 +1,7 @@
 """The cluster of one test run, and the event loop from which tests and their operators reach it."""
 
 import asyncio
+import sys
 import tempfile
 import threading
 from collections.abc import Coroutine, Iterable
@@ -34,6 +35,8 @@ class Cluster:
         self.minor_version = 0
         # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
         self.timeout = 20.0 if embedded else 60.0
+        self.console = sys.stderr
+        """The stream that pytest captures all through the run. Between tests, `sys.stderr` is the terminal."""
         self.console_sink = 0
         """The loguru sink that prints to stderr. At first it is loguru's own."""
         self._installed: dict[str, Json] = {}

@@ -1,5 +1,6 @@
 """The plugin as a user meets it: pytest in a project of its own. No test here can reach a real docker or kind."""
 
+import io
 import json
 import os
 import platform
@@ -7,12 +8,15 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 
 import coverage
 import pytest
+from loguru import logger
 
 from ctrlfwk.kinds import ClusterRole, ClusterRoleBinding, Namespace
 from ctrlfwk.testing import _kind
+from ctrlfwk.testing._safety.check import _quiet
 
 OPERATOR = """
 from ctrlfwk import ApiError, CustomResource, Model, Reconciler, Step
@@ -207,3 +211,14 @@ def test_kind_and_kubectl_are_current_and_for_this_machine(monkeypatch):
     assert urls[1].endswith(f"/{_kind.KUBECTL_VERSION}/bin/linux/arm64/kubectl")
     assert Config.option.kind_bin.endswith("-arm64") and Config.option.kind_kubectl_bin == "/given/kubectl"
     assert "KIND_DOWNLOAD_URL" not in os.environ
+
+
+def test_after_a_safety_check_no_log_line_reaches_the_terminal_between_tests(monkeypatch):
+    cluster = SimpleNamespace(console=io.StringIO(), console_sink=logger.add(io.StringIO()))
+    with _quiet(cluster):
+        logger.info("during")
+    monkeypatch.setattr(sys, "stderr", terminal := io.StringIO())
+    logger.info("after")
+    logger.remove(cluster.console_sink)
+    assert [line.split()[-1] for line in cluster.console.getvalue().splitlines()] == ["after"]
+    assert not terminal.getvalue()

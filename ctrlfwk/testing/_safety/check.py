@@ -1,7 +1,6 @@
 """Plays the clean runs and then every trial, and words the first failure."""
 
 import contextlib
-import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -135,4 +134,4 @@ def _quiet(cluster: Cluster) -> Iterator[None]:
     try:
         yield
     finally:
-        cluster.console_sink = logger.add(lambda line: print(line, end="", file=sys.stderr), diagnose=False)
+        cluster.console_sink = logger.add(cluster.console, diagnose=False)
