@@ -9,7 +9,6 @@ from ctrlfwk import GVK, CustomResource, DependencyBuilder, Manager, Model, Reco
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.transport import Request
 from ctrlfwk._deploy.crd.definition import build_crd
-from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk.testing._operator import Operator
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import logged
@@ -44,11 +43,6 @@ class BoatReconciler(Reconciler[Boat]):
         return [DependencyBuilder(ctx, Tide).with_name("high").with_watch().build()] * needs_tide
 
 
-def install(kube, model):
-    """Not `kube.install`, which remembers what is installed."""
-    kube._cluster.call(install_crds(kube._cluster.cache, [build_crd(model)]))
-
-
 def uninstall(kube, model):
     crd = kube.get(CRD, build_crd(model)["metadata"]["name"])
     kube.delete(crd)
@@ -62,7 +56,7 @@ def test_our_crd_may_be_missing_come_go_and_come_back(kube):
     for visit in (1, 2):
         kube.wait_until(lambda visit=visit: len(logged(kube, "no kind Comet in")) >= visit)
         assert (pages.get("/healthz")[0], pages.get("/readyz")[0]) == (200, 500)
-        install(kube, Comet)
+        kube.install(Comet)
         kube.wait_for_ready(kube.apply(Comet(), "halley"))
         assert pages.get("/readyz")[0] == 200
         uninstall(kube, Comet)
@@ -74,7 +68,7 @@ def test_a_dependencys_crd_may_be_missing_come_go_and_come_back(kube):
     for visit in (1, 2):
         kube.wait_for(sailing, lambda boat: "no kind Tide in tides.faults" in str(boat.status.conditions))
         kube.wait_for_ready(kube.apply(Boat(), f"rowing-{visit}"))
-        install(kube, Tide)
+        kube.install(Tide)
         kube.apply(Tide(), "high")
         kube.wait_for_ready(sailing)  # Sooner than the requeue of 30 s: the watch has woken it.
         uninstall(kube, Tide)

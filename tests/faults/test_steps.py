@@ -24,9 +24,9 @@ def test_a_hanging_step_is_cancelled_named_and_tried_again(kube, tmp_path):
     (tmp_path / "stuck").touch()
     kube.run(ChoreReconciler(), reconcile_timeout=0.5)
     stuck = kube.apply(chore(tmp_path), "stuck")
+    kube.wait_until(lambda: noted(tmp_path, "cancelled", "stuck"))  # A first try can time out before the step.
     message = kube.wait_for_condition(stuck, status=False, reason="Timeout").message
     assert message == "Step work did not end within 0.5 s (--reconcile-timeout)"
-    assert noted(tmp_path, "cancelled", "stuck")
     kube.wait_for_ready(kube.apply(chore(tmp_path), "other"))
     (tmp_path / "stuck").unlink()
     kube.wait_for_ready(stuck)
@@ -68,6 +68,7 @@ def test_a_stuck_thread_keeps_its_object_frees_its_slot_and_at_last_fails_health
     pages = Pages("\n".join(kube.log))
     try:
         stuck = kube.apply(chore(tmp_path), "stuck")
+        kube.wait_until(lambda: entered)  # On a slow machine, a first try can time out before the step.
         kube.wait_for_condition(stuck, status=False, reason="Timeout")
         kube.patch(stuck, {"spec": {"revision": 2}})
         kube.wait_for_ready(kube.apply(chore(tmp_path), "other"))
