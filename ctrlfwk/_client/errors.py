@@ -18,6 +18,10 @@ class ApiError(Exception):
         message: What the server said.
     """
 
+    code: int
+    reason: str
+    message: str
+
     def __init__(self, code: int, reason: str, message: str) -> None:
         super().__init__(code, reason, message)
         self.code = code

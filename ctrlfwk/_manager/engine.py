@@ -8,8 +8,10 @@ from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._manager.leadership import Leadership, Timing, shard_of
+from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager.lease import Timing
 from ctrlfwk._manager.settings import Settings
+from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of

@@ -26,10 +26,8 @@ from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.lease import Lease, LeaseStore, Timing, now
 from ctrlfwk._manager.roster import LONGEST_NAME, Roster
-from ctrlfwk._manager.sharing import shard_of, share
+from ctrlfwk._manager.sharing import share
 from ctrlfwk._model.errors import UsageError
-
-__all__ = ["Leadership", "Timing", "Work", "shard_of"]
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WARNING_SECONDS = 60.0

@@ -278,3 +278,13 @@ def test_owners_can_share_an_object_through_field_managers_of_their_own(kube):
     for name in "ab":
         kube.wait_for_ready(gadget(kube, name))
     assert kube.get(ConfigMap, "all").data == {"a": "", "b": ""}
+
+
+def test_an_apply_without_force_leaves_anothers_field_alone(kube):
+    async def claim(ctx):
+        await ctx.client.apply(ConfigMap(metadata=ObjectMeta(name="all"), data={"key": "ours"}), force=False)
+
+    kube.apply(ConfigMap(data={"key": "theirs"}), "all")
+    kube.run(reconciler(steps=lambda _: [Step("claim", claim)]))
+    assert "(409)" in kube.wait_for_condition(gadget(kube), status=False, reason="RequestFailed").message
+    assert kube.get(ConfigMap, "all").data == {"key": "theirs"}
