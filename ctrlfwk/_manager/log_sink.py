@@ -38,8 +38,8 @@ def install(level: str, style: str) -> None:
 def to_json(record: "Record") -> str:
     head = {"time": record["time"].isoformat(timespec="milliseconds"), "level": record["level"].name.lower()}
     fields = _fields(record)
-    line = {**head, "message": record["message"]}
-    line |= {name: value for name, value in fields.items() if name not in line}
+    head["message"] = record["message"]
+    line = head | fields | head  # Ours come first, and no field of an author's replaces them.
     try:
         return orjson.dumps(line, default=str).decode()
     except orjson.JSONEncodeError:
@@ -61,7 +61,9 @@ def to_text(record: "Record", *, colour: bool = False) -> str:
 def _fields(record: "Record") -> dict[str, Any]:
     if SCOPED not in record["extra"]:  # An author used loguru's own logger, not ctx.log.
         clean_and_add_scope(record)
-    return {name: value for name, value in record["extra"].items() if name != SCOPED}
+    fields = dict(record["extra"])
+    del fields[SCOPED]
+    return fields
 
 
 def _printable(text: str) -> str:

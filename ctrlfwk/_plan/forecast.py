@@ -68,9 +68,9 @@ def _steps(run: Run) -> list[StepPlan]:
 
 def _subject(step: Step) -> str:
     """Kinds alone: a name may be made from a Secret's value, and may not be known yet."""
-    if isinstance(step, DependencyStep) and step.dependency:
-        return step.dependency._describe(None)
-    resources = step.resources if isinstance(step, ResourceStep) else None
+    if isinstance(step, DependencyStep) and step._dependency:
+        return step._dependency._describe(None)
+    resources = step._resources if isinstance(step, ResourceStep) else None
     return ", ".join(dict.fromkeys(resource._describe(None) for resource in resources or ()))
 
 
@@ -80,7 +80,7 @@ def _deletion_steps(run: Run) -> list[StepPlan]:
     plans = [StepPlan(name, "done") for name in reads]
     is_reached = True
     for step in reversed(run.steps):
-        if isinstance(step, FinalizerStep) and step.qualified(run.owner.claim.gvk.group) in present:
+        if isinstance(step, FinalizerStep) and step._qualified(run.owner.claim.gvk.group) in present:
             state: StepState = "not-run" if _is_skipped(step) else "done"
             plans.append(StepPlan(step.name, state if is_reached else "not-reached", is_cleanup=True))
             is_reached &= all(holdup.step != step.name for holdup in run.holdups)

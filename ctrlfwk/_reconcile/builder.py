@@ -35,6 +35,13 @@ class Declaration:
     _before: Hook | None = None
     _after: Hook | None = None
 
+    @classmethod
+    def _of(cls, fields: dict[str, Any]) -> Self:
+        # Every reconcile builds these anew, and a frozen dataclass's own constructor is slow for each default too.
+        declaration = object.__new__(cls)
+        vars(declaration).update(fields)
+        return declaration
+
     def _resolve_key(self) -> ObjectKey:
         key = _checked_key(self._key(), self._gvk) if callable(self._key) else self._key
         return key if key.namespace else ObjectKey(key.name, self._namespace)
@@ -49,7 +56,7 @@ class Declaration:
 
 class Builder(Generic[ObjectT, ContextT]):
     def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK) -> None:
-        if not isinstance(ctx, Context) or not isinstance(kind, type | GVK):
+        if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
             name = type(self).__name__
             second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
             raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
@@ -62,27 +69,27 @@ class Builder(Generic[ObjectT, ContextT]):
 
     def with_name(self, name: str) -> Self:
         """The object's name."""
-        return self._set(_key=ObjectKey(name))
+        return self._set("_key", ObjectKey(name))
 
     def with_namespace(self, namespace: str | None) -> Self:
         """Its namespace. The default, also for `None` and `""`, is the custom resource's."""
-        return self._set(_namespace=namespace) if namespace else self
+        return self._set("_namespace", namespace) if namespace else self
 
     def with_key(self, key: ObjectKey) -> Self:
         """Its name and namespace in one."""
-        return self._set(_key=key)
+        return self._set("_key", key)
 
     def with_key_func(self, fn: Callable[[], ObjectKey]) -> Self:
         """Work out its key when its turn comes, after the before hook, so that earlier outputs can be used."""
-        return self._set(_key=quick(fn, "with_key_func"))
+        return self._set("_key", quick(fn, "with_key_func"))
 
     def with_wait_for_ready(self, wait: bool = True) -> Self:
         """Hold up the next steps until it is ready. A resource is waited for by default, a dependency is not."""
-        return self._set(_wait=wait)
+        return self._switch("_wait", wait, "with_wait_for_ready")
 
     def with_is_ready_func(self, fn: Callable[[ObjectT], bool]) -> Self:
         """What ready means when it is waited for, in place of the kind's usual rule."""
-        return self._set(_is_ready=quick(fn, "with_is_ready_func"))
+        return self._set("_is_ready", quick(fn, "with_is_ready_func"))
 
     def with_readiness_condition(self, fn: Callable[[ObjectT], bool]) -> Self:
         """The same as `with_is_ready_func`."""
@@ -92,22 +99,30 @@ class Builder(Generic[ObjectT, ContextT]):
         """Put the live object into this field of `ctx.data`."""
         if not isinstance(field, str):
             raise UsageError('with_output takes the name of a field of ctx.data, as in with_output("credentials").')
-        return self._set(_output=field)
+        return self._set("_output", field)
 
     def with_before_reconcile(self, fn: Callable[[ContextT], object]) -> Self:
         """Call `fn(ctx)` before the object is read."""
-        return self._set(_before=fn)
+        return self._set("_before", fn)
 
     def with_after_reconcile(self, fn: Callable[[ContextT, ObjectT | None], object]) -> Self:
         """Call `fn(ctx, obj)` afterwards, whatever the outcome. `obj` is `None` where there is none."""
-        return self._set(_after=fn)
+        return self._set("_after", fn)
 
     def with_user_identifier(self, identifier: str) -> Self:
         """What to call it in logs and messages."""
-        return self._set(_identifier=identifier)
+        return self._set("_identifier", identifier)
 
-    def _set(self, **fields: object) -> Self:
-        self._fields.update(fields)
+    def _set(self, field: str, value: object) -> Self:
+        self._fields[field] = value
+        return self
+
+    def _switch(self, field: str, is_on: bool, method: str) -> Self:
+        if callable(is_on):  # It would count as true, whatever it gives.
+            raise UsageError(
+                f"{method} takes a bool, not a function. Call it: a declaration is made in each reconcile."
+            )
+        self._fields[field] = is_on
         return self
 
     def _check(self, may_be_none: str) -> None:
@@ -149,4 +164,8 @@ def check_built(value: object, expected: type[_T], where: str) -> _T:
 def check_all_built(values: object, expected: type[_T], where: str) -> list[_T]:
     if not hasattr(values, "__iter__"):
         raise UsageError(f"{where} returned a {type(values).__name__}. Return a list of {expected.__name__}.")
-    return [check_built(value, expected, f"The list from {where}") for value in values]
+    checked = list(values)
+    for value in checked:
+        if not isinstance(value, expected):
+            check_built(value, expected, f"The list from {where}")
+    return checked

@@ -129,7 +129,7 @@ def model_of(kind: type[KubeObject] | GVK) -> type[KubeObject]:
 
 def load(model: type[_T], wire: Json) -> _T:
     """A model of a live object, without the server's bookkeeping of who owns which field."""
-    metadata = wire["metadata"]
-    if "managedFields" in metadata:
-        wire = {**wire, "metadata": {name: value for name, value in metadata.items() if name != "managedFields"}}
+    if "managedFields" in wire["metadata"]:
+        wire = {**wire, "metadata": dict(wire["metadata"])}
+        del wire["metadata"]["managedFields"]
     return model.from_wire(wire)

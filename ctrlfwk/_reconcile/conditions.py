@@ -24,8 +24,9 @@ def condition_type(reconciler: str) -> str:
 
 def by_type(status: Any) -> dict[str, Json]:
     conditions = status.get("conditions") if isinstance(status, dict) else None
-    entries = conditions if isinstance(conditions, list) else ()
-    return {each["type"]: each for each in entries if isinstance(each, dict) and isinstance(each.get("type"), str)}
+    if not isinstance(conditions, list):
+        return {}
+    return {each["type"]: each for each in conditions if isinstance(each, dict) and isinstance(each.get("type"), str)}
 
 
 def fields_patch(stored: Json, loaded: Json, edited: Json) -> Json:

@@ -78,12 +78,12 @@ class Deletion:
     async def _load_step(self, step: Step) -> None:
         run, reconciler = self._run, self._run.reconciler
         if isinstance(step, DependencyStep):
-            given = [step.dependency] if step.dependency else reconciler.get_dependencies(run.ctx)
+            given = [step._dependency] if step._dependency else reconciler.get_dependencies(run.ctx)
             for dependency in check_all_built(given, Dependency, "get_dependencies"):
                 for holdup in await resolve(run, dependency):
                     self._note_unread(holdup)
         elif isinstance(step, ResourceStep):
-            declared = reconciler.get_resources(run.ctx) if step.resources is None else step.resources
+            declared = reconciler.get_resources(run.ctx) if step._resources is None else step._resources
             for resource in check_all_built(declared, Resource, "get_resources"):
                 run.output(resource, None)
                 # The mark on a child may be older than the declaration, which has the last word on keeping it.
@@ -126,7 +126,7 @@ class Deletion:
     async def _run_cleanups(self) -> None:
         run, owner = self._run, self._run.owner
         declared = {
-            step.qualified(owner.claim.gvk.group): step for step in run.steps if isinstance(step, FinalizerStep)
+            step._qualified(owner.claim.gvk.group): step for step in run.steps if isinstance(step, FinalizerStep)
         }
         owner.finalizers.update(declared)
         pending = owner.inventory.cleanups = owner.inventory.cleanups.union(declared).intersection(

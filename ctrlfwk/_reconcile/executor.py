@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._client.errors import ApiError
@@ -95,8 +96,10 @@ class Executor:
         self._workshop.observer.waiting(self.name, key_of(wire), frozenset(run.awaited_kinds if run else ()))
         if run is None:
             return Result()
-        delays = (run.context._requeue_after if run.context else None, WAIT_SECONDS if run.remarks else None)
-        return to_result(run.holdups, min((delay for delay in delays if delay is not None), default=None))
+        delay = run.context._requeue_after if run.context else None
+        if run.remarks:
+            delay = WAIT_SECONDS if delay is None else min(delay, WAIT_SECONDS)
+        return to_result(run.holdups, delay)
 
     async def execute(self, wire: Json, tracker: Tracker) -> Run | None:
         """Gives `None` for an object that is left alone."""
@@ -163,9 +166,8 @@ class Executor:
     def _load(self, run: Run, report: Report) -> Holdup | None:
         """Make the context, or say why there is none."""
         try:
-            # A free-form part of the status would be shared with the stored form, and edits to it would go unseen.
             wire = run.owner.wire
-            resource = load(self._model, wire | {"status": without_nulls(wire.get("status") or {})})
+            resource = load(self._model, wire | {"status": _copy_of_status(wire)})
         except ValidationError as error:
             # Mending a status wakes nobody, so that is looked at again.
             in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
@@ -209,3 +211,13 @@ class Executor:
             is_sibling = other is not self and (other.gvk.group, other.gvk.kind) == (self.gvk.group, self.gvk.kind)
             if is_sibling and other.selector.matches(wire):
                 yield other.condition
+
+
+def _copy_of_status(wire: Json) -> Any:
+    """A free-form part of the status would be shared with the stored form, and edits to it would go unseen."""
+    status = wire.get("status") or {}
+    try:
+        text = orjson.dumps(status)
+    except orjson.JSONEncodeError:  # It is nested too deeply.
+        return without_nulls(status)
+    return without_nulls(status) if b"null" in text else orjson.loads(text)

@@ -91,6 +91,8 @@ def summarize(holdups: Sequence[Holdup]) -> tuple[str, str]:
 
 
 def to_result(holdups: Sequence[Holdup], requeue_after: float | None) -> Result:
+    if not holdups:
+        return Result(requeue_after)
     delays = [delay for delay in (requeue_after, *(holdup.again_in for holdup in holdups)) if delay is not None]
     soonest = min(delays, default=None)
     gravest = max((holdup.severity for holdup in holdups), default=Severity.WAIT)

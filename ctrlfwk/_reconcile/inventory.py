@@ -1,5 +1,6 @@
 """What a reconciler has done on an object's behalf, kept on that object so that any later version can undo it."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -78,8 +79,11 @@ def _reference(gvk: GVK, namespace: str, own: str) -> Json:
 
 def decode(text: str | None, namespace: str) -> Inventory:
     """Anyone who can edit the object can edit this, so garbage reads as an empty inventory."""
-    if not text:
-        return Inventory()
+    return _decode(text, namespace).copy() if text else Inventory()
+
+
+@functools.lru_cache(maxsize=256)  # The objects of one kind tend to have the same.
+def _decode(text: str, namespace: str) -> Inventory:
     try:
         record = orjson.loads(text)
         return Inventory(

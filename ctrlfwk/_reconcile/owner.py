@@ -8,7 +8,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
-from ctrlfwk._reconcile.resources.ownership import Claim, field_manager
+from ctrlfwk._reconcile.resources.ownership import Claim
 from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tracker import Tracker
 
@@ -30,9 +30,12 @@ class Owner:
         self.claim = Claim(reconciler, endpoint.gvk, self.key, metadata["uid"])
         annotation = (metadata.get("annotations") or {}).get(inventory.INVENTORY + reconciler)
         self.inventory = inventory.decode(annotation, self.key.namespace)
-        self._loaded = wire, self.inventory.copy() if annotation is None or self.inventory != _EMPTY else None
         self.finalizers = self.inventory.finalizers(reconciler)
         """Those that are ours to remove once the inventory needs them no more."""
+        self._saved: tuple[inventory.Inventory, set[str]] | None = None
+        """An inventory and finalizers that are known to need no write."""
+        if annotation is None or self.inventory != _EMPTY:  # Or else it is garbage, to be removed.
+            self._note_saved()
         self.is_gone = False
         self.after_reload: Callable[[], Awaitable[None]] | None = None
         """Revisits what was decided on the strength of an older version."""
@@ -48,12 +51,12 @@ class Owner:
 
     async def save_inventory(self) -> None:
         """Write the inventory and its finalizers, if they differ from what is stored."""
+        if self._saved == (self.inventory, self.finalizers):
+            return
         name = self.claim.reconciler
         needed = self.inventory.finalizers(name)
         self.finalizers |= needed
-        is_as_loaded = self._loaded[0] is self.wire and self._loaded[1] == self.inventory
-        if is_as_loaded and needed == self.finalizers.intersection(self.metadata.get("finalizers") or ()):
-            return
+        self._saved = None
 
         def patch(wire: Json) -> Json:
             self._check_generation()
@@ -63,6 +66,8 @@ class Owner:
         if await self._patch(patch, ""):
             self._is_confirmed = True
             self.is_gone = bool(self.metadata.get("deletionTimestamp")) and not self.metadata.get("finalizers")
+            if needed == self.finalizers:
+                self._note_saved()
 
     async def save_status(self, make_patch: Callable[[Json], Json]) -> bool:
         """`make_patch` takes the stored object, and is asked again after a conflict. True if something was written."""
@@ -76,7 +81,7 @@ class Owner:
             self._is_confirmed = True
 
     async def _patch(self, make_patch: Callable[[Json], Json], part: str) -> bool:
-        params = {"fieldManager": field_manager(self.claim.reconciler)}
+        params = {"fieldManager": self.claim.manager}
         conflicts = 0
         while not self._dry_run and (patch := make_patch(self.wire)):
             # Lists are replaced whole, and the version keeps us from replacing one that has changed.
@@ -101,9 +106,13 @@ class Owner:
         if wire is None or wire["metadata"]["uid"] != self.claim.uid:
             self.is_gone = True
             raise Superseded
-        self.wire = wire
+        self.wire, self._saved = wire, None
         if self.after_reload:
             await self.after_reload()
+
+    def _note_saved(self) -> None:
+        if self.finalizers.issubset(self.metadata.get("finalizers") or ()):
+            self._saved = self.inventory.copy(), set(self.finalizers)
 
     def _check_generation(self) -> None:
         # The start of a deletion raises the generation too.

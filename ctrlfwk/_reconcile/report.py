@@ -12,6 +12,8 @@ from ctrlfwk._reconcile.holdup import Severity, shorten, summarize
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._runtime.log import format_traceback, log
 
+_RECONCILED = Verdict(True, "Reconciled", "")
+
 
 class Report:
     def __init__(self, run: Run, condition: str, siblings: Callable[[Json], Iterable[str]]) -> None:
@@ -22,6 +24,7 @@ class Report:
         self._before = conditions.by_type(run.owner.wire.get("status")).get(condition, {})
         self._loaded: Json = {}
         self._edited: Json = {}
+        self._is_quiet = False
 
     def remember_status(self) -> None:
         """Call this before any of the author's code has run."""
@@ -47,6 +50,9 @@ class Report:
                 self._edited = run.ctx.custom_resource.status.to_wire()
                 if self._edited != self._loaded:
                     self._refuse_edits_to_ready()
+                elif self._is_still_ready():
+                    self._is_quiet = not run.context._notices
+                    return
             await run.owner.save_status(lambda wire: self._patch(wire, self.verdict() if judged else None))
         except Exception as error:
             if isinstance(error, ApiError) and not error._is_invalid:
@@ -72,6 +78,8 @@ class Report:
 
     async def tell(self, events: EventRecorder) -> None:
         """Only a change is news, so an object that waits or fails for hours stays quiet."""
+        if self._is_quiet:
+            return
         run, verdict = self._run, self.verdict()
         is_news = (verdict.reason, verdict.message) != (self._before.get("reason"), self._before.get("message"))
         gravest = max(run.holdups, key=lambda holdup: holdup.severity, default=None)
@@ -94,6 +102,14 @@ class Report:
         for notice in notices:
             await events.record(run.owner.wire, notice)
 
+    def _is_still_ready(self) -> bool:
+        """As most reconciles find it: all went well, and the stored status says just that already."""
+        run, owner = self._run, self._run.owner
+        if run.holdups or run.remarks or self._condition != READY or owner.metadata.get("deletionTimestamp"):
+            return False
+        ready = conditions.to_condition(READY, _RECONCILED, owner.generation, self._before)
+        return ready == self._before and owner.wire.get("status") == self._edited
+
     def _refuse_edits_to_ready(self) -> None:
         loaded, edited = conditions.by_type(self._loaded), conditions.by_type(self._edited)
         for name in {READY, self._condition}:
@@ -105,10 +121,6 @@ class Report:
 
     def _patch(self, wire: Json, verdict: Verdict | None) -> Json:
         status, generation = wire.get("status") or {}, self._run.owner.generation
-        if self._condition == READY and verdict and status == self._edited:  # As most reconciles find it.
-            ready = conditions.by_type(status).get(READY)
-            if ready == conditions.to_condition(READY, verdict, generation, ready):
-                return {}
         stored = conditions.by_type(status)
         patch = conditions.fields_patch(status, self._loaded, self._edited)
         new = conditions.with_edits(stored, self._loaded, self._edited, generation)

@@ -8,7 +8,6 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.builder import Declaration, Hook
 from ctrlfwk._reconcile.context import Context
-from ctrlfwk._reconcile.events import Notice
 from ctrlfwk._reconcile.finding import Finding, Role, State
 from ctrlfwk._reconcile.holdup import Holdup, from_error
 from ctrlfwk._reconcile.inventory import Place, Target
@@ -34,7 +33,6 @@ class Run:
     steps: list[Step] = field(default_factory=list)
     steps_run: int = 0
     holdups: list[Holdup] = field(default_factory=list)
-    notices: list[Notice] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     """Troubles that do not block readiness, and are retried."""

@@ -40,21 +40,21 @@ class Step(Generic[_ContextT]):
 class DependencyStep(Step[Any]):
     """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
 
-    __slots__ = ("dependency",)
+    __slots__ = ("_dependency",)
 
     def __init__(self, dependency: Dependency | None) -> None:
         self.name = "resolve_dependency" if dependency else "resolve_dynamic_dependencies"
-        self.dependency = dependency
+        self._dependency = dependency
 
 
 class ResourceStep(Step[Any]):
     """Reconciles these resources, or with `None` all that `get_resources` gives."""
 
-    __slots__ = ("resources",)
+    __slots__ = ("_resources",)
 
     def __init__(self, resources: list[Resource] | None, name: str = "reconcile_resources") -> None:
         self.name = name
-        self.resources = resources
+        self._resources = resources
 
 
 class FinalizerStep(Step[Any]):
@@ -65,5 +65,5 @@ class FinalizerStep(Step[Any]):
         if not _FINALIZER.fullmatch(name):
             raise UsageError(f'{name!r} cannot name a finalizer. Use a form like "registry" or "example.com/registry".')
 
-    def qualified(self, group: str) -> str:
+    def _qualified(self, group: str) -> str:
         return self.name if "/" in self.name else f"{group}/{self.name}"

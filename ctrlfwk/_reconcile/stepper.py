@@ -66,7 +66,7 @@ async def _prepare(run: Run) -> bool:
         run.hold(run.explain(error).about("get_steps"))
         return False
     # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
-    if cleanups := {step.qualified(owner.claim.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)}:
+    if cleanups := {step._qualified(owner.claim.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)}:
         owner.inventory.cleanups |= cleanups
         await owner.save_inventory()
     return True
@@ -75,12 +75,12 @@ async def _prepare(run: Run) -> bool:
 async def _run_step(run: Run, applier: Applier, step: Step) -> list[Holdup]:
     holdups: list[Holdup] = []
     if isinstance(step, DependencyStep):
-        dependencies = [step.dependency] if step.dependency else run.reconciler.get_dependencies(run.ctx)
+        dependencies = [step._dependency] if step._dependency else run.reconciler.get_dependencies(run.ctx)
         for dependency in check_all_built(dependencies, Dependency, "get_dependencies"):
             holdups += await resolve(run, dependency)
         run.owner.inventory.dependencies.update(run.annotated)
     elif isinstance(step, ResourceStep):
-        resources = run.reconciler.get_resources(run.ctx) if step.resources is None else step.resources
+        resources = run.reconciler.get_resources(run.ctx) if step._resources is None else step._resources
         for count, resource in enumerate(check_all_built(resources, Resource, "get_resources"), 1):
             holdups += await reconcile_resource(run, applier, resource)
             if count % _YIELD_EVERY == 0:
@@ -96,6 +96,6 @@ async def _run_step(run: Run, applier: Applier, step: Step) -> list[Holdup]:
 
 def _account_for_dependencies(run: Run, unreached: list[Step]) -> None:
     """A pass that stops early may still know all that is declared, and so what to release."""
-    declared = [step.dependency for step in unreached if isinstance(step, DependencyStep)]
+    declared = [step._dependency for step in unreached if isinstance(step, DependencyStep)]
     run.knows_dependencies = all(declared)
     run.unread += [dependency for dependency in declared if dependency and dependency._managed_by]

@@ -29,7 +29,8 @@ class _Writes:
 
     def __init__(self) -> None:
         self.count = 0
-        self.done = asyncio.Event()
+        self.done: asyncio.Event | None = None
+        """Made by the first who waits."""
         self.held: list[Change] = []
 
 
@@ -85,9 +86,8 @@ class Informer(ABC):
         self._writes[key].count += 1
 
     def expect_echo(self, key: ObjectKey, mark: int | str, author: object) -> None:
-        held = (change for change in self._writes[key].held if _mark(change) == mark)
         coming = self.store.get(key) is not None if isinstance(mark, str) else mark > self.store.version
-        if coming or any(held):
+        if coming or mark in map(_mark, self._writes[key].held):
             self._echoes[key, mark] = author
 
     def end_write(self, key: ObjectKey) -> None:
@@ -95,7 +95,8 @@ class Informer(ABC):
         writes.count -= 1
         if not writes.count:
             del self._writes[key]
-            writes.done.set()
+            if writes.done:
+                writes.done.set()
             for change in writes.held:
                 self._announce(change)
 

@@ -39,8 +39,7 @@ def add_scope(record: "Record") -> None:
         extra["traceback"] = scope.redactor.clean(text) if scope else text
         record["exception"] = None
     if scope:
-        for name, value in scope.fields.items():
-            extra.setdefault(name, value)
+        extra.update(scope.fields | extra)
     extra[SCOPED] = True
 
 

@@ -33,7 +33,7 @@ class Redactor:
         if wire and wire.get("kind") == "Secret":
             for known, values in ((self._encoded, wire.get("data")), (self._plain, wire.get("stringData"))):
                 if isinstance(values, dict):
-                    known.update(value for value in values.values() if isinstance(value, str))
+                    known.update([value for value in values.values() if isinstance(value, str)])
 
     def clean(self, text: str) -> str:
         if not text or not (self._encoded or self._plain):

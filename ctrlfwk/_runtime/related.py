@@ -62,13 +62,17 @@ class RelatedInformer(Informer):
 
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
-        await self.wait_until_synced()
+        if not self.is_synced:
+            await self.wait_until_synced()
         while entry := self.store.get(key):
             if entry.body is not None:
                 return self._parse(key, entry.body)
-            writes = self._writes.get(key)
-            if pending := self._fetches.get(key) or (writes.done if writes else None):
+            if pending := self._fetches.get(key):
                 await pending.wait()
+                continue
+            if writes := self._writes.get(key):
+                writes.done = writes.done or asyncio.Event()
+                await writes.done.wait()
                 continue
             self._fetches[key] = asyncio.Event()
             try:
@@ -122,9 +126,10 @@ class RelatedInformer(Informer):
         # Until the first list is whole, every reader is still waiting to read.
         if readers and self.is_synced and author is not UNNOTICED:
             verb = "deleted" if change.new is None else "changed" if change.old else "created"
-            cause = f"{self.watcher.gvk.kind} {change.key} {verb}"
+            cause = ""
             for reader in readers:
                 if reader != author:
+                    cause = cause or f"{self.watcher.gvk.kind} {change.key} {verb}"
                     reader[0].wake(reader[1], cause)
 
     def fail(self, error: Exception, *, blind: bool) -> None:

@@ -36,16 +36,13 @@ class Turn:
     controller: Scheduled
     item: Item
     shard: int
+    lock: tuple[str, str, ObjectKey]
+    """The group, kind and key. By name, which also keeps an object apart from an earlier one of its name."""
     task: asyncio.Task[None] | None = None
     started_at: float = 0.0
     is_active: bool = False
     is_revoked: bool = False
     threads: list[asyncio.Future[Any]] = field(default_factory=list)
-
-    @property
-    def lock(self) -> tuple[str, str, ObjectKey]:
-        # By name, which also keeps an object apart from an earlier one of its name.
-        return self.controller.gvk.group, self.controller.gvk.kind, self.item.key
 
 
 class Scheduler:
@@ -58,7 +55,7 @@ class Scheduler:
         """Whether a shard's Lease is still good."""
         self._shard_of = shard_of
         self._open: set[int] = set()
-        self._locks: dict[tuple[str, str, ObjectKey], deque[Turn]] = {}
+        self._locks: dict[tuple[str, str, ObjectKey], list[Turn]] = {}
         """The turn that holds each object, then those of other controllers that wait for it."""
         self._next_in_line: deque[Turn] = deque()
         self._active = 0
@@ -125,8 +122,9 @@ class Scheduler:
             self.controllers.rotate(-1)
             controller = self.controllers[0]
             while item := controller.queue.take():
-                turn = Turn(controller, item, self._shard_of(item.key))
-                line = self._locks.setdefault(turn.lock, deque())
+                lock = controller.gvk.group, controller.gvk.kind, item.key
+                turn = Turn(controller, item, self._shard_of(item.key), lock)
+                line = self._locks.setdefault(lock, [])
                 line.append(turn)
                 if len(line) == 1:
                     return turn
@@ -142,7 +140,7 @@ class Scheduler:
                 turn.is_active = False
                 self._active -= 1
                 self._work.set()
-            if stuck := [thread for thread in turn.threads if not thread.done()]:
+            if turn.threads and (stuck := [thread for thread in turn.threads if not thread.done()]):
                 await asyncio.wait(stuck)
         finally:
             self._unlock(turn, result)
@@ -188,7 +186,7 @@ class Scheduler:
         if turn.is_revoked and turn.shard not in self._open:
             turn.controller.forget(key.__eq__)
         line = self._locks[turn.lock]
-        line.popleft()
+        del line[0]
         if line:
             self._next_in_line.append(line[0])
         else:

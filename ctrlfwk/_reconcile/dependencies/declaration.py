@@ -25,20 +25,20 @@ class DependencyBuilder(Builder[ObjectT, ContextT]):
 
     def with_optional(self, optional: bool = True) -> Self:
         """Go on when it is missing, or its CRD is. The output is then `None`."""
-        return self._set(_optional=optional)
+        return self._switch("_optional", optional, "with_optional")
 
     def with_add_managed_by_annotation(self, add: bool = True) -> Self:
         """Watch it, and name the custom resource in its managed-by annotation for as long as it is declared."""
-        return self._set(_managed_by=add)
+        return self._switch("_managed_by", add, "with_add_managed_by_annotation")
 
     def with_watch(self, watch: bool = True) -> Self:
         """Watch it, with no annotation and no finalizer."""
-        return self._set(_watch=watch)
+        return self._switch("_watch", watch, "with_watch")
 
     def build(self) -> Dependency:
         """Check the declaration, and freeze it."""
         self._check("the dependency is optional" if self._fields.get("_optional") else "")
-        return Dependency(**self._fields)
+        return Dependency._of(self._fields)
 
 
 NewDependencyBuilder = DependencyBuilder

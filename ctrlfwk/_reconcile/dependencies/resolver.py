@@ -19,29 +19,32 @@ async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
     obj: KubeObject | None = None
     holdups: list[Holdup] = []
     was_read = False
-    if dependency._optional or run.ctx.is_finalizing:
+    is_finalizing = run.ctx.is_finalizing
+    if dependency._optional or is_finalizing:
         run.output(dependency, None)
     try:
-        await run.call(dependency._before)
+        if dependency._before:
+            await run.call(dependency._before)
         key = dependency._resolve_key()
         key, wire, absence = await _read(run, dependency, key)
         was_read = True
         if wire is not None:
             obj = load(dependency._model, wire)
             run.output(dependency, obj)
-        elif run.ctx.is_finalizing and dependency._output and not dependency._optional:
+        elif is_finalizing and dependency._output and not dependency._optional:
             run.absent[dependency._output] = dependency._describe(key)
-        if not run.ctx.is_finalizing and (holdup := _judge(run, dependency, key, wire, obj, absence)):
+        if not is_finalizing and (holdup := _judge(run, dependency, key, wire, obj, absence)):
             run.awaited_kinds.add(dependency._gvk)
             holdups.append(holdup)
     except Exception as error:
         holdups.append(_explain(run, dependency, key, error))
     if dependency._managed_by and not was_read:
         run.unread.append(dependency)
-    try:
-        await run.call(dependency._after, obj)
-    except Exception as error:
-        holdups.append(_explain(run, dependency, key, error))
+    if dependency._after:
+        try:
+            await run.call(dependency._after, obj)
+        except Exception as error:
+            holdups.append(_explain(run, dependency, key, error))
     run.find("dependency", dependency._gvk, key or ObjectKey(""), _state(holdups, obj))
     return holdups
 

@@ -1,6 +1,7 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+from collections.abc import Awaitable
 from dataclasses import dataclass
 
 from cachetools import LRUCache
@@ -36,6 +37,9 @@ class Child:
     body: Json | None = None
     """What was last to be applied."""
     state: State = "unchanged"
+
+    def __str__(self) -> str:
+        return self.resource._describe(self.key)
 
     @property
     def fate(self) -> str | None:
@@ -75,12 +79,14 @@ class Applier:
         metadata = live["metadata"]
         if drift.is_same_intent(body, live) and (
             self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
-            or drift.is_intact(body, live, field_manager(run.owner.claim.reconciler))
+            or drift.is_intact(body, live, run.owner.claim.manager)
         ):
             return
         await run.owner.save_inventory()
         # With a UID an apply never creates. An adoption also holds only if nobody has claimed the object since.
-        guard = {name: metadata[name] for name in (("uid", "resourceVersion") if adopting else ("uid",))}
+        guard = {"uid": metadata["uid"]}
+        if adopting:
+            guard["resourceVersion"] = metadata["resourceVersion"]
         after = await self._apply(run, child, body, guard, force=True)
         if drift.has_changed(live, after):
             child.state = "update"
@@ -114,7 +120,7 @@ class Applier:
         return body
 
     async def _apply(self, run: Run, child: Child, body: Json, guard: Json, *, force: bool) -> Json:
-        params = {"fieldManager": field_manager(run.owner.claim.reconciler)} | ({"force": "true"} if force else {})
+        params = {"fieldManager": run.owner.claim.manager} | ({"force": "true"} if force else {})
         child.live = await self._patch(run, child, {**body, "metadata": body["metadata"] | guard}, APPLY, params)
         if child.endpoint.gvk.kind == "CustomResourceDefinition":
             self._schema_changed_at = asyncio.get_running_loop().time()
@@ -136,9 +142,9 @@ class Applier:
         if changes := difference(old, new):
             await run.owner.save_inventory()
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
-            child.live = await self._patch(run, child, patch, MERGE, {"fieldManager": field_manager(claim.reconciler)})
+            child.live = await self._patch(run, child, patch, MERGE, {"fieldManager": claim.manager})
             child.state = "update"
 
-    async def _patch(self, run: Run, child: Child, body: Json, content_type: str, params: dict[str, str]) -> Json:
+    def _patch(self, run: Run, child: Child, body: Json, content_type: str, params: dict[str, str]) -> Awaitable[Json]:
         tracker = run.tracker
-        return await tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)
+        return tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)

@@ -26,18 +26,15 @@ class Resource(Declaration):
     _can_be_paused: bool = False
     _create_only: bool = False
     _retain: bool | None = None
+    """What the author said."""
+    _is_retained: bool = False
+    """That, or else the default for the kind."""
     _adopt: bool = False
     _recreate: bool = False
     _after_create: Hook | None = None
     _after_update: Hook | None = None
     _after_delete: Hook | None = None
     _after_finalize: Hook | None = None
-
-    @property
-    def _is_retained(self) -> bool:
-        if self._retain is not None:
-            return self._retain
-        return (self._gvk.group, self._gvk.kind) in _HOLD_USERS_DATA and not self._delete_on_finalize
 
 
 class ResourceBuilder(Builder[ObjectT, ContextT]):
@@ -48,55 +45,55 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
 
     def with_mutator(self, fn: Callable[[ObjectT | None], ObjectT]) -> Self:
         """`fn` gets the live object, or `None`, to look at. It returns a new one with just the fields to own."""
-        return self._set(_mutator=quick(fn, "with_mutator"))
+        return self._set("_mutator", quick(fn, "with_mutator"))
 
     def with_skip_and_delete_on_condition(self, condition: Callable[[], bool] | bool = True) -> Self:
         """While the condition holds, do not create it, and delete it if it is ours. The output is then `None`."""
         if callable(condition):
             quick(condition, "with_skip_and_delete_on_condition")
-        return self._set(_skip=condition)
+        return self._set("_skip", condition)
 
     def with_require_manual_deletion_for_finalize(self, required: Callable[[ObjectT], bool] | bool = True) -> Self:
         """Delete it, and see it gone, before the owner goes. A function is asked about the live object then."""
         if callable(required):
             quick(required, "with_require_manual_deletion_for_finalize")
-        return self._set(_delete_on_finalize=required)
+        return self._set("_delete_on_finalize", required)
 
     def with_can_be_paused(self, can: bool = True) -> Self:
         """Leave it as it is while it has the label `ctrlfwk.com/pause`."""
-        return self._set(_can_be_paused=can)
+        return self._switch("_can_be_paused", can, "with_can_be_paused")
 
     def with_create_only(self, create_only: bool = True) -> Self:
         """Call the mutator only to create it, as for a generated password. The output is the live object."""
-        return self._set(_create_only=create_only)
+        return self._switch("_create_only", create_only, "with_create_only")
 
     def with_retain(self, retain: bool = True) -> Self:
         """No owner reference, pruning or cleanup. The default for PersistentVolumeClaims, CRDs and Namespaces."""
-        return self._set(_retain=retain)
+        return self._switch("_retain", retain, "with_retain")
 
     def with_adopt(self, adopt: bool = True) -> Self:
         """Take over an object of this name that has no other owner."""
-        return self._set(_adopt=adopt)
+        return self._switch("_adopt", adopt, "with_adopt")
 
     def with_recreate_on_immutable_change(self, recreate: bool = True) -> Self:
         """Delete it and create it anew when a field that cannot be changed must change, unless it is retained."""
-        return self._set(_recreate=recreate)
+        return self._switch("_recreate", recreate, "with_recreate_on_immutable_change")
 
     def with_after_create(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
         """Call `fn(ctx, obj)` when it has just been created. Like the next two, it is not run again if it fails."""
-        return self._set(_after_create=fn)
+        return self._set("_after_create", fn)
 
     def with_after_update(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
         """Call `fn(ctx, obj)` when an apply has just changed it."""
-        return self._set(_after_update=fn)
+        return self._set("_after_update", fn)
 
     def with_after_delete(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
         """Call `fn(ctx, obj)` when the operator has just deleted it: to skip it, to recreate it or to finalize."""
-        return self._set(_after_delete=fn)
+        return self._set("_after_delete", fn)
 
     def with_after_finalize(self, fn: Callable[[ContextT, ObjectT | None], object]) -> Self:
         """Call `fn(ctx, obj)` before the owner goes, and hold the deletion until it succeeds."""
-        return self._set(_after_finalize=fn)
+        return self._set("_after_finalize", fn)
 
     def build(self) -> Resource:
         """Check the declaration, and freeze it."""
@@ -106,7 +103,11 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
             raise UsageError("with_retain keeps what with_require_manual_deletion_for_finalize deletes. Drop one.")
         if fields.get("_retain") and fields.get("_recreate"):
             raise UsageError("with_retain keeps what with_recreate_on_immutable_change deletes. Drop one.")
-        return Resource(**fields)
+        gvk, retain = fields["_gvk"], fields.get("_retain")
+        if retain is None:
+            retain = (gvk.group, gvk.kind) in _HOLD_USERS_DATA and not fields.get("_delete_on_finalize")
+        fields["_is_retained"] = retain
+        return Resource._of(fields)
 
 
 class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):

@@ -15,6 +15,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.resources.desired import is_secret
 
 DIGEST = "ctrlfwk.com/applied"
+_NO_CONTENT = {"status": None, "metadata": None}
 
 
 def stamp(body: Json) -> str:
@@ -83,10 +84,9 @@ def _is_zero(value: Any) -> bool:
 
 def has_changed(before: Json, after: Json) -> bool:
     """Whether an apply changed more than bookkeeping. The status may have moved by itself meanwhile."""
-    return _content(before) != _content(after)
+    return before | _NO_CONTENT != after | _NO_CONTENT or _marks(before["metadata"]) != _marks(after["metadata"])
 
 
-def _content(wire: Json) -> Json:
-    metadata = {name: wire["metadata"].get(name) for name in ("labels", "ownerReferences", "finalizers")}
-    annotations = {name: text for name, text in (wire["metadata"].get("annotations") or {}).items() if name != DIGEST}
-    return {**wire, "status": None, "metadata": (metadata, annotations)}
+def _marks(metadata: Json) -> tuple[object, ...]:
+    annotations = {**(metadata.get("annotations") or {}), DIGEST: None}
+    return metadata.get("labels"), metadata.get("ownerReferences"), metadata.get("finalizers"), annotations

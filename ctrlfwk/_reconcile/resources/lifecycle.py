@@ -27,7 +27,8 @@ async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> 
     obj: KubeObject | None = None
     holdups: list[Holdup | None] = []
     try:
-        await run.call(resource._before)
+        if resource._before:
+            await run.call(resource._before)
         key = resource._resolve_key()
         skipped = bool(resource._skip() if callable(resource._skip) else resource._skip)
         if skipped:
@@ -54,10 +55,11 @@ async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> 
     except Exception as error:
         holdups.append(_explain(run, applier, resource, key, error))
         run.find("resource", resource._gvk, key or ObjectKey(""), "failed")
-    try:
-        await run.call(resource._after, obj)
-    except Exception as error:
-        holdups.append(_explain(run, applier, resource, key, error))
+    if resource._after:
+        try:
+            await run.call(resource._after, obj)
+        except Exception as error:
+            holdups.append(_explain(run, applier, resource, key, error))
     return list(filter(None, holdups))
 
 
@@ -106,6 +108,7 @@ async def _converge(run: Run, applier: Applier, child: Child) -> Holdup | None:
             if not is_surprise or surprises > _SURPRISES:
                 raise
             child.live = await run.tracker.cache.get(child.endpoint, child.key)
+            run.scope.redactor.learn(child.live)
             if live is None and error._repeated and child.live and run.owner.claim.is_ours(child.live["metadata"]):
                 child.state = "create"  # Our own first try had landed.
                 return None
@@ -113,15 +116,13 @@ async def _converge(run: Run, applier: Applier, child: Child) -> Holdup | None:
 
 async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdup | None:
     resource, claim, metadata = child.resource, run.owner.claim, live["metadata"]
-    subject = resource._describe(child.key)
-    run.scope.redactor.learn(live)
     if metadata.get("deletionTimestamp"):
         child.state = "waiting"
-        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {subject}: it is being deleted")
+        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
     is_ours = claim.is_ours(metadata, retained=resource._is_retained)
     if obstacle := _obstacle(run, resource, live, is_ours=is_ours):
         child.state = "failed"
-        return Holdup(Severity.FAILURE, "ResourceInTheWay", f"{subject} is in the way: {obstacle}")
+        return Holdup(Severity.FAILURE, "ResourceInTheWay", f"{child} is in the way: {obstacle}")
     if resource._can_be_paused and is_paused(live):
         return None
     try:
@@ -134,7 +135,7 @@ async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdu
             child.state = "failed"
             cure = "Undo the change, or delete the object so that it is made anew"
             return Holdup(
-                Severity.TERMINAL, "ImmutableField", f"{subject}: {', '.join(fields)} cannot be changed. {cure}", None
+                Severity.TERMINAL, "ImmutableField", f"{child}: {', '.join(fields)} cannot be changed. {cure}", None
             )
         return await _recreate(run, applier, child, live)
     for earlier in claim.other_reconcilers(metadata):
@@ -151,8 +152,7 @@ async def _recreate(run: Run, applier: Applier, child: Child, live: Json) -> Hol
         await run.call(child.resource._after_delete, child.typed())
     child.live = await run.tracker.read(child.endpoint, child.key, watch=True)
     if child.live is not None:
-        subject = child.resource._describe(child.key)
-        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {subject}: it is being deleted, to be made anew")
+        return Holdup(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted, to be made anew")
     await applier.create(run, child)
     return None
 
@@ -197,7 +197,7 @@ def _judge(run: Run, child: Child, live: Json, obj: KubeObject | None) -> Holdup
         return None
     # Many custom kinds never get a status, so one that has none is waited for only where we know better.
     verdict = assess(gvk, live, obj, resource._is_ready, expects_ready=bool(resource._wait) or run.is_served(gvk))
-    holdup = verdict and waiting_for("Resource", resource._describe(child.key), verdict, run.scope.redactor)
+    holdup = verdict and waiting_for("Resource", str(child), verdict, run.scope.redactor)
     if run.dry_run and holdup and holdup.severity is Severity.WAIT and child.state != "unchanged":
         run.findings[-1].wait = holdup.message  # A plan looks past the rollout that it would start, to what follows.
         return None

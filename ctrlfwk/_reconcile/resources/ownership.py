@@ -1,8 +1,6 @@
 """Whose is this object? The marks that we put on children, and how they are read."""
 
-import functools
 import hashlib
-from dataclasses import dataclass
 
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -17,24 +15,21 @@ def field_manager(reconciler: str) -> str:
     return f"ctrlfwk-{reconciler}"
 
 
-@dataclass(frozen=True)
 class Claim:
     """One reconciler's claim, for one owner, on children."""
 
-    reconciler: str
-    gvk: GVK
-    key: ObjectKey
-    uid: str
+    __slots__ = ("gvk", "key", "label", "manager", "reconciler", "uid", "value")
 
-    @property
-    def label(self) -> str:
-        return OWNER_LABEL + self.reconciler
-
-    @functools.cached_property
-    def value(self) -> str:
-        """Made from the owner's name and not its UID, so that an owner made again takes back what was retained."""
-        identity = "/".join((self.gvk.group, self.gvk.kind, self.key.namespace, self.key.name))
-        return f"{self.key.name[:32].rstrip('-.')}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+    def __init__(self, reconciler: str, gvk: GVK, key: ObjectKey, uid: str) -> None:
+        self.reconciler = reconciler
+        self.gvk = gvk
+        self.key = key
+        self.uid = uid
+        self.manager = field_manager(reconciler)
+        self.label = OWNER_LABEL + reconciler
+        # From the owner's name and not its UID, so that an owner made again takes back what was retained.
+        identity = f"{gvk.group}/{gvk.kind}/{key.namespace}/{key.name}"
+        self.value = f"{key.name[:32].rstrip('-.')}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
 
     def can_reference(self, namespace: str) -> bool:
         return not self.key.namespace or namespace == self.key.namespace
@@ -68,7 +63,7 @@ class Claim:
         return (
             self.is_ours(metadata)
             and _owner_labels(metadata).get(self.reconciler) == self.value
-            and field_manager(self.reconciler) in managers
+            and self.manager in managers
             and fate_of(metadata) != RETAIN
         )
 
@@ -84,8 +79,9 @@ class Claim:
 
     def other_reconcilers(self, metadata: Json) -> list[str]:
         """The owner's other reconcilers that have marked this child."""
-        labels = _owner_labels(metadata)
-        return [name for name, value in labels.items() if name != self.reconciler and value == self.value]
+        labels = metadata.get("labels") or {}
+        same = [name for name in labels if labels[name] == self.value and name != self.label]
+        return same and [name.removeprefix(OWNER_LABEL) for name in same if name.startswith(OWNER_LABEL)]
 
 
 def fate_of(metadata: Json) -> str | None:
@@ -94,7 +90,11 @@ def fate_of(metadata: Json) -> str | None:
 
 
 def _controller(metadata: Json) -> Json | None:
-    return next((ref for ref in metadata.get("ownerReferences") or () if ref.get("controller")), None)
+    references: list[Json] = metadata.get("ownerReferences") or []
+    for reference in references:
+        if reference.get("controller"):
+            return reference
+    return None
 
 
 def _owner_labels(metadata: Json) -> dict[str, str]:
