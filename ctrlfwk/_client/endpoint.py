@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from contextlib import aclosing
 from urllib.parse import quote
 
-from ctrlfwk._client.api import JSON, Api, parse
+from ctrlfwk._client.api import APPLY, JSON, Api, parse
 from ctrlfwk._client.errors import ApiError, Attempt
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -62,6 +62,10 @@ class Endpoint:
     ) -> bytes:
         """PATCH or DELETE an object or a part of it, such as `/status`, or POST a new one."""
         path = self._collection(key.namespace) if method == "POST" else self._path(key) + part
+        if content_type == APPLY:
+            # Or the server parses the body a second time, only to warn of duplicate keys, which ours cannot have.
+            # It refuses an unknown field in an apply either way.
+            params = {**params, "fieldValidation": "Ignore"}
         try:
             return await self._api.write(method, path, params, body, content_type)
         except ApiError as error:

@@ -247,6 +247,5 @@ def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
     early, late = ([statistics.median(column) for column in zip(*part, strict=True)] for part in (rows[:3], rows[3:]))
     assert late[0] <= early[0] * 1.08, "memory grew"
     assert late[1] <= early[1] + 2, "tasks piled up"
-    assert late[2] <= early[2] + Settings().max_concurrent_reconciles, (
-        "more connections stayed open than the workers can use"
-    )
+    workers = Settings().max_concurrent_reconciles
+    assert late[2] <= early[2] + workers, "more connections stayed open than the workers can use"
