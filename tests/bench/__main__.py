@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
     add("--large", type=int, default=sizes.large, help="Widgets for growth and fairness; default: %(default)s")
     add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
     add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
-    add("--repeats", type=int, default=1, help="report the medians of this many runs")
+    add("--repeats", type=int, default=1, help="run the first three scenarios this often, and report medians")
     add("--profile", choices=list(SCENARIOS), help="run only this scenario, with ctrlfwk under cProfile")
     add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
     add("--load", type=Path, metavar="JSON", help="measure nothing, and report earlier results")
@@ -89,6 +89,8 @@ async def _run(options: argparse.Namespace, environment: Environment, sizes: Siz
         for name in options.contenders:
             trial = Trial(CONTENDERS[name], environment, sizes, crd, progress, is_profiled=bool(options.profile))
             for scenario in _scenarios_of(name, options):
+                if repeat and scenario not in COMPARED:
+                    continue
                 progress.subject = f"{name}, {scenario}" + (f", run {repeat + 1}" if options.repeats > 1 else "")
                 trusted = dict(trial.figures)
                 try:
@@ -99,7 +101,7 @@ async def _run(options: argparse.Namespace, environment: Environment, sizes: Siz
                     progress.say(f"FAILED. {_explain(error)}")
                 for figure in sorted(trial.figures.keys() - trusted.keys()):
                     results.samples.setdefault(name, {}).setdefault(figure, []).append(trial.figures[figure])
-                results.details[name] = trial.details
+                results.details.setdefault(name, {}).update(trial.details)
 
 
 def _scenarios_of(contender: str, options: argparse.Namespace) -> list[str]:
