@@ -3,8 +3,11 @@
 import asyncio
 import contextvars
 import math
+import ssl
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
+
+from ctrlfwk._client.tls import Tls
 
 
 class BadReply(OSError):
@@ -21,10 +24,11 @@ class Connection(asyncio.Protocol):
         """What has come of the reply's body. The reader takes it out."""
         self.is_complete = True
         self.is_open = True
-        self.is_tunnel = False
-        """It stays open after its reply, whatever the headers say."""
         self.exchanges = 0
-        self.transport: asyncio.Transport
+        self._transport: asyncio.Transport
+        self._layers: list[Tls] = []
+        """The outermost first: a tunnel through a proxy that speaks TLS has two."""
+        self._is_tunnelling = False
         self._headers: dict[bytes, bytes] = {}
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
@@ -36,12 +40,29 @@ class Connection(asyncio.Protocol):
         self.on_header, self.on_body = self._headers.__setitem__, self.body.append
         self._parser = HttpResponseParser(self)
 
+    async def start_tls(self, context: ssl.SSLContext, name: str) -> None:
+        self._layers.append(layer := Tls(context, name))
+        self._write(b"")
+        while not layer.is_ready:
+            await self.progress()
+
+    async def tunnel(self, message: bytes) -> None:
+        """Send a proxy this CONNECT, and go on with whatever is behind it."""
+        self._is_tunnelling = True
+        self.send(message, math.inf)
+        while not self.status:
+            await self.progress()
+        if self.status >= 300 or not self.is_open:
+            raise ConnectionRefusedError(f"it opened no tunnel, and answered {self.status}")
+        self.status, self.exchanges, self.is_complete, self._is_tunnelling = 0, 0, True, False
+        self._parser = HttpResponseParser(self)  # The old one still waits for a body.
+
     def send(self, message: bytes, deadline: float) -> None:
         self.status, self.is_complete = 0, False
         self.exchanges += 1
         self._headers.clear()
+        self._write(message)
         self.expire_at(deadline)
-        self.transport.write(message)
 
     def progress(self) -> asyncio.Future[None]:
         """Done once more of the reply has come, or the connection has failed. The next call raises that failure."""
@@ -49,7 +70,7 @@ class Connection(asyncio.Protocol):
             raise self._failure
         if self._is_paused:
             self._is_paused = False
-            self.transport.resume_reading()
+            self._transport.resume_reading()
         self._waiter = self._loop.create_future()
         return self._waiter
 
@@ -77,8 +98,33 @@ class Connection(asyncio.Protocol):
             self._failure = failure or ConnectionAbortedError()
             if self._alarm:
                 self._alarm.cancel()
-            self.transport.abort()  # An orderly end of TLS would wait for a peer that may be silent.
+            self._transport.abort()  # An orderly end of TLS would wait for a peer that may be silent.
             self._wake()
+
+    def _write(self, data: bytes) -> None:
+        if self._failure:
+            raise self._failure
+        for layer in reversed(self._layers):
+            data = layer.seal(data)
+        self._transport.write(data)
+
+    def _read(self, data: bytes) -> None:
+        has_ended = False
+        for layer in self._layers:
+            data = layer.open(data)
+            has_ended |= layer.has_ended
+            if layer.has_to_send:
+                self._write(b"")
+        self._parser.feed_data(data)
+        if has_ended:
+            self._end()
+
+    def _end(self) -> None:
+        """The other side has closed in good order."""
+        is_chunked = "chunked" in (self.header(b"transfer-encoding") or "").lower()
+        if self.is_open and self.status and not (is_chunked or self.header(b"content-length")):
+            self.is_complete = True  # A body with no stated length ends with its connection.
+        self.close(ConnectionResetError())
 
     def _ring(self) -> None:
         if self._deadline > self._alarm_at:
@@ -97,26 +143,26 @@ class Connection(asyncio.Protocol):
     # Called by asyncio.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = transport  # type: ignore[assignment]
+        self._transport = transport  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         try:
-            self._parser.feed_data(data)
+            self._read(data)
         except (HttpParserError, HttpParserUpgrade):
             self.close(BadReply())
+        except ssl.SSLError as error:
+            self.close(error)
         if not self._wake() and self.is_open and not self.is_complete:
             self._is_paused = True  # A reader that lags leaves the rest with the sender.
-            self.transport.pause_reading()
+            self._transport.pause_reading()
+
+    def eof_received(self) -> None:
+        self._end()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        if self.is_open and self.status and not (exc or self.header(b"content-length") or self._is_chunked()):
-            self.is_complete = True  # A body with no stated length ends with its connection.
         self.close(exc if isinstance(exc, OSError) else ConnectionResetError())
         self.closed.set_result(None)
         del self._parser  # It refers back to this object.
-
-    def _is_chunked(self) -> bool:
-        return "chunked" in (self.header(b"transfer-encoding") or "").lower()
 
     # Called by the parser.
 
@@ -131,5 +177,5 @@ class Connection(asyncio.Protocol):
     def on_message_complete(self) -> None:
         if self.status:
             self.is_complete = True
-            if not (self._parser.should_keep_alive() or self.is_tunnel):
+            if not (self._parser.should_keep_alive() or self._is_tunnelling):
                 self.close()

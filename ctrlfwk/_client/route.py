@@ -2,7 +2,6 @@
 
 import asyncio
 import base64
-import math
 import socket
 import ssl
 
@@ -56,47 +55,31 @@ class Route:
             raise ApiError(0, "Unreachable", f"the API server is unreachable: {problem}") from None
 
     async def _connect(self) -> Connection:
-        name = self.credentials.tls_server_name or _host(self._server)
-        if not self._proxy:
-            return await self._open(self._server, name)
-        connection = await self._open(self._proxy, _host(self._proxy))
-        if self._server.scheme == "http":
-            return connection
+        server, proxy, context = self._server, self._proxy, self.credentials.ssl
+        connection = await _open(proxy or server)
         try:
-            return await self._tunnel(connection, self._proxy, name)
+            if proxy and proxy.scheme == "https":
+                await connection.start_tls(context, _host(proxy))
+            if server.scheme == "https":
+                if proxy:
+                    head = f"CONNECT {_address(server)} HTTP/1.1\r\nHost: {_address(server)}\r\n"
+                    await connection.tunnel(f"{head}{_proxy_login(proxy)}\r\n".encode())
+                await connection.start_tls(context, self.credentials.tls_server_name or _host(server))
         except BaseException:
             connection.close()
             raise
-
-    async def _open(self, url: URL, name: str) -> Connection:
-        loop, is_tls = asyncio.get_running_loop(), url.scheme == "https"
-        try:  # An address needs no look-up, and so no turn in the loop's thread pool, which a host program may fill.
-            found = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
-        except socket.gaierror:
-            found = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
-        # asyncio can race a name's addresses too, but uvloop, which a host program may run, cannot.
-        line = await start_connection(found, happy_eyeballs_delay=0.25)
-        tls, hostname = (self.credentials.ssl, name) if is_tls else (None, None)
-        _, connection = await loop.create_connection(Connection, sock=line, ssl=tls, server_hostname=hostname)
         return connection
 
-    async def _tunnel(self, outer: Connection, proxy: URL, name: str) -> Connection:
-        address = _address(self._server)
-        outer.is_tunnel = True
-        outer.send(f"CONNECT {address} HTTP/1.1\r\nHost: {address}\r\n{_proxy_login(proxy)}\r\n".encode(), math.inf)
-        while not outer.status:
-            await outer.progress()
-        if outer.status >= 300 or not outer.is_open:
-            raise ConnectionRefusedError(f"it opened no tunnel, and answered {outer.status}")
-        inner = Connection()
-        inner.connection_made(outer.transport)  # The handshake may fail, and close it.
-        transport = await asyncio.get_running_loop().start_tls(
-            outer.transport, inner, self.credentials.ssl, server_hostname=name
-        )
-        if transport is None:
-            raise ConnectionResetError("it closed the tunnel")
-        inner.connection_made(transport)
-        return inner
+
+async def _open(url: URL) -> Connection:
+    loop = asyncio.get_running_loop()
+    try:  # An address needs no look-up, and so no turn in the loop's thread pool, which a host program may fill.
+        found = socket.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM, flags=socket.AI_NUMERICHOST)
+    except socket.gaierror:
+        found = await loop.getaddrinfo(url.raw_host, url.port, type=socket.SOCK_STREAM)
+    # asyncio can race a name's addresses too, but uvloop, which a host program may run, cannot.
+    line = await start_connection(found, happy_eyeballs_delay=0.25)
+    return (await loop.create_connection(Connection, sock=line))[1]
 
 
 def _host(url: URL) -> str:
