@@ -19,7 +19,7 @@ from tests.bench.failure import BenchError
 from tests.bench.progress import Progress
 from tests.bench.report import Report, splice
 from tests.bench.results import Results
-from tests.bench.scenarios import COMPARED, SCENARIOS
+from tests.bench.scenarios import COMPARED, SCENARIOS, TIMED
 from tests.bench.setting import describe
 from tests.bench.trial import Sizes, Trial
 
@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
     add("--large", type=int, default=sizes.large, help="Widgets for growth and fairness; default: %(default)s")
     add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
     add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
-    add("--repeats", type=int, default=1, help="run the first three scenarios this often, and report medians")
+    add("--repeats", type=int, default=1, help="run `separate` and `shared` this often, and report medians")
     add("--profile", choices=list(SCENARIOS), help="run only this scenario, with ctrlfwk under cProfile")
     add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
     add("--load", type=Path, metavar="JSON", help="measure nothing, and report earlier results")
@@ -89,7 +89,7 @@ async def _run(options: argparse.Namespace, environment: Environment, sizes: Siz
         for name in options.contenders:
             trial = Trial(CONTENDERS[name], environment, sizes, crd, progress, is_profiled=bool(options.profile))
             for scenario in _scenarios_of(name, options):
-                if repeat and scenario not in COMPARED:
+                if repeat and scenario not in TIMED:
                     continue
                 progress.subject = f"{name}, {scenario}" + (f", run {repeat + 1}" if options.repeats > 1 else "")
                 trusted = dict(trial.figures)

@@ -204,6 +204,8 @@ async def shards(trial: Trial) -> None:
 COMPARED = {each.__name__: each for each in (separate, crowded, shared)}
 OURS_ALONE = {each.__name__: each for each in (fairness, growth, unrelated, startup, shards)}
 SCENARIOS = COMPARED | OURS_ALONE
+TIMED = (separate.__name__, shared.__name__)
+"""Their ratios suffer when the machine's speed drifts between two contenders, so they are the ones to repeat."""
 
 
 @asynccontextmanager
