@@ -10,6 +10,7 @@ from tests.support.waiting import eventually
 
 TARGET = "tests.support.shop.v1"
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
+SHOPS = "shops.upgrade.ctrlfwk.com"  # In full, since other tests put other shops into the same cluster.
 INVENTORY = "inventory.ctrlfwk.com/shop"
 PLACES = [f"release-{name}" for name in ("plain", "dry", "deleted", "lost", "denied", "running")]
 THEIR_ENTRY = {"name": "demo", "namespace": "x", "gvk": {"Group": "example.com", "Version": "v1", "Kind": "Other"}}
@@ -31,14 +32,7 @@ def kubectl(embedded, tmp_path_factory):
         ]
     kubectl.apply(*objects)
     with operator(kubectl, *PLACES):
-        eventually(
-            lambda: (
-                sum(
-                    "conditions" in s.get("status", {}) for s in kubectl.get("shops.upgrade.ctrlfwk.com", "-A")["items"]
-                )
-                == 6
-            )
-        )
+        eventually(lambda: sum("conditions" in s.get("status", {}) for s in kubectl.get(SHOPS, "-A")["items"]) == 6)
     return kubectl
 
 
@@ -53,12 +47,12 @@ def release(kubectl, place, *flags, kubeconfig=None):
 
 def read(kubectl, place):
     """The Shop, and the entries on its Secret."""
-    till, *shop = kubectl.get("secrets,shops", "-n", place)["items"]
+    till, *shop = kubectl.get(f"secrets,{SHOPS}", "-n", place)["items"]
     return shop[0] if shop else None, json.loads(till["metadata"]["annotations"][MANAGED_BY])
 
 
 def edit(kubectl, place, patch, *flags):
-    kubectl("patch", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "--type=json", "-p", json.dumps([patch]), *flags)
+    kubectl("patch", SHOPS, "demo", "-n", place, "--type=json", "-p", json.dumps([patch]), *flags)
 
 
 def test_it_removes_our_marks_alone_and_says_what_it_skipped_and_left(kubectl):
@@ -105,8 +99,8 @@ def test_a_deleted_paused_object_is_released_by_code_whose_model_refuses_it(kube
         "class Spec(Model):\n    owner: int\n"
         "class Shop(CustomResource, group='upgrade.ctrlfwk.com', version='v9'):\n    spec: Spec\n"
     )
-    kubectl("label", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "ctrlfwk.com/pause=yes")
-    kubectl("delete", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, "--wait=false")
+    kubectl("label", SHOPS, "demo", "-n", place, "ctrlfwk.com/pause=yes")
+    kubectl("delete", SHOPS, "demo", "-n", place, "--wait=false")
     done = ctrlfwk("release", target, "--kubeconfig", kubectl.cluster.kubeconfig, "-n", place, "--reconciler=shop")
     assert "its deletion still waits for example.com/theirs\n" in done.stdout, done.stderr
     shop, entries = read(kubectl, place)
@@ -115,7 +109,7 @@ def test_a_deleted_paused_object_is_released_by_code_whose_model_refuses_it(kube
 
 def test_a_reference_is_found_though_the_inventory_is_garbage(kubectl):
     place = "release-lost"
-    kubectl("annotate", "--overwrite", "shops.upgrade.ctrlfwk.com", "demo", "-n", place, f"{INVENTORY}={{oops")
+    kubectl("annotate", "--overwrite", SHOPS, "demo", "-n", place, f"{INVENTORY}={{oops")
     stray = f"Secret {place}/till\n  remove the stray reference to Shop {place}/demo\n"
     assert stray in release(kubectl, place, "--dry-run").stdout
     assert len(read(kubectl, place)[1]) == 2
@@ -129,7 +123,7 @@ def test_a_reference_is_found_though_the_inventory_is_garbage(kubectl):
 def test_a_reference_that_cannot_be_removed_keeps_the_finalizers_that_lead_to_it(kubectl):
     place = "release-denied"
     kubectl("create", "serviceaccount", "weak", "-n", place)
-    kubectl("create", "role", "weak", "-n", place, "--verb=get,list,patch", "--resource=shops,shops/status")
+    kubectl("create", "role", "weak", "-n", place, "--verb=get,list,patch", f"--resource={SHOPS},{SHOPS}/status")
     kubectl("create", "rolebinding", "weak", "-n", place, "--role=weak", f"--serviceaccount={place}:weak")
     before = read(kubectl, place)
     done = release(kubectl, place, kubeconfig=kubectl.kubeconfig_of(place, "weak"))
