@@ -9,12 +9,15 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from ctrlfwk._client.tls import Tls
 
+# Larger reads make OpenSSL's buffer grow, and it never shrinks.
+_READ_BYTES = 2**14
+
 
 class BadReply(OSError):
     """The other side does not speak HTTP."""
 
 
-class Connection(asyncio.Protocol):
+class Connection(asyncio.BufferedProtocol):
     """`send` a request, then `await progress()` until the reply `is_complete`. A failure is an `OSError`."""
 
     def __init__(self) -> None:
@@ -26,6 +29,7 @@ class Connection(asyncio.Protocol):
         self.is_open = True
         self.exchanges = 0
         self._transport: asyncio.Transport
+        self._buffer = memoryview(bytearray(_READ_BYTES))
         self._layers: list[Tls] = []
         """The outermost first: a tunnel through a proxy that speaks TLS has two."""
         self._is_tunnelling = False
@@ -145,9 +149,12 @@ class Connection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         try:
-            self._read(data)
+            self._read(bytes(self._buffer[:nbytes]))
         except (HttpParserError, HttpParserUpgrade):
             self.close(BadReply())
         except ssl.SSLError as error:

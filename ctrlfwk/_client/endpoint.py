@@ -16,7 +16,7 @@ _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=
 _PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 # A list starts with a small page, and grows to full pages unless the objects are large: a page is held whole.
-_FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 16, 500, 2**19
+_FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 10, 500, 2**19
 
 
 def segment(text: str) -> str:
@@ -26,6 +26,12 @@ def segment(text: str) -> str:
     if text in ("", ".", "..") or "/" in text or "%" in text or len(text) > 1024 or not text.isprintable():
         raise TerminalError(f"{text[:80]!r} cannot be the name of anything in Kubernetes. Correct the name.")
     return quote(text, safe="")
+
+
+def next_page_size(limit: int, count: int, size: int) -> int:
+    """After a page of `count` objects in `size` bytes. Those say little of the rest, so it at most doubles."""
+    fitting = _PAGE_BYTES * count // size if count else _FULL_PAGE
+    return max(_FIRST_PAGE, min(fitting, 2 * limit, _FULL_PAGE))
 
 
 def group_path(group: str, version: str) -> str:
@@ -80,13 +86,12 @@ class Endpoint:
                 page = parse(body, flattening=True)
             except ApiError as error:
                 raise self._name(error, "list", ObjectKey("", namespace)) from None
-            items = page["items"] = page.get("items") or []
-            fitting = _PAGE_BYTES * len(items) // len(body) if items else _FULL_PAGE
+            page["items"] = page.get("items") or []
+            params["limit"] = str(next_page_size(int(params["limit"]), len(page["items"]), len(body)))
             del body
-            params.update(limit=str(max(10, min(fitting, _FULL_PAGE))))
             params["continue"] = page["metadata"].get("continue", "")
             if whole:  # The items of a built-in kind's list lack these two.
-                for item in items:
+                for item in page["items"]:
                     item["apiVersion"], item["kind"] = self.gvk.api_version, self.gvk.kind
             yield page
             if not params["continue"]:
