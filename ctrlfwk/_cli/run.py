@@ -24,7 +24,7 @@ def run(
     namespace: Annotated[
         list[str] | None, typer.Option("--namespace", "-n", help="Serve only this namespace. Repeatable. Default: all.")
     ] = None,
-    max_concurrent_reconciles: Annotated[str | None, _flag("N", "For all reconcilers together. Default: 64.")] = None,
+    max_concurrent_reconciles: Annotated[str | None, _flag("N", "For all reconcilers together. Default: 48.")] = None,
     reconcile_timeout: Annotated[str | None, _flag("TIME", "Cancel a reconcile after this. Default: 5m.")] = None,
     resync_period: Annotated[str | None, _flag("TIME", "Reconcile everything this often. Default: 10h.")] = None,
     watch_strategy: Annotated[

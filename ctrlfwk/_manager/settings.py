@@ -93,7 +93,7 @@ class Settings(BaseSettings):
     """The default is the kubeconfig's current context."""
     namespace: Annotated[list[_Namespace], NoDecode, BeforeValidator(_names)] = []
     """Serve only these namespaces, so that Roles are enough. The default is all."""
-    max_concurrent_reconciles: int = Field(default=64, ge=1)
+    max_concurrent_reconciles: int = Field(default=48, ge=1)
     """For all reconcilers together."""
     reconcile_timeout: _Seconds = Field(default=300, gt=0)
     """After this long a reconcile is cancelled, and tried again."""
