@@ -23,7 +23,7 @@ class Report:
 
     def markdown(self, picture: str = "") -> str:
         setting, sizes, repeats = self._results.setting, self._results.sizes, self._results.repeats
-        runs = "one run" if repeats == 1 else f"the median of {repeats} runs for times beside the peers, and else one"
+        runs = "one run" if repeats == 1 else f"{repeats} runs of `separate` and `shared`, as medians, and one of the rest"
         opening = (
             f"Measured on {setting['date']} with Python {setting['python']} and Kubernetes {setting['kubernetes']}, "
             f"on {setting['hardware']}: {sizes['widgets']:,} Widgets, {sizes['unrelated']:,} unrelated Secrets "
