@@ -9,15 +9,15 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
 from ctrlfwk._client.tls import Tls
 
-# Larger reads make OpenSSL's buffer grow, and it never shrinks.
-_READ_BYTES = 2**14
+# Given more at once, OpenSSL's buffer grows, and it never shrinks.
+_SLICE_BYTES = 2**14
 
 
 class BadReply(OSError):
     """The other side does not speak HTTP."""
 
 
-class Connection(asyncio.BufferedProtocol):
+class Connection(asyncio.Protocol):
     """`send` a request, then `await progress()` until the reply `is_complete`. A failure is an `OSError`."""
 
     def __init__(self) -> None:
@@ -29,7 +29,6 @@ class Connection(asyncio.BufferedProtocol):
         self.is_open = True
         self.exchanges = 0
         self._transport: asyncio.Transport
-        self._buffer = memoryview(bytearray(_READ_BYTES))
         self._layers: list[Tls] = []
         """The outermost first: a tunnel through a proxy that speaks TLS has two."""
         self._is_tunnelling = False
@@ -149,12 +148,11 @@ class Connection(asyncio.BufferedProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = transport  # type: ignore[assignment]
 
-    def get_buffer(self, sizehint: int) -> memoryview:
-        return self._buffer
-
-    def buffer_updated(self, nbytes: int) -> None:
+    def data_received(self, data: bytes) -> None:
         try:
-            self._read(bytes(self._buffer[:nbytes]))
+            for start in range(0, len(data), _SLICE_BYTES):
+                if self.is_open:
+                    self._read(data[start : start + _SLICE_BYTES])
         except (HttpParserError, HttpParserUpgrade):
             self.close(BadReply())
         except ssl.SSLError as error:

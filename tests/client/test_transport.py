@@ -217,8 +217,7 @@ def test_a_reply_is_the_same_however_its_bytes_arrive(parts, is_chunked, data):
         for start, end in zip([0, *cuts], [*cuts, len(wire)], strict=True):
             assert not connection.is_complete
             connection.progress()
-            connection.get_buffer(-1)[: end - start] = wire[start:end]
-            connection.buffer_updated(end - start)
+            connection.data_received(wire[start:end])
         return connection.is_complete, connection.status, connection.take_body()
 
     assert asyncio.run(receive()) == (True, 200, b"".join(parts))
