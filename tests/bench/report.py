@@ -23,7 +23,8 @@ class Report:
 
     def markdown(self, picture: str = "") -> str:
         setting, sizes, repeats = self._results.setting, self._results.sizes, self._results.repeats
-        runs = "one run" if repeats == 1 else f"{repeats} runs of `separate` and `shared`, as medians, and one of the rest"
+        repeated = f"{repeats} runs of `separate` and `shared`, as medians, and one of the rest"
+        runs = "one run" if repeats == 1 else repeated
         opening = (
             f"Measured on {setting['date']} with Python {setting['python']} and Kubernetes {setting['kubernetes']}, "
             f"on {setting['hardware']}: {sizes['widgets']:,} Widgets, {sizes['unrelated']:,} unrelated Secrets "
