@@ -136,9 +136,7 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     reader.follow("kubectl apply")
 
     # What an operator that ran would have left.
-    save(
-        reader.folder / "lease.yaml", "{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: my-operator}}"
-    )
+    save(reader.folder / "lease.yaml", "apiVersion: coordination.k8s.io/v1\nkind: Lease\nmetadata: {name: my-operator}")
     is_served = served("sites.example.com")
     reader.type(f"{is_served} && kubectl apply -n my-operator -f lease.yaml -f example.yaml")
     reader.follow("OURS=")
@@ -156,7 +154,7 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
 def test_the_plan_page_plans_a_widget_in_each_way(open_page):
     reader = open_page("plan")
     save(reader.folder / "my/operator.py", "from samples.widget import WidgetReconciler")
-    widget = "{apiVersion: samples.ctrlfwk.com/v1, kind: Widget, metadata: {name: demo, namespace: shop}, spec: %s}"
+    widget = "apiVersion: samples.ctrlfwk.com/v1\nkind: Widget\nmetadata: {name: demo, namespace: shop}\nspec: %s"
     save(reader.folder / "widget.yaml", widget % "{secretRef: {name: login}}")
     reader.type("ctrlfwk crds my.operator | kubectl apply -f -")
     # Server-side, since the server delays a plain create of a new kind by 2 s.
