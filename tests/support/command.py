@@ -10,6 +10,7 @@ from unittest import mock
 import pytest
 
 from ctrlfwk._cli.app import main
+from ctrlfwk._manager import log_sink
 
 
 def ctrlfwk(*args, env=None, stdin=""):
@@ -19,6 +20,7 @@ def ctrlfwk(*args, env=None, stdin=""):
         mock.patch.object(sys, "argv", ["ctrlfwk", *map(str, args)]),
         mock.patch.object(sys, "path", list(sys.path)),
         mock.patch.object(sys, "stdin", given),
+        mock.patch.object(log_sink, "install"),  # It would change the whole test run's sinks.
         mock.patch.dict(os.environ, env or {}),
         contextlib.redirect_stdout(out),
         contextlib.redirect_stderr(err),
