@@ -26,7 +26,6 @@ class Connection(asyncio.Protocol):
         self.body: list[bytes] = []
         """What has come of the reply's body. The reader takes it out."""
         self.is_complete = True
-        self.is_open = True
         self.exchanges = 0
         self._transport: asyncio.Transport
         self._layers: list[Tls] = []
@@ -42,6 +41,10 @@ class Connection(asyncio.Protocol):
         self._alarm: asyncio.TimerHandle | None = None
         self.on_header, self.on_body = self._headers.__setitem__, self.body.append
         self._parser = HttpResponseParser(self)
+
+    @property
+    def is_open(self) -> bool:
+        return self._failure is None
 
     async def start_tls(self, context: ssl.SSLContext, name: str) -> None:
         self._layers.append(layer := Tls(context, name))
@@ -97,7 +100,6 @@ class Connection(asyncio.Protocol):
 
     def close(self, failure: OSError | None = None) -> None:
         if self.is_open:
-            self.is_open = False
             self._failure = failure or ConnectionAbortedError()
             if self._alarm:
                 self._alarm.cancel()

@@ -8,7 +8,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._plan.rehearsal import Rehearsal, Rehearser
 from ctrlfwk._plan.result import ObjectPlan
 from ctrlfwk._plan.stage import Identity, Stage, Staged, identify
-from ctrlfwk._reconcile.conditions import READY, Verdict, by_type, to_condition
+from ctrlfwk._reconcile.conditions import READY, RECONCILED, by_type, to_condition
 
 
 async def look_ahead(rehearsals: Sequence[Rehearsal], rehearser: Rehearser, stage: Stage) -> list[Rehearsal]:
@@ -54,9 +54,9 @@ def _once_ready(rehearsal: Rehearsal) -> Json:
     for edited in rehearsal.statuses.values():
         loaded = type(edited).from_wire(stored).to_wire()
         status = merged(loaded if status is None else status, difference(loaded, edited.to_wire()))
-    ready, generation = Verdict(True, "Reconciled", ""), wire["metadata"]["generation"]
+    generation = wire["metadata"]["generation"]
     conditions = by_type(status) | {
-        name: to_condition(name, ready, generation, None) for name in (*rehearsal.statuses, READY)
+        name: to_condition(name, RECONCILED, generation, None) for name in (*rehearsal.statuses, READY)
     }
     return {**wire, "status": merged(status, {"conditions": list(conditions.values())})}
 

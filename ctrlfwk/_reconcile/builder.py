@@ -122,8 +122,7 @@ class Builder(Generic[ObjectT, ContextT]):
             raise UsageError(
                 f"{method} takes a bool, not a function. Call it: a declaration is made in each reconcile."
             )
-        self._fields[field] = is_on
-        return self
+        return self._set(field, is_on)
 
     def _check(self, may_be_none: str) -> None:
         fields = self._fields
@@ -164,8 +163,4 @@ def check_built(value: object, expected: type[_T], where: str) -> _T:
 def check_all_built(values: object, expected: type[_T], where: str) -> list[_T]:
     if not hasattr(values, "__iter__"):
         raise UsageError(f"{where} returned a {type(values).__name__}. Return a list of {expected.__name__}.")
-    checked = list(values)
-    for value in checked:
-        if not isinstance(value, expected):
-            check_built(value, expected, f"The list from {where}")
-    return checked
+    return [check_built(value, expected, f"The list from {where}") for value in values]

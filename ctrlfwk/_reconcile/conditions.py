@@ -17,6 +17,9 @@ class Verdict(NamedTuple):
     message: str
 
 
+RECONCILED = Verdict(True, "Reconciled", "")
+
+
 def condition_type(reconciler: str) -> str:
     """A named reconciler's own condition."""
     return "".join(word.capitalize() for word in reconciler.split("-")) + READY
@@ -62,7 +65,7 @@ def sum_up(conditions: Mapping[str, Json], parts: Iterable[str], generation: int
     failing = {name: each for name, each in found.items() if each.get("status") != "True"}
     oldest = min(each.get("observedGeneration", generation) for each in found.values())
     if not failing:
-        return to_condition(READY, Verdict(True, "Reconciled", ""), oldest, old)
+        return to_condition(READY, RECONCILED, oldest, old)
     messages = [
         f"{name}: {each.get('message', '')}" if len(found) > 1 else each.get("message", "")
         for name, each in failing.items()

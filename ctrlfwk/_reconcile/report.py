@@ -6,13 +6,11 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import conditions, inventory
-from ctrlfwk._reconcile.conditions import READY, Verdict
+from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._reconcile.events import EventRecorder, Notice
 from ctrlfwk._reconcile.holdup import Severity, shorten, summarize
 from ctrlfwk._reconcile.run import Run
 from ctrlfwk._runtime.log import format_traceback, log
-
-_RECONCILED = Verdict(True, "Reconciled", "")
 
 
 class Report:
@@ -107,7 +105,7 @@ class Report:
         run, owner = self._run, self._run.owner
         if run.holdups or run.remarks or self._condition != READY or owner.metadata.get("deletionTimestamp"):
             return False
-        ready = conditions.to_condition(READY, _RECONCILED, owner.generation, self._before)
+        ready = conditions.to_condition(READY, RECONCILED, owner.generation, self._before)
         return ready == self._before and owner.wire.get("status") == self._edited
 
     def _refuse_edits_to_ready(self) -> None:

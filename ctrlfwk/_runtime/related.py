@@ -62,8 +62,7 @@ class RelatedInformer(Informer):
 
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
-        if not self.is_synced:
-            await self.wait_until_synced()
+        await self.wait_until_synced()
         while entry := self.store.get(key):
             if entry.body is not None:
                 return self._parse(key, entry.body)

@@ -140,7 +140,7 @@ class Scheduler:
                 turn.is_active = False
                 self._active -= 1
                 self._work.set()
-            if turn.threads and (stuck := [thread for thread in turn.threads if not thread.done()]):
+            if stuck := [thread for thread in turn.threads if not thread.done()]:
                 await asyncio.wait(stuck)
         finally:
             self._unlock(turn, result)

@@ -23,8 +23,7 @@ async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
     if dependency._optional or is_finalizing:
         run.output(dependency, None)
     try:
-        if dependency._before:
-            await run.call(dependency._before)
+        await run.call(dependency._before)
         key = dependency._resolve_key()
         key, wire, absence = await _read(run, dependency, key)
         was_read = True
@@ -40,11 +39,10 @@ async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
         holdups.append(_explain(run, dependency, key, error))
     if dependency._managed_by and not was_read:
         run.unread.append(dependency)
-    if dependency._after:
-        try:
-            await run.call(dependency._after, obj)
-        except Exception as error:
-            holdups.append(_explain(run, dependency, key, error))
+    try:
+        await run.call(dependency._after, obj)
+    except Exception as error:
+        holdups.append(_explain(run, dependency, key, error))
     run.find("dependency", dependency._gvk, key or ObjectKey(""), _state(holdups, obj))
     return holdups
 

@@ -27,8 +27,7 @@ async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> 
     obj: KubeObject | None = None
     holdups: list[Holdup | None] = []
     try:
-        if resource._before:
-            await run.call(resource._before)
+        await run.call(resource._before)
         key = resource._resolve_key()
         skipped = bool(resource._skip() if callable(resource._skip) else resource._skip)
         if skipped:
@@ -55,11 +54,10 @@ async def reconcile_resource(run: Run, applier: Applier, resource: Resource) -> 
     except Exception as error:
         holdups.append(_explain(run, applier, resource, key, error))
         run.find("resource", resource._gvk, key or ObjectKey(""), "failed")
-    if resource._after:
-        try:
-            await run.call(resource._after, obj)
-        except Exception as error:
-            holdups.append(_explain(run, applier, resource, key, error))
+    try:
+        await run.call(resource._after, obj)
+    except Exception as error:
+        holdups.append(_explain(run, applier, resource, key, error))
     return list(filter(None, holdups))
 
 

@@ -79,9 +79,8 @@ class Claim:
 
     def other_reconcilers(self, metadata: Json) -> list[str]:
         """The owner's other reconcilers that have marked this child."""
-        labels = metadata.get("labels") or {}
-        same = [name for name in labels if labels[name] == self.value and name != self.label]
-        return same and [name.removeprefix(OWNER_LABEL) for name in same if name.startswith(OWNER_LABEL)]
+        labels = _owner_labels(metadata)
+        return [name for name, value in labels.items() if name != self.reconciler and value == self.value]
 
 
 def fate_of(metadata: Json) -> str | None:
