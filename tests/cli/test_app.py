@@ -4,17 +4,18 @@ import sys
 
 import pytest
 
+from tests.support.command import ctrlfwk
 from tests.support.operators import NOTE, write
 
 
-def ctrlfwk(*arguments, flags=(), **options):
+def in_own_process(*arguments, flags=(), **options):
     return subprocess.run(
         [sys.executable, *flags, "-m", "ctrlfwk", *arguments], capture_output=True, text=True, timeout=90, **options
     )
 
 
 def test_help_imports_nothing_heavy():
-    done = ctrlfwk("--help", flags=["-X", "importtime"])
+    done = in_own_process("--help", flags=["-X", "importtime"])
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
     assert done.returncode == 0 and "Usage: ctrlfwk" in done.stdout
     assert "typer" in imported
@@ -24,7 +25,7 @@ def test_help_imports_nothing_heavy():
 def test_no_kubeconfig_is_one_line_and_a_failure(tmp_path):
     write(tmp_path, {"notes.py": NOTE})
     environment = {name: value for name, value in os.environ.items() if name != "KUBECONFIG"}
-    done = ctrlfwk("run", "notes", cwd=tmp_path, env=environment | {"HOME": str(tmp_path)})
+    done = in_own_process("run", "notes", cwd=tmp_path, env=environment | {"HOME": str(tmp_path)})
     assert done.returncode != 0
     [line] = done.stderr.splitlines()
     assert line.startswith("Error: ") and "--kubeconfig" in line
@@ -48,8 +49,8 @@ def test_no_kubeconfig_is_one_line_and_a_failure(tmp_path):
         (["dev", "notes", "--kubeconfig=absent", "--context=staging"], "absent"),
     ],
 )
-def test_a_bad_flag_gets_one_message_and_a_failure(folder, command, arguments, message):
+def test_a_bad_flag_gets_one_message_and_a_failure(folder, arguments, message):
     write(folder, {"notes.py": NOTE})
-    status, output, errors = command(*arguments)
+    status, output, errors = ctrlfwk(*arguments)
     assert (status, output, errors.count("Error: ")) == (2, "", 1)
     assert message in errors.splitlines()[-1]

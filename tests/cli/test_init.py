@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from ctrlfwk._deploy.project.wheel import describe_origin, pack_running_copy
+from tests.support.command import ctrlfwk
 from tests.support.operators import write
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
@@ -18,8 +19,8 @@ def contents(folder):
     return {str(path.relative_to(folder)): path.is_file() and path.read_bytes() for path in folder.rglob("*")}
 
 
-def test_the_project_asks_for_ctrlfwk_only_as_the_wheel_that_it_carries(folder, command):
-    status, output, _ = command("init", "my-operator")
+def test_the_project_asks_for_ctrlfwk_only_as_the_wheel_that_it_carries(folder):
+    status, output, _ = ctrlfwk("init", "my-operator")
     assert status == 0 and "  cd my-operator\n" in output and "  ctrlfwk dev my_operator\n" in output
     project = tomllib.loads((folder / "my-operator/pyproject.toml").read_text())["project"]
     [wheel] = (folder / "my-operator/vendor").iterdir()
@@ -49,38 +50,38 @@ def test_the_origin_is_told_without_a_login_or_a_local_path(record, origin):
     assert describe_origin(None if record is None else json.dumps(record)) == origin
 
 
-def test_long_names_still_give_a_tidy_project_whose_example_fits_its_crd(folder, command):
+def test_long_names_still_give_a_tidy_project_whose_example_fits_its_crd(folder):
     name, kind = "Zonal_Database-backup-operator", "DatabaseRetentionPolicy"
-    assert command("init", f"deep/{name}", "--kind", kind, "--group", "ops.example.org")[0] == 0
+    assert ctrlfwk("init", f"deep/{name}", "--kind", kind, "--group", "ops.example.org")[0] == 0
     project = folder / "deep" / name
     for check in (["check"], ["format", "--check"]):
         subprocess.run([sys.executable, "-m", "ruff", *check], cwd=project, check=True)
-    crd = yaml.safe_load(command("crds", f"deep/{name}/zonal_database_backup_operator")[1])["spec"]
+    crd = yaml.safe_load(ctrlfwk("crds", f"deep/{name}/zonal_database_backup_operator")[1])["spec"]
     example = next(yaml.safe_load_all((project / "example.yaml").read_text()))
     assert (example["apiVersion"], example["kind"]) == ("ops.example.org/v1", kind)
     assert (crd["group"], crd["names"]["kind"]) == ("ops.example.org", kind)
 
 
 @pytest.mark.parametrize("mine", ["Dockerfile", "greeter/model.py", "tests", "vendor"])
-def test_a_file_in_the_way_stops_it_with_nothing_changed(folder, command, mine):
+def test_a_file_in_the_way_stops_it_with_nothing_changed(folder, mine):
     write(folder, {f"greeter/{mine}": "mine"})
     before = contents(folder)
-    status, _, errors = command("init", "greeter")
+    status, _, errors = ctrlfwk("init", "greeter")
     assert status == 2 and mine in errors and "Nothing was written" in errors
     assert contents(folder) == before
 
 
-def test_it_does_not_write_through_a_dangling_link(folder, command):
+def test_it_does_not_write_through_a_dangling_link(folder):
     (folder / "greeter").mkdir()
     (folder / "greeter/Dockerfile").symlink_to(folder / "elsewhere")
-    assert command("init", "greeter")[0] == 2
+    assert ctrlfwk("init", "greeter")[0] == 2
     assert not (folder / "elsewhere").exists()
 
 
-def test_a_fresh_repository_keeps_its_readme_and_gets_the_rest(folder, command, monkeypatch):
+def test_a_fresh_repository_keeps_its_readme_and_gets_the_rest(folder, monkeypatch):
     write(folder, {"greeter/README.md": "mine"})
     monkeypatch.chdir("greeter")
-    assert command("init", ".")[0] == 0
+    assert ctrlfwk("init", ".")[0] == 0
     assert (folder / "greeter/README.md").read_text() == "mine"
     assert (folder / "greeter/greeter/reconciler.py").exists()
 
@@ -99,7 +100,7 @@ def test_a_fresh_repository_keeps_its_readme_and_gets_the_rest(folder, command, 
         (["greeter", "--group=my.k8s.io"], "reserved for Kubernetes"),
     ],
 )
-def test_a_name_that_would_not_work_is_refused(folder, command, arguments, message):
-    status, _, errors = command("init", *arguments)
+def test_a_name_that_would_not_work_is_refused(folder, arguments, message):
+    status, _, errors = ctrlfwk("init", *arguments)
     assert status == 2 and message in errors
     assert contents(folder) == {}

@@ -5,6 +5,7 @@ import pytest
 import yaml
 
 from ctrlfwk._cli.targets import load_models, load_reconcilers, locate
+from tests.support.command import ctrlfwk
 from tests.support.operators import NOTE, write
 
 PACKAGE = {"pkg/__init__.py": "", "pkg/notes.py": NOTE}
@@ -76,9 +77,9 @@ def test_a_class_that_is_only_subclassed_or_left_out_of_all_is_not_run(folder):
     assert (names("mine"), names("chosen")) == (["Mine"], ["NoteReconciler"])
 
 
-def test_what_a_target_prints_stays_out_of_the_crds(folder, command):
+def test_what_a_target_prints_stays_out_of_the_crds(folder):
     write(folder, {"notes.py": "print('loading: [')\n" + NOTE})
-    status, output, errors = command("crds", "notes")
+    status, output, errors = ctrlfwk("crds", "notes")
     assert (status, errors) == (0, "loading: [\n")
     assert yaml.safe_load(output)["metadata"]["name"] == "notes.cli.ctrlfwk.com"
 
@@ -102,8 +103,8 @@ def test_what_a_target_prints_stays_out_of_the_crds(folder, command):
         ({"notes.py": NOTE + "\n    def __init__(self):\n        {}['URL']"}, "notes", "Cannot make a NoteReconciler"),
     ],
 )
-def test_a_bad_target_gets_one_line_that_says_what_is_wrong(folder, command, files, target, message):
+def test_a_bad_target_gets_one_line_that_says_what_is_wrong(folder, files, target, message):
     write(folder, files)
-    status, output, errors = command("run", target)
+    status, output, errors = ctrlfwk("run", target)
     assert (status, output, errors.count("\n")) == (2, "", 1)
     assert errors.startswith("Error: ") and message in errors

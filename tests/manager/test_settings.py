@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 import typer
-from typer.testing import CliRunner
 
 from ctrlfwk import Manager, Settings, UsageError
 from ctrlfwk._cli.app import app
 from ctrlfwk._cli.run import run
 from tests.support.chores import by_name
+from tests.support.command import ctrlfwk
 
 # Each field, as text and as what that text means. None is the default.
 GIVEN = {
@@ -46,7 +46,7 @@ def settings_from(monkeypatch):
     def settings_from(*flags):
         seen = []
         monkeypatch.setattr(Manager, "run", lambda manager: seen.append(manager._settings))
-        CliRunner().invoke(app, ["run", "samples.widget", *flags], catch_exceptions=False)
+        assert ctrlfwk("run", "samples.widget", *flags) == (0, "", "")
         return dict(seen[0])
 
     return settings_from

@@ -1,16 +1,14 @@
 """Runs `ctrlfwk plan` in this process, against the server behind `kube`."""
 
 import json
-import subprocess
 import sys
 import types
 
 import pytest
 import yaml
-from typer.testing import CliRunner
 
-from ctrlfwk._cli.app import app
-from ctrlfwk._manager import log_sink
+from tests.support.command import ctrlfwk
+from tests.support.kubectl import Kubectl
 
 
 class Planner:
@@ -28,11 +26,11 @@ class Planner:
         args += ["-n", self.namespace] if self.namespace else []
         args += ["-f", "-"] if file is not None else []
         text = yaml.safe_dump_all(file) if isinstance(file, list) else file
-        return CliRunner().invoke(app, args, input=text, catch_exceptions=False)
+        return ctrlfwk(*args, stdin=text or "")
 
     def json(self, reconcilers, *args, file=None, code):
         result = self(reconcilers, *args, "-o", "json", file=file)
-        assert result.exit_code == code, result.output
+        assert result.returncode == code, result.output
         return json.loads(result.stdout)
 
     def all_forms(self, reconcilers, *args, file=None):
@@ -41,15 +39,13 @@ class Planner:
 
 @pytest.fixture
 def plan(kube, embedded, monkeypatch):
-    monkeypatch.setattr(log_sink, "install", lambda *_: None)  # It would change the whole test run's sinks.
     return Planner(embedded.kubeconfig, kube.namespace, monkeypatch)
 
 
 @pytest.fixture
-def kubectl_apply(kube, embedded, tmp_path):
+def kubectl_apply(kube, embedded):
     def apply(*objects, flags=()):
-        command = [embedded.kubectl, "--kubeconfig", embedded.kubeconfig, "--cache-dir", tmp_path, "-n", kube.namespace]
-        text = yaml.safe_dump_all(objects).encode()
-        subprocess.run([*command, "apply", "--validate=false", *flags, "-f", "-"], input=text, check=True)
+        text = yaml.safe_dump_all(objects)
+        Kubectl(embedded)("apply", "-n", kube.namespace, "--validate=false", *flags, "-f", "-", stdin=text)
 
     return apply

@@ -107,7 +107,7 @@ def test_what_the_server_refuses_is_an_error_with_its_place(kube, plan, name, co
     kube.install(Widget)
     kube.apply(widget(), "demo")
     result = plan(WidgetReconciler(), file=[widget_manifest(name, **config)])
-    assert result.exit_code == 2 and result.stderr.startswith("Error: stdin:1: the server refuses this Widget")
+    assert result.returncode == 2 and result.stderr.startswith("Error: stdin:1: the server refuses this Widget")
     assert said in result.stderr and "managedFields" not in result.stderr
 
 
@@ -127,7 +127,7 @@ def test_a_bad_file_exits_2_and_leaks_nothing(kube, plan, file, said):
     kube.install(Widget)
     kube.apply(credentials(), "credentials")
     result = plan(WidgetReconciler(), file=file)
-    assert result.exit_code == 2 and said in result.stderr
+    assert result.returncode == 2 and said in result.stderr
     assert "86753099" not in result.output and base64.b64encode(b"correct-horse").decode() not in result.output
 
 

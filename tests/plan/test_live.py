@@ -37,7 +37,7 @@ def test_it_says_why_an_object_is_not_ready_and_where_it_stops(kube, plan):
     kube.install(Widget)
     kube.apply(widget(), "demo")
     result = plan(WidgetReconciler(), "widget/demo")
-    assert result.exit_code == 0
+    assert result.returncode == 0
     assert result.stdout.replace(kube.namespace, "ns") == (
         "Widget ns/demo: not Ready (DependencyNotFound)\n"
         "│ Waiting for Secret ns/credentials: it does not exist\n"
@@ -195,7 +195,7 @@ def test_a_failure_after_a_skipped_step_says_that_this_may_be_why(plan, gadget):
 )
 def test_a_mistake_exits_2_and_says_what_it_is(plan, gadget, args, said):
     result = plan(GadgetReconciler(), *args)
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert (result.returncode, result.stdout) == (2, "")
     assert said in result.stderr
 
 
@@ -208,7 +208,7 @@ def test_a_missing_crd_exits_2(plan):
 
     for args in ([], ["absents/demo"]):
         result = plan(Nobody(), *args)
-        assert result.exit_code == 2 and "ctrlfwk crds" in result.stderr
+        assert result.returncode == 2 and "ctrlfwk crds" in result.stderr
 
 
 @pytest.mark.parametrize("error", [RuntimeError("boom"), SystemExit(1)])
@@ -218,7 +218,7 @@ def test_an_unexpected_exception_does_not_exit_1(plan, gadget, error):
             raise error
 
     result = plan(Broken())
-    assert result.exit_code == 2 and type(error).__name__ in result.stderr
+    assert result.returncode == 2 and type(error).__name__ in result.stderr
 
 
 def test_a_missing_permission_or_cluster_exits_2(kube, plan, embedded, tmp_path):
@@ -246,20 +246,20 @@ def test_a_missing_permission_or_cluster_exits_2(kube, plan, embedded, tmp_path)
     plan.kubeconfig = tmp_path / "viewer"
     plan.kubeconfig.write_text(json.dumps(config))
     result = kube.wait_until(lambda: (result := plan(WidgetReconciler(), "widget/demo")).stdout and result)
-    assert result.exit_code == 2
+    assert result.returncode == 2
     assert "cannot get secrets" in result.stdout and "your rights" in result.stdout
     assert "may not get the CRD" in result.stdout
 
     plan.namespace = None
     result = plan(WidgetReconciler())
-    assert result.exit_code == 2 and "Name one with -n" in result.stderr
+    assert result.returncode == 2 and "Name one with -n" in result.stderr
 
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         config["clusters"][0]["cluster"]["server"] = f"https://127.0.0.1:{closed.getsockname()[1]}"
         plan.kubeconfig.write_text(json.dumps(config))
         result = plan(WidgetReconciler())
-    assert result.exit_code == 2 and "unreachable" in result.stderr
+    assert result.returncode == 2 and "unreachable" in result.stderr
 
 
 def test_the_authors_lines_go_to_stderr_masked_and_the_json_stays_whole(kube, embedded, tmp_path):
@@ -296,5 +296,5 @@ def test_a_client_write_under_a_field_manager_of_the_authors_is_listed(plan, gad
 def test_the_context_comes_from_its_variable_as_for_run(plan, gadget, monkeypatch):
     monkeypatch.setenv("CTRLFWK_CONTEXT", "elsewhere")
     refused = plan(GadgetReconciler(), "gadget/demo")
-    assert refused.exit_code == 2 and "elsewhere" in refused.stderr
-    assert plan(GadgetReconciler(), "gadget/demo", "--context", "ctrlfwk-embedded").exit_code == 0
+    assert refused.returncode == 2 and "elsewhere" in refused.stderr
+    assert plan(GadgetReconciler(), "gadget/demo", "--context", "ctrlfwk-embedded").returncode == 0

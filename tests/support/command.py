@@ -3,8 +3,8 @@
 import contextlib
 import io
 import os
-import subprocess
 import sys
+from typing import NamedTuple
 from unittest import mock
 
 import pytest
@@ -13,8 +13,18 @@ from ctrlfwk._cli.app import main
 from ctrlfwk._manager import log_sink
 
 
+class Ending(NamedTuple):
+    returncode: int
+    stdout: str
+    stderr: str
+
+    @property
+    def output(self):
+        return self.stdout + self.stderr
+
+
 def ctrlfwk(*args, env=None, stdin=""):
-    """In this process, which saves a second of imports each time."""
+    """In this process, which saves a second of imports each time. A traceback fails the test."""
     given, out, err = (io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8") for text in (stdin, "", ""))
     with (
         mock.patch.object(sys, "argv", ["ctrlfwk", *map(str, args)]),
@@ -29,4 +39,11 @@ def ctrlfwk(*args, env=None, stdin=""):
         main()
     out.seek(0)
     err.seek(0)
-    return subprocess.CompletedProcess(args, end.value.code or 0, out.read(), err.read())
+    return Ending(end.value.code or 0, out.read(), err.read())
+
+
+def forget_modules_of(folder):
+    """A later command may find another module under the same name."""
+    for name, module in list(sys.modules.items()):
+        if module and str(folder) in f"{vars(module).get('__file__')}{vars(module).get('__path__')}":
+            del sys.modules[name]

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.command import ctrlfwk
+from tests.support.command import ctrlfwk, forget_modules_of
 from tests.support.program import Program
 
 
@@ -47,9 +47,7 @@ class Reader:
         end = next((index for index, word in enumerate(words) if word in ("|", ">", "&&")), len(words))
         with contextlib.chdir(self.folder):
             done = ctrlfwk(*words[1:end], env=self._variables, stdin=stdin)
-        for name, module in list(sys.modules.items()):  # The next page may have a module of the same name.
-            if module and str(self.folder) in f"{vars(module).get('__file__')}{vars(module).get('__path__')}":
-                del sys.modules[name]
+        forget_modules_of(self.folder)
         if done.returncode or end == len(words):
             return done
         rest = shlex.join(words[end + 1 :])
