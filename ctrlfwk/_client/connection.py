@@ -61,6 +61,7 @@ class Connection(asyncio.Protocol):
         if self.status >= 300 or not self.is_open:
             raise ConnectionRefusedError(f"it opened no tunnel, and answered {self.status}")
         self.status, self.exchanges, self.is_complete, self._is_tunnelling = 0, 0, True, False
+        self.body.clear()
         self._parser = HttpResponseParser(self)  # The old one still waits for a body.
 
     def send(self, message: bytes, deadline: float) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctrlfwk._client.address import is_loopback, proxy_url, server_url
+from ctrlfwk._client.address import is_host, is_loopback, proxy_url, server_url
 from ctrlfwk._client.kubeconfig import Profile, User
 from ctrlfwk._model.errors import UsageError
 
@@ -83,6 +83,8 @@ def _check(profile: Profile, secrets: Secrets) -> None:
     token = (secrets.token or "").strip()
     if not (token.isascii() and token.isprintable()) or " " in token:
         raise UsageError("the token holds a space, line break or other character that no token has. Copy it anew.")
+    if profile.cluster.tls_server_name and not is_host(profile.cluster.tls_server_name):
+        raise UsageError("`tls-server-name` must be a host name, such as kubernetes.default.svc.")
     if bool(secrets.certificate) != bool(secrets.key):
         raise UsageError("a client certificate and its key go together, but only one is given. Add the other.")
     if secrets.key and (b"ENCRYPTED PRIVATE KEY" in secrets.key or b",ENCRYPTED" in secrets.key):

@@ -13,6 +13,8 @@ from ctrlfwk._client.credentials import Credentials
 from ctrlfwk._client.errors import ApiError
 
 _CONNECT_SECONDS = 10.0
+# A shorter token, such as a test cluster's `admin`, may be a word or a name that a reply holds for other reasons.
+_SHORTEST_MASKED = 12
 
 
 class Route:
@@ -38,6 +40,11 @@ class Route:
             return f"{head}\r\n".encode()
         return f"{head}Content-Type: {content_type}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
+    def mask_token(self, refusal: bytes) -> bytes:
+        """A gateway may quote the request, and its words end up in logs and conditions."""
+        token = self.credentials.token or ""
+        return refusal.replace(token.encode(), b"***") if len(token) >= _SHORTEST_MASKED else refusal
+
     async def dial(self, deadline: float) -> Connection:
         """Raises an `ApiError` which says that nothing was sent."""
         seconds = min(_CONNECT_SECONDS, deadline - asyncio.get_running_loop().time())
@@ -59,7 +66,11 @@ class Route:
         connection = await _open(proxy or server)
         try:
             if proxy and proxy.scheme == "https":
-                await connection.start_tls(context, _host(proxy))
+                try:
+                    await connection.start_tls(context, _host(proxy))
+                except ssl.SSLCertVerificationError as error:
+                    problem = f"the certificate of the proxy {_address(proxy)} is refused ({error.verify_message})"
+                    raise ApiError(0, "Untrusted", f"{problem}; add its CA to the kubeconfig's") from None
             if server.scheme == "https":
                 if proxy:
                     head = f"CONNECT {_address(server)} HTTP/1.1\r\nHost: {_address(server)}\r\n"

@@ -5,6 +5,7 @@ general HTTP client does several times the work that is needed: docs/architectur
 """
 
 import asyncio
+import ssl
 from collections.abc import AsyncGenerator
 from typing import NamedTuple, Protocol
 
@@ -30,7 +31,7 @@ class Request(NamedTuple):
 
 
 class Transport(Protocol):
-    """Wrap one to count, record, hold back or refuse requests. Both methods raise `ApiError` and nothing else."""
+    """Wrap one to count, record, hold back or refuse requests. Whatever the network does is an `ApiError`."""
 
     async def send(self, request: Request) -> tuple[int, bytes]:
         """The status code and body of a successful reply."""
@@ -79,6 +80,8 @@ class HttpTransport:
                     *lines, rest = b"".join(partial).split(b"\n")
                     partial = [rest] if rest else []
                     yield lines
+            if partial:  # No event ends so. Dropped, another server's page would pass for a watch with no news.
+                yield [b"".join(partial)]
         except OSError as error:
             raise _explain(error, request) from None
         finally:
@@ -100,7 +103,8 @@ class HttpTransport:
                     await connection.progress()
                 if connection.status < 300:
                     return route, connection
-                raise from_reply(connection.status, connection.take_body(), connection.header(b"retry-after"))
+                refusal = route.mask_token(connection.take_body())
+                raise from_reply(connection.status, refusal, connection.header(b"retry-after"))
             except BaseException as error:
                 self._release(route, connection)
                 if isinstance(error, ApiError) and error.code == 401 and not was_refused:
@@ -121,20 +125,24 @@ class HttpTransport:
         return self._route
 
     async def _dial(self, route: Route, deadline: float) -> Connection:
-        connection = await route.dial(deadline)
-        if self._is_closed:
+        if not self._is_closed:
+            connection = await route.dial(deadline)
+            if not self._is_closed:
+                self._connections[connection.closed] = connection
+                connection.closed.add_done_callback(self._connections.pop)
+                return connection
             connection.close()
-            raise RuntimeError("A request was made after its Manager had stopped.")
-        self._connections[connection.closed] = connection
-        connection.closed.add_done_callback(self._connections.pop)
-        return connection
+        raise RuntimeError("A request was made after its Manager had stopped.")
 
     def _release(self, route: Route, connection: Connection) -> None:
         if connection.is_open and connection.is_complete and not connection.body:
             connection.expire_at(self._clock() + IDLE_SECONDS)
             route.idle.append(connection)
-        else:
-            connection.close()
+            return
+        connection.close()
+        # No answer came. After a failover the idle ones are as dead, and each would cost a request one of its tries.
+        while route.idle and not connection.status:
+            route.idle.pop().close()
 
 
 def _take_idle(route: Route) -> Connection | None:
@@ -155,4 +163,6 @@ def _was_stale(connection: Connection, error: OSError) -> bool:
 def _explain(error: OSError, request: Request) -> ApiError:
     if isinstance(error, TimeoutError):
         return ApiError(0, "Timeout", f"the API server did not answer within {request.timeout:.0f} s")
-    return ApiError(0, "Interrupted", f"the connection to the API server broke ({type(error).__name__})")
+    # TLS 1.3 refuses a client certificate only after the handshake, and the alert's name is all that says so.
+    alert = getattr(error, "reason", None) if isinstance(error, ssl.SSLError) else None
+    return ApiError(0, "Interrupted", f"the connection to the API server broke ({alert or type(error).__name__})")

@@ -9,7 +9,7 @@ import ssl
 import tempfile
 import traceback
 import uuid
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime, timedelta
 
 import kr8s.asyncio
@@ -301,6 +301,10 @@ async def test_having_no_cluster_at_all_says_what_to_do(monkeypatch):
         ({"cluster": {"server": None}}, "server: Field required"),
         ({"cluster": {"server": f"https://bob:{SECRET}@127.0.0.1"}}, "`server` must be a URL"),
         ({"cluster": {"server": "https://::1:6443"}}, "`server` must be a URL"),
+        ({"cluster": {"server": "https://api..invalid"}}, "`server` must be a URL"),
+        ({"cluster": {"proxy-url": "http://.invalid:3128"}}, "`proxy-url` must be"),
+        ({"cluster": {"tls-server-name": ".invalid"}}, "`tls-server-name` must be"),
+        ({"cluster": {"tls-server-name": "a\0b"}}, "`tls-server-name` must be"),
         ({"cluster": {"server": "http://cluster.invalid"}}, "expose the token"),
         ({"cluster": {"proxy-url": f"socks5://bob:{SECRET}@127.0.0.1:1"}}, "SOCKS"),
         ({"cluster": {"insecure-skip-tls-verify": True}}, "contradict"),
@@ -498,6 +502,7 @@ async def test_a_proxy_carries_the_traffic_and_never_sees_the_token(embedded, wr
     [
         b"HTTP/1.0 200 Connection established\r\n\r\n",
         b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: 0\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nOK",
     ],
 )
 async def test_a_tunnel_is_used_whatever_the_proxy_says_of_its_length(embedded, write, answer):
@@ -511,6 +516,12 @@ async def test_a_proxy_may_speak_tls_itself(embedded, write, tmp_path):
     async with connect_proxy(embedded, tls=tls) as (address, heads):
         assert await user_of(write(cluster={"proxy-url": f"https://{address}"})) == "admin"
     assert heads
+
+
+async def test_a_proxys_wrong_certificate_is_not_blamed_on_the_server(embedded, write, tmp_path):
+    async with connect_proxy(embedded, tls=serving(certify("proxy"), tmp_path)) as (address, _):
+        with pytest.raises(ApiError, match=f"certificate.* proxy {address}"):
+            await user_of(write(cluster={"proxy-url": f"https://{address}"}))
 
 
 async def test_a_proxys_refusal_is_told_without_its_password(embedded, write):
@@ -593,6 +604,28 @@ async def test_a_sloppy_certificate_is_accepted_but_a_wrong_authority_is_not(emb
             with pytest.raises(ApiError, match="certificate is refused"):
                 await user_of(write(cluster=trusting(wrong, server=url)))
         assert await user_of(write(cluster=trusting(None, server=url) | {"insecure-skip-tls-verify": True})) == "admin"
+
+
+async def test_a_client_certificate_that_is_refused_after_the_handshake_is_told(write, tmp_path, client_pair):
+    authority = certify("authority", authority=True)
+    tls = serving(certify("front", authority, hosts=["127.0.0.1"]), tmp_path)
+    tls.verify_mode, tls.minimum_version = ssl.CERT_REQUIRED, ssl.TLSVersion.TLSv1_3
+
+    def refuse():  # asyncio's server would send no alert.
+        with listener.accept()[0] as line, tls.wrap_socket(line.dup(), True, False) as secure:
+            with pytest.raises(ssl.SSLError):
+                secure.do_handshake()
+            with suppress(OSError):
+                while line.recv(4096):
+                    pass
+
+    certificate, key = map(b64, client_pair("stranger"))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(60)
+        cluster = trusting(authority[0], server=f"https://127.0.0.1:{listener.getsockname()[1]}")
+        async with session(write({"client-certificate-data": certificate, "client-key-data": key}, cluster)) as api:
+            _, error = await asyncio.gather(asyncio.to_thread(refuse), who(api), return_exceptions=True)
+    assert isinstance(error, ApiError) and "UNKNOWN_CA" in error.message
 
 
 async def test_with_no_authority_the_systems_are_trusted(embedded, write, monkeypatch, client_pair):

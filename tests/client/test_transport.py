@@ -20,6 +20,7 @@ PATCH = Request("PATCH", "/a", "text/plain", 60, b"{}")
 CHUNKED = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
 CLOSE = object()
 SILENCE = b""
+TOKEN = "hunter2-hunter2"
 
 
 def ok(body=b"fine", headers=b""):
@@ -55,7 +56,7 @@ async def script(*replies, as_proxy=False):
     async with await asyncio.start_server(serve, "127.0.0.1", 0) as server:
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         url, proxy = ("localhost:1", f"http://bob:pw@{address}") if as_proxy else (address, None)
-        fixed = Credentials(f"http://{url}/prefix", "token", None, None, proxy)
+        fixed = Credentials(f"http://{url}/prefix", TOKEN, None, None, proxy)
         transport = HttpTransport(SimpleNamespace(credentials=credentials))
         try:
             yield transport, peer
@@ -113,6 +114,18 @@ async def test_a_refusal_brings_its_text_and_its_retry_after_in_any_case():
         assert caught.value._retry_after == 7
 
 
+@pytest.mark.parametrize("body", [b"bad token %s", b'{"kind":"Status","message":"bad token %s"}'])
+async def test_a_refusal_that_quotes_the_token_is_told_without_it(body):
+    async with script(ok(body % TOKEN.encode()).replace(b"200 OK", b"403 No")) as (transport, _):
+        with pytest.raises(ApiError, match=r"bad token \*\*\*$"):
+            await transport.send(GET)
+
+
+async def test_a_streams_last_line_needs_no_line_break():
+    async with script(ok(b"one\n<html>Sign in</html>")) as (transport, _):
+        assert await lines_of(transport) == [b"one", b"<html>Sign in</html>"]
+
+
 async def test_a_redirect_is_not_followed():
     async with script(b"HTTP/1.1 307 There\r\nLocation: /b\r\nContent-Length: 0\r\n\r\n") as (transport, peer):
         with pytest.raises(ApiError, match="307"):
@@ -127,6 +140,34 @@ async def test_only_a_read_goes_again_when_a_kept_connection_turns_out_to_be_clo
         with pytest.raises(ApiError) as caught:
             await transport.send(PATCH)
         assert (caught.value.reason, peer.heads.qsize()) == ("Interrupted", 4)
+
+
+@pytest.mark.parametrize("ending", ["closed", "timed out", "cancelled"])
+async def test_after_a_request_that_got_no_answer_no_idle_connection_is_trusted(ending):
+    """A failover kills them all without a word, and each would cost a write, or the Lease, one of its few tries."""
+    async with script(ok(), ok(), ok(), [CLOSE] if ending == "closed" else SILENCE, ok()) as (transport, peer):
+        await asyncio.gather(*(transport.send(GET) for _ in range(3)))
+        lost = asyncio.create_task(transport.send(PATCH._replace(timeout=0.01 if ending == "timed out" else 60)))
+        for _ in range(4):
+            await peer.heads.get()
+        if ending == "cancelled":
+            lost.cancel()
+        with pytest.raises((ApiError, asyncio.CancelledError)):
+            await lost
+        await transport.send(PATCH)
+        assert len(peer.writers) == 4
+
+
+async def test_a_read_that_is_under_way_at_the_close_opens_no_new_connection():
+    async with script(ok(), SILENCE) as (transport, peer):
+        await transport.send(GET)
+        late = asyncio.create_task(transport.send(GET))
+        for _ in range(2):
+            await peer.heads.get()
+        await transport.close()
+        with pytest.raises(RuntimeError, match="had stopped"):
+            await late
+        assert len(peer.writers) == 1
 
 
 @pytest.mark.parametrize("reply", [SILENCE, ok()[:-1]])
