@@ -73,9 +73,9 @@ class Owner:
         """`make_patch` takes the stored object, and is asked again after a conflict. True if something was written."""
         return await self._patch(lambda wire: {"status": patch} if (patch := make_patch(wire)) else {}, "/status")
 
-    async def confirm(self) -> None:
+    async def confirm(self, *, afresh: bool = False) -> None:
         """Before an act that a later reconcile cannot take back, make sure that the cache is not showing the past."""
-        if not self._is_confirmed:
+        if not self._is_confirmed or (afresh and not self._dry_run):
             await self._reload()
             self._check_generation()
             self._is_confirmed = True

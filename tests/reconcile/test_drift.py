@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from ctrlfwk import GVK, ResourceBuilder, Unstructured, UntypedResourceBuilder
 from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk.kinds import ConfigMap, CronJob, Deployment, NetworkPolicy, Role, Secret, Service
+from ctrlfwk.kinds import ConfigMap, CronJob, Deployment, NetworkPolicy, PodDisruptionBudget, Role, Secret, Service
 from tests.support.gadgets import gadget, live, reconciler
 from tests.support.manifests import crd_yaml, deployment, job, stateful_set
 
@@ -47,8 +47,11 @@ OBJECTS = {
     "empty secret": lambda: Secret(string_data={}),
     "role": lambda: Role(rules=[{"apiGroups": [""], "resources": ["pods"], "verbs": ["get"], "resourceNames": []}]),
     "network policy": lambda: NetworkPolicy(spec={"podSelector": {}, "ingress": [{"ports": [{"port": 80}]}]}),
+    "budget": lambda: PodDisruptionBudget(spec={"selector": {}, "minAvailable": 1}),
     "custom": lambda: Unstructured(
-        apiVersion=TUNED.api_version, kind=TUNED.kind, spec={"strings": [{"note": "E"}], "free": {"a": {"b": 1.0}}}
+        apiVersion=TUNED.api_version,
+        kind=TUNED.kind,
+        spec={"strings": [{"note": "E"}], "free": {"a": {"b": 1.0}, "on": {"by": {}}}},
     ),
 }
 
@@ -113,6 +116,8 @@ def containers(**changes):
         ("secret", {"data": {"empty": None}}),
         ("role", {"rules": [{"apiGroups": [""], "resources": ["pods"], "verbs": ["get", "delete"]}]}),
         ("network policy", {"spec": {"podSelector": {"matchLabels": {"only": "some"}}}}),
+        ("budget", {"spec": {"selector": None}}),
+        ("custom", {"spec": {"free": {"on": None}}}),
         ("custom", {"spec": {"free": {"a": {"b": 2}}}}),
         ("custom", {"spec": {"free": {"a": {"b": None}}}}),
         ("custom", {"spec": {"strings": [{"note": "E", "gauge": 12}]}}),
@@ -188,3 +193,34 @@ def test_any_text_survives_an_apply_unchanged(kube, texts):
     assert kube.apply(ConfigMap(data=data), "text").data == data
     secret = kube.apply(Secret(string_data=data), "text")
     assert {key: secret.text(key) for key in secret.data} == data
+
+
+def test_a_mutator_that_edits_a_part_of_the_live_object_hides_no_drift(kube):
+    def mutate(obj):
+        data = obj.get("data") if obj else {}
+        data["colour"] = "red"
+        return Unstructured(data=data)
+
+    def resources(ctx):
+        return [UntypedResourceBuilder(ctx, gvk_of(ConfigMap)).with_name("target").with_mutator(mutate).build()]
+
+    operator = kube.run(reconciler(resources=resources))
+    kube.wait_for_ready(gadget(kube))
+    child = kube.patch(kube.get(ConfigMap, "target"), {"data": {"colour": "blue"}})
+    operator.settle()
+    assert live(kube, child).data == {"colour": "red"}
+
+
+def test_a_mutator_that_keeps_the_live_annotations_comes_to_rest(kube):
+    def mutate(obj):
+        return ConfigMap(metadata={"annotations": {**(obj.metadata.annotations if obj else {}), "team": "x"}})
+
+    def resources(ctx):
+        return [ResourceBuilder(ctx, ConfigMap).with_name("target").with_mutator(mutate).build()]
+
+    operator = kube.run(reconciler(resources=resources))
+    kube.wait_for_ready(gadget(kube))
+    operator.settle()
+    operator.clear()
+    operator.resync()
+    assert operator.writes == []

@@ -1,8 +1,8 @@
 import pytest
 
-from ctrlfwk import EarlyReturn, ResourceBuilder, Step, steps
+from ctrlfwk import DependencyBuilder, EarlyReturn, ResourceBuilder, Step, steps
 from ctrlfwk.kinds import ClusterRole, ConfigMap, ObjectMeta, PersistentVolumeClaim, Secret
-from tests.support.gadgets import config_maps, gadget, live, reconciler
+from tests.support.gadgets import MANAGED_BY, Gadget, config_maps, gadget, live, reconciler, referrers
 from tests.support.wiretap import Wiretap
 
 
@@ -156,3 +156,28 @@ def test_marks_that_a_mutator_copies_from_its_owner_are_not_passed_on(kube):
     labels = {"team": "x", "ctrlfwk.com/on-owner-deletion": "retain", "owner.ctrlfwk.com/parent": "p.1"}
     kube.wait_for_ready(gadget(kube, labels=labels))
     assert set(kube.get(ConfigMap, "a").metadata.labels) == {"team", "owner.ctrlfwk.com/gadget"}
+
+
+def test_a_child_that_is_given_its_owners_annotations_can_still_be_deleted(kube):
+    def managed(ctx):
+        return [DependencyBuilder(ctx, Secret).with_name("target").with_add_managed_by_annotation().build()]
+
+    def resources(ctx):
+        wanted = Gadget(metadata=ObjectMeta(annotations=ctx.custom_resource.metadata.annotations))
+        builder = ResourceBuilder(ctx, Gadget).with_name("child")
+        return [builder.with_mutator(lambda _: wanted).build()] if ctx.custom_resource.spec.count else []
+
+    secret = kube.apply(Secret(), "target")
+    operator = kube.run(
+        reconciler(name="parent", selector="parent", dependencies=managed, resources=resources),
+        reconciler(name="child", selector="!parent", dependencies=managed),
+    )
+    parent = gadget(kube, "parent", labels={"parent": ""})
+    kube.patch(parent, {"metadata": {"annotations": {"team": "x", MANAGED_BY: "[]"}}})
+    operator.settle()
+    operator.resync()
+    child = kube.get(Gadget, "child")
+    assert set(child.metadata.annotations) == {"team", "ctrlfwk.com/applied", "inventory.ctrlfwk.com/child"}
+    kube.patch(parent, {"spec": {"count": 0}})
+    kube.wait_until_gone(child)
+    assert referrers(kube, secret) == ["parent"]

@@ -2,7 +2,7 @@ import secrets
 
 import pytest
 
-from ctrlfwk import GVK, ResourceBuilder, Unstructured, UntypedResourceBuilder, steps
+from ctrlfwk import GVK, ResourceBuilder, Step, Unstructured, UntypedResourceBuilder, steps
 from ctrlfwk.kinds import ConfigMap, Deployment, Job, ObjectMeta, OwnerReference, Secret, Service
 from tests.support.gadgets import Gadget, GlobalGadget, config_maps, gadget, live, ready, reconciler
 from tests.support.manifests import crd_yaml, deployment, job, stateful_set
@@ -324,3 +324,26 @@ def test_the_value_of_a_secret_that_is_skipped_stays_out_of_a_hooks_log(kube):
     demo = kube.wait_for_ready(gadget(kube))
     kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
     assert [line for line in kube.log if "deleted ***" in line] and "hunter22" not in str(kube.log)
+
+
+@pytest.mark.parametrize("create_only", [False, True])
+def test_an_owner_that_was_deleted_during_its_reconcile_adopts_nothing(kube, create_only):
+    """The garbage collector would delete what it had adopted, such as the children that were to be orphaned."""
+    orphan = kube.apply(ConfigMap(), "orphan")
+
+    def delete(ctx):
+        if ctx.custom_resource.spec.target == "orphan":
+            kube.delete(ctx.custom_resource)
+
+    def plan(ctx):
+        return [
+            steps.finalizer("outside", lambda _: None),
+            Step("meanwhile", delete),
+            steps.reconcile_resource(config(ctx).with_adopt().with_create_only(create_only).build()),
+        ]
+
+    operator = kube.run(reconciler(steps=plan))
+    demo = kube.patch(kube.wait_for_ready(gadget(kube)), {"spec": {"target": "orphan"}})
+    kube.wait_until_gone(demo)
+    operator.settle()
+    assert live(kube, orphan) == orphan

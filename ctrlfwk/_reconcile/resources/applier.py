@@ -1,6 +1,7 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+import marshal
 from collections.abc import Awaitable
 from dataclasses import dataclass
 
@@ -72,10 +73,12 @@ class Applier:
 
     async def update(self, run: Run, child: Child, live: Json, *, adopting: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
+        if adopting:  # If the owner is going, the garbage collector would take this along.
+            await run.owner.confirm(afresh=True)
         if child.resource._create_only:
             await self._update_marks(run, child, live)
             return
-        body = self._body(run, child, child.typed())
+        body = self._body(run, child, _detached(child.resource._model, live))
         metadata = live["metadata"]
         if drift.is_same_intent(body, live) and (
             self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
@@ -148,3 +151,9 @@ class Applier:
     def _patch(self, run: Run, child: Child, body: Json, content_type: str, params: dict[str, str]) -> Awaitable[Json]:
         tracker = run.tracker
         return tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)
+
+
+def _detached(model: type[KubeObject], live: Json) -> KubeObject:
+    """A model shares its free-form parts with the wire form, so a mutator that edited one would hide the drift."""
+    is_built_in = model.__module__.startswith("ctrlfwk.kinds")  # Validation copies all that is typed.
+    return load(model, live if is_built_in else marshal.loads(marshal.dumps(live)))

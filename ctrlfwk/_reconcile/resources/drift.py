@@ -10,7 +10,7 @@ from typing import Any
 
 import orjson
 
-from ctrlfwk._model.merge import contains, is_empty
+from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.resources.desired import is_secret
 
@@ -50,7 +50,7 @@ def _holds(wanted: Any, live: Any, owned: Json | None) -> bool:
         return True
     if live is None:
         # The server does not store a zero value of a plain field, such as `hostNetwork: false`.
-        return is_empty(wanted) or (owned is not None and _is_zero(wanted))
+        return _has_no_owner(wanted) if owned is None else _is_zero(wanted)
     if owned is None:
         return False
     if not owned:  # We own it as one piece: a scalar, or an atomic list or map.
@@ -76,6 +76,11 @@ def _item_holds(wanted: Any, live: list[Any], owned: Json) -> bool:
             if match is not None and _holds(wanted, match, fields):
                 return True
     return False
+
+
+def _has_no_owner(value: Any) -> bool:
+    """Whether managedFields would not list it anyway. It does list an empty map, which can mean "all"."""
+    return bool(value) and all(map(_has_no_owner, value.values())) if isinstance(value, dict) else value in (None, [])
 
 
 def _is_zero(value: Any) -> bool:

@@ -4,6 +4,9 @@ import hashlib
 
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY
+from ctrlfwk._reconcile.inventory import INVENTORY
+from ctrlfwk._reconcile.resources.drift import DIGEST
 
 OWNER_LABEL = "owner.ctrlfwk.com/"
 """Followed by the reconciler's name. Its value stands for the owner."""
@@ -35,7 +38,9 @@ class Claim:
         return not self.key.namespace or namespace == self.key.namespace
 
     def mark(self, metadata: Json, fate: str | None) -> None:
-        # A mutator may copy its owner's labels, and that owner may be a child itself.
+        # A mutator may copy the labels and annotations of its owner, of a dependency or of the live object.
+        if annotations := metadata.get("annotations"):
+            metadata["annotations"] = {name: text for name, text in annotations.items() if not _is_bookkeeping(name)}
         given = metadata.get("labels", {}).items()
         labels = metadata["labels"] = {
             name: value for name, value in given if name != FATE_LABEL and not name.startswith(OWNER_LABEL)
@@ -86,6 +91,10 @@ class Claim:
 def fate_of(metadata: Json) -> str | None:
     fate: str | None = (metadata.get("labels") or {}).get(FATE_LABEL)
     return fate
+
+
+def _is_bookkeeping(annotation: str) -> bool:
+    return annotation in (DIGEST, MANAGED_BY) or annotation.startswith(INVENTORY)
 
 
 def _controller(metadata: Json) -> Json | None:
