@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._client.errors import ApiError
@@ -166,8 +165,9 @@ class Executor:
     def _load(self, run: Run, report: Report) -> Holdup | None:
         """Make the context, or say why there is none."""
         try:
+            # A free-form part of the status would be shared with the stored form, and edits to it would go unseen.
             wire = run.owner.wire
-            resource = load(self._model, wire | {"status": _copy_of_status(wire)})
+            resource = load(self._model, wire | {"status": without_nulls(wire.get("status") or {})})
         except ValidationError as error:
             # Mending a status wakes nobody, so that is looked at again.
             in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
@@ -211,13 +211,3 @@ class Executor:
             is_sibling = other is not self and (other.gvk.group, other.gvk.kind) == (self.gvk.group, self.gvk.kind)
             if is_sibling and other.selector.matches(wire):
                 yield other.condition
-
-
-def _copy_of_status(wire: Json) -> Any:
-    """A free-form part of the status would be shared with the stored form, and edits to it would go unseen."""
-    status = wire.get("status") or {}
-    try:
-        text = orjson.dumps(status)
-    except orjson.JSONEncodeError:  # It is nested too deeply.
-        return without_nulls(status)
-    return without_nulls(status) if b"null" in text else orjson.loads(text)
