@@ -4,6 +4,7 @@ Our own part works from the inventory, so nothing in the spec or in the author's
 """
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.builder import check_all_built
@@ -34,7 +35,7 @@ class Deletion:
     def __init__(self, run: Run, annotator: Annotator) -> None:
         self._run = run
         self._annotator = annotator
-        self._children: list[tuple[Child, KubeObject | None]] = []
+        self._children: list[tuple[Resource, ObjectKey, KubeObject | None]] = []
         self._unloaded: Holdup | None = None
         """Why the author's declarations are not all known."""
         self._resources_unloaded: Holdup | None = None
@@ -107,20 +108,21 @@ class Deletion:
             self._unread = holdup
 
     async def _load_child(self, resource: Resource) -> None:
-        run = self._run
+        run, key = self._run, resource._resolve_key()
         try:
-            endpoint, key = await run.tracker.locate(resource._gvk, resource._resolve_key())
+            endpoint, key = await run.tracker.locate(resource._gvk, key)
             child = Child(resource, endpoint, key, await run.tracker.read(endpoint, key, watch=False))
         except ApiError as error:
             if error.code != 404:
                 raise
+            self._children.append((resource, key, None))  # Its kind is gone, but its hook is still owed.
             return
         run.scope.redactor.learn(child.live)
         if child.live and not run.owner.claim.is_ours(child.live["metadata"], retained=resource._is_retained):
             child.live = None
         if child.live:
             declare(run, child, skipped=False)
-        self._children.append((child, obj := child.typed()))
+        self._children.append((resource, key, obj := child.typed()))
         run.output(resource, obj)
 
     async def _run_cleanups(self) -> None:
@@ -167,7 +169,7 @@ class Deletion:
         run.enter("finalize")
         if "orphan" in (owner.metadata.get("finalizers") or ()):
             return
-        declared = {(child.endpoint.gvk.kind, child.key): (child.resource, obj) for child, obj in self._children}
+        declared = {(resource._gvk.kind, key): (resource, obj) for resource, key, obj in self._children}
         for place in sorted(place for place, ours_to_delete in owner.inventory.children.items() if ours_to_delete):
             try:
                 endpoint, found = await list_children(run, place)
@@ -194,13 +196,13 @@ class Deletion:
             return
         if owner.inventory.has_finalize_hooks and (cause := self._resources_unloaded or self._unread):
             run.hold(cause.about("The after_finalize hooks cannot be loaded"))
-        for child, obj in self._children if not run.holdups and not run.dry_run else ():
+        for resource, key, obj in self._children if not run.holdups and not run.dry_run else ():
             try:
-                if child.resource._after_finalize:
+                if resource._after_finalize:
                     await owner.confirm()
-                    await run.call(child.resource._after_finalize, obj)
+                    await run.call(resource._after_finalize, obj)
             except Exception as error:
-                subject = f"The after_finalize hook of {child.resource._describe(child.key)}"
+                subject = f"The after_finalize hook of {resource._describe(key)}"
                 run.hold(self._explain(error).about(subject))
 
     async def _release(self) -> None:

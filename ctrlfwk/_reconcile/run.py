@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.builder import Declaration, Hook
@@ -11,6 +12,7 @@ from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.finding import Finding, Role, State
 from ctrlfwk._reconcile.holdup import Holdup, from_error
 from ctrlfwk._reconcile.inventory import Place, Target
+from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
 from ctrlfwk._reconcile.owner import Owner
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.step import Step
@@ -78,8 +80,10 @@ class Run:
             self.findings.append(Finding(self.step, role, gvk, key, state, *change, position=self.steps_run))
 
     async def call(self, hook: Hook | None, *args: object) -> None:
-        if hook:
-            await threads.call(hook, self.ctx, *args)
+        if hook and isinstance(answer := await threads.call(hook, self.ctx, *args), EarlyReturn | RequeueIn):
+            raise UsageError(
+                f"A hook cannot answer with {type(answer).__name__}. Raise, or wait in a step or a cleanup."
+            )
 
     def output(self, declaration: Declaration, value: object) -> None:
         if declaration._output:

@@ -2,6 +2,7 @@
 
 import asyncio
 
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.builder import check_all_built
 from ctrlfwk._reconcile.dependencies.declaration import Dependency
 from ctrlfwk._reconcile.dependencies.resolver import resolve
@@ -62,12 +63,16 @@ async def _prepare(run: Run) -> bool:
     owner = run.owner
     try:
         run.steps = check_all_built(run.reconciler.get_steps(run.ctx), Step, "get_steps")
+        cleanups = [step._qualified(owner.claim.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)]
+        for name in cleanups:
+            if cleanups.count(name) > 1:
+                raise UsageError(f"The finalizer {name} is declared twice, and one cleanup would not run. Rename one.")
     except Exception as error:
         run.hold(run.explain(error).about("get_steps"))
         return False
     # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
-    if cleanups := {step._qualified(owner.claim.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)}:
-        owner.inventory.cleanups |= cleanups
+    if cleanups:
+        owner.inventory.cleanups.update(cleanups)
         await owner.save_inventory()
     return True
 

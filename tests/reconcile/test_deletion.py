@@ -1,6 +1,6 @@
 import pytest
 
-from ctrlfwk import ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Step, steps
+from ctrlfwk import GVK, ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Step, UntypedResourceBuilder, steps
 from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
 from tests.support.kubectl import Kubectl
@@ -256,3 +256,31 @@ def test_a_cleanup_that_trips_over_a_missing_dependency_is_told_which(kube):
     kube.delete(demo)
     message = kube.wait_for_condition(demo, status=False, reason="CleanupFailed").message
     assert message.endswith(f"(Secret {kube.namespace}/target is gone, so ctx.data.secret is None)")
+
+
+def test_a_finalize_hook_that_answers_like_a_cleanup_is_not_taken_for_done(kube):
+    def resources(ctx):
+        return [ResourceBuilder(ctx, ConfigMap).with_name("a").with_after_finalize(lambda *_: answers[0]).build()]
+
+    answers = [RequeueIn(5)]
+    operator = kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    operator.settle()
+    assert "A hook cannot answer with RequeueIn" in ready(kube, demo).message
+    answers[0] = None
+    kube.wait_until_gone(demo)
+
+
+def test_a_finalize_hook_runs_though_its_childs_kind_is_gone(kube):
+    def resources(ctx):
+        gvk = GVK("gone.ctrlfwk.com", "v1", "Gone") if ctx.is_finalizing else GVK("", "v1", "ConfigMap")
+        builder = UntypedResourceBuilder(ctx, gvk).with_name("a")
+        return [builder.with_after_finalize(lambda _, obj: called.append(obj)).build()]
+
+    called = []
+    kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(demo)
+    kube.wait_until_gone(demo)
+    assert called == [None]
