@@ -9,6 +9,7 @@ from ctrlfwk._model.status import timestamp
 
 READY = "Ready"
 _LONGEST_MESSAGE = 32768
+_STAMPS = ("observedGeneration", "lastTransitionTime")
 
 
 class Verdict(NamedTuple):
@@ -47,8 +48,10 @@ def with_edits(stored: dict[str, Json], loaded: Json, edited: Json, generation: 
     before, after = by_type(loaded), by_type(edited)
     conditions = {name: each for name, each in stored.items() if name in after or name not in before}
     for name, each in after.items():
-        if each != before.get(name):
-            conditions[name] = _stamped({"observedGeneration": generation, **each}, stored.get(name))
+        if each != (old := before.get(name, {})):
+            # One that was edited in place still has the stamps of its earlier state.
+            given = {part: value for part, value in each.items() if part not in _STAMPS or value != old.get(part)}
+            conditions[name] = _stamped({"observedGeneration": generation, **given}, stored.get(name))
     return conditions
 
 

@@ -22,7 +22,6 @@ class Report:
         self._before = conditions.by_type(run.owner.wire.get("status")).get(condition, {})
         self._loaded: Json = {}
         self._edited: Json = {}
-        self._is_quiet = False
 
     def remember_status(self) -> None:
         """Call this before any of the author's code has run."""
@@ -49,9 +48,9 @@ class Report:
                 if self._edited != self._loaded:
                     self._refuse_edits_to_ready()
                 elif self._is_still_ready():
-                    self._is_quiet = not run.context._notices
                     return
-            await run.owner.save_status(lambda wire: self._patch(wire, self.verdict() if judged else None))
+            if await run.owner.save_status(lambda wire: self._patch(wire, self.verdict() if judged else None)):
+                self._warn_of_lost_edits()
         except Exception as error:
             if isinstance(error, ApiError) and not error._is_invalid:
                 raise
@@ -76,8 +75,6 @@ class Report:
 
     async def tell(self, events: EventRecorder) -> None:
         """Only a change is news, so an object that waits or fails for hours stays quiet."""
-        if self._is_quiet:
-            return
         run, verdict = self._run, self.verdict()
         is_news = (verdict.reason, verdict.message) != (self._before.get("reason"), self._before.get("message"))
         gravest = max(run.holdups, key=lambda holdup: holdup.severity, default=None)
@@ -108,6 +105,14 @@ class Report:
         ready = conditions.to_condition(READY, RECONCILED, owner.generation, self._before)
         return ready == self._before and owner.wire.get("status") == self._edited
 
+    def _warn_of_lost_edits(self) -> None:
+        """The server drops a field that its schema lacks, and still answers that all is well."""
+        if lost := conditions.fields_patch(self._run.owner.wire.get("status") or {}, self._loaded, self._edited):
+            log.warning(
+                "The server did not store {} as written. If the CRD is older than the code, apply `ctrlfwk crds` again",
+                ", ".join(f"status.{name}" for name in lost),
+            )
+
     def _refuse_edits_to_ready(self) -> None:
         loaded, edited = conditions.by_type(self._loaded), conditions.by_type(self._edited)
         for name in {READY, self._condition}:
@@ -122,6 +127,10 @@ class Report:
         stored = conditions.by_type(status)
         patch = conditions.fields_patch(status, self._loaded, self._edited)
         new = conditions.with_edits(stored, self._loaded, self._edited, generation)
+        if not new.keys() >= stored.keys():
+            # Assigning a new status drops every condition, and nothing would wake a sibling to write its own again.
+            kept = {*new, READY, self._condition, *self._parts(wire)}
+            new = {name: each for name, each in stored.items() if name in kept} | new
         for name, each in new.items():
             if each is not stored.get(name):
                 each["message"] = self._run.scope.redactor.clean(each.get("message", ""))

@@ -8,6 +8,7 @@ import pytest
 from pydantic import field_validator
 
 from ctrlfwk import (
+    Condition,
     CustomResource,
     DependencyBuilder,
     EarlyReturn,
@@ -21,7 +22,7 @@ from ctrlfwk import (
     steps,
 )
 from ctrlfwk.kinds import ConfigMap, Secret
-from tests.support.gadgets import GROUP, Gadget, gadget, live, ready, reconciler, referrers
+from tests.support.gadgets import GROUP, Gadget, GadgetStatus, gadget, live, ready, reconciler, referrers
 
 
 def stepping(*functions, **attributes):
@@ -255,6 +256,21 @@ def test_a_thread_that_outlives_the_timeout_keeps_its_object_locked(kube):
             lambda: reconciler(dependencies=lambda ctx: [DependencyBuilder(ctx, Secret).build()]),
             "The Secret has no name",
         ),
+        (
+            lambda: reconciler(steps=lambda _: [steps.finalizer(name, print) for name in ("a", f"{GROUP}/a")]),
+            f"The finalizer {GROUP}/a is declared twice",
+        ),
+        (
+            lambda: reconciler(
+                resources=lambda ctx: [
+                    ResourceBuilder(ctx, ConfigMap)
+                    .with_name("a")
+                    .with_before_reconcile(lambda _: EarlyReturn())
+                    .build()
+                ]
+            ),
+            "A hook cannot answer with EarlyReturn",
+        ),
     ],
 )
 def test_an_authors_mistake_shows_in_the_condition_with_its_cure_and_no_traceback(kube, made, advice):
@@ -391,3 +407,32 @@ def test_an_edit_in_place_to_a_free_form_part_of_the_status_is_saved(kube):
     demo = kube.apply(Loose(), "demo")
     operator.resync()
     assert live(kube, demo).status.notes == {"runs": [1, 1]}
+
+
+def test_a_condition_that_is_edited_in_place_gets_its_time_and_generation_anew(kube):
+    async def work(ctx):
+        status = ctx.custom_resource.status
+        if warm := status.get_condition("Warm"):
+            warm.status = "False"
+        else:
+            status.conditions.append(Condition(type="Warm", status="True", last_transition_time="2001-01-01T00:00:00Z"))
+
+    kube.run(stepping(work))
+    demo = kube.wait_for_ready(gadget(kube))
+    assert demo.status.get_condition("Warm").last_transition_time.year == 2001
+    warm = kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 2}})).status.get_condition("Warm")
+    assert (warm.status, warm.observed_generation, warm.last_transition_time.year > 2001) == ("False", 2, True)
+
+
+def test_a_status_field_that_the_crd_lacks_is_not_lost_in_silence(kube):
+    class NewerStatus(GadgetStatus):
+        phase: str = ""
+
+    async def work(ctx):
+        ctx.custom_resource.status = NewerStatus(note="kept", phase="done")
+
+    operator = kube.run(stepping(work))
+    assert kube.wait_for_ready(gadget(kube)).status.note == "kept"
+    operator.settle()
+    [warning] = [line for line in kube.log if "did not store" in line]
+    assert "WARNING" in warning and "did not store status.phase as written" in warning

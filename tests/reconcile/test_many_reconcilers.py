@@ -4,7 +4,17 @@ import pytest
 
 from ctrlfwk import DependencyBuilder, EarlyReturn, ObjectKey, ResourceBuilder, Selector, Step, steps
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
-from tests.support.gadgets import FINALIZER, Gadget, config_maps, gadget, live, ready, reconciler, referrers
+from tests.support.gadgets import (
+    FINALIZER,
+    Gadget,
+    GadgetStatus,
+    config_maps,
+    gadget,
+    live,
+    ready,
+    reconciler,
+    referrers,
+)
 from tests.support.wiretap import Wiretap
 
 both_strategies = pytest.mark.parametrize("strategy", ["server", "client"])
@@ -288,3 +298,16 @@ def test_an_apply_without_force_leaves_anothers_field_alone(kube):
     kube.run(reconciler(steps=lambda _: [Step("claim", claim)]))
     assert "(409)" in kube.wait_for_condition(gadget(kube), status=False, reason="RequestFailed").message
     assert kube.get(ConfigMap, "all").data == {"key": "theirs"}
+
+
+def test_a_reconciler_that_assigns_a_new_status_keeps_the_others_condition(kube):
+    async def replace(ctx):
+        ctx.custom_resource.status = GadgetStatus(note="new")
+
+    operator = kube.run(reconciler(name="net"), reconciler(name="disk", steps=lambda _: [Step("replace", replace)]))
+    demo = gadget(kube)
+    for _ in range(2):
+        operator.resync()
+        assert {each.type: each.status for each in live(kube, demo).status.conditions} == dict.fromkeys(
+            ("NetReady", "DiskReady", "Ready"), "True"
+        )
