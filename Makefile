@@ -4,13 +4,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RUNNABLE := $(VENV)/.runnable
 INSTALLED := $(VENV)/.installed
-PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIP_INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check $(PIP_FLAGS)
 
 IMAGE ?= ctrlfwk-samples
 # Docker comes last: unlike the others, its command may be there with no engine behind it.
 ENGINE ?= $(firstword $(foreach each,podman buildah docker,$(shell command -v $(each))))
 
-.PHONY: docs baseline bench soak demo image test lint kinds
+.PHONY: docs baseline bench soak demo image test oldest lint kinds
 
 demo: $(RUNNABLE)
 	@$(BIN)/python -m tests.demo
@@ -23,6 +23,12 @@ image:
 WORKERS ?= 3
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+# Each `>=` of what users install becomes `==`, in an environment of its own.
+oldest:
+	@mkdir -p .oldest
+	@sed '/^\[dependency-groups]/q' pyproject.toml | grep -o '"[a-z][a-z-]*>=[0-9.]*' | sed 's/"//; s/>=/==/' > .oldest/pins.txt
+	@$(MAKE) --no-print-directory test VENV=.oldest/venv PIP_FLAGS='--constraint .oldest/pins.txt'
 
 SOAK_SECONDS ?= 600
 SOAK_SEED ?= 1
