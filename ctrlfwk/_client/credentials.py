@@ -76,7 +76,8 @@ async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None)
         await auth.reauthenticate()
         if tls is None:
             tls = await _tls_context(auth, secrets)
-    return Credentials(auth.server, auth.token or None, tls, auth.tls_server_name, auth.proxy)
+    name = auth.tls_server_name and auth.tls_server_name.rstrip(".")  # No certificate holds the root's dot.
+    return Credentials(auth.server, auth.token or None, tls, name, auth.proxy)
 
 
 def _check(profile: Profile, secrets: Secrets) -> None:

@@ -545,7 +545,8 @@ async def test_tls_server_name_holds_through_a_proxy(embedded, write):
         cluster = {"server": "https://127.0.0.2:1", "proxy-url": f"http://{address}"}
         with pytest.raises(ApiError, match="certificate is refused"):
             await user_of(write(cluster=cluster))
-        assert await user_of(write(cluster=cluster | {"tls-server-name": "kubernetes.default.svc"})) == "admin"
+        for name in ("kubernetes.default.svc", "kubernetes.default.svc."):
+            assert await user_of(write(cluster=cluster | {"tls-server-name": name})) == "admin"
 
 
 @pytest.mark.parametrize(
