@@ -20,6 +20,9 @@ from ctrlfwk._runtime.scheduler import Scheduler
 from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tracker import Interest, Tracker
 
+# A filtered watch shows nothing of an object outside the selector, so it is looked at this often until it is released.
+_STRAY_SECONDS = 30.0
+
 
 class Handler(Protocol):
     """All that the runtime knows of a reconciler."""
@@ -130,29 +133,31 @@ class Controller:
 
     async def reconcile(self, key: ObjectKey) -> Result:
         tracker = Tracker(self._cache, (self, key))
-        was_stray = key in self._strays
+        is_stray = key in self._strays and key not in self._members
         self._strays.discard(key)
-        result = Result(failed=True)
         try:
-            wire = await self._load(key, was_stray)
+            informer, wire = self._informer(key), None
+            if informer and (informer.is_synced or not informer.error):  # Or else all is enqueued when it syncs again.
+                wire = await self._load(informer, key, is_stray)
+                # A pass can end well and still not let go, so only a later look shows that it has.
+                is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
             if wire is None:
                 self._scheduler.observer.waiting(self.name, key, frozenset())
-            result = await self._handler.reconcile(wire, tracker) if wire else Result()
+                return Result()
+            result = await self._handler.reconcile(wire, tracker)
+            if is_stray and result.requeue_after is None:
+                return result._replace(requeue_after=_STRAY_SECONDS)
             return result
         finally:
-            if was_stray and result.failed:
+            if is_stray:
                 self._strays.add(key)
             self._keep_interests(key, tracker.interests)
 
-    async def _load(self, key: ObjectKey, is_stray: bool) -> Json | None:
-        informer = self._informer(key)
-        if informer is None or (informer.error and not informer.is_synced):
-            return None  # All its objects are enqueued when it syncs again.
+    async def _load(self, informer: PrimaryInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         await informer.wait_until_synced()
-        wire = informer.read(key)
-        if wire is None and is_stray and self._filter:
-            wire = await self._cache.get(await self._cache.discovery.find(self.gvk), key)
-        return wire
+        if is_stray and self._filter:
+            return await self._cache.get(await self._cache.discovery.find(self.gvk), key)
+        return informer.read(key)
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
