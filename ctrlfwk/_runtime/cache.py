@@ -96,8 +96,10 @@ class Cache:
             body = await endpoint.write("PATCH", key, patch, content_type, params, part)
             wire = parse(body)
             if wire.get("kind") == endpoint.gvk.kind:
+                # A write that changed nothing has no echo. The version in its reply is someone else's change.
+                expected = (patch.get("metadata") or {}).get("resourceVersion")
                 for informer in informers:
-                    if author is not None:
+                    if author is not None and wire["metadata"].get("resourceVersion") != expected:
                         informer.expect_echo(key, version_of(wire), author)
                     _teach(informer, wire, body)
             return wire

@@ -1,7 +1,6 @@
 """Turns one watcher's stream into a store, and tells who caused each change."""
 
 import asyncio
-import copy
 from abc import ABC, abstractmethod
 from typing import NamedTuple
 
@@ -76,7 +75,12 @@ class Informer(ABC):
             self.watcher.hurry()
             await self._attempted.wait()
         if not self.is_synced and self.error:
-            raise copy.copy(self.error)  # One instance raised for ever would gather every reader's traceback.
+            # One instance raised for ever would gather every reader's traceback. `copy.copy` would call the
+            # constructor with `args`, which not every one takes.
+            error = type(self.error).__new__(type(self.error), *self.error.args)
+            error.args = self.error.args
+            vars(error).update(vars(self.error))
+            raise error
 
     # Our own writes.
 
@@ -152,7 +156,7 @@ class Informer(ABC):
     def _drop_unlisted(self, version: int) -> None:
         changes = [Change(key, self.store.observe(key, None, version), None, None) for key in self._unlisted or ()]
         # An object that we made, and that was deleted before any watch showed it, is in neither view.
-        unseen = [(key, entry) for key, entry in self._learnt_before_list if self.store.get(key) is entry]
+        unseen = [(key, entry) for key, entry in self.store.overlay() if self.store.get(key) is entry]
         self.store.catch_up(version, self._learnt_before_list)
         changes += [Change(key, entry, None, None) for key, entry in unseen if self.store.get(key) is None]
         self._unlisted, self._learnt_before_list = None, []

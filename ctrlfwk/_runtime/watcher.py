@@ -85,7 +85,9 @@ class Watcher:
                     least_pause = min(error._retry_after or 0, LONGEST_RECONNECT)
             self._failures += 1
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hurry.wait(), max(least_pause, reconnect_delay(self._failures)))
+                # Not `wait_for`: in Python 3.11 it swallows a cancellation that comes just after `hurry`.
+                async with asyncio.timeout(max(least_pause, reconnect_delay(self._failures))):
+                    await self._hurry.wait()
 
     async def _list(self, endpoint: Endpoint, sink: Sink) -> str:
         if self._refused_at is not None:

@@ -1,0 +1,95 @@
+"""Who is woken, and what a reader is told, when replies and the watch's news cross."""
+
+import asyncio
+
+import pytest
+
+from ctrlfwk._client.api import MERGE
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.related import UNNOTICED, RelatedInformer
+from ctrlfwk._runtime.watcher import Watcher
+from samples.widget import WidgetReconciler
+from tests.support.fault_proxy import FaultProxy
+from tests.support.scenes import credentials, ready_widget, wait_for_username
+
+SECRET, KEY = GVK("", "v1", "Secret"), ObjectKey("it", "here")
+
+
+class Causes(list):
+    __hash__ = object.__hash__
+
+    def wake(self, key, cause):
+        self.append(cause)
+
+
+def new_informer(discovery=None):
+    return RelatedInformer(Watcher(discovery, SECRET, "", {}, whole=False), "owner")
+
+
+@pytest.mark.parametrize("made", ["before the list", "while the list is awaited"])
+async def test_an_object_that_we_made_and_that_no_list_or_event_shows_wakes_its_reader(made):
+    informer, causes = new_informer(), Causes()
+    informer.begin_list()
+    informer.end_list("1")
+    informer.track(KEY, (causes, KEY))
+    wire = {"apiVersion": "v1", "metadata": {**KEY._asdict(), "uid": "a", "resourceVersion": "5"}}
+    moves = [lambda: informer.learn(wire, b"{}"), informer.begin_list]
+    for move in moves if made == "before the list" else reversed(moves):
+        move()
+    informer.end_list("9")
+    assert causes == ["Secret here/it deleted"]
+
+
+async def test_a_reader_is_told_that_the_kind_is_gone():
+    informer = new_informer()
+    reader = asyncio.create_task(informer.wait_until_synced())
+    await asyncio.sleep(0)
+    informer.fail(UnknownKind("v1", "Secret"), blind=True)
+    with pytest.raises(UnknownKind, match="no kind Secret in v1") as raised:
+        await reader
+    assert raised.value.code == 404 and raised.value is not informer.error
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize("ticks", range(4))
+async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
+    class NoKinds:
+        async def find(self, gvk, max_age):
+            raise UnknownKind(gvk.api_version, gvk.kind)
+
+        def forget(self, gvk):
+            """It knows of none."""
+
+    informer = new_informer(NoKinds())
+    task = asyncio.create_task(informer.watcher.run(informer))
+    await asyncio.sleep(0.1)
+    informer.watcher.hurry()
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task], timeout=10)
+    assert not task.cancel()
+
+
+@pytest.fixture
+def proxy(embedded, tmp_path):
+    with FaultProxy(embedded, tmp_path) as proxy:
+        yield proxy
+
+
+def test_a_write_that_changes_nothing_does_not_claim_the_change_before_it(proxy, kube):
+    operator = kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
+    ready_widget(kube)
+    operator.settle()
+    held = proxy.hold_events("secrets")
+    rotated = kube.apply(credentials("grace"), "credentials")
+
+    async def annotate_in_vain():  # As when a webhook strips the managed-by annotation.
+        cache, key = operator._engine.cache, ObjectKey(rotated.name, rotated.namespace)
+        patch = {"metadata": {"resourceVersion": rotated.metadata.resource_version}}
+        await cache.patch(await cache.discovery.find(SECRET), key, patch, MERGE, {}, author=UNNOTICED)
+
+    kube._cluster.call(annotate_in_vain())
+    held.lift()
+    wait_for_username(kube, "grace")
