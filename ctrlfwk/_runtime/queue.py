@@ -36,7 +36,8 @@ class WorkQueue:
         self._waiting: dict[ObjectKey, Item] = {}
         self._running: set[ObjectKey] = set()
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
-        self._failures: dict[ObjectKey, int] = {}
+        self._failures: dict[ObjectKey, tuple[int, float]] = {}
+        """How many in a row, and when the object's turn in the bucket comes."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -63,9 +64,13 @@ class WorkQueue:
         self._running.discard(key)
         delay, cause = result.requeue_after, "requeue"
         if result.failed and result.retry_within is not None:
-            failures = self._failures[key] = self._failures.get(key, 0) + 1
-            backoff = max(retry_delay(failures, result.retry_within), self._bucket.reserve(self._loop.time()))
-            delay, cause = backoff, "retry"
+            now = self._loop.time()
+            failures, turn = self._failures.get(key, (0, now))
+            # An object that was woken before its turn keeps it. A new one each time would run up a debt without bound.
+            if turn <= now:
+                turn = now + self._bucket.reserve(now)
+            self._failures[key] = failures + 1, turn
+            delay, cause = max(retry_delay(failures + 1, result.retry_within), turn - now), "retry"
         else:
             self._failures.pop(key, None)
         if waiting := self._waiting.get(key):

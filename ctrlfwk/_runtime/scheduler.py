@@ -60,6 +60,7 @@ class Scheduler:
         self._next_in_line: deque[Turn] = deque()
         self._active = 0
         self._is_stopping = False
+        self._runner: asyncio.Task[None] | None = None
         self._work = asyncio.Event()
         self._unlocked = asyncio.Event()
 
@@ -73,6 +74,7 @@ class Scheduler:
         self._work.set()
 
     async def run(self) -> None:
+        self._runner = asyncio.current_task()
         async with asyncio.TaskGroup() as group:
             while True:
                 await self._work.wait()
@@ -147,7 +149,7 @@ class Scheduler:
 
     async def _reconcile(self, turn: Turn) -> Result:
         controller, key = turn.controller, turn.item.key
-        task = turn.task = asyncio.current_task()
+        turn.task = asyncio.current_task()
         turn.is_active, turn.started_at = True, asyncio.get_running_loop().time()
         log_scope.set(LogScope(controller=controller.name, object=str(key), step=""))
         running_threads.set(turn.threads)
@@ -173,10 +175,11 @@ class Scheduler:
             log.warning("Stopped: this replica's Lease has run out")
             return Result(failed=True, retry_within=LONGEST_RECONNECT)
         except asyncio.CancelledError:
-            if task and turn.is_revoked and task.uncancel() == 0:
-                return Result()
-            if task and task.cancelling():
+            # Not this task's own count: before Python 3.13, a step's task group that fails leaves that raised.
+            if self._runner and self._runner.cancelling():
                 raise
+            if turn.is_revoked:
+                return Result()
             log.error("The reconcile raised CancelledError though nothing cancelled it, and will be tried again")
             return Result(failed=True)
 

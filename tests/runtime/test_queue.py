@@ -3,7 +3,7 @@
 import asyncio
 import random
 from collections import Counter, defaultdict
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 
 import pytest
@@ -175,6 +175,47 @@ async def test_all_controllers_share_100_retries_at_once_and_then_10_a_second():
     assert {first for first, _ in tries.values()} == {0}  # First tries are not limited.
     expected = [0.005] * 100 + [number / 10 for number in range(1, 201)]
     assert sorted(second for _, second in tries.values()) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("seconds", [0, 0.03])
+async def test_a_failing_object_that_is_woken_all_the_time_does_not_spend_the_retries_of_others(seconds):
+    """Each wake-up comes after its reconcile has ended, or while that runs."""
+    times = []
+    fail_once = recording(times, Result(failed=True), Result())
+
+    async def fail(key):
+        await asyncio.sleep(seconds)
+        return Result(failed=True)
+
+    async with serving(fail, fail_once) as (busy, other):
+        for _ in range(600):
+            busy.add(A, AFFECTED, "")
+            await asyncio.sleep(0.02)
+        other.add(B, EDITED, "")
+        await asyncio.sleep(1000)
+    assert times[1] - times[0] < 1
+
+
+async def test_a_reconcile_that_times_out_after_a_task_group_failed_is_tried_again():
+    """Before Python 3.13 the group leaves its task marked as cancelled, so the timeout ends as a cancellation."""
+    tries = []
+
+    async def fail():
+        raise ConnectionError
+
+    async def reconcile(key):
+        tries.append(key)
+        async with asyncio.timeout(1):
+            with suppress(ExceptionGroup):
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(fail())
+            await asyncio.sleep(2 if len(tries) == 1 else 0)
+        return Result()
+
+    async with serving(reconcile) as (queue,):
+        queue.add(A, EDITED, "")
+        await asyncio.sleep(10)
+    assert tries == [A, A]
 
 
 async def test_clearing_drops_what_waits_and_its_timers():
