@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 from ctrlfwk._model.model import Json
 
@@ -38,7 +38,8 @@ class Redactor:
     def clean(self, text: str) -> str:
         if not text or not (self._encoded or self._plain):
             return text
-        forms = {form for value in self._values() for form in _forms(value, len(text))} | self._encoded
+        values = {each for value in self._values() for each in (value, value.strip())}
+        forms = {form for value in values for form in _forms(value, len(text))} | self._encoded
         # No regular expression: compiling one from a large Secret would stall the loop for seconds.
         spans = sorted(span for form in forms if form[:_HEAD] in text and form.strip() for span in _find(form, text))
         kept, done = [], 0
@@ -63,7 +64,8 @@ def _forms(whole: bytes, room: int) -> Iterator[str]:
     value = whole[: 4 * (room + _HEAD)]
     text = value.decode(errors="replace")
     yield from (text, text.strip(), base64.b64encode(value).decode(), repr(value)[2:-1], repr(text)[1:-1])
-    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1], quote(value, safe=""))
+    yield from (json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1])
+    yield from (quote(value), quote(value, safe=""), quote_plus(value))
     yield from (line for line in map(str.strip, whole.decode(errors="replace").splitlines()) if len(line) >= 16)
 
 

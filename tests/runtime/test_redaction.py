@@ -1,6 +1,6 @@
 import base64
 import json
-from urllib.parse import quote
+from urllib.parse import quote, quote_plus
 
 import pytest
 from hypothesis import given
@@ -26,6 +26,13 @@ def test_a_value_is_masked_in_every_common_form(before, after, form):
     value = f"{before}hunter2{after}"
     cleaned = knowing(value).clean(f"« {form(value)} »")
     assert "hunter2" not in cleaned and form(value) not in cleaned and "***" in cleaned
+
+
+@pytest.mark.parametrize("form", [*FORMS, quote, quote_plus])
+@pytest.mark.parametrize("tail", ["", "\n"])
+def test_a_value_is_masked_however_a_url_quotes_it_and_without_its_last_newline(form, tail):
+    value = 'a/b+c d"hunter2'
+    assert knowing(value + tail).clean(f"<{form(value)}>").strip("<>b'\"") == "***"
 
 
 @pytest.mark.parametrize(
