@@ -47,6 +47,7 @@ class Engine:
         self._reconcilers = reconcilers
         self._workshop = Workshop(self.cache, observer, timeout=settings.reconcile_timeout)
         self._loop = asyncio.get_running_loop()
+        self._is_stopping = False
         if settings.leader_elect or settings.shards > 1:
             first = min(reconcilers, key=name_of)
             self.leadership = Leadership(
@@ -77,6 +78,7 @@ class Engine:
             try:
                 yield
             finally:
+                self._is_stopping = True
                 tasks[1].cancel()
                 try:
                     is_idle = await self._drain()
@@ -117,9 +119,12 @@ class Engine:
         while True:
             try:
                 return await self._workshop.add(reconciler)
-            except ApiError as error:  # The server may be down at start, or a permission yet to come.
+            except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
+                if self._is_told_to_stop(error):
+                    raise asyncio.CancelledError from None
                 failures += 1
-                log.warning("Cannot work out the selector of {}, and will keep trying: {}", name_of(reconciler), error)
+                cause = str(error) or describe_error(error)
+                log.warning("Cannot work out the selector of {}, and will keep trying: {}", name_of(reconciler), cause)
                 await asyncio.sleep(reconnect_delay(failures))
             except UsageError as error:
                 raise UsageError(f"The selector of {type(reconciler).__name__}: {error}") from None
@@ -130,10 +135,19 @@ class Engine:
             started = self._loop.time()
             try:
                 return await reconciler.listen(lambda key: self.enqueue([controller], key))
-            except Exception as error:
+            except (Exception, asyncio.CancelledError) as error:
+                is_told = self._is_told_to_stop(error)
+                if isinstance(error, Exception) or not is_told:
+                    author_log.bind(controller=controller.name).exception("listen failed: {}", describe_error(error))
+                if is_told:
+                    raise asyncio.CancelledError from None
                 failures = 1 if self._loop.time() - started > 60 else failures + 1
-                author_log.bind(controller=controller.name).exception("listen failed: {}", describe_error(error))
                 await asyncio.sleep(reconnect_delay(failures))
+
+    def _is_told_to_stop(self, error: BaseException) -> bool:
+        """An author's code may meet a stray cancellation, or raise an error of its own in place of ours."""
+        task = asyncio.current_task()
+        return self._is_stopping or (isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling()))
 
     async def _drain(self) -> bool:
         """Stop intake, and let the reconciles in flight end. False if some would not."""

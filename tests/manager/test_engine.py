@@ -1,0 +1,74 @@
+"""The author's code that runs beside the reconciles ends in odd ways."""
+
+import asyncio
+
+import pytest
+
+from ctrlfwk._manager import engine
+from tests.support.gadgets import gadget, reconciler
+from tests.support.scenes import logged
+
+
+@pytest.fixture(autouse=True)
+def no_pause(monkeypatch):
+    monkeypatch.setattr(engine, "reconnect_delay", lambda failures: 0)
+
+
+def test_a_listener_that_fails_while_it_is_stopped_does_not_hold_up_the_exit(kube):
+    starts = []
+
+    async def listen(enqueue):
+        starts.append(enqueue)
+        if len(starts) == 1:
+            try:
+                await asyncio.Event().wait()
+            finally:
+                raise ConnectionError("cannot say goodbye to the broker")
+
+    operator = kube.run(reconciler(listen=listen))
+    kube.wait_until(lambda: starts)
+    operator.stop()
+    assert len(starts) == 1 and logged(kube, "cannot say goodbye")
+
+
+def test_a_listener_that_meets_a_stray_cancellation_starts_again(kube):
+    starts = []
+
+    async def listen(enqueue):
+        starts.append(enqueue)
+        if len(starts) == 1:
+            raise asyncio.CancelledError  # As from a future that its library has cancelled.
+
+    kube.run(reconciler(listen=listen))
+    kube.wait_until(lambda: len(starts) == 2)
+    assert logged(kube, "listen failed: CancelledError")
+
+
+def test_a_listener_whose_task_group_fails_starts_again(kube):
+    starts = []
+
+    async def fail():
+        raise ConnectionError
+
+    async def listen(enqueue):
+        starts.append(enqueue)
+        if len(starts) == 1:
+            async with asyncio.TaskGroup() as group:  # Before Python 3.13 it leaves its task marked as cancelled.
+                group.create_task(fail())
+
+    kube.run(reconciler(listen=listen))
+    kube.wait_until(lambda: len(starts) == 2)
+    assert logged(kube, "listen failed: ConnectionError")
+
+
+def test_a_selector_that_meets_a_stray_cancellation_is_asked_again(kube):
+    endings = [asyncio.CancelledError()]
+
+    async def get_selector(client):
+        if endings:
+            raise endings.pop()
+        return ""
+
+    kube.run(reconciler(get_selector=get_selector))
+    kube.wait_for_ready(gadget(kube))
+    assert logged(kube, "Cannot work out the selector")
