@@ -109,6 +109,7 @@ def containers(**changes):
         ("deployment", containers(ports=[{"containerPort": 80, "protocol": "UDP"}])),
         ("deployment", containers(ports=[{"containerPort": 80}])),
         ("deployment", containers(stdin=True)),
+        ("deployment", containers(env=busy_deployment().spec.template.spec.to_wire()["containers"][0]["env"][::-1])),
         ("deployment", {"spec": {"paused": True}}),
         ("service", {"spec": {"selector": {"extra": "key"}}}),
         ("service", {"spec": {"selector": None}}),

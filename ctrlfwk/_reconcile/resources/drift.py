@@ -61,21 +61,27 @@ def _holds(wanted: Any, live: Any, owned: Json | None) -> bool:
     if isinstance(wanted, list) and isinstance(live, list):
         # An item that leaves out a part of its key could be taken for another, so the count must be right too.
         has_all_keys = sum(name != "." for name in owned) >= len(wanted)
-        return all(item in live or (has_all_keys and _item_holds(item, live, owned)) for item in wanted)
+        places = [
+            live.index(item) if item in live else _place_of(item, live, owned) if has_all_keys else -1
+            for item in wanted
+        ]
+        # Nobody owns the order, though it decides which init container runs first, and what $(VAR) expands to.
+        return -1 not in places and places == sorted(places)
     return False
 
 
-def _item_holds(wanted: Any, live: list[Any], owned: Json) -> bool:
+def _place_of(wanted: Any, live: list[Any], owned: Json) -> int:
+    """Where the live list has this item intact, or -1."""
     if not isinstance(wanted, dict):
-        return False
+        return -1
     for name, fields in owned.items():
         key = orjson.loads(name[2:]) if name.startswith("k:") else None
         # A key can hold a default that we left out, such as a port's protocol.
         if key and all(wanted.get(part, value) == value for part, value in key.items()):
-            match = next((item for item in live if contains(item, key)), None)
-            if match is not None and _holds(wanted, match, fields):
-                return True
-    return False
+            place = next((place for place, item in enumerate(live) if contains(item, key)), -1)
+            if place >= 0 and _holds(wanted, live[place], fields):
+                return place
+    return -1
 
 
 def _has_no_owner(value: Any) -> bool:
