@@ -1,3 +1,4 @@
+import asyncio
 import secrets
 
 import pytest
@@ -347,3 +348,36 @@ def test_an_owner_that_was_deleted_during_its_reconcile_adopts_nothing(kube, cre
     kube.wait_until_gone(demo)
     operator.settle()
     assert live(kube, orphan) == orphan
+
+
+def racing(kube, make_patch):
+    """Patches the child just before each of the operator's updates to it arrives."""
+
+    async def before(request):
+        if "/configmaps/" in request.target and "force=true" in request.target:
+            await asyncio.to_thread(lambda: kube.patch(kube.get(ConfigMap, "target"), make_patch()))
+
+    operator = kube._run([owning()], {}, Wiretap(before).wrap)
+    demo = kube.patch(kube.wait_for_ready(gadget(kube, text="early")), {"spec": {"text": "late"}})
+    operator.settle()
+    return ready(kube, demo).reason, kube.get(ConfigMap, "target")
+
+
+def test_a_child_that_was_orphaned_after_it_was_read_is_not_taken_back(kube):
+    """With its reference restored, the garbage collector would delete it after all."""
+    reason, child = racing(kube, lambda: {"metadata": {"ownerReferences": None}})
+    assert (reason, child.data, child.metadata.owner_references) == ("ResourceInTheWay", {"text": "early"}, [])
+
+
+def test_a_child_that_others_never_stop_writing_to_is_still_updated(kube):
+    reason, child = racing(kube, lambda: {"data": {"theirs": secrets.token_hex()}})
+    assert (reason, child.data["text"], len(child.data)) == ("Reconciled", "late", 2)
+
+
+def test_an_update_whose_reply_is_lost_still_runs_its_hook_once(kube):
+    tap, updated, lost = Wiretap(), [], []
+    kube._run([owning(lambda builder, _: builder.with_after_update(lambda _, obj: updated.append(obj)))], {}, tap.wrap)
+    demo = kube.wait_for_ready(gadget(kube, text="early"))
+    tap.lose_reply = lambda request: "/configmaps/" in request.target and not lost and not lost.append(request)
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"text": "late"}}))
+    assert lost and [each.data for each in updated] == [{"text": "late"}]

@@ -71,7 +71,7 @@ class Applier:
         if not run.dry_run:
             log.info("Created {} {}", child.endpoint.gvk.kind, child.key)
 
-    async def update(self, run: Run, child: Child, live: Json, *, adopting: bool) -> None:
+    async def update(self, run: Run, child: Child, live: Json, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
         if adopting:  # If the owner is going, the garbage collector would take this along.
             await run.owner.confirm(afresh=True)
@@ -86,9 +86,10 @@ class Applier:
         ):
             return
         await run.owner.save_inventory()
-        # With a UID an apply never creates. An adoption also holds only if nobody has claimed the object since.
+        # With a UID an apply never creates. The version keeps it off an object that was claimed or orphaned since we
+        # looked. One of ours that was just read goes without, or a child whose status never rests would starve.
         guard = {"uid": metadata["uid"]}
-        if adopting:
+        if adopting or not is_fresh:
             guard["resourceVersion"] = metadata["resourceVersion"]
         after = await self._apply(run, child, body, guard, force=True)
         if drift.has_changed(live, after):

@@ -12,6 +12,7 @@ from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.readiness import NotReady, assess
 from ctrlfwk._reconcile.resources.applier import Applier, Child
 from ctrlfwk._reconcile.resources.declaration import Resource
+from ctrlfwk._reconcile.resources.drift import has_changed, is_same_intent
 from ctrlfwk._reconcile.resources.immutability import immutable_fields
 from ctrlfwk._reconcile.resources.ownership import DELETE, RETAIN
 from ctrlfwk._reconcile.resources.removal import remove
@@ -97,7 +98,7 @@ async def _converge(run: Run, applier: Applier, child: Child) -> Holdup | None:
         live = child.live
         try:
             if live is not None:
-                return await _update(run, applier, child, live)
+                return await _update(run, applier, child, live, is_fresh=surprises > 0)
             await applier.create(run, child)
             return None
         except ApiError as error:
@@ -107,12 +108,16 @@ async def _converge(run: Run, applier: Applier, child: Child) -> Holdup | None:
                 raise
             child.live = await run.tracker.cache.get(child.endpoint, child.key)
             run.scope.redactor.learn(child.live)
-            if live is None and error._repeated and child.live and run.owner.claim.is_ours(child.live["metadata"]):
-                child.state = "create"  # Our own first try had landed.
-                return None
+            if error._repeated and child.live and run.owner.claim.is_ours(child.live["metadata"]):
+                # Our own first try may have landed, and its hook is then owed.
+                if live is None:
+                    child.state = "create"
+                    return None
+                if child.body and is_same_intent(child.body, child.live) and has_changed(live, child.live):
+                    child.state = "update"
 
 
-async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdup | None:
+async def _update(run: Run, applier: Applier, child: Child, live: Json, *, is_fresh: bool) -> Holdup | None:
     resource, claim, metadata = child.resource, run.owner.claim, live["metadata"]
     if metadata.get("deletionTimestamp"):
         child.state = "waiting"
@@ -124,7 +129,7 @@ async def _update(run: Run, applier: Applier, child: Child, live: Json) -> Holdu
     if resource._can_be_paused and is_paused(live):
         return None
     try:
-        await applier.update(run, child, live, adopting=not is_ours)
+        await applier.update(run, child, live, adopting=not is_ours, is_fresh=is_fresh)
     except ApiError as error:
         fields = immutable_fields(error, child.body or {}, live)
         if not fields:
