@@ -67,27 +67,29 @@ class Engine:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         is_idle = False
-        async with self.cache.watching(), asyncio.TaskGroup() as group:
-            tasks: list[asyncio.Task[None]] = []
+        try:
+            async with self.cache.watching(), asyncio.TaskGroup() as group:
+                tasks: list[asyncio.Task[None]] = []
 
-            def start(work: Coroutine[Any, Any, None]) -> None:
-                tasks.append(group.create_task(work, context=contextvars.Context()))
+                def start(work: Coroutine[Any, Any, None]) -> None:
+                    tasks.append(group.create_task(work, context=contextvars.Context()))
 
-            start(self.scheduler.run())
-            start(self._start(start))
-            try:
-                yield
-            finally:
-                self._is_stopping = True
-                tasks[1].cancel()
+                start(self.scheduler.run())
+                start(self._start(start))
                 try:
-                    is_idle = await self._drain()
+                    yield
                 finally:
-                    for task in tasks:
-                        task.cancel()
-        # While a thread of ours may still be at work, the next leader had better wait for the Lease to run out.
-        if self.leadership and is_idle:
-            await self.leadership.release()
+                    self._is_stopping = True
+                    tasks[1].cancel()
+                    try:
+                        is_idle = await self._drain()
+                    finally:
+                        for task in tasks:
+                            task.cancel()
+        finally:
+            # While a thread of ours may still be at work, the next leader had better wait for the Lease to run out.
+            if self.leadership and is_idle:
+                await self.leadership.release()
 
     def enqueue(self, controllers: Sequence[Controller], key: ObjectKey) -> bool:
         """For any thread."""

@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from ctrlfwk import Manager, Settings
 from ctrlfwk._manager import engine
-from tests.support.gadgets import gadget, reconciler
+from ctrlfwk.kinds import Lease
+from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.scenes import logged
 
 
@@ -72,3 +74,25 @@ def test_a_selector_that_meets_a_stray_cancellation_is_asked_again(kube):
     kube.run(reconciler(get_selector=get_selector))
     kube.wait_for_ready(gadget(kube))
     assert logged(kube, "Cannot work out the selector")
+
+
+@pytest.mark.parametrize("ending", [ConnectionError, asyncio.CancelledError])
+def test_a_host_program_that_fails_or_is_cancelled_still_gives_up_the_lease(kube, embedded, ending):
+    def holder():
+        lease = kube.get(Lease, "host")
+        return lease and lease.spec.holder_identity
+
+    async def host():
+        election = {"leader_elect": True, "leader_election_id": "host", "leader_election_namespace": kube.namespace}
+        settings = Settings(kubeconfig=embedded.kubeconfig, namespace=kube.namespace, **election)
+        async with Manager(reconciler(), settings=settings):
+            await asyncio.to_thread(kube.wait_until, holder)
+            if ending is ConnectionError:
+                raise ending
+            asyncio.current_task().cancel()
+            await asyncio.Event().wait()
+
+    kube.install(Gadget)
+    with pytest.raises(ending):
+        asyncio.run(host())
+    assert not holder()
