@@ -1,7 +1,6 @@
 """The informer of a kind that reconciles read. It watches metadata, and holds whole only what someone tracks."""
 
 import asyncio
-import sys
 from typing import Protocol, TypeAlias
 
 import orjson
@@ -11,7 +10,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
-from ctrlfwk._runtime.store import Entry, key_of, version_of
+from ctrlfwk._runtime.store import Entry, key_of, shared, version_of
 from ctrlfwk._runtime.watcher import Watcher
 
 UNNOTICED = object()
@@ -107,7 +106,7 @@ class RelatedInformer(Informer):
         metadata = wire["metadata"]
         tags: tuple[str, ...] = ()
         if labels := metadata.get("labels"):
-            tags = tuple([sys.intern(f"{name}={labels[name]}") for name in labels if name.startswith(self._tag_prefix)])
+            tags = tuple([shared(f"{name}={labels[name]}") for name in labels if name.startswith(self._tag_prefix)])
         return Entry(version_of(wire), metadata.get("uid", ""), tags)
 
     def learn(self, wire: Json, body: bytes) -> None:

@@ -1,10 +1,14 @@
 """What is known of one kind's objects: the watch's view, with our own newer reads and writes laid over it."""
 
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
+
+shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
+"""Gives one string for all equal tags, except in the Pythons that never free an interned one."""
 
 
 @dataclass(slots=True)

@@ -1,13 +1,12 @@
 """The reads of one reconcile. Interest in an object is recorded before it is read, so no change falls in between."""
 
-import sys
-
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.related import Reader, RelatedInformer
+from ctrlfwk._runtime.store import shared
 
 Interest = tuple[RelatedInformer, ObjectKey | str]
 """In an object, or in a tag."""
@@ -52,7 +51,7 @@ class Tracker:
         for informer in {informer for informer, _ in self.interests}:
             if informer.watcher.gvk == gvk and informer.watcher.namespace in ("", namespace) and informer.is_synced:
                 assert self.reader, "only a reader has interests"
-                informer.track(tag := sys.intern(tag), self.reader)
+                informer.track(tag := shared(tag), self.reader)
                 self.interests.add((informer, tag))
                 return [key for key in informer.store.tagged(tag) if key.namespace == namespace]
         return None

@@ -1,8 +1,10 @@
+import sys
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.store import Entry, Store
+from ctrlfwk._runtime.store import Entry, Store, shared
 
 KEY = ObjectKey("it", "here")
 
@@ -89,3 +91,9 @@ def test_a_list_from_a_restored_cluster_outranks_higher_versions():
     store.observe(KEY, entry(3), 3)
     store.catch_up(4, before)
     assert store.get(KEY).version == 3
+
+
+def test_a_tag_is_freed_with_its_last_holder():
+    """Each owner has a tag, so one that stayed would be a leak wherever owners come and go."""
+    tag = shared(f"owner={id(KEY)}")
+    assert sys.getrefcount(tag) < 10
