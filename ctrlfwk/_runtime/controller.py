@@ -80,8 +80,8 @@ class Controller:
             self.queue.add(key, priority, cause)
 
     def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
-        for key in sorted(self._members | self._strays):
-            if chosen(key) and (informer := self._informer(key)) and informer.is_synced:
+        for key in sorted(filter(chosen, self._members | self._strays)):
+            if (informer := self._informer(key)) and informer.is_synced:
                 self.enqueue(key, ROUTINE, cause)
 
     def wake(self, key: ObjectKey, cause: str) -> None:
