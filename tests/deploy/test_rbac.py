@@ -92,6 +92,10 @@ def test_merging_neither_adds_nor_loses_a_right(rights):
         ({"reads": GVK("", "v1", "Pod")}, r"reads is no tuple"),
         ({"reads": ("secrets",)}, r"reads holds 'secrets', which is no kind"),
         ({"owns": (GVK("apps", "v1", "*"),)}, r"which is no kind"),
+        ({"reads": (GVK("example.com/v1", "v1", "Budget"),)}, r"which is no kind"),
+        ({"reads": (GVK("v1", "example.com", "Budget"),)}, r"which is no kind"),
+        ({"annotates": (GVK("Budget", "example.com", "v1"),)}, r"which is no kind"),
+        ({"owns": (GVK("v1", "Secret", ""),)}, r"which is no kind"),
         ({"extra_rules": (PolicyRule(resources=["pods"], verbs=["get"]),)}, r"extra_rules: a rule is incomplete"),
     ],
 )

@@ -1,5 +1,6 @@
 """Works out the least that an operator must be allowed to do, from what its reconcilers declare."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
@@ -26,6 +27,8 @@ _OWN = (*_WATCH, "create", "patch", "delete")
 _PRUNE = ("get", "list", "delete")
 _ANNOTATE = ("get", "patch")
 _RULE_FIELDS = ("apiGroups", "resources", "resourceNames", "nonResourceURLs", "verbs")
+# A wildcard does not pass, nor do parts in the wrong order: their rules would be accepted, and allow nothing.
+_GVK = re.compile(r"[a-z0-9.-]*/[a-z0-9-]+/[A-Za-z0-9-]+")
 
 _Reconcilers = Sequence[Reconciler[Any, Any]]
 
@@ -159,10 +162,10 @@ def declared_kinds(reconciler: Reconciler[Any, Any], attribute: str) -> Iterator
         if attribute == "owns" and isinstance(each, Bundle):
             continue
         is_kind = isinstance(each, GVK) or (isinstance(each, type) and issubclass(each, KubeObject) and each.__kind__)
-        if not is_kind or "*" in "".join(gvk_of(each)):
+        if not is_kind or not _GVK.fullmatch("/".join(gvk_of(each))):
             raise UsageError(
                 f"{type(reconciler).__name__}.{attribute} holds {getattr(each, '__name__', each)!r}, which is no kind. "
-                "Use a class from ctrlfwk.kinds, a CustomResource or a GVK(group, version, kind)."
+                'Use a class from ctrlfwk.kinds, a CustomResource or a GVK such as GVK("apps", "v1", "Deployment").'
             )
         yield gvk_of(each)
 
