@@ -13,10 +13,12 @@ from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
 from ctrlfwk.testing._ledger import LedgerTransport
-from ctrlfwk.testing._recorder import Call, Recorder
+from ctrlfwk.testing._recorder import GRANT_REFUSED, Call, Recorder
 
 if TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube
+
+_LINES = 6
 
 
 class Operator:
@@ -96,10 +98,11 @@ class Operator:
         if self._rbac and self._refusals:
             self._rbac = False
             names = " or ".join(type(reconciler).__name__ for reconciler in self._manager._reconcilers)
+            refusals = dict.fromkeys(list(self._refusals))
             raise AssertionError(
                 "The operator's generated RBAC lacks a rule:\n"
-                + "".join(f"  {refusal}\n" for refusal in dict.fromkeys(list(self._refusals)))
-                + f"Add the kind to `reads`, `annotates` or `owns` of {names}, or a rule to `extra_rules`."
+                + "".join(f"  {_shorten(refusal)}\n" for refusal in refusals)
+                + "\n".join(dict.fromkeys(_cure(refusal, names) for refusal in refusals))
             )
 
     def _for_each_controller(self, act: Callable[[Controller], None]) -> None:
@@ -166,3 +169,18 @@ class Operator:
         if not is_refused:
             watcher.hurry()
         return is_refused
+
+
+def _shorten(refusal: str) -> str:
+    """A refused grant has a line for each right that is not held: over a hundred for the role `edit`."""
+    lines = refusal.splitlines()
+    return "\n    ".join(lines[:_LINES] + ([f"and {len(lines) - _LINES} more"] if lines[_LINES:] else []))
+
+
+def _cure(refusal: str, names: str) -> str:
+    if GRANT_REFUSED.search(refusal):
+        return (
+            f"No one may grant a right without holding it. Add those rights to `extra_rules` of {names}, or a rule on "
+            "that role's name: with the verb `bind` to bind the role, or `escalate` to write it."
+        )
+    return f"Add the kind to `reads`, `annotates` or `owns` of {names}, or a rule to `extra_rules`."

@@ -10,11 +10,9 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.transport import Request, Transport
 from ctrlfwk.testing._address import parse_target
 
+GRANT_REFUSED = re.compile("attempting to grant RBAC permissions|must have cluster-admin privileges")
 # A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.
-_MISSING_RULE = re.compile(
-    r'User "[^"]*" cannot |attempting to grant RBAC permissions|cannot set (blockOwnerDeletion|an ownerRef)'
-    r"|must have cluster-admin privileges"
-)
+_MISSING_RULE = re.compile(rf'User "[^"]*" cannot |cannot set (blockOwnerDeletion|an ownerRef)|{GRANT_REFUSED.pattern}')
 
 
 @dataclass(frozen=True)

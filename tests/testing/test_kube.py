@@ -16,6 +16,9 @@ from ctrlfwk.kinds import (
     Job,
     ObjectMeta,
     ObjectReference,
+    PolicyRule,
+    RoleBinding,
+    RoleRef,
     Secret,
 )
 from ctrlfwk.testing import Kube
@@ -74,6 +77,35 @@ def test_a_missing_rule_fails_the_wait_and_an_administrator_needs_none(kube):
         kube.wait_for_ready(demo, timeout=1e6)
     operator.stop()
     kube.run(Forgetful(), rbac=False)
+    kube.wait_for_ready(demo)
+
+
+def test_a_refused_grant_is_told_in_short_with_the_verb_that_cures_it(kube):
+    group = "rbac.authorization.k8s.io"
+    binding = RoleBinding(role_ref=RoleRef(api_group=group, kind="ClusterRole", name="system:kube-scheduler"))
+
+    class Granting(Reconciler[Note]):
+        owns = (RoleBinding,)
+
+        def get_resources(self, ctx):
+            return [ResourceBuilder(ctx, RoleBinding).with_name("owners").with_mutator(lambda _: binding).build()]
+
+    class Allowed(Granting):
+        extra_rules = (
+            PolicyRule(
+                api_groups=[group], resources=["clusterroles"], resource_names=["system:kube-scheduler"], verbs=["bind"]
+            ),
+        )
+
+    operator = kube.run(Granting(), rbac=True)
+    demo = kube.apply(Note(), "demo")
+    with pytest.raises(AssertionError) as failure:
+        kube.wait_for_ready(demo, timeout=1e6)
+    told = str(failure.value)
+    assert "`bind`" in told and "`extra_rules` of Granting" in told and "`owns`" not in told
+    assert len(told.splitlines()) < 12
+    operator.stop()
+    kube.run(Allowed(), rbac=True)
     kube.wait_for_ready(demo)
 
 
