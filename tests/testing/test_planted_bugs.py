@@ -8,6 +8,7 @@ import pytest
 from ctrlfwk import (
     ApiError,
     CustomResource,
+    DependencyBuilder,
     Model,
     Reconciler,
     RequeueIn,
@@ -285,6 +286,23 @@ def test_a_sound_operator_with_generated_names_and_objects_in_other_namespaces_p
     only("a crash after `apply")
     assert len(kube.check_safety(Sound, Plot())) == 3
     assert kube.get(Namespace, "annex") is None
+
+
+def test_a_failure_names_an_object_that_the_trials_share_and_given_cures_it(kube, only):
+    class Sound(Reconciler[Plot]):
+        annotates = (Secret,)
+
+        def get_dependencies(self, ctx):
+            seed = DependencyBuilder(ctx, Secret).with_name("seed").with_namespace(kube.namespace)
+            return [seed.with_add_managed_by_annotation().build()]
+
+    seed = Secret(metadata=ObjectMeta(name="seed", namespace=kube.namespace))
+    live = kube.apply(seed)
+    only("before `patch plots demo` in the creation, and no restart")
+    note = failure_of(kube, Sound, Plot()).splitlines()[-1]
+    assert f"secrets.{kube.namespace}/seed" in note and "`given`" in note
+    kube.delete(live)
+    assert kube.check_safety(Sound, Plot(), given=[seed])
 
 
 def test_a_scenario_that_never_becomes_ready_proves_nothing(kube):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from loguru import logger
 
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
@@ -102,8 +103,17 @@ class _Check:
             raise Unsafe(
                 f"{self._headline(trial.plan)}\nThe state after {stage} is not that of a clean run:\n"
                 f"{render(differences, ('clean run', 'this trial'), redactor)}\n"
-                f"The operator's last lines in this trial:{redactor.clean(lines)}"
+                f"The operator's last lines in this trial:{redactor.clean(lines)}{self._note_borrowed()}"
             )
+
+    def _note_borrowed(self) -> str:
+        names = [f"{at.resource}.{ObjectKey(at.name, at.namespace)}" for at in self._clean[0].borrowed()]
+        if not names:
+            return ""
+        return (
+            f"\nAll trials share {', '.join(names)}, which was there before the check and is written in it. "
+            "If that is the difference, make it in `given` instead, so that each trial has its own."
+        )
 
     def _first_difference(self, trial: Trial) -> tuple[str, list[Difference]] | None:
         plan, snapshots = trial.plan, trial.snapshots

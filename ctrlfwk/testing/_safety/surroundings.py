@@ -101,6 +101,11 @@ class Surroundings:
         """Whether the trial wrote anything that another could meet."""
         return not all(map(self._is_private, self._ledger.written))
 
+    async def found_there(self) -> list[Address]:
+        """What the trial wrote and did not make, and so meets as the trial before left it."""
+        made = {*self._ledger.made_by_test.values(), *self._ledger.created.values()}
+        return [address for address in self._ledger.written if not (address in made or self._is_private(address))]
+
     def _is_private(self, address: Address) -> bool:
         name = address.name if address.resource == "namespaces" else address.namespace
         return name.startswith(self._home.name)

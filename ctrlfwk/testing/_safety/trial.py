@@ -57,6 +57,10 @@ class Trial:
     def last_lines(self) -> list[str]:
         return [line for line in self._log if self._kube.namespace in line and " DEBUG " not in line[:20]]
 
+    def borrowed(self) -> list[Address]:
+        """What it wrote that was there before it, and is not among the given objects."""
+        return [address for address in self._call(self._surroundings.found_there()) if address not in self.given]
+
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
         if plan.remakes and index == plan.unseen[0]:
