@@ -1,6 +1,7 @@
 """What a test does to the cluster, as a user with kubectl would."""
 
 import contextlib
+import re
 import secrets
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents.reader import read_documents
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.metadata import ObjectMeta
@@ -171,12 +173,14 @@ class Kube:
 
     def apply(self, obj: _ObjectT, name: str | None = None) -> _ObjectT:
         """Create or update an object, and give it as it is stored. `name` spares you an `ObjectMeta`."""
-        if name:
+        if name and isinstance(obj, KubeObject):
             obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": name})})
-        return self._cluster.call(self._apply(obj))
+        return self._cluster.call(self._apply(_checked(obj)))
 
     def apply_yaml(self, source: str | Path) -> _List[Unstructured]:
         """Apply each object of a YAML text or file."""
+        if isinstance(source, str) and re.fullmatch(r"\S+\.(ya?ml|json)", source):
+            raise UsageError(f"apply_yaml takes a str as YAML text. For a file, pass Path({source!r}).")
         data, where = (
             (source.read_bytes(), str(source))
             if isinstance(source, Path)
@@ -211,15 +215,15 @@ class Kube:
 
     def patch(self, obj: _ObjectT, patch: Mapping[str, Any], *, status: bool = False) -> _ObjectT:
         """Send a JSON merge patch, as `kubectl patch --type=merge` does."""
-        return self._cluster.call(self._client.patch(obj, patch, status=status))
+        return self._cluster.call(self._client.patch(_checked(obj), patch, status=status))
 
     def delete(self, obj: KubeObject) -> None:
         """Begin an object's deletion. `wait_until_gone` sees it end."""
-        self._cluster.call(self._client.delete(obj))
+        self._cluster.call(self._client.delete(_checked(obj)))
 
     def events(self, obj: KubeObject) -> _List[Event]:
         """The events about an object, oldest first."""
-        endpoint, key = self._cluster.call(self._client._locate(obj))
+        endpoint, key = self._cluster.call(self._client._locate(_checked(obj)))
         name, kind = Selector.field("involvedObject.name"), Selector.field("involvedObject.kind")
         about = name.equals(key.name) & kind.equals(endpoint.gvk.kind)
         return self.list(Event, namespace=key.namespace or "default", selector=about)
@@ -323,4 +327,20 @@ class Kube:
 
 
 def _subject(obj: KubeObject) -> str:
-    return f"{gvk_of(obj).kind} {obj.name}"
+    return f"{gvk_of(_checked(obj)).kind} {obj.name}"
+
+
+def _checked(obj: _ObjectT | None) -> _ObjectT:
+    if obj is None:
+        raise UsageError(
+            "`kube` was given None, which is what `kube.get` gives for an object that is not there. "
+            "To wait for one, use `kube.wait_until(lambda: kube.get(...))`."
+        )
+    if not isinstance(obj, KubeObject):
+        given = f"the class {obj.__name__}" if isinstance(obj, type) else f"a {type(obj).__name__}"
+        raise UsageError(f"`kube` was given {given}. Pass an object, such as ConfigMap(), or YAML to `apply_yaml`.")
+    if not obj.name:
+        raise UsageError(
+            f'The {gvk_of(obj).kind} has no name. Write `kube.apply(obj, "name")`, and use the object that it gives.'
+        )
+    return obj

@@ -232,3 +232,24 @@ def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):
 def test_events_are_found_for_an_object_that_names_no_namespace(kube):
     kube.apply(Event(involved_object=ObjectReference(kind="ConfigMap", name="page", namespace=kube.namespace)), "news")
     assert [event.name for event in kube.events(ConfigMap(metadata=ObjectMeta(name="page")))] == ["news"]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda kube: kube.roll_out(kube.get(Job, "late")), "wait_until"),
+        (lambda kube: kube.wait_for_ready(kube.get(Job, "late")), "wait_until"),
+        (lambda kube: kube.wait_until_gone(None), "wait_until"),
+        (lambda kube: kube.patch(None, {}), "wait_until"),
+        (lambda kube: kube.delete(None), "wait_until"),
+        (lambda kube: kube.events(None), "wait_until"),
+        (lambda kube: kube.apply({"kind": "Secret"}, "demo"), "given a dict.*apply_yaml"),
+        (lambda kube: kube.apply(Secret, "demo"), "given the class Secret"),
+        (lambda kube: kube.apply(Secret()), "The Secret has no name"),
+        (lambda kube: kube.wait_for_ready(Note()), "The Note has no name.*use the object that it gives"),
+        (lambda kube: kube.apply_yaml("deploy/job.yaml"), r"Path\('deploy/job.yaml'\)"),
+    ],
+)
+def test_a_mistake_in_a_call_is_named(kube, mistake, advice):
+    with pytest.raises(UsageError, match=advice):
+        mistake(kube)
