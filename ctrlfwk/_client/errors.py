@@ -1,11 +1,14 @@
 """What a failed request turns into."""
 
+import re
 from typing import Any
 
 import orjson
 
-# The server answers a field that its schema lacks with a 500.
-_SCHEMA_MISMATCH = "failed to create typed patch object"
+# The server answers with a 500 both a field that its schema lacks, and a quantity or a time that it cannot parse.
+_BAD_BODY = re.compile("failed to create typed patch object|failed to convert new .*: unable to convert unstructured")
+# A role or a binding would grant what its writer does not hold.
+GRANT_REFUSED = re.compile("attempting to grant RBAC permissions|must have cluster-admin privileges")
 _NO_SUCH_PATH = "the server could not find the requested resource"
 
 
@@ -54,7 +57,7 @@ class ApiError(Exception):
     @property
     def _is_invalid(self) -> bool:
         """Whether the body is at fault, so that sending it again cannot help."""
-        return self.code in (413, 422) or (self.code == 500 and _SCHEMA_MISMATCH in self.message)
+        return self.code in (413, 422) or (self.code == 500 and bool(_BAD_BODY.search(self.message)))
 
 
 class Attempt(tuple[str, str, str, str]):

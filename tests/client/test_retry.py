@@ -21,6 +21,7 @@ UNREACHABLE, BROKEN = (0, "Unreachable", ""), (0, "Interrupted", "")
         ((0, "Timeout", ""), True, False),
         *(((code, "", ""), True, False) for code in (500, 502, 503, 504)),
         ((500, "", "failed to create typed patch object: no such field"), False, False),
+        ((500, "", "failed to convert new object (a) to proper version: conversion webhook failed"), True, False),
         ((0, "Untrusted", ""), False, False),
         *(((code, "", ""), False, False) for code in (400, 401, 403, 404, 409, 410, 413, 422)),
     ],
