@@ -50,7 +50,10 @@ class Endpoint:
 
     def key(self, name: str, namespace: str) -> ObjectKey:
         if self.namespaced and not namespace:
-            raise TerminalError(f"{self.gvk.kind} {name} is namespaced, and no namespace is given. Name one.")
+            raise TerminalError(
+                f"The kind {self.gvk.kind} is namespaced, and {name} is given no namespace. "
+                "Use with_namespace in a builder, or name one in the call to ctx.client."
+            )
         return ObjectKey(name, namespace if self.namespaced else "")
 
     async def get(self, key: ObjectKey, not_older_than: int = 0) -> bytes | None:

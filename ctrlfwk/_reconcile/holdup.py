@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
 from ctrlfwk._reconcile.readiness import NotReady
@@ -57,8 +57,8 @@ def from_answer(answer: object, default: str, redactor: Redactor) -> Holdup | No
     return Holdup(Severity.WAIT, "Waiting", shorten(redactor.clean(answer.message)) or default, again_in)
 
 
-def from_error(error: Exception, redactor: Redactor, rbac_cure: str) -> Holdup:
-    """`rbac_cure` says where in the reconciler a missing permission is declared."""
+def from_error(error: Exception, redactor: Redactor, reconciler: str, kind: str, rbac_list: str) -> Holdup:
+    """A missing permission is cured by adding `kind` to the `rbac_list` of the class named `reconciler`."""
     if isinstance(error, TerminalError):
         return Holdup(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
     if isinstance(error, UsageError):
@@ -67,13 +67,22 @@ def from_error(error: Exception, redactor: Redactor, rbac_cure: str) -> Holdup:
         text = shorten(redactor.clean(describe_error(error)))
         return Holdup(Severity.ERROR, "ReconcileError", text, LONGEST_RETRY, error)
     if error.code == 403 and error._attempt and f"cannot {error._attempt[0]} resource" in error.message:
-        text = f"cannot {error._attempt} (403). {rbac_cure} and apply the manifest again"
-        return Holdup(Severity.ERROR, "Forbidden", text, LONGEST_RECONNECT)
-    text = shorten(str(error).replace(error.message, redactor.clean(error.message)))
+        cure = f"Add {kind or 'a rule'} to {reconciler}.{rbac_list} and apply the manifest again"
+        return Holdup(Severity.ERROR, "Forbidden", f"cannot {error._attempt} (403). {cure}", LONGEST_RECONNECT)
+    # The cure comes first, since the server goes on to list each right, and that is cut.
+    cure = f"{grant_cure(reconciler)} " if GRANT_REFUSED.search(error.message) else ""
+    text = shorten(cure + str(error).replace(error.message, redactor.clean(error.message)))
     if error._is_invalid:
         return Holdup(Severity.TERMINAL, "Invalid", text, None)
     # No event tells us that a server, a webhook or a quota is well again, so the backoff stays short.
     return Holdup(Severity.ERROR, "Forbidden" if error.code == 403 else "RequestFailed", text, LONGEST_RECONNECT)
+
+
+def grant_cure(reconciler: str) -> str:
+    return (
+        f"No one may grant a right without holding it. Add those rights to `extra_rules` of {reconciler}, or a rule "
+        "on that role's name: with the verb `bind` to bind the role, or `escalate` to write it."
+    )
 
 
 def shorten(text: str) -> str:

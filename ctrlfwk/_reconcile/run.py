@@ -72,8 +72,7 @@ class Run:
     def explain(self, error: Exception, kind: str = "", rbac_list: str = "extra_rules") -> Holdup:
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
             error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
-        cure = f"Add {kind or 'a rule'} to {type(self.reconciler).__name__}.{rbac_list}"
-        return from_error(error, self.scope.redactor, cure)
+        return from_error(error, self.scope.redactor, type(self.reconciler).__name__, kind, rbac_list)
 
     def find(self, role: Role, gvk: GVK, key: ObjectKey, state: State, *change: Json | None) -> None:
         if self.dry_run:

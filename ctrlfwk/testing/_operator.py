@@ -5,15 +5,16 @@ import contextvars
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
+from ctrlfwk._reconcile.holdup import grant_cure
 from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
 from ctrlfwk.testing._ledger import LedgerTransport
-from ctrlfwk.testing._recorder import GRANT_REFUSED, Call, Recorder
+from ctrlfwk.testing._recorder import Call, Recorder
 
 if TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube
@@ -179,8 +180,5 @@ def _shorten(refusal: str) -> str:
 
 def _cure(refusal: str, names: str) -> str:
     if GRANT_REFUSED.search(refusal):
-        return (
-            f"No one may grant a right without holding it. Add those rights to `extra_rules` of {names}, or a rule on "
-            "that role's name: with the verb `bind` to bind the role, or `escalate` to write it."
-        )
+        return grant_cure(names)
     return f"Add the kind to `reads`, `annotates` or `owns` of {names}, or a rule to `extra_rules`."

@@ -6,11 +6,10 @@ from contextlib import aclosing
 from dataclasses import dataclass, field
 
 from ctrlfwk._client.api import APPLY
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.transport import Request, Transport
 from ctrlfwk.testing._address import parse_target
 
-GRANT_REFUSED = re.compile("attempting to grant RBAC permissions|must have cluster-admin privileges")
 # A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.
 _MISSING_RULE = re.compile(rf'User "[^"]*" cannot |cannot set (blockOwnerDeletion|an ownerRef)|{GRANT_REFUSED.pattern}')
 

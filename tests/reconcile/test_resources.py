@@ -97,18 +97,33 @@ def test_a_resource_that_is_declared_twice_is_refused(kube):
     assert config_maps(kube) == ["target"]
 
 
-def test_a_field_that_the_schema_lacks_is_terminal(kube):
-    gvk = GVK("", "v1", "ConfigMap")
+@pytest.mark.parametrize(
+    ("kind", "fields", "said"),
+    [
+        ("ConfigMap", {"dtaa": {}}, ".dtaa"),
+        ("ResourceQuota", {"spec": {"hard": {"cpu": "lots"}}}, "quantities must match"),
+        ("ConfigMap", {"binaryData": {"a": "!!"}}, "illegal base64"),
+    ],
+)
+def test_a_body_that_the_server_refuses_with_a_500_is_terminal(kube, kind, fields, said):
+    gvk = GVK("", "v1", kind)
     made = reconciler(
         resources=lambda ctx: [
-            UntypedResourceBuilder(ctx, gvk).with_name("a").with_mutator(lambda _: Unstructured(dtaa={})).build()
+            UntypedResourceBuilder(ctx, gvk).with_name("a").with_mutator(lambda _: Unstructured(**fields)).build()
         ]
     )
     operator = kube.run(made)
     demo = gadget(kube)
     operator.advance(3600)
     assert (ready(kube, demo).reason, len(made.passes)) == ("Invalid", 1)
-    assert ".dtaa" in ready(kube, demo).message
+    assert said in ready(kube, demo).message
+
+
+def test_a_child_of_a_cluster_scoped_owner_is_told_how_to_get_a_namespace(kube):
+    demo = GlobalGadget(metadata=ObjectMeta(name=kube.namespace, labels={"test": kube.namespace}))
+    kube.run(owning(kind=GlobalGadget, selector=f"test={kube.namespace}"))
+    message = kube.wait_for_condition(kube.apply(demo), status=False, reason="TerminalError").message
+    assert "with_namespace" in message
 
 
 def test_all_resources_are_tried_but_single_steps_gate_each_other(kube):

@@ -104,6 +104,8 @@ def test_a_refused_grant_is_told_in_short_with_the_verb_that_cures_it(kube):
     told = str(failure.value)
     assert "`bind`" in told and "`extra_rules` of Granting" in told and "`owns`" not in told
     assert len(told.splitlines()) < 12
+    message = kube.wait_for_condition(demo, status=False, reason="Forbidden").message
+    assert "`extra_rules` of Granting" in message and "`bind`" in message
     operator.stop()
     kube.run(Allowed(), rbac=True)
     kube.wait_for_ready(demo)
