@@ -1,4 +1,4 @@
-"""The floor: list+watch, two writes per Widget, 16 in flight, no framework. Token kubeconfig in JSON only."""
+"""The floor: list+watch, two writes per Widget, 48 in flight, no framework. Token kubeconfig in JSON only."""
 
 import asyncio
 import base64
@@ -154,7 +154,7 @@ async def main():
         asyncio.TaskGroup() as group,
     ):
         jobs = [inform(http, *args) for args in zip((f"/apis/{API}", "/api/v1", "/api/v1"), cache, synced)]
-        tasks = [group.create_task(job) for job in jobs + [work(http, synced) for _ in range(16)]]
+        tasks = [group.create_task(job) for job in jobs + [work(http, synced) for _ in range(48)]]
         await stop.wait()
         for task in tasks:
             task.cancel()

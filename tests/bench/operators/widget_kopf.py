@@ -13,7 +13,7 @@ import uvloop
 API = "samples.ctrlfwk.com/v1"
 WIDGETS = ("samples.ctrlfwk.com", "v1", "widgets")
 # Not settings.queueing.worker_limit: with indexes, a limit of 16 did not converge in 40 s.
-IN_FLIGHT = asyncio.Semaphore(16)
+IN_FLIGHT = asyncio.Semaphore(48)  # As many as ctrlfwk has. 16 measured a little worse.
 
 
 @kopf.on.startup()
