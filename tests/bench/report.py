@@ -61,15 +61,20 @@ class Report:
         return _table("Requests, counted by the server", ["", *self._names, "at most", ""], rows)
 
     def _growth(self) -> str:
-        rows, costs = [], (("cpu", "CPU", "ms"), ("rss", "peak RSS", "KiB"))
-        for layout, (cost, noun, unit), way in itertools.product(_LAYOUTS, costs, ("each", "net")):
-            small, large = self._ours(f"{layout}_{cost}_{way}"), self._ours(f"{layout}_large_{cost}_{way}")
-            if small is not None and large is not None:
-                title = f"{_LAYOUTS[layout]}: {noun}{', less the baseline' if way == 'net' else ''}"
+        rows, costs = [], (("cpu", "CPU", "ms", 1000), ("rss", "peak RSS", "KiB", 1024))
+        counts = [self._results.sizes[size] for size in ("widgets", "large")]
+        for layout, (cost, noun, unit, scale), is_net in itertools.product(_LAYOUTS, costs, (False, True)):
+            idle, *totals = (self._ours(f"{label}_{cost}") for label in ("idle", layout, f"{layout}_large"))
+            if None not in (idle, *totals):
+                small, large = (
+                    scale * ((total - idle) / (count - 1) if is_net else total / count)
+                    for total, count in zip(totals, counts, strict=True)
+                )
+                title = f"{_LAYOUTS[layout]}: {noun}{', less the baseline' if is_net else ''}"
                 ratio = large / small if small > 0 else None  # In a tiny run, noise can outweigh the work.
                 verdict = self._judge(f"Growth. {title}", ratio, _GROWTH)
                 rows.append([title, show(small, unit), show(large, unit), show(ratio), show(_GROWTH), verdict])
-        sizes = (f"at {self._results.sizes[size]:,}" for size in ("widgets", "large"))
+        sizes = (f"at {count:,}" for count in counts)
         return _table("Growth", ["For each Widget", *sizes, "ratio", "at most", ""], rows)
 
     def _limits(self) -> str:

@@ -79,11 +79,6 @@ async def growth(trial: Trial) -> None:
                 await workload.seed()
                 async with _cold_start(trial, server, workload, label):
                     pass
-    for layout, (cost, scale) in itertools.product(("separate", "shared"), (("cpu", 1000), ("rss", 1024))):
-        idle = figures[f"idle_{cost}"]
-        for label, size in ((layout, sizes.widgets), (f"{layout}_large", sizes.large)):
-            figures[f"{label}_{cost}_each"] = figures[f"{label}_{cost}"] / size * scale
-            figures[f"{label}_{cost}_net"] = (figures[f"{label}_{cost}"] - idle) / (size - 1) * scale
 
 
 async def fairness(trial: Trial) -> None:

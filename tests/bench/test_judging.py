@@ -26,6 +26,13 @@ def test_the_median_is_judged_against_the_better_peer(ours, is_missed):
     assert ("missed" in "".join(ElementTree.fromstring(draw(measured)).itertext())) == is_missed
 
 
+@pytest.mark.parametrize(("small", "is_missed"), [([2, 4, 4], False), ([4, 2, 2], True)])
+def test_growth_is_judged_from_the_median_of_the_small_runs(small, is_missed):
+    measured = results("separate_cpu", ctrlfwk=small)
+    measured.samples["ctrlfwk"] |= {"idle_cpu": [1], "separate_large_cpu": [31]}
+    assert any("less the baseline" in miss for miss in Report(measured).misses) == is_missed
+
+
 def test_no_verdict_is_given_while_a_peer_is_missing():
     assert "met" not in Report(results("separate_cpu", kopf=[20], ctrlfwk=[1])).markdown()
 
