@@ -268,7 +268,7 @@ def test_a_cluster_scoped_owner_must_name_a_namespace(kube):
     kube.apply(Secret(), "target")
     kube.run(reconciler(dependencies=dependencies, kind=GlobalGadget))
     demo = kube.apply(GlobalGadget(), kube.namespace)
-    assert "no namespace is given" in kube.wait_for_condition(demo, status=False, reason="TerminalError").message
+    assert "is given no namespace" in kube.wait_for_condition(demo, status=False, reason="TerminalError").message
     kube.wait_for_ready(kube.patch(demo, {"spec": {"text": kube.namespace}}))
     kube.delete(demo)
 
