@@ -19,7 +19,7 @@ from ctrlfwk._reconcile.conditions import READY, condition_type
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.deletion import Deletion
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.references import release_references, update_references
+from ctrlfwk._reconcile.dependencies.references import release_references, take_back_references, update_references
 from ctrlfwk._reconcile.events import EventRecorder
 from ctrlfwk._reconcile.holdup import WAIT_SECONDS, Holdup, Severity, shorten, to_result
 from ctrlfwk._reconcile.inventory import INVENTORY, Inventory
@@ -118,6 +118,8 @@ class Executor:
             else:
                 await self._release(run, report)
         except Superseded:
+            if owner.is_gone:
+                await take_back_references(run, workshop.annotator)
             return None
         return run
 

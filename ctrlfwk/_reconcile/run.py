@@ -45,6 +45,8 @@ class Run:
     """Those that are declared, but were not reached or could not be read."""
     knows_dependencies: bool = False
     """Whether those two hold all that is declared."""
+    listed: list[Target] = field(default_factory=list)
+    """Those whose annotation this pass has set out to add the owner to."""
     absent: dict[str, str] = field(default_factory=dict)
     """During a deletion, the outputs whose required dependency is missing."""
     awaited_kinds: set[GVK] = field(default_factory=set)

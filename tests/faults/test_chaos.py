@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 from ctrlfwk import ApiError, Settings
-from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
+from ctrlfwk._client.api import JSON
+from ctrlfwk.kinds import ConfigMap, Namespace, Secret
 from ctrlfwk.testing._kube import Kube
 from samples.widget import Config, Widget
 from tests.support.fault_proxy import FaultProxy
@@ -89,15 +90,16 @@ class World:
         for secret in self.kube.list(Secret):
             text = (secret.metadata.annotations or {}).get(MANAGED_BY)
             users = sorted(name for name, (used, _) in self.widgets.items() if used == secret.name)
-            if (text and sorted(entry["name"] for entry in json.loads(text))) != (users or None):
-                found.append(f"Secret {secret.name} lists {text}, not {users}")
+            listed = text and sorted(entry["name"] for entry in json.loads(text))
+            if listed != (users or None):
+                found.append(f"Secret {secret.name} lists {listed}, not {users}")
         return found
 
     def settle(self, timeout=120):
         deadline = time.monotonic() + timeout
         while (found := self._insist(self.differences)) and time.monotonic() < deadline:
             time.sleep(0.5)
-        assert found == []
+        assert not found, "\n".join(found)
 
     def _spec(self, name):
         pick = self.random.choice
@@ -110,7 +112,15 @@ class World:
         self._insist(self.kube.apply, widget(secret, config=config), name)
 
     def _delete(self, kind, name):
-        self._insist(self.kube.delete, kind.model_construct(metadata=ObjectMeta(name=name)))
+        """At a known version. Otherwise the server may ignore a finalizer that arrives meanwhile."""
+
+        async def delete(client):
+            if obj := await client.get(kind, name):
+                endpoint, key = await client._locate(obj)
+                options = {"preconditions": {"resourceVersion": obj.metadata.resource_version}}
+                await endpoint.write("DELETE", key, options, JSON, {})
+
+        self._insist(lambda: self.kube._cluster.call(delete(self.kube._client)))
 
     def _insist(self, call, *args):
         for _ in range(20):

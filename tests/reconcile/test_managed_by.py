@@ -1,3 +1,4 @@
+import asyncio
 import json
 
 import pytest
@@ -7,7 +8,8 @@ from hypothesis import strategies as st
 from ctrlfwk import GVK, DependencyBuilder, EarlyReturn, ObjectKey, Step, steps
 from ctrlfwk._reconcile.dependencies.managed_by import Referrer, edit
 from ctrlfwk.kinds import ConfigMap, Secret
-from tests.support.gadgets import FINALIZER, GROUP, MANAGED_BY, gadget, live, ready, reconciler, referrers
+from tests.support.gadgets import FINALIZER, GROUP, MANAGED_BY, Gadget, gadget, live, ready, reconciler, referrers
+from tests.support.wiretap import Wiretap
 
 GO_ENTRY = '{"name":"theirs","namespace":"go","gvk":{"Group":"example.com","Version":"v1","Kind":"Thing"}}'
 
@@ -224,3 +226,21 @@ def test_any_series_of_edits_lists_just_those_added_and_keeps_what_it_does_not_u
     entries = json.loads(annotations[MANAGED_BY])
     assert entries[:3] == [7, json.loads(GO_ENTRY), {"gvk": 3}]
     assert sorted(entry["name"] for entry in entries[3:]) == sorted(name for name in expected if expected[name])
+
+
+def test_an_owner_whose_deletion_overtakes_its_finalizer_leaves_no_reference(kube):
+    """The server lets a delete that overlaps a finalizer's write go through. This has the same effect, every time."""
+
+    def overtake():
+        kube.delete(kube.patch(demo, {"metadata": {"finalizers": None}}))
+        overtaken.append(True)
+
+    async def before(request):
+        if request.method == "PATCH" and "/secrets/" in request.target and not overtaken:
+            await asyncio.to_thread(overtake)
+
+    kube.install(Gadget)
+    secret, demo, overtaken = target(kube), gadget(kube), []
+    operator = kube._run([annotating()], {}, Wiretap(before).wrap)
+    operator.settle()
+    assert overtaken and referrers(kube, secret) == []

@@ -13,6 +13,7 @@ from ctrlfwk._reconcile.dependencies.managed_by import Referrer
 from ctrlfwk._reconcile.holdup import Holdup
 from ctrlfwk._reconcile.inventory import Target
 from ctrlfwk._reconcile.run import Run
+from ctrlfwk._runtime.log import log
 
 
 async def update_references(run: Run, annotator: Annotator) -> list[Holdup]:
@@ -30,6 +31,7 @@ async def update_references(run: Run, annotator: Annotator) -> list[Holdup]:
             try:
                 await owner.confirm()
                 endpoint = await run.tracker.cache.discovery.find(target.gvk)
+                run.listed.append(target)
                 await annotator.set(endpoint, target.key, wire, referrer, listed=True)
             except ApiError as error:
                 troubles.append(_explain(run, target, error))
@@ -60,6 +62,15 @@ async def release_references(run: Run, annotator: Annotator, targets: list[Targe
         except ApiError as error:
             troubles.append(_explain(run, target, error))
     return troubles
+
+
+async def take_back_references(run: Run, annotator: Annotator) -> None:
+    """For an owner that went during this pass. The server ignores a finalizer that is added while a delete runs."""
+    for target in run.listed:
+        try:
+            await _release(run, annotator, target)
+        except ApiError as error:
+            log.warning("It is gone, but stays listed in {}", _explain(run, target, error).message)
 
 
 async def _release(run: Run, annotator: Annotator, target: Target) -> None:
