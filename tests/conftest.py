@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from tests.support.fault_proxy import FaultProxy
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -30,3 +32,10 @@ def no_cluster_by_default(tmp_path_factory):
 def selectable_fields(_ctrlfwk_cluster):
     if _ctrlfwk_cluster.minor_version < 31:
         pytest.skip("A CRD's selectable fields need Kubernetes 1.31.")
+
+
+@pytest.fixture
+def proxy(embedded, tmp_path):
+    """Ask for it before `kube`, so that it outlives the operators."""
+    with FaultProxy(embedded, tmp_path) as proxy:
+        yield proxy

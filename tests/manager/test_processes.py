@@ -11,18 +11,11 @@ from ctrlfwk import ObjectKey
 from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk.kinds import Lease
 from tests.support.chores import Chore, ChoreReconciler, read_journal
-from tests.support.fault_proxy import FaultProxy
 from tests.support.replica import QUICK_LEASE, Replica
 from tests.support.scenes import chore, data_of, logged, noted
 
 LEASE = "chore.faults.ctrlfwk.com"
 PATIENCE = 60
-
-
-@pytest.fixture
-def proxy(embedded, tmp_path):
-    with FaultProxy(embedded, tmp_path) as proxy:
-        yield proxy
 
 
 @pytest.fixture

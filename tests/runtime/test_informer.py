@@ -10,7 +10,6 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.related import UNNOTICED, RelatedInformer
 from ctrlfwk._runtime.watcher import Watcher
 from samples.widget import WidgetReconciler
-from tests.support.fault_proxy import FaultProxy
 from tests.support.scenes import credentials, ready_widget, wait_for_username
 
 SECRET, KEY = GVK("", "v1", "Secret"), ObjectKey("it", "here")
@@ -70,12 +69,6 @@ async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
     task.cancel()
     await asyncio.wait([task], timeout=10)
     assert not task.cancel()
-
-
-@pytest.fixture
-def proxy(embedded, tmp_path):
-    with FaultProxy(embedded, tmp_path) as proxy:
-        yield proxy
 
 
 def test_a_write_that_changes_nothing_does_not_claim_the_change_before_it(proxy, kube):
