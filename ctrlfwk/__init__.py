@@ -19,18 +19,18 @@ if _TYPE_CHECKING:
     from ctrlfwk._model.unstructured import Unstructured
     from ctrlfwk._reconcile.client import Client
     from ctrlfwk._reconcile.context import Context
-    from ctrlfwk._reconcile.dependencies.declaration import (
+    from ctrlfwk._reconcile.declarations.bundle import Bundle
+    from ctrlfwk._reconcile.declarations.dependency import (
         Dependency,
         DependencyBuilder,
         NewDependencyBuilder,
         UntypedDependencyBuilder,
     )
+    from ctrlfwk._reconcile.declarations.resource import Resource, ResourceBuilder, UntypedResourceBuilder
+    from ctrlfwk._reconcile.declarations.step import Step
     from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
     from ctrlfwk._reconcile.reconciler import Reconciler
-    from ctrlfwk._reconcile.resources.bundle import Bundle
-    from ctrlfwk._reconcile.resources.declaration import Resource, ResourceBuilder, UntypedResourceBuilder
     from ctrlfwk._reconcile.resources.roll import roll_on_change
-    from ctrlfwk._reconcile.step import Step
     from ctrlfwk._runtime.order import Queue
 
 __all__ = [
@@ -57,7 +57,7 @@ _MODULES = {
     "_model.unstructured": ("Unstructured",),
     "_reconcile.client": ("Client",),
     "_reconcile.context": ("Context",),
-    "_reconcile.dependencies.declaration": (
+    "_reconcile.declarations.dependency": (
         "Dependency",
         "DependencyBuilder",
         "NewDependencyBuilder",
@@ -65,10 +65,10 @@ _MODULES = {
     ),
     "_reconcile.outcome": ("EarlyReturn", "RequeueIn"),
     "_reconcile.reconciler": ("Reconciler",),
-    "_reconcile.resources.bundle": ("Bundle",),
-    "_reconcile.resources.declaration": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),
+    "_reconcile.declarations.bundle": ("Bundle",),
+    "_reconcile.declarations.resource": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),
     "_reconcile.resources.roll": ("roll_on_change",),
-    "_reconcile.step": ("Step",),
+    "_reconcile.declarations.step": ("Step",),
     "_runtime.order": ("Queue",),
 }
 

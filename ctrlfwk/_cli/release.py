@@ -36,7 +36,7 @@ def release(
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
     from ctrlfwk._model.kube_object import gvk_of
-    from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
+    from ctrlfwk._reconcile.ownership import OWNER_LABEL
     from ctrlfwk._runtime.cache import Cache
 
     for name in reconciler or ():

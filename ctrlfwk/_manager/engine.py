@@ -15,9 +15,9 @@ from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._reconcile.executor import Executor, Workshop
+from ctrlfwk._reconcile.executor import Executor, ExecutorServices
+from ctrlfwk._reconcile.ownership import OWNER_LABEL
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
-from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.controller import Controller
@@ -45,7 +45,7 @@ class Engine:
         self.controllers: list[Controller] = []
         self.leadership: Leadership | None = None
         self._reconcilers = reconcilers
-        self._workshop = Workshop(self.cache, observer, timeout=settings.reconcile_timeout)
+        self._services = ExecutorServices(self.cache, observer, timeout=settings.reconcile_timeout)
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
         if settings.leader_elect or settings.shards > 1:
@@ -120,7 +120,7 @@ class Engine:
         failures = 0
         while True:
             try:
-                return await self._workshop.add(reconciler)
+                return await self._services.add(reconciler)
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 if self._is_told_to_stop(error):
                     raise asyncio.CancelledError from None

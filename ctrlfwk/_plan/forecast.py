@@ -9,11 +9,11 @@ from ctrlfwk._plan.diff import within
 from ctrlfwk._plan.masking import Masker
 from ctrlfwk._plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
 from ctrlfwk._plan.stage import Stage, identify
-from ctrlfwk._reconcile.finding import Finding
-from ctrlfwk._reconcile.holdup import Holdup, Severity, summarize
-from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL
-from ctrlfwk._reconcile.run import Run
-from ctrlfwk._reconcile.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._reconcile.blocker import Blocker, Severity, summarize
+from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._reconcile.ownership import OWNER_LABEL
+from ctrlfwk._reconcile.plan_entry import PlanEntry
+from ctrlfwk._reconcile.state import ReconcileState
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
@@ -21,14 +21,14 @@ _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
 _MAY_LACK_DATA = ("ReconcileError", "TerminalError", "UsageError", "Invalid")
 
 
-def forecast(run: Run, gvk: GVK, stage: Stage, masker: Masker, *, is_selected: bool) -> ObjectPlan:
+def forecast(run: ReconcileState, gvk: GVK, stage: Stage, masker: Masker, *, is_selected: bool) -> ObjectPlan:
     is_deleted = bool(run.owner.metadata.get("deletionTimestamp"))
     steps = _deletion_steps(run) if is_deleted else _steps(run)
     findings = _latest([*run.findings, *stage.client_writes])
     for finding in findings:
         _step_for(steps, finding, by_position=not is_deleted).entries.append(_entry(finding, stage, masker))
-    if run.holdups:
-        name = run.holdups[0].step
+    if run.blockers:
+        name = run.blockers[0].step
         begun = [step for step in steps if step.name == name and step.state == "done"]
         if name and not begun:
             steps += (begun := [StepPlan(name, "done")])
@@ -36,15 +36,15 @@ def forecast(run: Run, gvk: GVK, stage: Stage, masker: Masker, *, is_selected: b
             step.state = "stopped"
     waits = [finding.wait for finding in findings if finding.wait]
     outcome, reason = _outcome(run, is_deleted=is_deleted, is_selected=is_selected, waits=bool(waits))
-    messages = [*map(_message, run.holdups), *run.remarks, *_hints(run, steps, waits=bool(waits))]
-    messages = [masker.clean(message) for message in (messages if run.holdups else [*waits, *messages])]
-    return ObjectPlan(gvk, run.owner.key, run.owner.claim.reconciler, outcome, reason, messages, steps)
+    messages = [*map(_message, run.blockers), *run.warnings, *_hints(run, steps, waits=bool(waits))]
+    messages = [masker.clean(message) for message in (messages if run.blockers else [*waits, *messages])]
+    return ObjectPlan(gvk, run.owner.key, run.owner.ownership.reconciler, outcome, reason, messages, steps)
 
 
-def _outcome(run: Run, *, is_deleted: bool, is_selected: bool, waits: bool) -> tuple[Outcome, str]:
-    if run.holdups:
-        is_error = any(holdup.severity is Severity.ERROR for holdup in run.holdups)
-        return "error" if is_error else "deleting" if is_deleted else "not-ready", summarize(run.holdups)[0]
+def _outcome(run: ReconcileState, *, is_deleted: bool, is_selected: bool, waits: bool) -> tuple[Outcome, str]:
+    if run.blockers:
+        is_error = any(blocker.severity is Severity.ERROR for blocker in run.blockers)
+        return "error" if is_error else "deleting" if is_deleted else "not-ready", summarize(run.blockers)[0]
     if is_deleted or not is_selected:
         return "deleted" if is_deleted else "released", ""
     return ("pending", "ResourceNotReady") if waits else ("ready", "Reconciled")
@@ -54,7 +54,7 @@ def _is_skipped(step: Step) -> bool:
     return not isinstance(step, DependencyStep | ResourceStep) and not step._dry_run_safe
 
 
-def _steps(run: Run) -> list[StepPlan]:
+def _steps(run: ReconcileState) -> list[StepPlan]:
     plans = []
     for index, step in enumerate(run.steps):
         is_cleanup = isinstance(step, FinalizerStep)
@@ -74,22 +74,22 @@ def _subject(step: Step) -> str:
     return ", ".join(dict.fromkeys(resource._describe(None) for resource in resources or ()))
 
 
-def _deletion_steps(run: Run) -> list[StepPlan]:
+def _deletion_steps(run: ReconcileState) -> list[StepPlan]:
     present = run.owner.metadata.get("finalizers") or ()
     reads = dict.fromkeys(step.name for step in run.steps if isinstance(step, DependencyStep))
     plans = [StepPlan(name, "done") for name in reads]
     is_reached = True
     for step in reversed(run.steps):
-        if isinstance(step, FinalizerStep) and step._qualified(run.owner.claim.gvk.group) in present:
+        if isinstance(step, FinalizerStep) and step._qualified(run.owner.ownership.gvk.group) in present:
             state: StepState = "not-run" if _is_skipped(step) else "done"
             plans.append(StepPlan(step.name, state if is_reached else "not-reached", is_cleanup=True))
-            is_reached &= all(holdup.step != step.name for holdup in run.holdups)
+            is_reached &= all(blocker.step != step.name for blocker in run.blockers)
     return plans
 
 
-def _latest(findings: list[Finding]) -> list[Finding]:
+def _latest(findings: list[PlanEntry]) -> list[PlanEntry]:
     """A resource whose hook fails after its write is found twice, and is shown once."""
-    kept: list[Finding] = []
+    kept: list[PlanEntry] = []
     for finding in findings:
         last = kept[-1] if kept else None
         if not (
@@ -99,7 +99,7 @@ def _latest(findings: list[Finding]) -> list[Finding]:
     return kept
 
 
-def _step_for(steps: list[StepPlan], finding: Finding, *, by_position: bool) -> StepPlan:
+def _step_for(steps: list[StepPlan], finding: PlanEntry, *, by_position: bool) -> StepPlan:
     if by_position and finding.position and steps[finding.position - 1].name == finding.step:
         return steps[finding.position - 1]
     if not any(step.name == finding.step for step in steps):
@@ -107,7 +107,7 @@ def _step_for(steps: list[StepPlan], finding: Finding, *, by_position: bool) -> 
     return next(step for step in steps if step.name == finding.step)
 
 
-def _entry(finding: Finding, stage: Stage, masker: Masker) -> Entry:
+def _entry(finding: PlanEntry, stage: Stage, masker: Masker) -> Entry:
     before, after, diff = finding.before, finding.after, []
     if finding.state in ("create", "update", "recreate"):
         if finding.state == "recreate":  # The new one has not been through the server, so it has no defaults.
@@ -131,12 +131,12 @@ def _without_marks(wire: Json) -> Json:
     return {**wire, "metadata": {**metadata, "labels": labels, "ownerReferences": references}}
 
 
-def _message(holdup: Holdup) -> str:
-    return _OPERATORS_CURE.sub("(403). A plan runs with your rights, so ask for this one", holdup.message)
+def _message(blocker: Blocker) -> str:
+    return _OPERATORS_CURE.sub("(403). A plan runs with your rights, so ask for this one", blocker.message)
 
 
-def _hints(run: Run, steps: list[StepPlan], *, waits: bool) -> list[str]:
-    if not any(holdup.reason in _MAY_LACK_DATA for holdup in run.holdups):
+def _hints(run: ReconcileState, steps: list[StepPlan], *, waits: bool) -> list[str]:
+    if not any(blocker.reason in _MAY_LACK_DATA for blocker in run.blockers):
         return []
     hints = []
     if skipped := [step.name for step in steps if step.state == "not-run" and not step.is_cleanup]:

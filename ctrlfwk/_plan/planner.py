@@ -24,7 +24,7 @@ from ctrlfwk._plan.rehearsal import Rehearser
 from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
 from ctrlfwk._plan.stage import Identity, Stage, identity_of
-from ctrlfwk._reconcile.finding import State
+from ctrlfwk._reconcile.plan_entry import State
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
 
 

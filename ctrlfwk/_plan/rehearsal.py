@@ -12,11 +12,11 @@ from ctrlfwk._plan.forecast import forecast
 from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.result import ObjectPlan
 from ctrlfwk._plan.stage import Identity, Stage, identify, identity_of
-from ctrlfwk._reconcile.executor import Executor, Workshop
+from ctrlfwk._reconcile.executor import Executor, ExecutorServices
 from ctrlfwk._reconcile.inventory import INVENTORY, decode
 from ctrlfwk._reconcile.pause import PAUSE
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.store import key_of
@@ -45,13 +45,13 @@ class Rehearsal:
 class Rehearser:
     def __init__(self, stage: Stage) -> None:
         self._stage = stage
-        self._workshop = Workshop(stage, Observer(), timeout=_TIMEOUT_SECONDS, dry_run=True)
+        self._services = ExecutorServices(stage, Observer(), timeout=_TIMEOUT_SECONDS, dry_run=True)
         self._secrets: list[Json] = []
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
-            await self._workshop.add(reconciler)
+            await self._services.add(reconciler)
 
     def mask(self, secrets: Sequence[Json]) -> None:
         """Mask these in every later rehearsal, whether or not it reads them."""
@@ -75,7 +75,7 @@ class Rehearser:
         """Objects do not see each other's writes, so the result does not depend on which came first."""
         rehearsal = Rehearsal(wire)
         stage = Stage(self._stage.api, self._stage)
-        for executor in self._workshop.executors:
+        for executor in self._services.executors:
             if executor.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
                 plan, run = await self._execute(executor, wire, stage)
                 rehearsal.plans.append(plan)
@@ -85,7 +85,7 @@ class Rehearser:
         rehearsal.secrets = [each for each in stage.seen if each.get("kind") == "Secret"]
         return rehearsal
 
-    async def _execute(self, executor: Executor, wire: Json, stage: Stage) -> tuple[ObjectPlan, Run | None]:
+    async def _execute(self, executor: Executor, wire: Json, stage: Stage) -> tuple[ObjectPlan, ReconcileState | None]:
         key, is_selected = key_of(wire), executor.selector.matches(wire)
         scope = LogScope(controller=executor.name, object=str(key), step="")
         for secret in self._secrets:
@@ -101,20 +101,20 @@ class Rehearser:
             message = f"The reconciler serves only {terms}."
             return ObjectPlan(executor.gvk, key, executor.name, "unselected", messages=[message]), None
         masker = self._masker(run, stage)
-        for holdup in run.holdups:
-            if holdup.error:
-                trace = masker.clean(format_traceback(holdup.error))
-                log.bind(traceback=trace, step=holdup.step).error("{}", masker.clean(holdup.message))
+        for blocker in run.blockers:
+            if blocker.error:
+                trace = masker.clean(format_traceback(blocker.error))
+                log.bind(traceback=trace, step=blocker.step).error("{}", masker.clean(blocker.message))
         return forecast(run, executor.gvk, stage, masker, is_selected=is_selected), run
 
-    def _masker(self, run: Run, stage: Stage) -> Masker:
+    def _masker(self, run: ReconcileState, stage: Stage) -> Masker:
         owner = run.owner
-        staged = stage.staged.get(identify(owner.claim.gvk, owner.key))
+        staged = stage.staged.get(identify(owner.ownership.gvk, owner.key))
         inputs = {identify(each.gvk, each.key) for each in run.findings if each.role == "dependency"}
         public = [owner.wire, *filter(None, staged or ())]
         public += [wire for identity in inputs for wire in stage.reads.get(identity, ())]
         # A Secret that is missing now, or that the last version read, may have been copied all the same.
-        recorded = decode((owner.metadata.get("annotations") or {}).get(INVENTORY + owner.claim.reconciler), "")
+        recorded = decode((owner.metadata.get("annotations") or {}).get(INVENTORY + owner.ownership.reconciler), "")
         kinds = {each.kind for each in stage.reads} | {each.gvk.kind for each in recorded.dependencies}
         return Masker(
             [*self._secrets, *stage.seen],

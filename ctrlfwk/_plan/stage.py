@@ -12,9 +12,9 @@ from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.finding import Finding, State
+from ctrlfwk._reconcile.ownership import OWNER_LABEL, field_manager
+from ctrlfwk._reconcile.plan_entry import PlanEntry, State
 from ctrlfwk._reconcile.resources.drift import has_changed
-from ctrlfwk._reconcile.resources.ownership import OWNER_LABEL, field_manager
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log_scope
 from ctrlfwk._runtime.store import key_of
@@ -58,7 +58,7 @@ class Stage(Cache):
         """Each version of each object that was read or sent."""
         self.unchecked: set[Identity] = set()
         """What the server cannot try out until something else in the plan exists."""
-        self.client_writes: list[Finding] = []
+        self.client_writes: list[PlanEntry] = []
 
     async def get(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         identity = identify(endpoint.gvk, key)
@@ -144,7 +144,7 @@ class Stage(Cache):
     def _record(self, endpoint: Endpoint, key: ObjectKey, state: State, *change: Json | None) -> None:
         scope = log_scope.get()
         step = str(scope.fields["step"]) if scope else ""
-        self.client_writes.append(Finding(step, "client", endpoint.gvk, key, state, *change))
+        self.client_writes.append(PlanEntry(step, "client", endpoint.gvk, key, state, *change))
 
 
 class _PlannedEndpoint(Endpoint):

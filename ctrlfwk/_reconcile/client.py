@@ -13,7 +13,7 @@ from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.resources.desired import to_applicable
+from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._runtime.controller import selector_params
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk._runtime.tracker import Tracker

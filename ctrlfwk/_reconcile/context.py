@@ -10,7 +10,7 @@ from ctrlfwk._client.login import Login
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.events import Notice
+from ctrlfwk._reconcile.events import Event
 from ctrlfwk._reconcile.go_names import missing_attribute
 from ctrlfwk._reconcile.outcome import check_delay
 from ctrlfwk._runtime.log import author_log
@@ -46,7 +46,7 @@ class Context(Generic[_KindT, _DataT]):
         self.dry_run = dry_run
         self._login = login
         self._loop = asyncio.get_running_loop()
-        self._notices: list[Notice] = []
+        self._notices: list[Event] = []
         self._requeue_after: float | None = None
 
     @property
@@ -61,7 +61,7 @@ class Context(Generic[_KindT, _DataT]):
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record a Kubernetes event on the object. Repeats are merged, and each object's events are rate-limited."""
-        self._notices.append(Notice(reason, message, warning))
+        self._notices.append(Event(reason, message, warning))
 
     def requeue_after(self, seconds: float) -> None:
         """Go on, and reconcile again after this long. The soonest of several calls holds."""

@@ -21,7 +21,7 @@ _OBJECTS_REMEMBERED = 1024
 _TIMEOUT_SECONDS = 5
 
 
-class Notice(NamedTuple):
+class Event(NamedTuple):
     reason: str
     message: str
     warning: bool = False
@@ -37,7 +37,7 @@ class _Series:
 class _History:
     refilled_at: float
     tokens: float = BURST
-    series: LRUCache[Notice, _Series] = field(default_factory=lambda: LRUCache(BURST))
+    series: LRUCache[Event, _Series] = field(default_factory=lambda: LRUCache(BURST))
 
 
 class EventRecorder:
@@ -47,7 +47,7 @@ class EventRecorder:
         self._histories: LRUCache[str, _History] = LRUCache(_OBJECTS_REMEMBERED)
         self._has_complained = False
 
-    async def record(self, subject: Json, notice: Notice) -> None:
+    async def record(self, subject: Json, notice: Event) -> None:
         """Never fails: an event is not worth a retry."""
         now = asyncio.get_running_loop().time()
         history = self._histories.setdefault(subject["metadata"]["uid"], _History(now))
@@ -66,7 +66,7 @@ class EventRecorder:
             self._has_complained = self._has_complained or is_news
             log.log("WARNING" if is_news else "DEBUG", "Cannot create events ({}): {}", error.code, error.message)
 
-    async def _send(self, subject: Json, notice: Notice, series: _Series) -> None:
+    async def _send(self, subject: Json, notice: Event, series: _Series) -> None:
         metadata, now = subject["metadata"], timestamp()
         path = f"/api/v1/namespaces/{segment(metadata.get('namespace', 'default'))}/events"
         body: Json = {"count": series.count, "lastTimestamp": now}

@@ -17,14 +17,14 @@ RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 """Followed by the reconciler's name."""
 
 
-class Place(NamedTuple):
+class ChildScope(NamedTuple):
     """Where children may be found."""
 
     gvk: GVK
     namespace: str
 
 
-class Target(NamedTuple):
+class DependencyRef(NamedTuple):
     """A dependency that may carry the managed-by annotation."""
 
     gvk: GVK
@@ -33,9 +33,9 @@ class Target(NamedTuple):
 
 @dataclass(slots=True)
 class Inventory:
-    children: dict[Place, bool] = field(default_factory=dict)
+    children: dict[ChildScope, bool] = field(default_factory=dict)
     """True where some must be deleted by us, and not by the garbage collector."""
-    dependencies: set[Target] = field(default_factory=set)
+    dependencies: set[DependencyRef] = field(default_factory=set)
     cleanups: set[str] = field(default_factory=set)
     """The author's finalizers."""
     has_finalize_hooks: bool = False
@@ -88,11 +88,11 @@ def _decode(text: str, namespace: str) -> Inventory:
         record = orjson.loads(text)
         return Inventory(
             {
-                Place(_gvk(each), _text(each.get("namespace", namespace))): each.get("delete") is True
+                ChildScope(_gvk(each), _text(each.get("namespace", namespace))): each.get("delete") is True
                 for each in record.get("children", ())
             },
             {
-                Target(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", namespace))))
+                DependencyRef(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", namespace))))
                 for each in record.get("dependencies", ())
             },
             set(map(_text, record.get("cleanups", ()))),

@@ -14,11 +14,11 @@ from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.context import Context
-from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.declarations.bundle import Bundle
+from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.declarations.resource import Resource
+from ctrlfwk._reconcile.declarations.step import DependencyStep, ResourceStep, Step
 from ctrlfwk._reconcile.go_names import refuse_go_methods
-from ctrlfwk._reconcile.resources.bundle import Bundle
-from ctrlfwk._reconcile.resources.declaration import Resource
-from ctrlfwk._reconcile.step import DependencyStep, ResourceStep, Step
 from ctrlfwk._runtime.order import PriorityQueue, Queue
 
 if TYPE_CHECKING:

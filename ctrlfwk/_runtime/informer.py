@@ -61,7 +61,7 @@ class Informer(ABC):
 
     @abstractmethod
     def announce_state(self) -> None:
-        """The informer has synced or gone blind."""
+        """The informer has synced, or is synced no more."""
 
     @abstractmethod
     def is_needed(self) -> bool: ...
@@ -72,7 +72,7 @@ class Informer(ABC):
             return
         overdue = asyncio.get_running_loop().time() - self._failed_at > _RETRY_FOR_READERS
         if self.error is None or overdue or isinstance(self.error, UnknownKind):
-            self.watcher.hurry()
+            self.watcher.retry_now()
             await self._attempted.wait()
         if not self.is_synced and self.error:
             # One instance raised for ever would gather every reader's traceback. `copy.copy` would call the
@@ -136,19 +136,19 @@ class Informer(ABC):
             self.announce_state()
         self._end_attempt()
 
-    def reach(self, version: str) -> None:
+    def bookmark(self, version: str) -> None:
         self.store.catch_up(int(version) if version.isdecimal() else 0)
         for echo in [echo for echo in self._echoes if isinstance(echo[1], str) or echo[1] <= self.store.version]:
             if echo[0] not in self._writes:
                 del self._echoes[echo]
 
-    def fail(self, error: Exception, *, blind: bool) -> None:
+    def fail(self, error: Exception, *, unsynced: bool) -> None:
         if isinstance(error, UnknownKind):
             self.begin_list()
             self._drop_unlisted(0)
         self._unlisted = None
         self.error, self._failed_at = error, asyncio.get_running_loop().time()
-        if blind and self.is_synced:
+        if unsynced and self.is_synced:
             self.is_synced = False
             self.announce_state()
         self._end_attempt()

@@ -38,7 +38,7 @@ class RelatedInformer(Informer):
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
         self._split: dict[ObjectKey, tuple[bytes, bytes, dict[str, str]]] = {}
-        self._was_read_blind = False
+        self._was_read_unsynced = False
         self._needed_at = asyncio.get_running_loop().time()
 
     def track(self, key: ObjectKey | str, reader: Reader) -> None:
@@ -130,12 +130,12 @@ class RelatedInformer(Informer):
                     cause = cause or f"{self.watcher.gvk.kind} {change.key} {verb}"
                     reader[0].wake(reader[1], cause)
 
-    def fail(self, error: Exception, *, blind: bool) -> None:
-        self._was_read_blind = self._was_read_blind or blind
-        super().fail(error, blind=blind)
+    def fail(self, error: Exception, *, unsynced: bool) -> None:
+        self._was_read_unsynced = self._was_read_unsynced or unsynced
+        super().fail(error, unsynced=unsynced)
 
     def announce_state(self) -> None:
-        if self._was_read_blind:
+        if self._was_read_unsynced:
             cause = f"the watch of {self.watcher.gvk.kind} {'began' if self.is_synced else 'failed'}"
             for readers in self._readers.values():
                 for controller, key in readers:

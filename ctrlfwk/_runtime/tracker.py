@@ -31,7 +31,7 @@ class Tracker:
             endpoint = await self.cache.discovery.find(gvk, max_age=_DISCOVERY_AGE)
         except UnknownKind as error:
             if watch and self.reader and not (informer := self._track(gvk, key, self.reader)).is_synced:
-                informer.fail(error, blind=True)
+                informer.fail(error, unsynced=True)
             raise
         return endpoint, endpoint.key(key.name, key.namespace)
 

@@ -4,7 +4,7 @@
      ^         |
      +---------+--(410, 403, 404)
 
-Every failure is followed by a growing pause, which `hurry` cuts short.
+Every failure is followed by a growing pause, which `retry_now` cuts short.
 """
 
 import asyncio
@@ -36,11 +36,11 @@ class Sink(Protocol):
 
     def show(self, wire: Json, *, deleted: bool) -> None: ...
 
-    def reach(self, version: str) -> None:
+    def bookmark(self, version: str) -> None:
         """Nothing up to this version is left to show."""
 
-    def fail(self, error: Exception, *, blind: bool) -> None:
-        """`blind` means that the fault is no passing one, so what was shown can be trusted no longer."""
+    def fail(self, error: Exception, *, unsynced: bool) -> None:
+        """`unsynced` means that the fault is no passing one, so what was shown can be trusted no longer."""
 
     def is_needed(self) -> bool: ...
 
@@ -62,15 +62,15 @@ class Watcher:
         """The version from which we were last forbidden to watch."""
         self._failures = 0
         self._complaint = ""
-        self._hurry = asyncio.Event()
+        self._retry_now = asyncio.Event()
 
-    def hurry(self) -> None:
-        self._hurry.set()
+    def retry_now(self) -> None:
+        self._retry_now.set()
 
     async def run(self, sink: Sink) -> None:
         clock = asyncio.get_running_loop().time
         while sink.is_needed():
-            self._hurry.clear()
+            self._retry_now.clear()
             self.active_at = clock()
             self._is_just_listed, least_pause = False, 0.0
             try:
@@ -85,9 +85,9 @@ class Watcher:
                     least_pause = min(error._retry_after or 0, LONGEST_RECONNECT)
             self._failures += 1
             with contextlib.suppress(TimeoutError):
-                # Not `wait_for`: in Python 3.11 it swallows a cancellation that comes just after `hurry`.
+                # Not `wait_for`: in Python 3.11 it swallows a cancellation that comes just after `retry_now`.
                 async with asyncio.timeout(max(least_pause, reconnect_delay(self._failures))):
-                    await self._hurry.wait()
+                    await self._retry_now.wait()
 
     async def _list(self, endpoint: Endpoint, sink: Sink) -> str:
         if self._refused_at is not None:
@@ -133,7 +133,7 @@ class Watcher:
                 async for change, wire in events:
                     self.heard_at, self._failures = clock(), 0
                     if change == "BOOKMARK":
-                        sink.reach(wire["metadata"]["resourceVersion"])
+                        sink.bookmark(wire["metadata"]["resourceVersion"])
                     else:
                         sink.show(wire, deleted=change == "DELETED")
                     self._version = wire["metadata"]["resourceVersion"]
@@ -164,7 +164,7 @@ class Watcher:
             # Only for a controller's own kind is a missing CRD news: a dependency's may be optional.
             level = "DEBUG" if isinstance(error, UnknownKind) and not self._whole else "WARNING"
             log.log(level, "Not watching {}, and will keep trying: {}", self._subject, text)
-        sink.fail(error, blind=self._version is None)
+        sink.fail(error, unsynced=self._version is None)
         return False
 
     @property

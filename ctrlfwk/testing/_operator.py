@@ -9,7 +9,7 @@ from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
-from ctrlfwk._reconcile.holdup import grant_cure
+from ctrlfwk._reconcile.blocker import grant_cure
 from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
@@ -168,7 +168,7 @@ class Operator:
             return informer.store.watched_versions() == listed
         is_refused = isinstance(informer.error, ApiError) and informer.error.code == 403
         if not is_refused:
-            watcher.hurry()
+            watcher.retry_now()
         return is_refused
 
 

@@ -44,7 +44,7 @@ async def test_a_reader_is_told_that_the_kind_is_gone():
     informer = new_informer()
     reader = asyncio.create_task(informer.wait_until_synced())
     await asyncio.sleep(0)
-    informer.fail(UnknownKind("v1", "Secret"), blind=True)
+    informer.fail(UnknownKind("v1", "Secret"), unsynced=True)
     with pytest.raises(UnknownKind, match="no kind Secret in v1") as raised:
         await reader
     assert raised.value.code == 404 and raised.value is not informer.error
@@ -63,7 +63,7 @@ async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
     informer = new_informer(NoKinds())
     task = asyncio.create_task(informer.watcher.run(informer))
     await asyncio.sleep(0.1)
-    informer.watcher.hurry()
+    informer.watcher.retry_now()
     for _ in range(ticks):
         await asyncio.sleep(0)
     task.cancel()

@@ -12,8 +12,8 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, parse_gvk
 from ctrlfwk._model.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.model import Json, Model
+from ctrlfwk._reconcile.declarations.bundle import Bundle
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
-from ctrlfwk._reconcile.resources.bundle import Bundle
 from ctrlfwk.kinds._index import KINDS
 
 RBAC_GROUP = "rbac.authorization.k8s.io"

@@ -18,11 +18,11 @@ from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.dependencies.references import release_references
 from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER, Inventory
-from ctrlfwk._reconcile.owner import Owner, Superseded
+from ctrlfwk._reconcile.primary.primary import Primary, Superseded
+from ctrlfwk._reconcile.primary.status import Report
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.report import Report
 from ctrlfwk._reconcile.resources.pruner import list_children
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import LogScope
 from ctrlfwk._runtime.store import key_of
@@ -129,8 +129,8 @@ class Release:
     async def _release_party(self, endpoint: Endpoint, wire: Json, party: Party, lines: list[str]) -> Json:
         """The references go first: the inventory is all that can find them again if this is cut short."""
         tracker = Tracker(self._cache, None)
-        owner = Owner(wire, endpoint, party.name, tracker, dry_run=self._dry_run)
-        run = Run(Reconciler(), owner, tracker, LogScope(step=""), lambda _: False, self._dry_run)
+        owner = Primary(wire, endpoint, party.name, tracker, dry_run=self._dry_run)
+        run = ReconcileState(Reconciler(), owner, tracker, LogScope(step=""), lambda _: False, self._dry_run)
         owner.finalizers.add(RESOURCES_FINALIZER + party.name)
         if party.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put it there.
             owner.finalizers.add(DEPENDENCIES_FINALIZER)
@@ -161,15 +161,15 @@ class Release:
         is_unseen = self._dry_run or before.get("deletionTimestamp")
         return merged(owner.wire, {"metadata": patch}) if is_unseen else owner.wire
 
-    async def _release_references(self, run: Run, lines: list[str]) -> None:
+    async def _release_references(self, run: ReconcileState, lines: list[str]) -> None:
         owner = run.owner
         targets = sorted(owner.inventory.dependencies)
-        others = inventory.others(owner.metadata, owner.claim.reconciler).values()
+        others = inventory.others(owner.metadata, owner.ownership.reconciler).values()
         shared = {(each.gvk.kind, each.key) for other in others for each in other.dependencies}
         troubles = await release_references(run, self._annotator, targets)
         for gvk, key in sorted(set(targets) - owner.inventory.dependencies):
             if (gvk.kind, key) not in shared:
-                self.strays.unlisted.add((gvk.kind, key, owner.claim.gvk.kind, owner.key))
+                self.strays.unlisted.add((gvk.kind, key, owner.ownership.gvk.kind, owner.key))
                 lines.append(f"remove its reference from {gvk.kind} {key}")
         if troubles:
             left = ", ".join(f"{gvk.kind} {key}" for gvk, key in sorted(owner.inventory.dependencies))
@@ -211,8 +211,8 @@ def _sums_up_others(wire: Json, party: Party) -> bool:
     return any(other.condition for other in inventory.others(wire["metadata"], party.name).values())
 
 
-async def _children_left(run: Run) -> list[str]:
-    claim, lines = run.owner.claim, []
+async def _children_left(run: ReconcileState) -> list[str]:
+    ownership, lines = run.owner.ownership, []
     for place in sorted(run.owner.inventory.children):
         try:
             _, found = await list_children(run, place)
@@ -220,8 +220,10 @@ async def _children_left(run: Run) -> list[str]:
             lines.append(f"leave its children of kind {place.gvk.kind}: {error}")
             continue
         for wire in found:
-            if claim.is_ours(wire["metadata"]):
-                is_collected = any(each["uid"] == claim.uid for each in wire["metadata"].get("ownerReferences") or ())
-                fate = "Kubernetes deletes it with its owner" if is_collected else "NOTHING will delete it"
-                lines.append(f"leave {place.gvk.kind} {key_of(wire)}: {fate}")
+            if ownership.is_ours(wire["metadata"]):
+                is_collected = any(
+                    each["uid"] == ownership.uid for each in wire["metadata"].get("ownerReferences") or ()
+                )
+                outlook = "Kubernetes deletes it with its owner" if is_collected else "NOTHING will delete it"
+                lines.append(f"leave {place.gvk.kind} {key_of(wire)}: {outlook}")
     return lines

@@ -11,7 +11,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY, Referrer, edit, room
-from ctrlfwk._reconcile.inventory import Target
+from ctrlfwk._reconcile.inventory import DependencyRef
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.related import UNNOTICED
@@ -32,10 +32,10 @@ class _Batch:
 class Annotator:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._batches: dict[Target, _Batch] = {}
+        self._batches: dict[DependencyRef, _Batch] = {}
         self._warned: LRUCache[tuple[str, str], bool] = LRUCache(4096)
 
-    def needs_adding(self, target: Target, wire: Json, referrer: Referrer) -> bool:
+    def needs_adding(self, target: DependencyRef, wire: Json, referrer: Referrer) -> bool:
         """Decided without parsing where it can be, since thousands may share one dependency."""
         annotations = wire["metadata"].get("annotations") or {}
         text, entry = annotations.get(MANAGED_BY, ""), referrer.encode()
@@ -49,7 +49,7 @@ class Annotator:
 
     async def set(self, endpoint: Endpoint, key: ObjectKey, wire: Json, referrer: Referrer, *, listed: bool) -> None:
         """Return once the annotation lists the referrer, or does not. `wire` is the dependency as the caller saw it."""
-        target = Target(endpoint.gvk, key)
+        target = DependencyRef(endpoint.gvk, key)
         batch = self._batches.setdefault(target, _Batch())
         batch.waiters += 1
         batch.pending[referrer] = listed
@@ -64,7 +64,7 @@ class Annotator:
             if not batch.waiters:
                 del self._batches[target]
 
-    async def _flush(self, endpoint: Endpoint, target: Target, batch: _Batch, wire: Json | None) -> None:
+    async def _flush(self, endpoint: Endpoint, target: DependencyRef, batch: _Batch, wire: Json | None) -> None:
         changes, conflicts = dict(batch.pending), 0
         while wire is not None:
             changes = dict(batch.pending)
@@ -94,10 +94,10 @@ class Annotator:
             if batch.pending.get(referrer) == listed:
                 del batch.pending[referrer]
 
-    def _warn_full(self, target: Target, wire: Json) -> None:
+    def _warn_full(self, target: DependencyRef, wire: Json) -> None:
         self._warn(target, wire, "has no room left, so it does not list all that depend on it; they still work")
 
-    def _warn(self, target: Target, wire: Json, trouble: str) -> None:
+    def _warn(self, target: DependencyRef, wire: Json, trouble: str) -> None:
         if (said := (wire["metadata"]["uid"], trouble)) not in self._warned:
             self._warned[said] = True
             log.warning("The managed-by annotation of {} {} {}", target.gvk.kind, target.key, trouble)

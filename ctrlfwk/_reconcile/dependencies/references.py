@@ -8,24 +8,24 @@ from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
+from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.dependencies.managed_by import Referrer
-from ctrlfwk._reconcile.holdup import Holdup
-from ctrlfwk._reconcile.inventory import Target
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.inventory import DependencyRef
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import log
 
 
-async def update_references(run: Run, annotator: Annotator) -> list[Holdup]:
+async def update_references(run: ReconcileState, annotator: Annotator) -> list[Blocker]:
     """Release what is declared no more, save the inventory, and annotate what is new."""
     owner = run.owner
     owner.inventory.dependencies.update(run.annotated)
-    troubles: list[Holdup] = []
+    troubles: list[Blocker] = []
     if run.knows_dependencies:
         stale = [target for target in owner.inventory.dependencies if not _is_declared(run, target)]
         troubles += await release_references(run, annotator, stale)
     await owner.save_inventory()
-    referrer = Referrer(owner.claim.gvk, owner.key)
+    referrer = Referrer(owner.ownership.gvk, owner.key)
     for target, wire in run.annotated.items():
         if wire is not None and not run.dry_run and annotator.needs_adding(target, wire, referrer):
             try:
@@ -38,10 +38,10 @@ async def update_references(run: Run, annotator: Annotator) -> list[Holdup]:
     return troubles
 
 
-async def release_references(run: Run, annotator: Annotator, targets: list[Target]) -> list[Holdup]:
+async def release_references(run: ReconcileState, annotator: Annotator, targets: list[DependencyRef]) -> list[Blocker]:
     """Take the owner out of these annotations, and these out of its inventory, which is left to be saved."""
     owner, troubles = run.owner, []
-    shared: list[Target] = []
+    shared: list[DependencyRef] = []
 
     async def release_if_last() -> None:
         # A reconciler in another process may have left the same entry to us, at the same time.
@@ -64,7 +64,7 @@ async def release_references(run: Run, annotator: Annotator, targets: list[Targe
     return troubles
 
 
-async def take_back_references(run: Run, annotator: Annotator) -> None:
+async def take_back_references(run: ReconcileState, annotator: Annotator) -> None:
     """For an owner that went during this pass. The server ignores a finalizer that is added while a delete runs."""
     for target in run.listed:
         try:
@@ -73,7 +73,7 @@ async def take_back_references(run: Run, annotator: Annotator) -> None:
             log.warning("It is gone, but stays listed in {}", _explain(run, target, error).message)
 
 
-async def _release(run: Run, annotator: Annotator, target: Target) -> None:
+async def _release(run: ReconcileState, annotator: Annotator, target: DependencyRef) -> None:
     cache = run.tracker.cache
     try:
         endpoint = await cache.discovery.find_any_version(target.gvk)
@@ -82,10 +82,10 @@ async def _release(run: Run, annotator: Annotator, target: Target) -> None:
     except (UnknownKind, TerminalError):
         return  # The kind is gone, or the inventory was edited to name something that cannot exist.
     if wire is not None:
-        await annotator.set(endpoint, target.key, wire, Referrer(run.owner.claim.gvk, run.owner.key), listed=False)
+        await annotator.set(endpoint, target.key, wire, Referrer(run.owner.ownership.gvk, run.owner.key), listed=False)
 
 
-def _is_declared(run: Run, target: Target) -> bool:
+def _is_declared(run: ReconcileState, target: DependencyRef) -> bool:
     if target in run.annotated:
         return True
     for declared in run.unread:
@@ -98,9 +98,9 @@ def _is_declared(run: Run, target: Target) -> bool:
     return False
 
 
-def _is_shared(run: Run, target: Target) -> bool:
+def _is_shared(run: ReconcileState, target: DependencyRef) -> bool:
     """Whether the same entry stands for another version of the kind, or for another reconciler of the owner."""
-    theirs = inventory.others(run.owner.metadata, run.owner.claim.reconciler).values()
+    theirs = inventory.others(run.owner.metadata, run.owner.ownership.reconciler).values()
     mine = (other for other in run.annotated if other != target and not run.owner.metadata.get("deletionTimestamp"))
     return any(
         (other.gvk.group, other.gvk.kind, other.key) == (target.gvk.group, target.gvk.kind, target.key)
@@ -108,6 +108,6 @@ def _is_shared(run: Run, target: Target) -> bool:
     )
 
 
-def _explain(run: Run, target: Target, error: ApiError) -> Holdup:
+def _explain(run: ReconcileState, target: DependencyRef, error: ApiError) -> Blocker:
     subject = f"the managed-by annotation of {target.gvk.kind} {target.key}"
     return run.explain(error, target.gvk.kind, "annotates").about(subject)

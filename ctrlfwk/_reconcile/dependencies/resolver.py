@@ -4,20 +4,20 @@ from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.client import load
-from ctrlfwk._reconcile.dependencies.declaration import Dependency
-from ctrlfwk._reconcile.finding import State
-from ctrlfwk._reconcile.holdup import Holdup, Severity, waiting_for
-from ctrlfwk._reconcile.inventory import Target
+from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.inventory import DependencyRef
+from ctrlfwk._reconcile.plan_entry import State
 from ctrlfwk._reconcile.readiness import NotReady, assess
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.state import ReconcileState
 
 
-async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
-    """Every failure comes back as a holdup, so that the other dependencies are still tried."""
+async def resolve(run: ReconcileState, dependency: Dependency) -> list[Blocker]:
+    """Every failure comes back as a blocker, so that the other dependencies are still tried."""
     key: ObjectKey | None = None
     obj: KubeObject | None = None
-    holdups: list[Holdup] = []
+    blockers: list[Blocker] = []
     was_read = False
     is_finalizing = run.ctx.is_finalizing
     if dependency._optional or is_finalizing:
@@ -32,22 +32,22 @@ async def resolve(run: Run, dependency: Dependency) -> list[Holdup]:
             run.output(dependency, obj)
         elif is_finalizing and dependency._output and not dependency._optional:
             run.absent[dependency._output] = dependency._describe(key)
-        if not is_finalizing and (holdup := _judge(run, dependency, key, wire, obj, absence)):
+        if not is_finalizing and (blocker := _judge(run, dependency, key, wire, obj, absence)):
             run.awaited_kinds.add(dependency._gvk)
-            holdups.append(holdup)
+            blockers.append(blocker)
     except Exception as error:
-        holdups.append(_explain(run, dependency, key, error))
+        blockers.append(_explain(run, dependency, key, error))
     if dependency._managed_by and not was_read:
         run.unread.append(dependency)
     try:
         await run.call(dependency._after, obj)
     except Exception as error:
-        holdups.append(_explain(run, dependency, key, error))
-    run.find("dependency", dependency._gvk, key or ObjectKey(""), _state(holdups, obj))
-    return holdups
+        blockers.append(_explain(run, dependency, key, error))
+    run.find("dependency", dependency._gvk, key or ObjectKey(""), _state(blockers, obj))
+    return blockers
 
 
-async def _read(run: Run, dependency: Dependency, key: ObjectKey) -> tuple[ObjectKey, Json | None, str]:
+async def _read(run: ReconcileState, dependency: Dependency, key: ObjectKey) -> tuple[ObjectKey, Json | None, str]:
     """The object's true key, the object, and what to say if there is none."""
     watch = dependency._watch or (dependency._managed_by and run.reconciler.watch_dependencies)
     try:
@@ -57,29 +57,29 @@ async def _read(run: Run, dependency: Dependency, key: ObjectKey) -> tuple[Objec
         return key, None, str(error)
     run.scope.redactor.learn(wire)
     if dependency._managed_by:
-        run.annotated[Target(dependency._gvk, key)] = wire
+        run.annotated[DependencyRef(dependency._gvk, key)] = wire
     return key, wire, "it does not exist"
 
 
 def _judge(
-    run: Run, dependency: Dependency, key: ObjectKey, wire: Json | None, obj: KubeObject | None, absence: str
-) -> Holdup | None:
+    run: ReconcileState, dependency: Dependency, key: ObjectKey, wire: Json | None, obj: KubeObject | None, absence: str
+) -> Blocker | None:
     if wire is None:
         if dependency._optional:
             return None
-        return Holdup(Severity.WAIT, "DependencyNotFound", f"Waiting for {dependency._describe(key)}: {absence}")
+        return Blocker(Severity.WAIT, "DependencyNotFound", f"Waiting for {dependency._describe(key)}: {absence}")
     if not dependency._wait:
         return None
     verdict: NotReady | None = assess(dependency._gvk, wire, obj, dependency._is_ready, expects_ready=True)
     return verdict and waiting_for("Dependency", dependency._describe(key), verdict, run.scope.redactor)
 
 
-def _explain(run: Run, dependency: Dependency, key: ObjectKey | None, error: Exception) -> Holdup:
+def _explain(run: ReconcileState, dependency: Dependency, key: ObjectKey | None, error: Exception) -> Blocker:
     rbac_list = "annotates" if dependency._managed_by else "reads"
     return run.explain(error, dependency._gvk.kind, rbac_list).about(dependency._describe(key))
 
 
-def _state(holdups: list[Holdup], obj: KubeObject | None) -> State:
-    if holdups:
-        return "waiting" if all(holdup.severity is Severity.WAIT for holdup in holdups) else "failed"
+def _state(blockers: list[Blocker], obj: KubeObject | None) -> State:
+    if blockers:
+        return "waiting" if all(blocker.severity is Severity.WAIT for blocker in blockers) else "failed"
     return "absent" if obj is None else "ready"

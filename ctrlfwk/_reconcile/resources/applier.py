@@ -15,12 +15,12 @@ from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import load
-from ctrlfwk._reconcile.finding import State
+from ctrlfwk._reconcile.declarations.resource import Resource
+from ctrlfwk._reconcile.desired import to_applicable
+from ctrlfwk._reconcile.ownership import DELETE, RETAIN, field_manager
+from ctrlfwk._reconcile.plan_entry import State
 from ctrlfwk._reconcile.resources import drift
-from ctrlfwk._reconcile.resources.declaration import Resource
-from ctrlfwk._reconcile.resources.desired import to_applicable
-from ctrlfwk._reconcile.resources.ownership import DELETE, RETAIN, field_manager
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import log
 
 # After a CRD is applied, the server checks its instances against the old schema for a moment more.
@@ -43,7 +43,7 @@ class Child:
         return self.resource._describe(self.key)
 
     @property
-    def fate(self) -> str | None:
+    def deletion_policy(self) -> str | None:
         return RETAIN if self.resource._is_retained else DELETE if self.resource._delete_on_finalize else None
 
     def typed(self) -> KubeObject | None:
@@ -60,7 +60,7 @@ class Applier:
     def schemas_may_lag(self) -> bool:
         return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
 
-    async def create(self, run: Run, child: Child) -> None:
+    async def create(self, run: ReconcileState, child: Child) -> None:
         """Raises a 409 if the object exists after all."""
         body = self._body(run, child, None)
         await run.owner.save_inventory()
@@ -71,7 +71,7 @@ class Applier:
         if not run.dry_run:
             log.info("Created {} {}", child.endpoint.gvk.kind, child.key)
 
-    async def update(self, run: Run, child: Child, live: Json, *, adopting: bool, is_fresh: bool) -> None:
+    async def update(self, run: ReconcileState, child: Child, live: Json, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
         if adopting:  # If the owner is going, the garbage collector would take this along.
             await run.owner.confirm(afresh=True)
@@ -82,7 +82,7 @@ class Applier:
         metadata = live["metadata"]
         if drift.is_same_intent(body, live) and (
             self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
-            or drift.is_intact(body, live, run.owner.claim.manager)
+            or drift.is_intact(body, live, run.owner.ownership.manager)
         ):
             return
         await run.owner.save_inventory()
@@ -99,13 +99,13 @@ class Applier:
         elif not run.dry_run:
             self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
-    async def withdraw(self, run: Run, child: Child, live: Json, reconciler: str) -> None:
+    async def withdraw(self, run: ReconcileState, child: Child, live: Json, reconciler: str) -> None:
         """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
         identity = {name: live["metadata"][name] for name in ("name", "uid")}
         nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
         child.live = await self._patch(run, child, nothing, APPLY, {"fieldManager": field_manager(reconciler)})
 
-    def _body(self, run: Run, child: Child, live: KubeObject | None) -> Json:
+    def _body(self, run: ReconcileState, child: Child, live: KubeObject | None) -> Json:
         resource = child.resource
         wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
         if not isinstance(wanted, resource._model):
@@ -119,37 +119,39 @@ class Applier:
             )
         child.body = body = to_applicable(wanted, child.endpoint.gvk, child.key)
         run.scope.redactor.learn(body)
-        run.owner.claim.mark(body["metadata"], child.fate)
+        run.owner.ownership.mark(body["metadata"], child.deletion_policy)
         drift.stamp(body)
         return body
 
-    async def _apply(self, run: Run, child: Child, body: Json, guard: Json, *, force: bool) -> Json:
-        params = {"fieldManager": run.owner.claim.manager} | ({"force": "true"} if force else {})
+    async def _apply(self, run: ReconcileState, child: Child, body: Json, guard: Json, *, force: bool) -> Json:
+        params = {"fieldManager": run.owner.ownership.manager} | ({"force": "true"} if force else {})
         child.live = await self._patch(run, child, {**body, "metadata": body["metadata"] | guard}, APPLY, params)
         if child.endpoint.gvk.kind == "CustomResourceDefinition":
             self._schema_changed_at = asyncio.get_running_loop().time()
         return child.live
 
-    async def _update_marks(self, run: Run, child: Child, live: Json) -> None:
+    async def _update_marks(self, run: ReconcileState, child: Child, live: Json) -> None:
         """A create-only child is never applied again, but it can be adopted, or become retained."""
-        claim, metadata = run.owner.claim, live["metadata"]
+        ownership, metadata = run.owner.ownership, live["metadata"]
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
         new: Json = {
             "namespace": child.key.namespace,
             "labels": old["labels"],
-            "ownerReferences": [other for other in old["ownerReferences"] if other["uid"] != claim.uid],
+            "ownerReferences": [other for other in old["ownerReferences"] if other["uid"] != ownership.uid],
         }
-        claim.mark(new, child.fate)
+        ownership.mark(new, child.deletion_policy)
         del new["namespace"]
         if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
             new["ownerReferences"] = old["ownerReferences"]
         if changes := difference(old, new):
             await run.owner.save_inventory()
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
-            child.live = await self._patch(run, child, patch, MERGE, {"fieldManager": claim.manager})
+            child.live = await self._patch(run, child, patch, MERGE, {"fieldManager": ownership.manager})
             child.state = "update"
 
-    def _patch(self, run: Run, child: Child, body: Json, content_type: str, params: dict[str, str]) -> Awaitable[Json]:
+    def _patch(
+        self, run: ReconcileState, child: Child, body: Json, content_type: str, params: dict[str, str]
+    ) -> Awaitable[Json]:
         tracker = run.tracker
         return tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)
 

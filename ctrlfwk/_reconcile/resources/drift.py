@@ -12,7 +12,7 @@ import orjson
 
 from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.resources.desired import is_secret
+from ctrlfwk._reconcile.desired import is_secret
 
 DIGEST = "ctrlfwk.com/applied"
 _NO_CONTENT = {"status": None, "metadata": None}

@@ -3,12 +3,12 @@
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.store import key_of
 
 
-async def remove(run: Run, endpoint: Endpoint, wire: Json) -> bool:
+async def remove(run: ReconcileState, endpoint: Endpoint, wire: Json) -> bool:
     """True if this call deleted it, or began to."""
     metadata, key = wire["metadata"], key_of(wire)
     if metadata.get("deletionTimestamp"):

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.resources.ownership import FATE_LABEL, RETAIN
+from ctrlfwk._reconcile.ownership import DELETION_POLICY_LABEL, RETAIN
 from ctrlfwk._runtime.redaction import MASK, Redactor
 from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE
 
@@ -152,7 +152,7 @@ def _is_rightly_less(difference: Difference, clean: Mapping[Path, Any], trial: J
     if path[0] in (CREATES, DELETES):
         return isinstance(expected, int) and isinstance(actual or 0, int) and (actual or 0) < expected
     # A retained object exists only if the operator met a spec that asks for it, and ends as the last such left it.
-    is_retained = clean.get((*path[:2], "metadata", "labels", FATE_LABEL)) == RETAIN
+    is_retained = clean.get((*path[:2], "metadata", "labels", DELETION_POLICY_LABEL)) == RETAIN
     return is_retained and (is_deleted or path[1] not in trial.get(path[0], ()))
 
 

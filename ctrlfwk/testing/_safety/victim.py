@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.step import Step
 from ctrlfwk.testing._crash_point import on_crash_point
 from ctrlfwk.testing._safety.saboteur import Itinerary, Saboteur
 from ctrlfwk.testing._safety.scenario import Scenario

@@ -7,7 +7,7 @@ from typing import Any, Self
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.builder import Builder, ContextT, Declaration, Hook, ObjectT, quick
+from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, Hook, ObjectT, quick
 
 _HOLD_USERS_DATA = {
     ("", "PersistentVolumeClaim"),

@@ -11,8 +11,8 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.client import model_of
 from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.declarations.output import check_output
 from ctrlfwk._reconcile.go_names import missing_attribute
-from ctrlfwk._reconcile.output import check_output
 
 ObjectT = TypeVar("ObjectT", bound=KubeObject)
 ContextT = TypeVar("ContextT", bound=Context[Any, Any])

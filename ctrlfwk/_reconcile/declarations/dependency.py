@@ -5,7 +5,7 @@ from typing import Self
 
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.builder import Builder, ContextT, Declaration, ObjectT
+from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, ObjectT
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)

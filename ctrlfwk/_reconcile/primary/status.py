@@ -6,15 +6,15 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import conditions, inventory
+from ctrlfwk._reconcile.blocker import Severity, shorten, summarize
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict
-from ctrlfwk._reconcile.events import EventRecorder, Notice
-from ctrlfwk._reconcile.holdup import Severity, shorten, summarize
-from ctrlfwk._reconcile.run import Run
+from ctrlfwk._reconcile.events import Event, EventRecorder
+from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import format_traceback, log
 
 
 class Report:
-    def __init__(self, run: Run, condition: str, siblings: Callable[[Json], Iterable[str]]) -> None:
+    def __init__(self, run: ReconcileState, condition: str, siblings: Callable[[Json], Iterable[str]]) -> None:
         """`siblings` gives the conditions of this process's other reconcilers that select an object."""
         self._run = run
         self._condition = condition
@@ -29,13 +29,13 @@ class Report:
 
     def verdict(self) -> Verdict:
         run = self._run
-        if run.holdups:
-            return Verdict(False, *summarize(run.holdups))
+        if run.blockers:
+            return Verdict(False, *summarize(run.blockers))
         if run.owner.metadata.get("deletionTimestamp"):
-            others = inventory.others(run.owner.metadata, run.owner.claim.reconciler)
+            others = inventory.others(run.owner.metadata, run.owner.ownership.reconciler)
             left = [f"; the reconciler {name} has yet to let go. {inventory.if_retired(name)}" for name in others]
             return Verdict(False, "Deleting", "Its cleanup is done" + "".join(left))
-        return Verdict(True, "Reconciled", "; ".join(run.remarks))
+        return Verdict(True, "Reconciled", "; ".join(run.warnings))
 
     async def write(self, *, judged: bool) -> None:
         """Without `judged`, the reconcile was cut short: the author's edits are kept, and Ready is left alone."""
@@ -77,7 +77,7 @@ class Report:
         """Only a change is news, so an object that waits or fails for hours stays quiet."""
         run, verdict = self._run, self.verdict()
         is_news = (verdict.reason, verdict.message) != (self._before.get("reason"), self._before.get("message"))
-        gravest = max(run.holdups, key=lambda holdup: holdup.severity, default=None)
+        gravest = max(run.blockers, key=lambda blocker: blocker.severity, default=None)
         run.enter(gravest.step if gravest else "")
         notices = run.context._notices if run.context else []
         notices = [each._replace(message=shorten(run.scope.redactor.clean(each.message))) for each in notices]
@@ -87,20 +87,20 @@ class Report:
                 log.bind(**trace if is_news else {}).log(
                     "ERROR" if is_news else "WARNING", "Not ready: {}", verdict.message
                 )
-        elif is_news and run.remarks:
+        elif is_news and run.warnings:
             log.warning("Ready, but {}", verdict.message)
         elif is_news:
             log.info("{}", "Ready" if verdict.is_ready else "Released" if not gravest else verdict.message)
-        if is_news and (gravest or (verdict.is_ready and (self._before or run.remarks))):
-            is_warning = bool(run.remarks) or (gravest is not None and gravest.severity > Severity.WAIT)
-            notices.append(Notice(verdict.reason, shorten(verdict.message) or "It is ready", is_warning))
+        if is_news and (gravest or (verdict.is_ready and (self._before or run.warnings))):
+            is_warning = bool(run.warnings) or (gravest is not None and gravest.severity > Severity.WAIT)
+            notices.append(Event(verdict.reason, shorten(verdict.message) or "It is ready", is_warning))
         for notice in notices:
             await events.record(run.owner.wire, notice)
 
     def _is_still_ready(self) -> bool:
         """As most reconciles find it: all went well, and the stored status says just that already."""
         run, owner = self._run, self._run.owner
-        if run.holdups or run.remarks or self._condition != READY or owner.metadata.get("deletionTimestamp"):
+        if run.blockers or run.warnings or self._condition != READY or owner.metadata.get("deletionTimestamp"):
             return False
         ready = conditions.to_condition(READY, RECONCILED, owner.generation, self._before)
         return ready == self._before and owner.wire.get("status") == self._edited
@@ -147,6 +147,6 @@ class Report:
         return patch
 
     def _parts(self, wire: Json) -> set[str]:
-        others = inventory.others(wire["metadata"], self._run.owner.claim.reconciler).values()
+        others = inventory.others(wire["metadata"], self._run.owner.ownership.reconciler).values()
         parts = {other.condition for other in others if other.condition}
         return parts if wire["metadata"].get("deletionTimestamp") else parts.union(self._siblings(wire))

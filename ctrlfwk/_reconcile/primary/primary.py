@@ -8,7 +8,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
-from ctrlfwk._reconcile.resources.ownership import Claim
+from ctrlfwk._reconcile.ownership import Ownership
 from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tracker import Tracker
 
@@ -20,14 +20,14 @@ class Superseded(BaseException):
     """The object is not what this reconcile took it for. The change that shows it will bring another reconcile."""
 
 
-class Owner:
+class Primary:
     def __init__(self, wire: Json, endpoint: Endpoint, reconciler: str, tracker: Tracker, *, dry_run: bool) -> None:
         metadata = wire["metadata"]
         self.wire = wire
         """The newest that is known of it."""
         self.key = key_of(wire)
         self.generation: int = metadata.get("generation", 0)
-        self.claim = Claim(reconciler, endpoint.gvk, self.key, metadata["uid"])
+        self.ownership = Ownership(reconciler, endpoint.gvk, self.key, metadata["uid"])
         annotation = (metadata.get("annotations") or {}).get(inventory.INVENTORY + reconciler)
         self.inventory = inventory.decode(annotation, self.key.namespace)
         self.finalizers = self.inventory.finalizers(reconciler)
@@ -53,7 +53,7 @@ class Owner:
         """Write the inventory and its finalizers, if they differ from what is stored."""
         if self._saved == (self.inventory, self.finalizers):
             return
-        name = self.claim.reconciler
+        name = self.ownership.reconciler
         needed = self.inventory.finalizers(name)
         self.finalizers |= needed
         self._saved = None
@@ -81,7 +81,7 @@ class Owner:
             self._is_confirmed = True
 
     async def _patch(self, make_patch: Callable[[Json], Json], part: str) -> bool:
-        params = {"fieldManager": self.claim.manager}
+        params = {"fieldManager": self.ownership.manager}
         conflicts = 0
         while not self._dry_run and (patch := make_patch(self.wire)):
             # Lists are replaced whole, and the version keeps us from replacing one that has changed.
@@ -103,7 +103,7 @@ class Owner:
 
     async def _reload(self) -> None:
         wire = await self._tracker.cache.get(self._endpoint, self.key)
-        if wire is None or wire["metadata"]["uid"] != self.claim.uid:
+        if wire is None or wire["metadata"]["uid"] != self.ownership.uid:
             self.is_gone = True
             raise Superseded
         self.wire, self._saved = wire, None

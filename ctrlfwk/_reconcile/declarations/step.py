@@ -8,9 +8,9 @@ from typing_extensions import TypeVar
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.context import Context
-from ctrlfwk._reconcile.dependencies.declaration import Dependency
+from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.outcome import Answer
-from ctrlfwk._reconcile.resources.declaration import Resource
 
 _ContextT = TypeVar("_ContextT", bound=Context[Any, Any], default=Context[Any, Any])
 

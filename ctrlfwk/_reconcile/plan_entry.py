@@ -11,7 +11,7 @@ State = Literal["ready", "absent", "waiting", "failed", "create", "update", "rec
 
 
 @dataclass
-class Finding:
+class PlanEntry:
     step: str
     role: Role
     gvk: GVK

@@ -26,7 +26,7 @@ class Severity(IntEnum):
     ERROR = 3
 
 
-class Holdup(NamedTuple):
+class Blocker(NamedTuple):
     severity: Severity
     reason: str
     message: str
@@ -36,46 +36,46 @@ class Holdup(NamedTuple):
     """Set where a traceback would help."""
     step: str = ""
 
-    def about(self, subject: str) -> "Holdup":
+    def about(self, subject: str) -> "Blocker":
         return self._replace(message=f"{subject}: {self.message}")
 
 
-def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Holdup:
+def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Blocker:
     detail = shorten(redactor.clean(verdict.detail))
     if verdict.has_failed:
-        return Holdup(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
-    return Holdup(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
+        return Blocker(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
+    return Blocker(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
 
 
-def from_answer(answer: object, default: str, redactor: Redactor) -> Holdup | None:
+def from_answer(answer: object, default: str, redactor: Redactor) -> Blocker | None:
     """What a step or a cleanup returned."""
     if answer is None:
         return None
     if not isinstance(answer, EarlyReturn | RequeueIn):
         raise UsageError(f"It returned a {type(answer).__name__}. Return None, EarlyReturn() or RequeueIn(seconds).")
     again_in = answer.seconds if isinstance(answer, RequeueIn) else None
-    return Holdup(Severity.WAIT, "Waiting", shorten(redactor.clean(answer.message)) or default, again_in)
+    return Blocker(Severity.WAIT, "Waiting", shorten(redactor.clean(answer.message)) or default, again_in)
 
 
-def from_error(error: Exception, redactor: Redactor, reconciler: str, kind: str, rbac_list: str) -> Holdup:
+def from_error(error: Exception, redactor: Redactor, reconciler: str, kind: str, rbac_list: str) -> Blocker:
     """A missing permission is cured by adding `kind` to the `rbac_list` of the class named `reconciler`."""
     if isinstance(error, TerminalError):
-        return Holdup(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
+        return Blocker(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
     if isinstance(error, UsageError):
-        return Holdup(Severity.ERROR, "UsageError", shorten(redactor.clean(str(error))), LONGEST_RETRY)
+        return Blocker(Severity.ERROR, "UsageError", shorten(redactor.clean(str(error))), LONGEST_RETRY)
     if not isinstance(error, ApiError):
         text = shorten(redactor.clean(describe_error(error)))
-        return Holdup(Severity.ERROR, "ReconcileError", text, LONGEST_RETRY, error)
+        return Blocker(Severity.ERROR, "ReconcileError", text, LONGEST_RETRY, error)
     if error.code == 403 and error._attempt and f"cannot {error._attempt[0]} resource" in error.message:
         cure = f"Add {kind or 'a rule'} to {reconciler}.{rbac_list} and apply the manifest again"
-        return Holdup(Severity.ERROR, "Forbidden", f"cannot {error._attempt} (403). {cure}", LONGEST_RECONNECT)
+        return Blocker(Severity.ERROR, "Forbidden", f"cannot {error._attempt} (403). {cure}", LONGEST_RECONNECT)
     # The cure comes first, since the server goes on to list each right, and that is cut.
     cure = f"{grant_cure(reconciler)} " if GRANT_REFUSED.search(error.message) else ""
     text = shorten(cure + str(error).replace(error.message, redactor.clean(error.message)))
     if error._is_invalid:
-        return Holdup(Severity.TERMINAL, "Invalid", text, None)
+        return Blocker(Severity.TERMINAL, "Invalid", text, None)
     # No event tells us that a server, a webhook or a quota is well again, so the backoff stays short.
-    return Holdup(Severity.ERROR, "Forbidden" if error.code == 403 else "RequestFailed", text, LONGEST_RECONNECT)
+    return Blocker(Severity.ERROR, "Forbidden" if error.code == 403 else "RequestFailed", text, LONGEST_RECONNECT)
 
 
 def grant_cure(reconciler: str) -> str:
@@ -90,21 +90,21 @@ def shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 3] + "..."
 
 
-def summarize(holdups: Sequence[Holdup]) -> tuple[str, str]:
+def summarize(blockers: Sequence[Blocker]) -> tuple[str, str]:
     """The reason of the gravest, and a message that names them all."""
-    ranked = sorted(holdups, key=lambda holdup: -holdup.severity)
-    messages = [holdup.message for holdup in ranked[:_NAMED]]
+    ranked = sorted(blockers, key=lambda blocker: -blocker.severity)
+    messages = [blocker.message for blocker in ranked[:_NAMED]]
     if len(ranked) > _NAMED:
         messages.append(f"and {len(ranked) - _NAMED} more")
     return ranked[0].reason, "; ".join(messages)
 
 
-def to_result(holdups: Sequence[Holdup], requeue_after: float | None) -> Result:
-    if not holdups:
+def to_result(blockers: Sequence[Blocker], requeue_after: float | None) -> Result:
+    if not blockers:
         return Result(requeue_after)
-    delays = [delay for delay in (requeue_after, *(holdup.again_in for holdup in holdups)) if delay is not None]
+    delays = [delay for delay in (requeue_after, *(blocker.again_in for blocker in blockers)) if delay is not None]
     soonest = min(delays, default=None)
-    gravest = max((holdup.severity for holdup in holdups), default=Severity.WAIT)
+    gravest = max((blocker.severity for blocker in blockers), default=Severity.WAIT)
     if gravest is Severity.ERROR:
         return Result(failed=True, retry_within=max(soonest or 0, 1))
     return Result(soonest, failed=gravest is Severity.TERMINAL, retry_within=None)

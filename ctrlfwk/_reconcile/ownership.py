@@ -10,7 +10,7 @@ from ctrlfwk._reconcile.resources.drift import DIGEST
 
 OWNER_LABEL = "owner.ctrlfwk.com/"
 """Followed by the reconciler's name. Its value stands for the owner."""
-FATE_LABEL = "ctrlfwk.com/on-owner-deletion"
+DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
 RETAIN, DELETE = "retain", "delete"
 
 
@@ -18,8 +18,8 @@ def field_manager(reconciler: str) -> str:
     return f"ctrlfwk-{reconciler}"
 
 
-class Claim:
-    """One reconciler's claim, for one owner, on children."""
+class Ownership:
+    """One reconciler's ownership, for one owner, on children."""
 
     __slots__ = ("gvk", "key", "label", "manager", "reconciler", "uid", "value")
 
@@ -37,18 +37,18 @@ class Claim:
     def can_reference(self, namespace: str) -> bool:
         return not self.key.namespace or namespace == self.key.namespace
 
-    def mark(self, metadata: Json, fate: str | None) -> None:
+    def mark(self, metadata: Json, deletion_policy: str | None) -> None:
         # A mutator may copy the labels and annotations of its owner, of a dependency or of the live object.
         if annotations := metadata.get("annotations"):
             metadata["annotations"] = {name: text for name, text in annotations.items() if not _is_bookkeeping(name)}
         given = metadata.get("labels", {}).items()
         labels = metadata["labels"] = {
-            name: value for name, value in given if name != FATE_LABEL and not name.startswith(OWNER_LABEL)
+            name: value for name, value in given if name != DELETION_POLICY_LABEL and not name.startswith(OWNER_LABEL)
         }
         labels[self.label] = self.value
-        if fate:
-            labels[FATE_LABEL] = fate
-        if fate != RETAIN and self.can_reference(metadata.get("namespace", "")):
+        if deletion_policy:
+            labels[DELETION_POLICY_LABEL] = deletion_policy
+        if deletion_policy != RETAIN and self.can_reference(metadata.get("namespace", "")):
             reference = {"apiVersion": self.gvk.api_version, "kind": self.gvk.kind, "name": self.key.name}
             reference |= {"uid": self.uid}
             others = [other for other in metadata.get("ownerReferences", ()) if other.get("uid") != self.uid]
@@ -57,7 +57,7 @@ class Claim:
     def is_ours(self, metadata: Json, *, retained: bool = False) -> bool:
         if controller := _controller(metadata):
             return bool(controller["uid"] == self.uid)
-        needs_no_reference = retained or fate_of(metadata) == RETAIN
+        needs_no_reference = retained or deletion_policy_of(metadata) == RETAIN
         if self.can_reference(metadata.get("namespace", "")) and not needs_no_reference:
             return False
         return self.value in _owner_labels(metadata).values()
@@ -69,7 +69,7 @@ class Claim:
             self.is_ours(metadata)
             and _owner_labels(metadata).get(self.reconciler) == self.value
             and self.manager in managers
-            and fate_of(metadata) != RETAIN
+            and deletion_policy_of(metadata) != RETAIN
         )
 
     def other_owner(self, metadata: Json) -> str | None:
@@ -88,9 +88,9 @@ class Claim:
         return [name for name, value in labels.items() if name != self.reconciler and value == self.value]
 
 
-def fate_of(metadata: Json) -> str | None:
-    fate: str | None = (metadata.get("labels") or {}).get(FATE_LABEL)
-    return fate
+def deletion_policy_of(metadata: Json) -> str | None:
+    deletion_policy: str | None = (metadata.get("labels") or {}).get(DELETION_POLICY_LABEL)
+    return deletion_policy
 
 
 def _is_bookkeeping(annotation: str) -> bool:

@@ -13,8 +13,8 @@ from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.builder import ContextT
-from ctrlfwk._reconcile.resources.declaration import Resource, UntypedResourceBuilder
+from ctrlfwk._reconcile.declarations.builder import ContextT
+from ctrlfwk._reconcile.declarations.resource import Resource, UntypedResourceBuilder
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _AUTHORED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
