@@ -1,4 +1,4 @@
-"""One requirement on an object's labels, read and matched as the API server does."""
+"""One requirement on an object's labels or annotations, read and matched as the API server does."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,6 +11,7 @@ LabelOperator: TypeAlias = Literal["in", "notin", "exists", "absent", ">", "<"]
 _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _PREFIX = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _NAME_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or a digit"
+_KEY_RULE = f"{_NAME_RULE}, after an optional prefix like example.com/"
 _TOKEN = re.compile(r"!=|==|[=!(),<>]|[^=!(),<> \t\r\n]+")
 _OPERATORS: Mapping[str, LabelOperator] = {
     "=": "in",
@@ -54,21 +55,37 @@ class LabelTerm(NamedTuple):
 
 def label_term(key: str, operator: LabelOperator, values: Iterable[str] = ()) -> LabelTerm:
     """Check a term. Nothing that passes holds a character of the grammar, so no value can add a term."""
-    prefix, slash, name = key.rpartition("/") if isinstance(key, str) else ("", "", "")
-    if not _NAME.fullmatch(name) or (slash and not (len(prefix) <= 253 and _PREFIX.fullmatch(prefix))):
-        raise UsageError(f"{key!r} is not a label key. Use {_NAME_RULE}, after an optional prefix like example.com/.")
-    values = tuple(values)
-    for value in values:
-        if not isinstance(value, str):
-            raise UsageError(
-                f"A value of the label {key} is of type {type(value).__name__}. Pass each value as a str of its own."
-            )
+    if not _is_key(key):
+        raise UsageError(f"{key!r} is not a label key. Use {_KEY_RULE}.")
+    term = _term("label", key, operator, tuple(values))
+    for value in term.values:
         if value and not _NAME.fullmatch(value):
             raise UsageError(f"{value!r} is not a label value. Use {_NAME_RULE}.")
         if operator in (">", "<") and not _is_int64(value):
             raise UsageError(f"{key}{operator} is followed by {value!r}. Use a whole number from 0 to 2**63 - 1.")
+    return term
+
+
+def annotation_term(key: str, operator: LabelOperator, values: Iterable[str] = ()) -> LabelTerm:
+    """The same requirement on an annotation, whose value may be any text, and whose prefix may have capitals."""
+    if not (isinstance(key, str) and _is_key(key.lower())):
+        raise UsageError(f"{key!r} is not an annotation key. Use {_KEY_RULE}.")
+    return _term("annotation", key, operator, tuple(values))
+
+
+def _is_key(key: object) -> bool:
+    prefix, slash, name = key.rpartition("/") if isinstance(key, str) else ("", "", "")
+    return bool(_NAME.fullmatch(name) and (not slash or (len(prefix) <= 253 and _PREFIX.fullmatch(prefix))))
+
+
+def _term(noun: str, key: str, operator: LabelOperator, values: tuple[str, ...]) -> LabelTerm:
+    for value in values:
+        if not isinstance(value, str):
+            raise UsageError(
+                f"A value of the {noun} {key} is of type {type(value).__name__}. Pass each value as a str of its own."
+            )
     if not values and operator in ("in", "notin"):
-        raise UsageError(f"The set of values for the label {key} is empty. Give at least one value.")
+        raise UsageError(f"The set of values for the {noun} {key} is empty. Give at least one value.")
     # A (str, Enum) member would be formatted as its name.
     return LabelTerm(str.__str__(key), operator, tuple(sorted(set(map(str.__str__, values)))))
 

@@ -1,21 +1,34 @@
 """Which objects of a kind are meant: one value for the server to filter by and for the client to match with."""
 
-from collections.abc import Iterable, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, final
+from typing import Any, NamedTuple, TypeAlias, final
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.field_term import FieldTerm, field_term, parse_field_terms
-from ctrlfwk._model.label_term import LabelTerm, label_term, parse_label_terms
+from ctrlfwk._model.label_term import LabelOperator, LabelTerm, annotation_term, label_term, parse_label_terms
+from ctrlfwk._model.metadata import ObjectMeta
+
+_Predicate: TypeAlias = Callable[[ObjectMeta], object]
+
+
+class _Terms(NamedTuple):
+    labels: tuple[LabelTerm, ...]
+    fields: tuple[FieldTerm, ...]
+    annotations: tuple[LabelTerm, ...]
+    predicates: tuple[_Predicate, ...]
 
 
 @final
 class Selector:
-    """Selects objects by their labels and fields. It is immutable and hashable.
+    """Selects objects by their labels, fields and annotations, or by a function. It is immutable and hashable.
 
     Write it as `kubectl` takes it, `Selector("tier in (a,b),!legacy", fields="metadata.name!=x")`, or typed,
     `Selector.label("tier").is_in("a", "b") & Selector.field("spec.color").equals("red")`. Use the typed form for
     values that come from outside: there, a value can never add a term. `Selector()` selects everything, and is false.
+
+    The server matches labels and fields. `Selector.annotation` and `Selector.where` are matched in the operator.
 
     Args:
         labels: A label selector.
@@ -26,10 +39,9 @@ class Selector:
         UsageError: A string does not follow the grammar.
     """
 
-    __slots__ = ("_fields", "_labels")
+    __slots__ = ("_terms",)
 
-    _labels: tuple[LabelTerm, ...]
-    _fields: tuple[FieldTerm, ...]
+    _terms: _Terms
 
     def __init__(self, labels: str = "", fields: str = "") -> None:
         for text in (labels, fields):
@@ -38,12 +50,31 @@ class Selector:
                     f"Selector takes strings, not a {type(text).__name__}. "
                     'Write Selector("tier=web") or Selector.label("tier").equals("web").'
                 )
-        _fill(self, parse_label_terms(labels), parse_field_terms(fields))
+        object.__setattr__(self, "_terms", _of(parse_label_terms(labels), parse_field_terms(fields))._terms)
 
     @staticmethod
-    def label(key: str) -> "_Label":
+    def label(key: str) -> "_Key":
         """Start a term on a label. End it with `equals`, `not_equals`, `is_in`, `not_in`, `exists` or `is_absent`."""
-        return _Label(key)
+        return _Key(lambda test, values: _of([label_term(key, test, values)]))
+
+    @staticmethod
+    def annotation(key: str) -> "_Key":
+        """Start a term on an annotation, and end it as one on a label. Its values may be any text."""
+        return _Key(lambda test, values: _of(annotations=[annotation_term(key, test, values)]))
+
+    @staticmethod
+    def where(fn: _Predicate) -> "Selector":
+        """Select the objects for whose `ObjectMeta` the function gives something true.
+
+        It is called on the event loop, for each change of an object that the other terms select. So it must be quick,
+        and depend on nothing but its argument.
+        """
+        if not callable(fn) or inspect.iscoroutinefunction(fn):
+            raise UsageError(
+                "Selector.where takes a plain function of an object's metadata, "
+                'as in Selector.where(lambda meta: meta.namespace != "kube-system").'
+            )
+        return _of(predicates=[fn])
 
     @staticmethod
     def field(path: str) -> "_Field":
@@ -53,87 +84,144 @@ class Selector:
     @property
     def labels(self) -> str:
         """The `labelSelector` for the server, in one canonical form."""
-        return ",".join(map(str, self._labels))
+        return ",".join(map(str, self._terms.labels))
 
     @property
     def fields(self) -> str:
         """The `fieldSelector` for the server, in one canonical form."""
-        return ",".join(map(str, self._fields))
+        return ",".join(map(str, self._terms.fields))
 
     def matches(self, obj: Mapping[str, Any]) -> bool:
-        """Whether the server would select this object, which is given in its wire form."""
-        if self._labels:
-            labels = (obj.get("metadata") or {}).get("labels") or {}
-            for term in self._labels:
-                if not term.matches(labels):
-                    return False
-        return not self._fields or all(term.matches(obj) for term in self._fields)
+        """Whether it selects this object, which is given in its wire form. Only field terms look past `metadata`."""
+        labels, fields, annotations, predicates = self._terms
+        metadata = obj.get("metadata") or {}
+        for term in labels:
+            if not term.matches(metadata.get("labels") or {}):
+                return False
+        for term in annotations:
+            if not term.matches(metadata.get("annotations") or {}):
+                return False
+        if fields and not all(term.matches(obj) for term in fields):
+            return False
+        if not predicates:
+            return True
+        meta = ObjectMeta.from_wire({name: value for name, value in metadata.items() if name != "managedFields"})
+        return all(predicate(meta) for predicate in predicates)
 
     def __and__(self, other: "Selector | str") -> "Selector":
         if isinstance(other, str):
             other = Selector(other)
         if not isinstance(other, Selector):
             return NotImplemented
-        return _of(self._labels + other._labels, self._fields + other._fields)
+        return all_of([self, other])
 
     __rand__ = __and__
 
     def __bool__(self) -> bool:
-        return bool(self._labels or self._fields)
+        return any(self._terms)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Selector) and (self._labels, self._fields) == (other._labels, other._fields)
+        return isinstance(other, Selector) and self._terms == other._terms
 
     def __hash__(self) -> int:
-        return hash((self._labels, self._fields))
+        return hash(self._terms._replace(predicates=()))  # A callable object need not be hashable.
 
     def __repr__(self) -> str:
-        return f"Selector({self.labels!r}, fields={self.fields!r})" if self._fields else f"Selector({self.labels!r})"
+        fields = f", fields={self.fields!r}" if self.fields else ""
+        local = _local_terms_as_code(self)
+        served = [f"Selector({self.labels!r}{fields})"] if self.labels or fields or not local else []
+        return " & ".join(served + local)
 
-    def __reduce__(self) -> tuple[type["Selector"], tuple[str, str]]:
-        return Selector, (self.labels, self.fields)
+    def __reduce__(self) -> tuple[Callable[..., "Selector"], tuple[Any, ...]]:
+        return _of, tuple(self._terms)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Selector cannot be changed. Make a new one with &.")
 
 
-def _fill(selector: Selector, labels: Iterable[LabelTerm], fields: Iterable[FieldTerm]) -> Selector:
-    object.__setattr__(selector, "_labels", tuple(sorted(set(labels))))
-    object.__setattr__(selector, "_fields", tuple(sorted(set(fields))))
+def _of(
+    labels: Iterable[LabelTerm] = (),
+    fields: Iterable[FieldTerm] = (),
+    annotations: Iterable[LabelTerm] = (),
+    predicates: Sequence[_Predicate] = (),
+) -> Selector:
+    terms = _Terms(
+        tuple(sorted(set(labels))),
+        tuple(sorted(set(fields))),
+        tuple(sorted(set(annotations))),
+        tuple(each for index, each in enumerate(predicates) if each not in predicates[:index]),
+    )
+    selector = object.__new__(Selector)
+    object.__setattr__(selector, "_terms", terms)
     return selector
 
 
-def _of(labels: Iterable[LabelTerm] = (), fields: Iterable[FieldTerm] = ()) -> Selector:
-    return _fill(object.__new__(Selector), labels, fields)
+def all_of(selectors: Iterable[Selector]) -> Selector:
+    """`&` for any number of selectors, sorting their terms only once."""
+    columns = zip(*(selector._terms for selector in selectors), strict=True)
+    return _of(*([term for terms in column for term in terms] for column in columns))
+
+
+NOTHING = Selector("ctrlfwk.com/nothing,!ctrlfwk.com/nothing")
+"""Selects no object. It is a contradiction, so that the server and `&` need no special case for it."""
+
+
+def local_part(selector: Selector) -> Selector:
+    """The terms that the server cannot match. It is false where there are none, and needs only an object's metadata."""
+    return _of(annotations=selector._terms.annotations, predicates=selector._terms.predicates)
+
+
+def describe(selector: Selector) -> str:
+    """For a message: `tier=web, the annotation example.com/copy, where is_recent`."""
+    if selector == NOTHING:
+        return "nothing"
+    parts = [",".join(filter(None, (selector.labels, selector.fields)))]
+    parts += [f"the annotation {term}" for term in selector._terms.annotations]
+    parts += [f"where {_name(predicate)}" for predicate in selector._terms.predicates]
+    return ", ".join(filter(None, parts)) or "everything"
+
+
+def _local_terms_as_code(selector: Selector) -> list[str]:
+    methods = {"in": "is_in", "notin": "not_in", "exists": "exists", "absent": "is_absent"}
+    return [
+        f"Selector.annotation({key!r}).{methods[test]}({', '.join(map(repr, values))})"
+        for key, test, values in selector._terms.annotations
+    ] + [f"Selector.where({_name(predicate)})" for predicate in selector._terms.predicates]
+
+
+def _name(predicate: _Predicate) -> str:
+    return getattr(predicate, "__name__", type(predicate).__name__)
 
 
 @dataclass(frozen=True)
-class _Label:
-    _key: str
+class _Key:
+    """A label or an annotation."""
+
+    _select: Callable[[LabelOperator, Sequence[str]], Selector]
 
     def equals(self, value: str) -> Selector:
-        """The label has this value."""
+        """It has this value."""
         return self.is_in(value)
 
     def not_equals(self, value: str) -> Selector:
-        """The label has another value, or is absent."""
+        """It has another value, or is absent."""
         return self.not_in(value)
 
     def is_in(self, *values: str) -> Selector:
-        """The label has one of these values."""
-        return _of([label_term(self._key, "in", values)])
+        """It has one of these values."""
+        return self._select("in", values)
 
     def not_in(self, *values: str) -> Selector:
-        """The label has none of these values, or is absent."""
-        return _of([label_term(self._key, "notin", values)])
+        """It has none of these values, or is absent."""
+        return self._select("notin", values)
 
     def exists(self) -> Selector:
-        """The label is there, with any value."""
-        return _of([label_term(self._key, "exists")])
+        """It is there, with any value."""
+        return self._select("exists", ())
 
     def is_absent(self) -> Selector:
-        """The label is not there."""
-        return _of([label_term(self._key, "absent")])
+        """It is not there."""
+        return self._select("absent", ())
 
 
 @dataclass(frozen=True)

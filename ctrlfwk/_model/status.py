@@ -31,7 +31,12 @@ class Status(Model):
     def set_condition(self, type: str, status: bool, reason: str, message: str = "") -> None:
         """Add or replace a condition of your own. Its time and generation are filled in when it is written."""
         new = Condition(type=type, status="True" if status else "False", reason=reason, message=message)
-        self.conditions = [*(other for other in self.conditions if other.type != type), new]
+        self.remove_condition(type)
+        self.conditions.append(new)
+
+    def remove_condition(self, type: str) -> None:
+        """Remove a condition of your own, if it is there."""
+        self.conditions = [other for other in self.conditions if other.type != type]
 
 
 def timestamp() -> str:

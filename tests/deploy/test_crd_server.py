@@ -24,7 +24,7 @@ from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Base64, Model
 from ctrlfwk._model.status import Status
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk.kinds import PersistentVolumeClaim, PodTemplateSpec, ResourceRequirements
+from ctrlfwk.kinds import LabelSelector, PersistentVolumeClaim, PodTemplateSpec, ResourceRequirements
 
 GROUP = "crd.test.ctrlfwk.com"
 NAMESPACE = "crd-test"
@@ -102,6 +102,7 @@ class FleetSpec(Model):
     resources: ResourceRequirements = ResourceRequirements(requests={"cpu": 0.25})
     claims: list[PersistentVolumeClaim] = Field(default_factory=list)
     extra: Unstructured | None = None
+    namespace_selector: LabelSelector | None = None
 
 
 class Fleet(CustomResource, group=GROUP, version="v1", scope="Cluster"):
@@ -322,6 +323,7 @@ def test_embedded_objects_survive_a_client_side_apply_whole(http, kubectl):
             "resources": {"requests": {"cpu": cpu}},
             "claims": [{"metadata": {"name": "data"}, "spec": {"resources": {"requests": {"storage": "1Gi"}}}}],
             "extra": {"apiVersion": "a/v1", "kind": "B", "metadata": {"labels": {"c": "d"}}, "spec": {"e": [1]}},
+            "namespaceSelector": {} if cpu == 2 else {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
         }
         kubectl("apply", "-f-", document=document("Fleet", "fleet", spec=spec))
         stored = http.get(f"{FLEETS}/fleet").json()

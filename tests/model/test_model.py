@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from ctrlfwk import Model, TerminalError, Unstructured, child_name
+from ctrlfwk import Model, Status, TerminalError, Unstructured, child_name
 from ctrlfwk._model.merge import contains, difference, merged
 from ctrlfwk.kinds import Secret
 
@@ -36,6 +36,15 @@ def test_unknown_fields_from_the_server_are_kept_and_unknown_ones_in_code_are_re
             make()
     with pytest.raises(AttributeError, match="Its fields are: inner_part"):
         Outer().iner_part = Inner()
+
+
+def test_a_condition_can_be_removed_whether_or_not_it_is_there():
+    status = Status()
+    for type in ("A", "B"):
+        status.set_condition(type, True, "Because")
+    for type in ("A", "A", "C"):
+        status.remove_condition(type)
+    assert [condition.type for condition in status.conditions] == ["B"]
 
 
 def test_a_set_is_written_alike_by_every_process():

@@ -1,5 +1,6 @@
 """Selectors: their grammar, their typed form, and that the client matches as the server does."""
 
+import asyncio
 import copy
 import enum
 import pickle
@@ -13,7 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.label_selector import to_selector
+from ctrlfwk._model.selector import NOTHING, Selector, describe, local_part
+from ctrlfwk.kinds import LabelSelector
 
 
 @pytest.mark.parametrize(
@@ -44,6 +47,50 @@ def test_the_typed_form_equals_the_string_form():
     assert {typed} == {written}
 
 
+def is_short(meta):
+    return len(meta.name) < 3
+
+
+def test_annotations_and_functions_are_matched_by_metadata_alone_and_are_not_sent_to_the_server():
+    local = Selector.annotation("Example.com/to").is_in("a in (b), c", "") & Selector.where(is_short)
+    selector = "tier=web" & local & Selector.where(is_short) & Selector(fields="spec.on=true")
+    assert (selector.labels, selector.fields) == ("tier=web", "spec.on=true")
+    assert {local_part(selector)} == {local} and local and not local_part(Selector("a", fields="b=c"))
+    metadata = {"name": "a", "labels": {"tier": "web"}, "annotations": {"Example.com/to": "a in (b), c"}}
+    assert local.matches({"metadata": metadata}) and not selector.matches({"metadata": metadata})
+    assert selector.matches({"metadata": metadata, "spec": {"on": True}})
+    for change in ({"name": "long"}, {"annotations": None}, {"annotations": {"Example.com/to": "c"}}):
+        assert not local.matches({"metadata": metadata | change})
+
+
+def test_a_function_sees_only_the_objects_that_the_other_terms_select():
+    selector = Selector.where(lambda meta: int(meta.annotations["n"]) > 1) & Selector.annotation("n").exists()
+    objects = [{"metadata": {"annotations": annotations}} for annotations in ({}, {"n": "1"}, {"n": "2"})]
+    assert list(map(selector.matches, objects)) == [False, False, True]
+
+
+def test_a_description_names_every_term():
+    selector = Selector("a=b", fields="c=d") & Selector.annotation("e").exists() & Selector.where(is_short)
+    assert describe(selector) == "a=b,c=d, the annotation e, where is_short"
+    assert (describe(Selector()), describe(NOTHING)) == ("everything", "nothing")
+
+
+def expression(operator, *values, key="a"):
+    return {"matchExpressions": [{"key": key, "operator": operator, "values": list(values)}]}
+
+
+def test_a_label_selector_from_a_spec_means_what_it_does_in_kubernetes():
+    tests = {"b": ("In", "y", "x"), "c": ("NotIn", "x"), "d": ("Exists",), "e": ("DoesNotExist",)}
+    expressions = [expression(*test, key=key)["matchExpressions"][0] for key, test in tests.items()]
+    wire = {"matchLabels": {"a": "1"}, "matchExpressions": expressions}
+    text = "a=1,b in (x,y),c!=x,d,!e"
+    for form in (wire, LabelSelector.from_wire(wire), text, Selector(text)):
+        assert to_selector(form) == Selector(text)
+    assert to_selector(LabelSelector()) == to_selector({"matchLabels": None}) == Selector()
+    for labels in ({}, {"ctrlfwk.com/nothing": ""}):
+        assert not to_selector(None).matches({"metadata": {"labels": labels}})
+
+
 def test_an_enum_member_stands_for_its_value():
     Color = enum.Enum("Color", {"RED": "red"}, type=str)
     selector = Selector.label("c").equals(Color.RED) & Selector.field("spec.c").equals(Color.RED)
@@ -51,7 +98,7 @@ def test_an_enum_member_stands_for_its_value():
 
 
 def test_a_selector_cannot_be_changed_but_can_be_copied():
-    selector = Selector("a=b", fields=r"spec.x=1\,2")
+    selector = Selector("a=b", fields=r"spec.x=1\,2") & Selector.annotation("c").not_in("it's", "")
     with pytest.raises(AttributeError, match="cannot be changed"):
         selector.labels = "c"
     assert copy.deepcopy(selector) == pickle.loads(pickle.dumps(selector)) == eval(repr(selector)) == selector
@@ -81,6 +128,19 @@ def test_a_selector_cannot_be_changed_but_can_be_copied():
         (lambda: Selector.label("a").is_in(["x"]), "a str of its own"),
         (lambda: Selector.field("a=b,c").equals("d"), "not a field"),
         (lambda: Selector.field("a").equals(None), "stands for an absent field"),
+        (lambda: Selector.annotation("a b").exists(), "not an annotation key"),
+        (lambda: Selector.annotation("a").equals(True), "annotation a is of type bool"),
+        (lambda: Selector.where("a=b"), "takes a plain function"),
+        (lambda: Selector.where(asyncio.sleep), "takes a plain function"),
+        (lambda: to_selector(7), "is of type int"),
+        (lambda: to_selector({"app": "web"}), "has the field 'app'.*under matchLabels"),
+        (lambda: to_selector(LabelSelector.from_wire({"matchLabel": {}})), "has the field 'matchLabel'"),
+        (lambda: to_selector({"matchLabels": ["a"]}), "matchLabels: .*dictionary"),
+        (lambda: to_selector({"matchLabels": {"a": "b c"}}), "matchLabels: 'b c' is not a label value"),
+        (lambda: to_selector(expression("in", "x")), r"matchExpressions\[0\]: 'in' is not an operator. Use In, "),
+        (lambda: to_selector(expression("In")), r"matchExpressions\[0\]: .*at least one value"),
+        (lambda: to_selector(expression("Exists", "x")), "Exists takes no values"),
+        (lambda: to_selector({"matchExpressions": [{"operator": "Exists"}]}), r"matchExpressions\[0\].key: .*required"),
     ],
 )
 def test_a_bad_selector_is_refused_with_its_place_and_cure(build, message):
