@@ -13,7 +13,7 @@ ENGINE ?= $(firstword $(foreach each,podman buildah docker,$(shell command -v $(
 .PHONY: docs baseline bench soak demo image test oldest lint kinds
 
 demo: $(RUNNABLE)
-	@$(BIN)/python -m tests.demo
+	@$(BIN)/python -m tests.tools.demo
 
 image:
 	$(if $(ENGINE),,$(error No image builder was found. Install Docker, Podman or Buildah))
@@ -51,7 +51,7 @@ lint: docs
 	$(BIN)/lint-imports
 
 kinds: $(INSTALLED)
-	$(BIN)/python -m tests.generate_kinds
+	$(BIN)/python -m tests.tools.generate_kinds
 
 $(RUNNABLE): pyproject.toml
 	@PYTHON='$(PYTHON)' sh .ci/venv $(VENV)

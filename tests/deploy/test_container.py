@@ -22,9 +22,9 @@ import pytest
 import yaml
 
 from ctrlfwk._cluster.embedded import EmbeddedCluster
-from tests.demo import WIDGET
 from tests.support.kubectl import Kubectl
 from tests.support.program import Program
+from tests.tools.demo import WIDGET
 
 ROOT = Path(__file__).parents[2]
 MISSING = [name for name in ("buildah", "debootstrap", "make") if not shutil.which(name)]

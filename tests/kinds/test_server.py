@@ -9,7 +9,7 @@ import pytest
 from ctrlfwk import kinds as k
 from ctrlfwk._model.model import Model
 from ctrlfwk.kinds._index import KINDS
-from tests.generate_kinds import Catalogue, discover, fetch
+from tests.tools.generate_kinds import Catalogue, discover, fetch
 
 # A server of another version has fields and kinds that the models rightly lack, or lacks some that they have.
 same_version = pytest.mark.skipif(

@@ -112,7 +112,7 @@ def main():
     console.print("The Widget operator, samples/widget.py, on a real kube-apiserver.", style="bold")
     console.print("   $ ctrlfwk dev samples.widget", style="cyan")
     command = (sys.executable, "-m", "ctrlfwk", "dev", "samples.widget")
-    with Program(*command, cwd=Path(__file__).parent.parent) as operator:
+    with Program(*command, cwd=Path(__file__).parents[2]) as operator:
         with console.status("Starting etcd, the API server and the operator..."):
             kubectl = Kubectl.pasted(operator.expect("export KUBECONFIG="))
             operator.expect("The operator is running")
