@@ -5,9 +5,11 @@ import sys
 import tempfile
 import threading
 from collections.abc import Coroutine, Iterable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
+
+from loguru import logger
 
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.kubeconfig import find_profile
@@ -45,6 +47,11 @@ class Cluster:
         self._stack = AsyncExitStack()
 
     def __enter__(self) -> Self:
+        # loguru's own sink keeps the stderr of the moment it was imported. In a subfolder's conftest.py that is the
+        # terminal, where an operator's lines would then show between a test and its teardown.
+        with suppress(ValueError):  # The tests have chosen their own sinks.
+            logger.remove(self.console_sink)
+            self.console_sink = logger.add(self.console, diagnose=False)
         self._thread.start()
         try:
             self.call(self._connect())

@@ -222,3 +222,15 @@ def test_after_a_safety_check_no_log_line_reaches_the_terminal_between_tests(mon
     logger.remove(cluster.console_sink)
     assert [line.split()[-1] for line in cluster.console.getvalue().splitlines()] == ["after"]
     assert not terminal.getvalue()
+
+
+def test_no_log_line_reaches_the_terminal_where_a_subfolders_conftest_imported_loguru(project, embedded):
+    (folder := project.folder / "sub").mkdir()
+    (folder / "test_quiet.py").write_text("def test_quiet(kube): pass")
+    (folder / "conftest.py").write_text(
+        "from loguru import logger\ndef pytest_runtest_makereport(call):\n    logger.debug('between two phases')\n"
+    )
+    status, output = project.pytest(
+        "--ignore=test_memo.py", "--ctrlfwk-cluster=existing", f"--ctrlfwk-kubeconfig={embedded.kubeconfig}"
+    )
+    assert status == 0 and "between two phases" not in output, output
