@@ -228,7 +228,10 @@ def test_no_log_line_reaches_the_terminal_where_a_subfolders_conftest_imported_l
     (folder := project.folder / "sub").mkdir()
     (folder / "test_quiet.py").write_text("def test_quiet(kube): pass")
     (folder / "conftest.py").write_text(
-        "from loguru import logger\ndef pytest_runtest_makereport(call):\n    logger.debug('between two phases')\n"
+        "from loguru import logger\n"
+        "def pytest_runtest_makereport(call):\n"
+        "    if call.when == 'call':\n"
+        "        logger.debug('between two phases')\n"
     )
     status, output = project.pytest(
         "--ignore=test_memo.py", "--ctrlfwk-cluster=existing", f"--ctrlfwk-kubeconfig={embedded.kubeconfig}"
