@@ -22,8 +22,8 @@ class ProcessGroup:
         self.folder = Path(tempfile.mkdtemp(prefix="ctrlfwk-cluster-")).absolute()
         self._running: dict[str, subprocess.Popen[bytes]] = {}
         try:
-            self._warden = subprocess.Popen(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("warden.py"), str(os.getpid()), self.folder],
+            self._reaper = subprocess.Popen(
+                [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py"), str(os.getpid()), self.folder],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -47,7 +47,7 @@ class ProcessGroup:
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
-                    process_group=self._warden.pid,
+                    process_group=self._reaper.pid,
                 )
             except OSError as error:
                 raise ClusterError(f"Cannot run {program}: {error.strerror}. Is it built for this machine?") from None
@@ -76,8 +76,8 @@ class ProcessGroup:
         for name in reversed(list(self._running)):
             self.kill(name)
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._warden.kill()
-        self._warden.communicate()
+        self._reaper.kill()
+        self._reaper.communicate()
 
     def _log(self, name: str) -> Path:
         return self.folder / f"{name}.log"

@@ -8,7 +8,7 @@ from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager.election import LeaseElection
 from ctrlfwk._manager.lease import Timing
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._manager.sharing import shard_of
@@ -43,14 +43,14 @@ class Engine:
         self.cache = Cache(api, namespaces=settings.namespace, tag_prefix=OWNER_LABEL)
         self.scheduler = Scheduler(settings.max_concurrent_reconciles, observer, self._shard_of)
         self.controllers: list[Controller] = []
-        self.leadership: Leadership | None = None
+        self.election: LeaseElection | None = None
         self._reconcilers = reconcilers
         self._services = ExecutorServices(self.cache, observer, timeout=settings.reconcile_timeout)
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
         if settings.leader_elect or settings.shards > 1:
             first = min(reconcilers, key=name_of)
-            self.leadership = Leadership(
+            self.election = LeaseElection(
                 lease_api,
                 self.scheduler,
                 namespace=settings.leader_election_namespace or api.login.namespace,
@@ -62,7 +62,7 @@ class Engine:
                     settings.leader_election_retry_period,
                 ),
             )
-            self.scheduler.holds = self.leadership.holds
+            self.scheduler.holds = self.election.holds
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -88,8 +88,8 @@ class Engine:
                             task.cancel()
         finally:
             # While a thread of ours may still be at work, the next leader had better wait for the Lease to run out.
-            if self.leadership and is_idle:
-                await self.leadership.release()
+            if self.election and is_idle:
+                await self.election.release()
 
     def enqueue(self, controllers: Sequence[Controller], key: ObjectKey) -> bool:
         """For any thread."""
@@ -111,8 +111,8 @@ class Engine:
             start(self._listen(reconciler, controller))
             where = ", ".join(self.settings.namespace) or "all namespaces"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
-        if self.leadership:
-            start(self.leadership.run())
+        if self.election:
+            start(self.election.run())
         else:
             self.scheduler.gain(0)
 
@@ -153,10 +153,10 @@ class Engine:
 
     async def _drain(self) -> bool:
         """Stop intake, and let the reconciles in flight end. False if some would not."""
-        if self.leadership:
-            self.leadership.stop_campaigning()
+        if self.election:
+            self.election.stop_campaigning()
         self.scheduler.stop_intake()
-        if running := len(self.scheduler.turns()):
+        if running := len(self.scheduler.in_flight()):
             log.info("Waiting for {} reconciles in flight", running)
         for patience in (self.settings.graceful_shutdown_timeout, _UNWIND_SECONDS):
             with contextlib.suppress(TimeoutError):
@@ -164,7 +164,7 @@ class Engine:
                     for shard in range(self.settings.shards):
                         await self.scheduler.drain(shard)
                 return True
-            log.warning("Giving up on {} reconciles in flight", len(self.scheduler.turns()))
+            log.warning("Giving up on {} reconciles in flight", len(self.scheduler.in_flight()))
             for shard in range(self.settings.shards):
                 self.scheduler.lose(shard)
         return False

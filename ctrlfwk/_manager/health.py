@@ -4,7 +4,7 @@ import asyncio
 
 from ctrlfwk._manager.engine import Engine
 
-# Each turn of a watcher's loop is bounded by timeouts that add up to far less.
+# Each pass of a watcher's loop is bounded by timeouts that add up to far less.
 _WATCH_STUCK_SECONDS = 600
 # Past the reconcile timeout by this much, a step has ignored its cancellation or sits in a thread. Only a restart
 # can free its object.
@@ -16,9 +16,9 @@ def liveness(engine: Engine) -> list[str]:
     now = asyncio.get_running_loop().time()
     limit = engine.settings.reconcile_timeout + _STEP_STUCK_SECONDS
     return [
-        f"the reconcile of {turn.controller.gvk.kind} {turn.item.key} has run for {now - turn.started_at:.0f} s"
-        for turn in engine.scheduler.turns()
-        if turn.task and now - turn.started_at > limit
+        f"the reconcile of {active.controller.gvk.kind} {active.item.key} has run for {now - active.started_at:.0f} s"
+        for active in engine.scheduler.in_flight()
+        if active.task and now - active.started_at > limit
     ] + [
         f"the watch of {watcher.gvk.kind} has not moved for {now - watcher.active_at:.0f} s"
         for watcher in (informer.watcher for informer in engine.cache.informers())

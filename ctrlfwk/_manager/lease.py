@@ -70,7 +70,7 @@ class LeaseStore:
                 raise
 
 
-class Sighting:
+class ObservedLease:
     """What a Lease said when we last looked, and since when we have seen it say so."""
 
     def __init__(self) -> None:
@@ -86,7 +86,7 @@ class Sighting:
     def is_expired(self) -> bool:
         return now() >= self._expires
 
-    def see(self, record: Json | None, default_duration: float) -> None:
+    def update(self, record: Json | None, default_duration: float) -> None:
         spec = None if record is None else record.get("spec") or {}
         if spec != self._spec:
             # Deleting a Lease does not stop its holder, who is given the full time to notice and make it again.
@@ -112,7 +112,7 @@ class Lease:
         on_lapse: Callable[[], None] = lambda: None,
     ) -> None:
         self.name = name
-        self.seen = Sighting()
+        self.observed = ObservedLease()
         self.renewed = -math.inf
         """A moment before the last renewal that succeeded."""
         self.held_since = math.inf
@@ -136,18 +136,18 @@ class Lease:
     @property
     def is_open(self) -> bool:
         """Whether we may write our name into the record last seen."""
-        if self.seen.record is None:
-            return self.is_ours or self.seen.is_expired
-        return self.seen.holder in ("", self._identity) or self.seen.is_expired
+        if self.observed.record is None:
+            return self.is_ours or self.observed.is_expired
+        return self.observed.holder in ("", self._identity) or self.observed.is_expired
 
-    def hear(self, record: Json | None) -> None:
+    def observe(self, record: Json | None) -> None:
         """Take note of a record from a list, which may be older than our own last write."""
         if not self.is_ours:
-            self.seen.see(record, self._timing.duration)
-            self.may_be_ours |= self.seen.holder == self._identity
+            self.observed.update(record, self._timing.duration)
+            self.may_be_ours |= self.observed.holder == self._identity
 
     def forget(self) -> None:
-        self.seen = Sighting()
+        self.observed = ObservedLease()
 
     async def read(self) -> None:
         try:
@@ -156,8 +156,8 @@ class Lease:
             if error.code != 404 or error.reason != "NotFound":
                 raise
             record = None
-        self.seen.see(record, self._timing.duration)
-        self.may_be_ours = self.seen.holder == self._identity
+        self.observed.update(record, self._timing.duration)
+        self.may_be_ours = self.observed.holder == self._identity
         if record is not None and not self.may_be_ours:
             self.disown()
 
@@ -171,7 +171,7 @@ class Lease:
                 if earlier and self._was_renewed_for_us(earlier[1]):
                     self._extend(earlier[0])
                     return
-                earlier = asked, self.seen.record
+                earlier = asked, self.observed.record
             if not self.is_open:
                 return
             self.may_be_ours = True
@@ -182,9 +182,9 @@ class Lease:
 
     def _was_renewed_for_us(self, before: Json | None) -> bool:
         """Among replicas that share an identity the winner of a race renews for all, so that none can starve."""
-        spec = (self.seen.record or {}).get("spec") or {}
+        spec = (self.observed.record or {}).get("spec") or {}
         return (
-            self.seen.holder == self._identity
+            self.observed.holder == self._identity
             and spec != (before or {}).get("spec")
             and (spec.get("leaseDurationSeconds") or 0) >= self._timing.duration
         )
@@ -212,15 +212,15 @@ class Lease:
         self.disown()
         stamp = _timestamp()
         spec = {"holderIdentity": "", "leaseDurationSeconds": 1, "acquireTime": stamp, "renewTime": stamp}
-        if self.seen.holder == self._identity and not await self._write(spec):
+        if self.observed.holder == self._identity and not await self._write(spec):
             return False
         self.may_be_ours = False
         return True
 
     def _claimed_spec(self) -> Json:
         stamp, duration = _timestamp(), math.ceil(self._timing.duration)
-        old = (self.seen.record or {}).get("spec") or {}
-        if self.seen.holder == self._identity:
+        old = (self.observed.record or {}).get("spec") or {}
+        if self.observed.holder == self._identity:
             # Replicas that share an identity may differ in timing, and the slowest must be waited for.
             return {"renewTime": stamp, "leaseDurationSeconds": max(duration, old.get("leaseDurationSeconds") or 0)}
         return {
@@ -228,12 +228,12 @@ class Lease:
             "leaseDurationSeconds": duration,
             "acquireTime": stamp,
             "renewTime": stamp,
-            "leaseTransitions": (old.get("leaseTransitions") or 0) + 1 if self.seen.record else 0,
+            "leaseTransitions": (old.get("leaseTransitions") or 0) + 1 if self.observed.record else 0,
         }
 
     async def _write(self, changes: Json) -> bool:
         """False if the record is no longer the one last seen."""
-        old = self.seen.record or {}
+        old = self.observed.record or {}
         metadata = {**old.get("metadata", {}), "name": self.name}
         metadata.pop("managedFields", None)
         if self._labels:
@@ -246,7 +246,7 @@ class Lease:
             if error.code == 409 or (old and error.code == 404):
                 return False
             raise
-        self.seen.see(record, self._timing.duration)
+        self.observed.update(record, self._timing.duration)
         return True
 
 

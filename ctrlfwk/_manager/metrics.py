@@ -41,8 +41,8 @@ class Metrics(Instrument):
         self._time = histogram("controller_runtime_reconcile_time_seconds", "How long a reconcile takes.", _CONTROLLER)
         self._adds = counter("workqueue_adds_total", "Objects put into the queue.", _QUEUE)
         self._retries = counter("workqueue_retries_total", "Retries and delayed requeues.", _QUEUE)
-        self._queued = histogram("workqueue_queue_duration_seconds", "How long an object waits for its turn.", _QUEUE)
-        self._worked = histogram("workqueue_work_duration_seconds", "How long its turn takes.", _QUEUE)
+        self._queued = histogram("workqueue_queue_duration_seconds", "How long an object waits in the queue.", _QUEUE)
+        self._worked = histogram("workqueue_work_duration_seconds", "How long its reconcile takes.", _QUEUE)
         self._requests = counter(
             "rest_client_requests_total", "Requests to the API server.", ("code", "method", "host")
         )
@@ -112,22 +112,22 @@ class Metrics(Instrument):
 
         active = gauge("controller_runtime_active_workers", "Reconciles in flight.", _CONTROLLER)
         budget = gauge("controller_runtime_max_concurrent_reconciles", "The most that can be.", _CONTROLLER)
-        depth = gauge("workqueue_depth", "Objects that wait for their turn.", _QUEUE)
+        depth = gauge("workqueue_depth", "Objects that wait in the queue.", _QUEUE)
         unfinished = gauge("workqueue_unfinished_work_seconds", "The summed age of the reconciles in flight.", _QUEUE)
         longest = gauge("workqueue_longest_running_processor_seconds", "The age of the oldest of them.", _QUEUE)
         for controller in engine.controllers:
             name = controller.name
-            turns = [turn for turn in engine.scheduler.turns() if turn.controller is controller and turn.task]
-            ages = [now - turn.started_at for turn in turns]
-            active.labels(name).set(sum(turn.is_active for turn in turns))
+            started = [each for each in engine.scheduler.in_flight() if each.controller is controller and each.task]
+            ages = [now - each.started_at for each in started]
+            active.labels(name).set(sum(each.is_running for each in started))
             budget.labels(name).set(engine.scheduler.budget)
             depth.labels(name, name).set(len(controller.queue))
             unfinished.labels(name, name).set(sum(ages))
             longest.labels(name, name).set(max(ages, default=0))
         leading = gauge("leader_election_master_status", "1 while this replica holds the Lease.", ("name",))
-        for shard in range(engine.settings.shards) if engine.leadership else ():
-            assert engine.leadership
-            leading.labels(engine.leadership.lease_name(shard)).set(engine.leadership.holds(shard))
+        if election := engine.election:
+            for shard in range(engine.settings.shards):
+                leading.labels(election.lease_name(shard)).set(election.holds(shard))
         waiting = gauge(
             "ctrlfwk_objects_waiting", "Objects that wait for a dependency.", ("controller", "group", "kind")
         )

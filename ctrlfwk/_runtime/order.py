@@ -27,11 +27,11 @@ class Queue(Protocol):
 
 
 class PriorityQueue:
-    """Urgent first. Every tenth turn goes to each lower priority in rotation, so that none starves."""
+    """Urgent first. Every tenth pop goes to each lower priority in rotation, so that none starves."""
 
     def __init__(self) -> None:
         self._lanes: tuple[deque[ObjectKey], ...] = deque(), deque(), deque()
-        self._turn = 0
+        self._pops = 0
 
     def push(self, key: ObjectKey, priority: int) -> None:
         self._lanes[priority].append(key)
@@ -39,8 +39,8 @@ class PriorityQueue:
     def pop(self) -> ObjectKey | None:
         if not any(self._lanes):
             return None
-        self._turn += 1
-        if self._turn % 10 == 0 and (lane := self._lanes[AFFECTED if self._turn % 20 else ROUTINE]):
+        self._pops += 1
+        if self._pops % 10 == 0 and (lane := self._lanes[AFFECTED if self._pops % 20 else ROUTINE]):
             return lane.popleft()
         edited, affected, routine = self._lanes
         return (edited or affected or routine).popleft()

@@ -30,7 +30,7 @@ class Scheduled(Protocol):
 
 
 @dataclass(slots=True)
-class Turn:
+class ActiveReconcile:
     """One reconcile, from when it leaves its queue until its last thread has ended."""
 
     controller: Scheduled
@@ -40,7 +40,7 @@ class Turn:
     """The group, kind and key. By name, which also keeps an object apart from an earlier one of its name."""
     task: asyncio.Task[None] | None = None
     started_at: float = 0.0
-    is_active: bool = False
+    is_running: bool = False
     is_revoked: bool = False
     threads: list[asyncio.Future[Any]] = field(default_factory=list)
 
@@ -55,17 +55,17 @@ class Scheduler:
         """Whether a shard's Lease is still good."""
         self._shard_of = shard_of
         self._open: set[int] = set()
-        self._locks: dict[tuple[str, str, ObjectKey], list[Turn]] = {}
-        """The turn that holds each object, then those of other controllers that wait for it."""
-        self._next_in_line: deque[Turn] = deque()
-        self._active = 0
+        self._locks: dict[tuple[str, str, ObjectKey], list[ActiveReconcile]] = {}
+        """The reconcile that holds each object, then those of other controllers that wait for it."""
+        self._next_in_line: deque[ActiveReconcile] = deque()
+        self._busy = 0
         self._is_stopping = False
         self._runner: asyncio.Task[None] | None = None
         self._work = asyncio.Event()
         self._unlocked = asyncio.Event()
 
-    def turns(self) -> list[Turn]:
-        return [turn for line in self._locks.values() for turn in line]
+    def in_flight(self) -> list[ActiveReconcile]:
+        return [active for line in self._locks.values() for active in line]
 
     def admits(self, key: ObjectKey) -> bool:
         return self._shard_of(key) in self._open
@@ -79,9 +79,9 @@ class Scheduler:
             while True:
                 await self._work.wait()
                 self._work.clear()
-                while self._active < self.budget and (turn := self._next_turn()):
-                    self._active += 1
-                    group.create_task(self._play(turn), name="reconcile", context=contextvars.Context())
+                while self._busy < self.budget and (active := self._take_next()):
+                    self._busy += 1
+                    group.create_task(self._run_one(active), name="reconcile", context=contextvars.Context())
 
     def gain(self, shard: int) -> None:
         if self._is_stopping:
@@ -103,21 +103,21 @@ class Scheduler:
 
     async def drain(self, shard: int) -> None:
         self._close(shard)
-        while any(turn.shard == shard for turn in self.turns()):
+        while any(active.shard == shard for active in self.in_flight()):
             self._unlocked.clear()
             await self._unlocked.wait()
 
     def lose(self, shard: int) -> None:
         self._open.discard(shard)
-        for turn in self.turns():
-            if turn.shard == shard:
-                turn.is_revoked = True
-                if turn.task and turn.is_active:
-                    turn.task.cancel()
+        for active in self.in_flight():
+            if active.shard == shard:
+                active.is_revoked = True
+                if active.task and active.is_running:
+                    active.task.cancel()
         for controller in self.controllers:
             controller.forget(lambda key: self._shard_of(key) == shard)
 
-    def _next_turn(self) -> Turn | None:
+    def _take_next(self) -> ActiveReconcile | None:
         if self._next_in_line:
             return self._next_in_line.popleft()
         for _ in range(len(self.controllers)):
@@ -125,40 +125,40 @@ class Scheduler:
             controller = self.controllers[0]
             while item := controller.queue.take():
                 lock = controller.gvk.group, controller.gvk.kind, item.key
-                turn = Turn(controller, item, self._shard_of(item.key), lock)
+                active = ActiveReconcile(controller, item, self._shard_of(item.key), lock)
                 line = self._locks.setdefault(lock, [])
-                line.append(turn)
+                line.append(active)
                 if len(line) == 1:
-                    return turn
+                    return active
         return None
 
-    async def _play(self, turn: Turn) -> None:
+    async def _run_one(self, active: ActiveReconcile) -> None:
         result = Result()
         try:
             try:
-                if turn.shard in self._open and not turn.is_revoked:
-                    result = await self._reconcile(turn)
+                if active.shard in self._open and not active.is_revoked:
+                    result = await self._reconcile(active)
             finally:
-                turn.is_active = False
-                self._active -= 1
+                active.is_running = False
+                self._busy -= 1
                 self._work.set()
-            if stuck := [thread for thread in turn.threads if not thread.done()]:
+            if stuck := [thread for thread in active.threads if not thread.done()]:
                 await asyncio.wait(stuck)
         finally:
-            self._unlock(turn, result)
+            self._unlock(active, result)
 
-    async def _reconcile(self, turn: Turn) -> Result:
-        controller, key = turn.controller, turn.item.key
-        turn.task = asyncio.current_task()
-        turn.is_active, turn.started_at = True, asyncio.get_running_loop().time()
+    async def _reconcile(self, active: ActiveReconcile) -> Result:
+        controller, key = active.controller, active.item.key
+        active.task = asyncio.current_task()
+        active.is_running, active.started_at = True, asyncio.get_running_loop().time()
         log_scope.set(LogScope(controller=controller.name, object=str(key), step=""))
-        running_threads.set(turn.threads)
-        fence.set(lambda: turn.is_active and not turn.is_revoked and self.holds(turn.shard))
+        running_threads.set(active.threads)
+        fence.set(lambda: active.is_running and not active.is_revoked and self.holds(active.shard))
         try:
-            if not self.holds(turn.shard):
+            if not self.holds(active.shard):
                 raise Fenced
-            with self.observer.reconcile(controller.name, turn.item):
-                log.debug("Reconciling: {}", turn.item.cause)
+            with self.observer.reconcile(controller.name, active.item):
+                log.debug("Reconciling: {}", active.item.cause)
                 try:
                     result = await controller.reconcile(key)
                 except ApiError as error:
@@ -178,21 +178,21 @@ class Scheduler:
             # Not this task's own count: before Python 3.13, a step's task group that fails leaves that raised.
             if self._runner and self._runner.cancelling():
                 raise
-            if turn.is_revoked:
+            if active.is_revoked:
                 return Result()
             log.error("The reconcile raised CancelledError though nothing cancelled it, and will be tried again")
             return Result(failed=True)
 
-    def _unlock(self, turn: Turn, result: Result) -> None:
-        key = turn.item.key
-        turn.controller.queue.finish(key, result if turn.shard in self._open else Result())
-        if turn.is_revoked and turn.shard not in self._open:
-            turn.controller.forget(key.__eq__)
-        line = self._locks[turn.lock]
+    def _unlock(self, active: ActiveReconcile, result: Result) -> None:
+        key = active.item.key
+        active.controller.queue.finish(key, result if active.shard in self._open else Result())
+        if active.is_revoked and active.shard not in self._open:
+            active.controller.forget(key.__eq__)
+        line = self._locks[active.lock]
         del line[0]
         if line:
             self._next_in_line.append(line[0])
         else:
-            del self._locks[turn.lock]
+            del self._locks[active.lock]
         self._work.set()
         self._unlocked.set()

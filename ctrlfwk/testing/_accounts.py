@@ -16,7 +16,7 @@ from ctrlfwk.testing._address import Address
 
 _RBAC = "rbac.authorization.k8s.io"
 _TOKEN_SECONDS = 24 * 3600
-_PATIENCE_SECONDS = 60
+_BINDING_SECONDS = 60
 # Where owner references are policed, the server learns of a new kind only every 30 s, and until then refuses each
 # reference that blocks such an owner's deletion. It does not look the kind up for one who may block any owner's.
 _ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
@@ -72,7 +72,7 @@ class Accounts:
         access |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
         review = {"spec": {"user": f"system:serviceaccount:{self._namespace}:{name}", "resourceAttributes": access}}
         path, clock = "/apis/authorization.k8s.io/v1/subjectaccessreviews", asyncio.get_running_loop().time
-        deadline = clock() + _PATIENCE_SECONDS
+        deadline = clock() + _BINDING_SECONDS
         while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:
             if clock() > deadline:
                 raise UsageError("This cluster does not honour a new role binding. Use kube.run(..., rbac=False).")

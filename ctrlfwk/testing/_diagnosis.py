@@ -2,40 +2,41 @@
 
 import contextlib
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.selector import Selector
+from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.conditions import by_type
-from ctrlfwk._runtime.redaction import Redactor
-
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
+from ctrlfwk.kinds import Event
 
 _LAST_LINES = 20
 
 
-def diagnose(kube: "Kube", obj: KubeObject | None, log: Sequence[str]) -> str:
+async def diagnose(client: Client, namespaces: Sequence[str], obj: KubeObject | None, log: Sequence[str]) -> str:
+    """Clean the text with the client's redactor, which by then knows every Secret in these namespaces."""
     lines: list[str] = []
     try:
-        lines += _describe(kube, obj) if obj else []
+        lines += await _describe(client, obj) if obj else []
     except ApiError as error:
         lines.append(f"It cannot be read: {error}")
-    lines += _section("The operator's last lines", log[-_LAST_LINES:])
-    return redactor_of(kube).clean("\n".join(lines))
-
-
-def redactor_of(kube: "Kube") -> Redactor:
-    """The operator masks only the Secrets that the reconcile at hand has read, and others write events too."""
-    for namespace in kube._namespaces:
+    # The operator masks only the Secrets that the reconcile at hand has read, and others write events too.
+    for namespace in namespaces:
         with contextlib.suppress(ApiError):
-            kube.list(GVK("", "v1", "Secret"), namespace=namespace)  # The client teaches the redactor.
-    return kube._redactor
+            await client.list(GVK("", "v1", "Secret"), namespace=namespace)
+    return "\n".join(lines + _section("The operator's last lines", log[-_LAST_LINES:]))
 
 
-def _describe(kube: "Kube", obj: KubeObject) -> list[str]:
-    live = kube.get(gvk_of(obj), obj.name, namespace=obj.namespace or None)
+async def events_about(client: Client, obj: KubeObject) -> list[Event]:
+    endpoint, key = await client._locate(obj)
+    name, kind = Selector.field("involvedObject.name"), Selector.field("involvedObject.kind")
+    about = name.equals(key.name) & kind.equals(endpoint.gvk.kind)
+    return await client.list(Event, namespace=key.namespace or "default", selector=about)
+
+
+async def _describe(client: Client, obj: KubeObject) -> list[str]:
+    live = await client.get(gvk_of(obj), obj.name, namespace=obj.namespace or None)
     if live is None:
         return ["It does not exist."]
     metadata, lines = live.metadata, []
@@ -46,7 +47,7 @@ def _describe(kube: "Kube", obj: KubeObject) -> list[str]:
         + " (of an earlier generation)" * (each.get("observedGeneration", metadata.generation) != metadata.generation)
         for each in by_type(live.to_wire().get("status")).values()
     ]
-    events = [f"{event.type} {event.reason}: {event.message}" for event in kube.events(live)]
+    events = [f"{event.type} {event.reason}: {event.message}" for event in await events_about(client, live)]
     return [*lines, *_section("Conditions", conditions), *_section("Events", events)]
 
 

@@ -1,99 +1,45 @@
 """What a test does to the cluster, as a user with kubectl would."""
 
-import contextlib
 import re
-import secrets
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, overload
+from typing import Any, TypeVar, overload
 
-from loguru import logger
-
-from ctrlfwk._client.transport import Transport
-from ctrlfwk._deploy.crd.definition import build_crds
-from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
-from ctrlfwk._manager.log_sink import to_text
-from ctrlfwk._manager.manager import Manager
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._model.status import Condition
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk._reconcile.readiness import usual_rule
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
-from ctrlfwk._runtime.redaction import Redactor
-from ctrlfwk._runtime.tracker import Tracker
-from ctrlfwk.kinds import Event, Namespace
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cleanup import clean_up
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._diagnosis import diagnose
-from ctrlfwk.testing._ledger import Ledger
+from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk.kinds import Event
+from ctrlfwk.testing._diagnosis import events_about
 from ctrlfwk.testing._operator import Operator
-from ctrlfwk.testing._patience import Patience
 from ctrlfwk.testing._rollout import rolled_out_status
 from ctrlfwk.testing._safety.check import check_safety
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._settings import KeywordSettings
+from ctrlfwk.testing._sandbox import Sandbox
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
 _List = list
 
 
-class Kube:
+class Kube(Sandbox):
     """The fixture `kube`: a fresh namespace, an administrator's client, and waits. No method needs `await`.
 
     A wait fails after `timeout` seconds: 20 on the embedded cluster, and 60 on others. It fails at once if an operator
     dies or is refused by its RBAC. Time at a breakpoint does not count.
     """
 
-    namespace: str
-    """Where objects go that name none."""
-    log: _List[str]
-    """The lines that were logged during this test."""
-
-    def __init__(self, cluster: Cluster, *, rbac: bool = False) -> None:
-        self.namespace = f"test-{secrets.token_hex(4)}"
-        self.log = []
-        self._cluster = cluster
-        self._rbac = rbac
-        self._redactor = Redactor()
-        self._client = Client(Tracker(cluster.cache, None), self.namespace, "ctrlfwk-test", self._redactor)
-        self._ledger = Ledger()
-        self._operators: _List[Operator] = []
-        self._namespaces: _List[str] = []
-        self._models: set[type[CustomResource[Any]]] = set()
-
-    def __enter__(self) -> Self:
-        self._make_namespace(self.namespace)
-        self._sink = logger.add(lambda message: self.log.append(to_text(message.record)), format=lambda _: "")
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        __tracebackhide__ = True
-        with contextlib.ExitStack() as stack:
-            stack.callback(logger.remove, self._sink)
-            stack.callback(clean_up, self)
-            for operator in self._operators:
-                stack.callback(operator.stop)
-
     def new_namespace(self) -> str:
         """One more namespace for this test. Operators that are started afterwards serve it too."""
         return self._make_namespace(f"{self.namespace}-{len(self._namespaces)}")
-
-    def install(self, *models: type[CustomResource[Any]]) -> None:
-        """Install these kinds' CRDs. `run` does it for the kinds that it reconciles."""
-        if models:
-            self._cluster.install(build_crds(models))
-            self._models.update(models)
 
     def run(self, *reconcilers: Reconciler[Any, Any], rbac: bool | None = None, **settings: Any) -> Operator:
         """Start an operator on this test's namespaces.
@@ -141,35 +87,6 @@ class Kube:
         """
         __tracebackhide__ = True
         return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout))
-
-    def _run(
-        self,
-        reconcilers: Sequence[Reconciler[Any, Any]],
-        settings: dict[str, Any],
-        wrap: Callable[[Transport], Transport] | None = None,
-        *,
-        rbac: bool | None = None,
-    ) -> Operator:
-        cluster = self._cluster
-        defaults: dict[str, Any] = {
-            "kubeconfig": cluster.kubeconfig,
-            "context": None if "kubeconfig" in settings else cluster.context,
-            "namespace": self._namespaces,
-            "leader_election_namespace": self.namespace,
-            "graceful_shutdown_timeout": 2,
-            "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
-        }
-        chosen = KeywordSettings(**defaults | settings)
-        manager = Manager(*reconcilers, settings=chosen)
-        self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
-        rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
-        if rbac:
-            leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
-            home = chosen.leader_election_namespace or "default"
-            kubeconfig = cluster.call(cluster.accounts.kubeconfig(operator_rules(reconcilers), leases, home))
-            manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
-        self._operators.append(Operator(self, manager, wrap, rbac=rbac))
-        return self._operators[-1]
 
     def apply(self, obj: _ObjectT, name: str | None = None) -> _ObjectT:
         """Create or update an object, and give it as it is stored. `name` spares you an `ObjectMeta`."""
@@ -223,10 +140,7 @@ class Kube:
 
     def events(self, obj: KubeObject) -> _List[Event]:
         """The events about an object, oldest first."""
-        endpoint, key = self._cluster.call(self._client._locate(_checked(obj)))
-        name, kind = Selector.field("involvedObject.name"), Selector.field("involvedObject.kind")
-        about = name.equals(key.name) & kind.equals(endpoint.gvk.kind)
-        return self.list(Event, namespace=key.namespace or "default", selector=about)
+        return self._cluster.call(events_about(self._client, _checked(obj)))
 
     def roll_out(self, workload: _ObjectT) -> _ObjectT:
         """Mark a Deployment, StatefulSet or DaemonSet as rolled out, a Job as complete, or a claim as bound.
@@ -240,11 +154,6 @@ class Kube:
             )
         live = self.wait_for(workload, lambda _: True)
         return self.patch(live, {"status": rolled_out_status(live.to_wire(), self._cluster.minor_version)}, status=True)
-
-    def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
-        """Call `check` until it gives something true, and give that."""
-        __tracebackhide__ = True
-        return self._wait(check, what or "the check to pass", None, timeout)
 
     def wait_for(self, obj: _ObjectT, check: Callable[[_ObjectT], object], *, timeout: float | None = None) -> _ObjectT:
         """Wait until the live object passes `check`, and give it."""
@@ -293,37 +202,6 @@ class Kube:
     def _refresh(self, obj: _ObjectT, *, untyped: bool = False) -> Any:
         kind = gvk_of(obj) if untyped or isinstance(obj, Unstructured) else type(obj)
         return self.get(kind, obj.name, namespace=obj.namespace or None)
-
-    def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:
-        __tracebackhide__ = True
-        patience = Patience(self._cluster.timeout if timeout is None else timeout)
-        while True:
-            result = check()
-            self._raise_trouble()
-            if result:
-                return result
-            if not patience.pause():
-                raise AssertionError(f"Waited {patience.seconds:g} s for {what}.\n{diagnose(self, obj, self.log)}")
-
-    def _raise_trouble(self) -> None:
-        __tracebackhide__ = True
-        for operator in self._operators:
-            operator._raise_trouble()
-
-    async def _apply(self, obj: _ObjectT) -> _ObjectT:
-        endpoint, key = await self._client._locate(obj)
-        is_new = key.namespace not in self._namespaces and await endpoint.get(key) is None
-        applied = await self._client.apply(obj)
-        address = Address.of(endpoint, key)
-        self._ledger.written[address] = None
-        if applied.metadata.uid and (is_new or key.namespace in self._namespaces):
-            self._ledger.made_by_test[applied.metadata.uid] = address
-        return applied
-
-    def _make_namespace(self, name: str) -> str:
-        self.apply(Namespace(metadata=ObjectMeta(name=name)))
-        self._namespaces.append(name)
-        return name
 
 
 def _subject(obj: KubeObject) -> str:

@@ -3,7 +3,6 @@
 import asyncio
 import contextvars
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.transport import Transport
@@ -13,11 +12,9 @@ from ctrlfwk._reconcile.blocker import grant_cure
 from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
-from ctrlfwk.testing._ledger import LedgerTransport
+from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._recorder import Call, Recorder
-
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
+from ctrlfwk.testing._write_log import WriteLog, WriteLogTransport
 
 _LINES = 6
 
@@ -27,22 +24,24 @@ class Operator:
 
     def __init__(
         self,
-        kube: "Kube",
+        cluster: Cluster,
+        write_log: WriteLog,
+        wait_until: Callable[..., object],
         manager: Manager,
         wrap: Callable[[Transport], Transport] | None = None,
         *,
         rbac: bool = False,
     ) -> None:
-        self._kube = kube
-        self._cluster = kube._cluster
+        self._cluster = cluster
+        self._wait_until = wait_until
         self._manager = manager
         self._calls: list[Call] = []
         self._refusals: list[str] = []
         self._rbac = rbac
-        self._has_told_of_death = False
+        self._has_reported_exit = False
 
         def record(inner: Transport) -> Transport:
-            inner = LedgerTransport(inner, kube._ledger)
+            inner = WriteLogTransport(inner, write_log)
             return Recorder(wrap(inner) if wrap else inner, self._calls, self._refusals)
 
         manager._wrap_transport = record
@@ -66,7 +65,7 @@ class Operator:
     def settle(self, timeout: float | None = None) -> None:
         """Wait until it has seen all that is in the cluster, and has nothing to do but wait."""
         __tracebackhide__ = True
-        self._kube.wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
+        self._wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
 
     def advance(self, seconds: float) -> None:
         """Let this much time pass for pending requeues and retries, and settle. `advance(30)` ends a usual wait."""
@@ -86,13 +85,13 @@ class Operator:
         """Stop it as SIGTERM would."""
         __tracebackhide__ = True
         self._cluster.call(self._finish())
-        self._raise_trouble()
+        self._raise_failure()
 
-    def _raise_trouble(self) -> None:
+    def _raise_failure(self) -> None:
         """Fail the test if the operator has died or lacks a rule. Each is told once."""
         __tracebackhide__ = True
-        if self._task.done() and not self._has_told_of_death:
-            self._has_told_of_death = True
+        if self._task.done() and not self._has_reported_exit:
+            self._has_reported_exit = True
             if error := RuntimeError("It was cancelled.") if self._task.cancelled() else self._task.exception():
                 error.add_note("The operator under test died of this.")
                 raise error
@@ -116,7 +115,7 @@ class Operator:
     @property
     def _engine(self) -> Engine:
         if not self._manager._engine:
-            self._raise_trouble()
+            self._raise_failure()
             raise RuntimeError("This operator has stopped. Start another with kube.run().")
         return self._manager._engine
 
@@ -141,7 +140,7 @@ class Operator:
         engine = self._engine
         return (
             bool(engine.controllers)
-            and not engine.scheduler.turns()
+            and not engine.scheduler.in_flight()
             and not any(len(each.queue) for each in engine.controllers)
         )
 

@@ -56,7 +56,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
     __tracebackhide__ = True
     yield
     if kube := item.stash.get(_KUBE, None):  # So that it is the test that fails, and not its teardown.
-        kube._raise_trouble()
+        kube._raise_failure()
 
 
 @pytest.fixture(scope="session")

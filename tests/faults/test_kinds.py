@@ -9,7 +9,6 @@ from ctrlfwk import GVK, CustomResource, DependencyBuilder, Manager, Model, Reco
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.transport import Request
 from ctrlfwk._deploy.crd.definition import build_crd
-from ctrlfwk.testing._operator import Operator
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import logged
 
@@ -51,7 +50,7 @@ def uninstall(kube, model):
 
 def test_our_crd_may_be_missing_come_go_and_come_back(kube):
     settings = Settings(kubeconfig=kube._cluster.kubeconfig, namespace=[kube.namespace], **PORTS)
-    kube._operators.append(Operator(kube, Manager(CometReconciler(), settings=settings)))
+    kube._start(Manager(CometReconciler(), settings=settings))
     pages = Pages("\n".join(kube.log))
     for visit in (1, 2):
         kube.wait_until(lambda visit=visit: len(logged(kube, "no kind Comet in")) >= visit)

@@ -7,7 +7,6 @@ import pytest
 from ctrlfwk import Manager, Settings
 from ctrlfwk.kinds import ConfigMap
 from ctrlfwk.testing._kube import Kube
-from ctrlfwk.testing._operator import Operator
 from samples.widget import WidgetReconciler
 from tests.support.chores import Chore, ChoreReconciler
 from tests.support.replica import PORTS, QUICK_LEASE, Pages
@@ -25,7 +24,7 @@ def outlast(folder, seconds, **lease):
         cluster.embedded.kill_apiserver()
         killed = time.monotonic()
         settings = Settings(kubeconfig=cluster.kubeconfig, **PORTS)
-        kube._operators.append(Operator(kube, Manager(ChoreReconciler(), settings=settings)))
+        kube._start(Manager(ChoreReconciler(), settings=settings))
         pages = Pages("\n".join(kube.log))
         try:
             kube.wait_until(lambda: logged(kube, "Not watching Chore") and logged(kube, "Its work stops"))

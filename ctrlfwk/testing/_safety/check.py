@@ -4,7 +4,6 @@ import contextlib
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING
 
 from loguru import logger
 
@@ -14,11 +13,9 @@ from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
 from ctrlfwk.testing._safety.plan import Plan, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
+from ctrlfwk.testing._safety.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trial import Trial
-from ctrlfwk.testing._safety.vigil import Unsafe
-
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
+from ctrlfwk.testing._sandbox import Sandbox
 
 _CLEAN = "a clean run"
 _AT_ONCE = 4
@@ -29,7 +26,7 @@ _SECOND_OPINIONS = 2
 _LAST_LINES = 12
 
 
-def check_safety(kube: "Kube", scenario: Scenario) -> list[str]:
+def check_safety(kube: Sandbox, scenario: Scenario) -> list[str]:
     __tracebackhide__ = True
     kube.install(*scenario.models)
     try:
@@ -41,7 +38,7 @@ def check_safety(kube: "Kube", scenario: Scenario) -> list[str]:
 
 
 class _Check:
-    def __init__(self, kube: "Kube", scenario: Scenario) -> None:
+    def __init__(self, kube: Sandbox, scenario: Scenario) -> None:
         self._kube = kube
         self._scenario = scenario
         self._clean_plan = Plan(_CLEAN, len(scenario.stages) - 1, probe="reconcile")
@@ -54,7 +51,7 @@ class _Check:
         plans = plan_trials(
             [stage.name for stage in scenario.stages],
             scenario.deletion,
-            first.itinerary.visits,
+            first.schedule.visits,
             has_finalizers=first.has_finalizers,
             has_given=bool(first.given),
         )
@@ -66,7 +63,7 @@ class _Check:
             for number, trial in enumerate(self._play_all(pending, pool, at_once), 1):
                 self._judge(trial)
                 print(f"passed {number} of {len(pending)}: {trial.plan.title}", flush=True)
-                if trial.itinerary.has_struck or not trial.plan.fault:
+                if trial.schedule.has_fired or not trial.plan.fault:
                     played.append(trial.plan.title)
         return played
 
@@ -86,7 +83,7 @@ class _Check:
                 trial = Trial(self._kube, self._scenario, plan).play()
             except Unsafe as unsafe:
                 raise Unsafe(f"{self._headline(plan)}\n{unsafe}") from None
-            if trial.itinerary.has_struck or not plan.fault:
+            if trial.schedule.has_fired or not plan.fault:
                 break
         return trial
 
@@ -103,11 +100,11 @@ class _Check:
             raise Unsafe(
                 f"{self._headline(trial.plan)}\nThe state after {stage} is not that of a clean run:\n"
                 f"{render(differences, ('clean run', 'this trial'), redactor)}\n"
-                f"The operator's last lines in this trial:{redactor.clean(lines)}{self._note_borrowed()}"
+                f"The operator's last lines in this trial:{redactor.clean(lines)}{self._note_preexisting()}"
             )
 
-    def _note_borrowed(self) -> str:
-        names = [f"{at.resource}.{ObjectKey(at.name, at.namespace)}" for at in self._clean[0].borrowed()]
+    def _note_preexisting(self) -> str:
+        names = [f"{at.resource}.{ObjectKey(at.name, at.namespace)}" for at in self._clean[0].preexisting()]
         if not names:
             return ""
         return (

@@ -1,7 +1,7 @@
 """Finds how a trial ended otherwise than the clean runs. What differs among those is taken as generated.
 
 A generated value is not simply ignored. It is replaced by the place where it first appeared, so a password that is
-made anew, or that no longer matches its copy, still shows. A generated name is replaced by its turn, so one more shows.
+made anew, or that no longer matches its copy, still shows. Generated names are numbered, so an extra one shows.
 """
 
 import re
@@ -112,8 +112,8 @@ def _align(nodes: list[Any]) -> list[Any]:
     has_generated_keys = any(len(each) != len(stable) for each in clean)
     for index, each in enumerate(maps):
         if each is not None and has_generated_keys:
-            turns = {key: f"<generated {turn}>" for turn, key in enumerate((k for k in each if k not in stable), 1)}
-            maps[index] = {turns.get(key, key): value for key, value in each.items()}
+            names = {key: f"<generated {n}>" for n, key in enumerate((k for k in each if k not in stable), 1)}
+            maps[index] = {names.get(key, key): value for key, value in each.items()}
     aligned = [None if each is None else dict(each) for each in maps]
     for key in {key for each in maps if each for key in each}:
         children = _align([each.get(key) if each else None for each in maps])

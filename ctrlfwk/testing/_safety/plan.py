@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 
 
 class Point(NamedTuple):
-    """A write or a marked place. It is known by its kind and its turn, since a name may differ from run to run."""
+    """A write or a marked place. It is known by its kind and its number, since a name may differ from run to run."""
 
     stage: int
     kind: str
-    turn: int
+    number: int
 
 
 class Visit(NamedTuple):
@@ -41,7 +41,7 @@ class Plan:
     fault: Fault | None = None
     unseen: range = range(0)
     """The stages that happen behind the operator's back. Only the end of the last of them is compared."""
-    is_deaf: bool = False
+    loses_events: bool = False
     """Whether it runs on meanwhile, and its watches miss the events. Otherwise it is down."""
     remakes: bool = False
     """Whether the given objects are deleted and made again, in place of the unseen stage's own action."""
@@ -80,17 +80,19 @@ def plan_trials(
 
 
 def _missed_events(stages: Sequence[str], deletion: int, *, has_finalizers: bool, has_given: bool) -> Iterator[Plan]:
-    for is_deaf, how in ((False, "the operator was down"), (True, "its watches lost their events")):
+    for loses_events, how in ((False, "the operator was down"), (True, "its watches lost their events")):
         for stage in range(1, deletion + 1):
-            yield Plan(f"{stages[stage]} while {how}", deletion, unseen=range(stage, stage + 1), is_deaf=is_deaf)
+            yield Plan(
+                f"{stages[stage]} while {how}", deletion, unseen=range(stage, stage + 1), loses_events=loses_events
+            )
         # A finalizer keeps the name taken until the operator has seen the deletion.
         for stage in range(1, deletion if has_finalizers else deletion + 1):
             last = deletion if stage < deletion else len(stages) - 1
             title = f"{stages[stage]} and {stages[stage + 1]} while {how}"
-            yield Plan(title, last, unseen=range(stage, stage + 2), is_deaf=is_deaf)
+            yield Plan(title, last, unseen=range(stage, stage + 2), loses_events=loses_events)
         if has_given:
             title = f"the given objects deleted and made again while {how}"
-            yield Plan(title, deletion, unseen=range(deletion - 1, deletion), is_deaf=is_deaf, remakes=True)
+            yield Plan(title, deletion, unseen=range(deletion - 1, deletion), loses_events=loses_events, remakes=True)
 
 
 def _stale_caches(stages: Sequence[str], deletion: int) -> Iterator[Plan]:

@@ -1,17 +1,16 @@
 """What the author asks to have checked, as a list of stages."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
+from ctrlfwk.testing._sandbox import Sandbox
 
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
-
-Action: TypeAlias = "KubeObject | Callable[[Kube], object]"
+Action: TypeAlias = KubeObject | Callable[[Any], object]
+"""An object to apply, or a function of the trial's `Kube`."""
 Reconcilers: TypeAlias = Sequence[Reconciler[Any, Any]]
 
 
@@ -27,7 +26,7 @@ class Scenario:
         create: CustomResource[Any],
         changes: Sequence[Action],
         given: Sequence[Action],
-        outside: "Callable[[Kube], object] | None",
+        outside: Callable[[Any], object] | None,
         ignore: Sequence[str],
         rbac: bool | None,
         timeout: float,
@@ -67,8 +66,8 @@ class Scenario:
         check_together(reconcilers)
         return reconcilers
 
-    def _delete(self, kube: "Kube") -> None:
-        kube.delete(self.subject)
+    def _delete(self, kube: Sandbox) -> None:
+        kube._cluster.call(kube._client.delete(self.subject))
 
     def _checked(self, action: Action) -> Action:
         if not isinstance(action, KubeObject):

@@ -11,7 +11,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.resources.drift import DIGEST
 from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._ledger import Ledger
+from ctrlfwk.testing._write_log import WriteLog
 
 CREATES, DELETES, OUTSIDE = "creates", "deletes", "outside"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
@@ -19,7 +19,7 @@ _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def take_snapshot(
-    objects: Mapping[Address, Json], ledger: Ledger, namespace: str, outside: object, *, has_outside: bool
+    objects: Mapping[Address, Json], write_log: WriteLog, namespace: str, outside: object, *, has_outside: bool
 ) -> Json:
     """A tree of maps: each object by resource and name, the counts of creates and deletes, and the outside state."""
 
@@ -29,12 +29,12 @@ def take_snapshot(
     def title(address: Address) -> str:
         return f"{address.resource}/{name(address)}"
 
-    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in (ledger.made_by_test | ledger.created).items()}
+    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in (write_log.made_by_test | write_log.created).items()}
     uids |= {wire["metadata"]["uid"]: f"<UID of {title(address)}>" for address, wire in objects.items()}
     state: Json = {CREATES: {}, DELETES: {}}
     for address, wire in objects.items():
-        state.setdefault(address.resource, {})[name(address)] = _content(wire, address in ledger.with_status)
-    for part, done in ((CREATES, ledger.created), (DELETES, ledger.deleted)):
+        state.setdefault(address.resource, {})[name(address)] = _content(wire, address in write_log.with_status)
+    for part, done in ((CREATES, write_log.created), (DELETES, write_log.deleted)):
         for address in done.values():
             counts = state[part].setdefault(address.resource, {})
             counts[name(address)] = counts.get(name(address), 0) + 1

@@ -1,31 +1,26 @@
 """Plays the scenario once, in a namespace of its own, with the faults of one plan."""
 
 import contextlib
-from typing import TYPE_CHECKING
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cleanup import clean_up
-from ctrlfwk.testing._diagnosis import diagnose
 from ctrlfwk.testing._safety.comparison import changes, render, without
+from ctrlfwk.testing._safety.environment import Environment
+from ctrlfwk.testing._safety.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
 from ctrlfwk.testing._safety.plan import Past, Plan
-from ctrlfwk.testing._safety.saboteur import Itinerary
 from ctrlfwk.testing._safety.scenario import Action, Scenario
+from ctrlfwk.testing._safety.settle_detector import Crashed, SettleDetector, Unsafe, ready_of
 from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
-from ctrlfwk.testing._safety.surroundings import Surroundings
-from ctrlfwk.testing._safety.victim import Victim
-from ctrlfwk.testing._safety.vigil import Crashed, Unsafe, Vigil, ready_of
-
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
+from ctrlfwk.testing._sandbox import Sandbox
 
 
 class Trial:
-    def __init__(self, parent: "Kube", scenario: Scenario, plan: Plan) -> None:
+    def __init__(self, parent: Sandbox, scenario: Scenario, plan: Plan) -> None:
         self.plan = plan
-        self.itinerary = Itinerary(plan.fault)
+        self.schedule = FaultSchedule(plan.fault)
         self.snapshots: dict[str, Json] = {}
         self.was_ready = self.has_finalizers = self.is_shared = False
         self.given: list[Address] = []
@@ -35,8 +30,8 @@ class Trial:
         self._kube = kube = type(parent)(parent._cluster, rbac=parent._rbac)
         kube._models = set(parent._models)
         self.redactor = kube._redactor
-        self._surroundings = Surroundings(parent._cluster, kube._ledger, kube.namespace)
-        self._victim: Victim | None = None
+        self._environment = Environment(parent._cluster, kube._write_log, kube.namespace)
+        self._tested: OperatorUnderTest | None = None
         self._moments: dict[Past, str] = {}
         self._stage = scenario.stages[0].name
 
@@ -47,7 +42,7 @@ class Trial:
             stack.callback(self._stop)
             for action in self._scenario.given:
                 self._act(action)
-            self.given = list(self._kube._ledger.written)[1:]
+            self.given = list(self._kube._write_log.written)[1:]
             self._subject = self._call(self._locate_subject())
             for index, stage in enumerate(self._scenario.stages[: self.plan.last + 1]):
                 self._stage = stage.name
@@ -57,18 +52,18 @@ class Trial:
     def last_lines(self) -> list[str]:
         return [line for line in self._log if self._kube.namespace in line and " DEBUG " not in line[:20]]
 
-    def borrowed(self) -> list[Address]:
+    def preexisting(self) -> list[Address]:
         """What it wrote that was there before it, and is not among the given objects."""
-        return [address for address in self._call(self._surroundings.found_there()) if address not in self.given]
+        return [address for address in self._call(self._environment.preexisting()) if address not in self.given]
 
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
         if plan.remakes and index == plan.unseen[0]:
             self._play_seen(index, action)
-            self._go_blind()
-            self._call(self._surroundings.remake(self.given))
+            self._disconnect()
+            self._call(self._environment.remake(self.given))
         elif index in plan.unseen:
-            self._go_blind()
+            self._disconnect()
             try:
                 self._act(action)
             except ApiError as error:
@@ -82,11 +77,11 @@ class Trial:
                 return
         if plan.stale and plan.stale[0] == index:
             self._start(self._moments[plan.stale[1]])
-            self._vigil.wait(self._running.has_served_its_cache)
+            self._detector.wait(self._running.has_served_its_cache)
             objects = None
         if objects is None:
-            self._open_eyes()
-            objects = self._vigil.come_to_rest()
+            self._reconnect()
+            objects = self._detector.settle()
         self.snapshots[self._stage] = self._snapshot(objects)
         self._note(index, objects.get(self._subject))
         if plan.probe:
@@ -94,36 +89,36 @@ class Trial:
 
     def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
         """The objects at rest, or `None` if the operator has crashed."""
-        if not self._victim:
+        if not self._tested:
             self._start()
-            self._vigil.wait(self._running.has_served_its_cache)
-        saboteur = self._running.saboteur
-        self._call(saboteur.hold())  # So that the operator meets all of the action at once, in every run.
-        self.itinerary.stage = index
+            self._detector.wait(self._running.has_served_its_cache)
+        injector = self._running.injector
+        self._call(injector.hold())  # So that the operator meets all of the action at once, in every run.
+        self.schedule.stage = index
         self._act(action)
         self._remember(Past(index, is_answered=False))
-        self._call(saboteur.release())
+        self._call(injector.release())
         objects = None
         with contextlib.suppress(Crashed):
-            objects = self._vigil.come_to_rest()
-        self.itinerary.stage = None
-        if saboteur.is_dead:
+            objects = self._detector.settle()
+        self.schedule.stage = None
+        if injector.is_dead:
             self._stop()
             return None
         self._remember(Past(index, is_answered=True))
         return objects
 
     def _probe(self) -> None:
-        before, victim = self.snapshots[self._stage], self._running
-        writes = len(victim.operator.writes)
+        before, tested = self.snapshots[self._stage], self._running
+        writes = len(tested.operator.writes)
         if self.plan.probe == "restart":
             self._stop()
-            self._open_eyes()
-            objects, sent = self._vigil.come_to_rest(), []
+            self._reconnect()
+            objects, sent = self._detector.settle(), []
         else:
-            self._call(victim.reconcile_all())
-            self._vigil.wait(victim.is_settled)
-            objects, sent = self._call(self._surroundings.look()), victim.operator.writes[writes:]
+            self._call(tested.reconcile_all())
+            self._detector.wait(tested.is_settled)
+            objects, sent = self._call(self._environment.read_objects()), tested.operator.writes[writes:]
         changed = without(changes(before, self._snapshot(objects)), self._scenario.ignore)
         if sent or changed:
             what = "a restart" if self.plan.probe == "restart" else "one more reconcile"
@@ -132,14 +127,14 @@ class Trial:
             raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
 
     def _diagnose(self) -> str:
-        return diagnose(self._kube, self._scenario.subject, self.last_lines())
+        return self._kube._diagnose(self._scenario.subject, self.last_lines())
 
     def _snapshot(self, objects: dict[Address, Json]) -> Json:
         kube, outside = self._kube, self._scenario.outside
         state = to_plain(outside(kube)) if outside else None
 
         async def take() -> Json:
-            snapshot = take_snapshot(objects, kube._ledger, kube.namespace, state, has_outside=bool(outside))
+            snapshot = take_snapshot(objects, kube._write_log, kube.namespace, state, has_outside=bool(outside))
             for secret in snapshot.get("secrets", {}).values():
                 self.redactor.learn({"kind": "Secret", "stringData": secret.get("data")})
             for wire in objects.values():
@@ -162,40 +157,40 @@ class Trial:
 
     def _act(self, action: Action) -> None:
         if isinstance(action, KubeObject):
-            self._kube.apply(action)
+            self._call(self._kube._apply(action))
         else:
             action(self._kube)
 
     def _remember(self, moment: Past) -> None:
         if self.plan.stale and self.plan.stale[1] == moment:
-            self._moments[moment] = self._call(self._surroundings.now())
+            self._moments[moment] = self._call(self._environment.now())
 
-    def _go_blind(self) -> None:
-        if self.plan.is_deaf:
-            self._call(self._running.saboteur.hold())
+    def _disconnect(self) -> None:
+        if self.plan.loses_events:
+            self._call(self._running.injector.hold())
         else:
             self._stop()
 
-    def _open_eyes(self) -> None:
-        if not self._victim:
+    def _reconnect(self) -> None:
+        if not self._tested:
             self._start()
-        self._call(self._running.saboteur.release(lose=self.plan.is_deaf))
+        self._call(self._running.injector.release(lose=self.plan.loses_events))
 
     def _start(self, past: str | None = None) -> None:
         self._stop()
-        self._victim = Victim(self._kube, self._scenario, self.itinerary, past)
+        self._tested = OperatorUnderTest(self._kube, self._scenario, self.schedule, past)
 
     def _stop(self) -> None:
-        victim, self._victim = self._victim, None
-        if victim:
-            victim.stop()
+        tested, self._tested = self._tested, None
+        if tested:
+            tested.stop()
 
     def _clear(self) -> None:
-        self.is_shared = self._call(self._surroundings.is_shared())
+        self.is_shared = self._call(self._environment.is_shared())
         if self.is_shared:
-            is_clear, what = self._surroundings.clear, "the objects of a trial to go"
+            is_clear, what = self._environment.clear, "the objects of a trial to go"
             self._kube.wait_until(lambda: self._call(is_clear()), what, timeout=self._scenario.timeout)
-        clean_up(self._kube)
+        self._kube._clean_up()
 
     async def _locate_subject(self) -> Address:
         subject = self._scenario.subject
@@ -203,11 +198,13 @@ class Trial:
         return Address.of(endpoint, endpoint.key(subject.name, subject.namespace or self._kube.namespace))
 
     @property
-    def _vigil(self) -> Vigil:
+    def _detector(self) -> SettleDetector:
         cluster, timeout = self._kube._cluster, self._scenario.timeout
-        return Vigil(cluster, self._running, self._surroundings, self._subject, self._stage, timeout, self._diagnose)
+        return SettleDetector(
+            cluster, self._running, self._environment, self._subject, self._stage, timeout, self._diagnose
+        )
 
     @property
-    def _running(self) -> Victim:
-        assert self._victim
-        return self._victim
+    def _running(self) -> OperatorUnderTest:
+        assert self._tested
+        return self._tested

@@ -7,7 +7,7 @@ from ctrlfwk._client.transport import Request, Transport
 from ctrlfwk.testing._address import Address, parse_target
 
 
-class Ledger:
+class WriteLog:
     """Only the cluster's loop may touch it."""
 
     def __init__(self) -> None:
@@ -40,17 +40,17 @@ class Ledger:
                 self.with_status.add(address)
 
 
-class LedgerTransport:
+class WriteLogTransport:
     """It sits next to the wire, so that it sees the replies that a test keeps from the operator."""
 
-    def __init__(self, inner: Transport, ledger: Ledger) -> None:
+    def __init__(self, inner: Transport, write_log: WriteLog) -> None:
         self._inner = inner
-        self._ledger = ledger
+        self._write_log = write_log
 
     async def send(self, request: Request) -> tuple[int, bytes]:
         code, body = await self._inner.send(request)
         if request.method != "GET":
-            self._ledger.note(request, code, body)
+            self._write_log.note(request, code, body)
         return code, body
 
     def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:

@@ -9,9 +9,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._patience import Patience
-from ctrlfwk.testing._safety.surroundings import Surroundings
-from ctrlfwk.testing._safety.victim import Victim
+from ctrlfwk.testing._deadline import Deadline
+from ctrlfwk.testing._safety.environment import Environment
+from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
 
 _RETRIES = 10
 """An error that outlasts this many retries with no write between them is how the stage ends."""
@@ -30,71 +30,71 @@ class Crashed(Exception):
 
 
 @dataclass(frozen=True)
-class Vigil:
+class SettleDetector:
     cluster: Cluster
-    victim: Victim
-    surroundings: Surroundings
+    tested: OperatorUnderTest
+    environment: Environment
     subject: Address
     stage: str
     timeout: float
     diagnose: Callable[[], str]
 
-    def come_to_rest(self) -> dict[Address, Json]:
+    def settle(self) -> dict[Address, Json]:
         """Wait until neither the operator nor the cluster has more to do, and give the objects as they then are."""
-        victim, patience = self.victim, Patience(self.timeout)
-        start = writes = len(victim.operator.writes)
+        tested, deadline = self.tested, Deadline(self.timeout)
+        start = writes = len(tested.operator.writes)
         quiet_rounds = 0
         while True:
-            self._pause(patience)  # The operator has only just been given its news.
-            self.wait(victim.is_settled, patience, start)
-            objects = self.cluster.call(self.surroundings.look())
-            if writes != (writes := len(victim.operator.writes)):
+            self._pause(deadline)  # The operator has only just been given its news.
+            self.wait(tested.is_settled, deadline, start)
+            objects = self.cluster.call(self.environment.read_objects())
+            if writes != (writes := len(tested.operator.writes)):
                 quiet_rounds = 0
-            self.cluster.call(victim.saboteur.hold())
-            is_moving = self.cluster.call(self.surroundings.move_on(objects))
-            self.cluster.call(victim.saboteur.release())
+            self.cluster.call(tested.injector.hold())
+            is_moving = self.cluster.call(self.environment.advance(objects))
+            self.cluster.call(tested.injector.release())
             if is_moving:
                 quiet_rounds = 0
-            elif not self._needs_no_more_rounds(objects, quiet_rounds) and self.cluster.call(victim.fire_timers()):
+            elif not self._needs_no_more_rounds(objects, quiet_rounds) and self.cluster.call(tested.fire_timers()):
                 quiet_rounds += 1
-            elif self._is_still_at_rest(objects) and writes == len(victim.operator.writes):
+            elif self._is_still_at_rest(objects) and writes == len(tested.operator.writes):
                 return objects
 
     def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:
         """What a waiting operator waits for may have come between its rest and our look."""
-        subject, victim = objects.get(self.subject), self.victim
+        subject, tested = objects.get(self.subject), self.tested
         is_waiting = subject is not None and ready_of(subject).get("status") != "True"
-        return self.cluster.call(victim.is_settled() if is_waiting else victim.has_served_its_cache())
+        return self.cluster.call(tested.is_settled() if is_waiting else tested.has_served_its_cache())
 
     def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
         """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
         ready = ready_of(subject := objects.get(self.subject))
-        if self.cluster.call(self.victim.is_failing()):
+        if self.cluster.call(self.tested.is_failing()):
             return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
         # Any other wait is for something that may yet come, such as an outside system.
         is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith("Dependency")
         return is_final and quiet_rounds > 0
 
     def wait(
-        self, check: Callable[[], Coroutine[Any, Any, bool]], patience: Patience | None = None, start: int | None = None
+        self, check: Callable[[], Coroutine[Any, Any, bool]], deadline: Deadline | None = None, start: int | None = None
     ) -> None:
-        victim, patience = self.victim, patience or Patience(self.timeout)
-        start = len(victim.operator.writes) if start is None else start
+        tested, deadline = self.tested, deadline or Deadline(self.timeout)
+        start = len(tested.operator.writes) if start is None else start
         while True:
             has_passed = self.cluster.call(check())
-            victim.operator._raise_trouble()
-            if victim.saboteur.is_dead:
+            tested.operator._raise_failure()
+            if tested.injector.is_dead:
                 raise Crashed
-            for call, count in Counter(victim.operator.writes[start:]).most_common(1):
+            for call, count in Counter(tested.operator.writes[start:]).most_common(1):
                 if count >= _REWRITES:
                     raise Unsafe(f"It does not settle. In {self.stage} it sends `{call}` over and over.")
             if has_passed:
                 return
-            self._pause(patience)
+            self._pause(deadline)
 
-    def _pause(self, patience: Patience) -> None:
-        if not patience.pause():
-            raise Unsafe(f"It did not come to rest within {patience.seconds:g} s of {self.stage}.\n{self.diagnose()}")
+    def _pause(self, deadline: Deadline) -> None:
+        if not deadline.pause():
+            raise Unsafe(f"It did not come to rest within {deadline.seconds:g} s of {self.stage}.\n{self.diagnose()}")
 
 
 def ready_of(subject: Json | None) -> Json:

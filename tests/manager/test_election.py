@@ -20,8 +20,8 @@ from loguru import logger
 
 from ctrlfwk._client.api import MERGE, connect
 from ctrlfwk._client.login import Login
-from ctrlfwk._manager import leadership, lease, roster
-from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager import election, lease, membership
+from ctrlfwk._manager.election import LeaseElection
 from ctrlfwk._manager.lease import Timing
 from ctrlfwk._model.errors import UsageError
 from tests.support.wiretap import Wiretap
@@ -48,13 +48,13 @@ class Replica:
     def gain(self, shard):
         assert shard not in self.serving
         for other in self.arena.replicas:
-            if any(other.leadership.holds(n) for n in other.serving if n == shard or other.shards != self.shards):
+            if any(other.election.holds(n) for n in other.serving if n == shard or other.shards != self.shards):
                 self.arena.overlaps.append((shard, self.shards, other.shards))
         self.serving.add(shard)
         self.calls.append(("gain", shard))
 
     def lose(self, shard):
-        assert not self.leadership.holds(shard)
+        assert not self.election.holds(shard)
         self.serving.remove(shard)
         self.calls.append(("lose", shard))
 
@@ -73,9 +73,9 @@ class Replica:
             await self.task
 
     async def stop(self):
-        self.leadership.stop_campaigning()
+        self.election.stop_campaigning()
         await self.crash()
-        await self.leadership.release()
+        await self.election.release()
 
 
 class Arena:
@@ -91,10 +91,10 @@ class Arena:
         login = Login(kubeconfig or self.embedded.kubeconfig)
         self.stack.push_async_callback(login.close)
         api = await self.stack.enter_async_context(connect(login, replica.tap.wrap))
-        replica.leadership = Leadership(
+        replica.election = LeaseElection(
             api, replica, namespace=namespace or self.namespace, name=name, shards=shards, timing=timing
         )
-        replica.task = asyncio.create_task(replica.leadership.run())
+        replica.task = asyncio.create_task(replica.election.run())
         self.stack.push_async_callback(replica.crash)
         self.replicas.append(replica)
         return replica
@@ -132,7 +132,7 @@ async def arena(embedded, monkeypatch):
     async with AsyncExitStack() as stack:
         arena = Arena(embedded, await stack.enter_async_context(connect(Login(embedded.kubeconfig))), stack)
         real = lease.now
-        for module in (lease, leadership, roster):
+        for module in (lease, election, membership):
             monkeypatch.setattr(module, "now", lambda: real() + arena.skipped)
         sink = logger.add(lambda line: arena.warnings.append(line.record["message"]), level="WARNING")
         stack.callback(logger.remove, sink)
@@ -148,9 +148,9 @@ def counts(*replicas):
 async def test_one_replica_leads_and_the_other_follows_as_soon_as_it_stops(arena):
     first, second = await arena.serving(), await arena.start()
     await second.rounds()
-    assert first.leadership.holds(0) and not second.leadership.holds(0)
+    assert first.election.holds(0) and not second.election.holds(0)
     spec = await arena.spec()
-    assert (spec["holderIdentity"], spec["leaseDurationSeconds"]) == (first.leadership.identity, 900)
+    assert (spec["holderIdentity"], spec["leaseDurationSeconds"]) == (first.election.identity, 900)
     assert spec["leaseTransitions"] == 0 and spec["acquireTime"] < spec["renewTime"]
     await first.stop()
     await until(lambda: second.serving)
@@ -181,8 +181,8 @@ async def test_expiry_goes_by_our_clock_and_the_holders_duration(arena, stamp):
 async def test_a_leader_that_was_frozen_holds_nothing_when_it_wakes_and_starts_afresh(arena, shards):
     replica = await arena.serving(shards)
     arena.skipped += PATIENT.renew_deadline
-    assert not replica.leadership.holds(0)
-    await until(lambda: replica.leadership.holds(0))
+    assert not replica.election.holds(0)
+    await until(lambda: replica.election.holds(0))
     assert [call for call, shard in replica.calls if shard == 0] == ["gain", "lose", "gain"]
 
 
@@ -196,9 +196,9 @@ async def test_the_deadline_counts_from_the_start_of_a_renewal(arena):
 
     replica.tap.lose_reply = answer_late
     await until(lambda: replica.tap.stalled)
-    assert replica.leadership.holds(0)
+    assert replica.election.holds(0)
     arena.skipped += 200
-    assert not replica.leadership.holds(0)
+    assert not replica.election.holds(0)
     await until(lambda: not replica.serving)  # Though its request still hangs.
 
 
@@ -210,7 +210,7 @@ async def test_a_lost_reply_does_not_cost_the_lease(arena):
     arena.skipped += 400
     await replica.rounds("PUT")
     arena.skipped += 400
-    assert replica.leadership.holds(0) and replica.calls == [("gain", 0)]
+    assert replica.election.holds(0) and replica.calls == [("gain", 0)]
     assert len(arena.warnings) == 1
 
 
@@ -220,7 +220,7 @@ async def test_a_lease_whose_taking_was_never_confirmed_is_released_too(arena):
     await until(arena.spec)
     await replica.crash()
     replica.tap.lose_reply = lambda request: False
-    await replica.leadership.release()
+    await replica.election.release()
     assert replica.calls == [] and (await arena.spec())["holderIdentity"] == ""
 
 
@@ -229,7 +229,7 @@ async def test_a_deleted_lease_is_made_again_by_its_holder_and_not_by_a_standby(
     await standby.rounds()
     await arena.api.request("DELETE", f"{arena.path}/op")
     await until(arena.spec)
-    assert (await arena.spec())["holderIdentity"] == leader.leadership.identity
+    assert (await arena.spec())["holderIdentity"] == leader.election.identity
     await standby.rounds()
     leader.tap.stall = lambda request: True
     await until(lambda: leader.tap.stalled)
@@ -263,11 +263,11 @@ async def test_a_leader_whose_requests_hang_is_replaced_and_its_release_ends(are
 @pytest.mark.parametrize("shards", [1, 2])
 async def test_a_replica_that_is_shutting_down_keeps_its_leases_and_takes_no_more(arena, shards):
     leader = await arena.serving(shards)
-    leader.leadership.stop_campaigning()
+    leader.election.stop_campaigning()
     await leader.rounds("PUT", count=8)
     standby = await arena.start(shards)
     await standby.rounds(count=10)
-    standby.leadership.stop_campaigning()
+    standby.election.stop_campaigning()
     assert len(leader.serving) == shards and all(call == "gain" for call, _ in leader.calls)
     await leader.stop()
     await asyncio.sleep(3 * PATIENT.retry)  # It sends nothing now, so there is no condition to wait for.
@@ -318,7 +318,7 @@ async def test_client_go_and_we_wait_for_each_other(arena, embedded, tmp_path):
         program = embedded.kubectl.with_name("kube-controller-manager")
         peer = await asyncio.create_subprocess_exec(program, *flags, stdout=output, stderr=subprocess.STDOUT)
     try:
-        await until(lambda: f"held by {ours.leadership.identity} and has not yet expired" in log.read_text())
+        await until(lambda: f"held by {ours.election.identity} and has not yet expired" in log.read_text())
         await ours.stop()
         await until(lambda: "successfully acquired lease" in log.read_text())
         ours = await arena.start()
@@ -346,7 +346,7 @@ async def test_replicas_share_shards_evenly_as_they_come_and_go(arena):
     leases = await arena.leases()
     assert set(leases) == {"op", *(f"op-shard-{shard}-of-5" for shard in range(5))}
     assert {record["spec"]["holderIdentity"] for record in leases.values()} == {""}
-    assert leases[first.leadership.lease_name(0)]["metadata"]["labels"] == {
+    assert leases[first.election.lease_name(0)]["metadata"]["labels"] == {
         "ctrlfwk.com/election": "op",
         "ctrlfwk.com/shards": "5",
         "ctrlfwk.com/lease-role": "shard",
@@ -359,7 +359,7 @@ async def test_a_shard_is_renewed_and_kept_for_as_long_as_it_drains(arena):
     second = await arena.start(2)
     await until(lambda: ("drain", 1) in first.calls)
     await first.rounds("PUT", "shard-1-of-2")
-    assert first.leadership.holds(1) and second.calls == []
+    assert first.election.holds(1) and second.calls == []
     first.drained.set()
     await until(lambda: (first.serving, second.serving) == ({0}, {1}))
 
@@ -373,7 +373,7 @@ async def test_a_dead_replicas_shards_are_taken_over_and_its_member_lease_is_rem
         return [record["spec"]["holderIdentity"] for name, record in (await arena.leases()).items() if "member" in name]
 
     async def cleaned():
-        return len(survivor.serving) == 4 and await members() == [survivor.leadership.identity]
+        return len(survivor.serving) == 4 and await members() == [survivor.election.identity]
 
     await until(cleaned)
 
@@ -413,7 +413,7 @@ async def test_a_layout_that_died_is_replaced_and_its_leases_are_removed(arena):
 
     async def cleaned():
         return {record["spec"]["holderIdentity"] for record in (await arena.leases()).values()} == {
-            new.leadership.identity,
+            new.election.identity,
             "ctrlfwk-shards-3",
         }
 
@@ -430,7 +430,7 @@ async def test_a_shard_is_not_served_on_a_gate_that_was_renewed_before_it_was_ta
     await until(lambda: second.tap.stalled)
     first.drained.set()
     await second.rounds("PUT", "shard-1")
-    assert (await arena.spec("op-shard-1-of-2"))["holderIdentity"] == second.leadership.identity
+    assert (await arena.spec("op-shard-1-of-2"))["holderIdentity"] == second.election.identity
     assert second.calls == []
 
 
@@ -493,7 +493,7 @@ async def test_a_long_name_still_makes_valid_leases(arena):
 )
 def test_a_bad_setting_names_its_flag(options, flag):
     with pytest.raises(UsageError, match=re.escape(flag)):
-        Leadership(None, None, **{"namespace": "default", "name": "op", **options})
+        LeaseElection(None, None, **{"namespace": "default", "name": "op", **options})
 
 
 @pytest.mark.parametrize("change", [{"duration": 10}, {"retry": 10}, {"retry": 0}, {"duration": math.nan}])

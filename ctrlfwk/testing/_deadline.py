@@ -13,7 +13,7 @@ _PROMPTS = ("interaction", "do_wait_suspend")
 _DEBUGGERS = re.compile("pdb|pudb|pydevd")
 
 
-class Patience:
+class Deadline:
     def __init__(self, seconds: float) -> None:
         self.seconds = seconds
         self._left = seconds

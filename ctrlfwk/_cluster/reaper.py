@@ -1,4 +1,4 @@
-"""The program that ends a cluster whose parent died without doing so: `python warden.py PARENT_PID FOLDER`.
+"""The program that ends a cluster whose parent died without doing so: `python reaper.py PARENT_PID FOLDER`.
 
 It leads the process group that the cluster's programs join. Linux's parent-death signal cannot do this job: it fires
 when the starting *thread* ends, removes no folder, and does not exist on macOS.

@@ -18,16 +18,16 @@ from ctrlfwk.testing._recorder import describe
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit
 
 
-class Itinerary:
+class FaultSchedule:
     """The points that the operators of one trial pass, through all restarts."""
 
     def __init__(self, fault: Fault | None) -> None:
         self.stage: int | None = None
         """`None` between stages, where no fault is due."""
         self.visits: list[Visit] = []
-        self.has_struck = False
+        self.has_fired = False
         self._fault = fault
-        self._turns: Counter[object] = Counter()
+        self._counts: Counter[object] = Counter()
         self._lock = threading.Lock()
 
     def visit(self, kind: str, label: str, *, is_write: bool) -> str | None:
@@ -35,24 +35,24 @@ class Itinerary:
         with self._lock:
             if (stage := self.stage) is None:
                 return None
-            self._turns.update([(stage, kind), (stage, kind, label)])
-            point, repeat = Point(stage, kind, self._turns[stage, kind]), self._turns[stage, kind, label]
+            self._counts.update([(stage, kind), (stage, kind, label)])
+            point, repeat = Point(stage, kind, self._counts[stage, kind]), self._counts[stage, kind, label]
             self.visits.append(Visit(point, label + f" (#{repeat})" * (repeat > 1), is_write))
             if self._fault is None or self._fault.point != point:
                 return None
-            self.has_struck = True
+            self.has_fired = True
             return self._fault.when
 
 
-class Saboteur:
+class FaultInjector:
     """One life of the operator. It is made on the cluster's loop, and only `pass_mark` is for other threads."""
 
-    def __init__(self, itinerary: Itinerary, past: str | None) -> None:
+    def __init__(self, schedule: FaultSchedule, past: str | None) -> None:
         """With `past`, a resourceVersion, the operator's cache shows that moment until `release`."""
         self.is_dead = False
         self.halt: Callable[[], None] = lambda: None
         """Cancels the operator's reconciles, and lets no other begin."""
-        self._itinerary = itinerary
+        self._schedule = schedule
         self._past = past
         self._loop = asyncio.get_running_loop()
         self._flowing = asyncio.Event()
@@ -60,7 +60,7 @@ class Saboteur:
         self._in_flight: set[asyncio.Task[tuple[int, bytes]]] = set()
 
     def wrap(self, inner: Transport) -> Transport:
-        return _Line(self, inner)
+        return _FaultyTransport(self, inner)
 
     async def hold(self) -> None:
         """Keep back all that the watches bring."""
@@ -78,7 +78,7 @@ class Saboteur:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
 
     def pass_mark(self, name: str) -> None:
-        if not self.is_dead and self._itinerary.visit(name, f'the crash point "{name}"', is_write=False):
+        if not self.is_dead and self._schedule.visit(name, f'the crash point "{name}"', is_write=False):
             self._loop.call_soon_threadsafe(self._die)
             self.is_dead = True
         if self.is_dead:
@@ -91,7 +91,7 @@ class Saboteur:
         when = None
         if not self.is_dead and request.method != "GET" and not address.is_bookkeeping:
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
-            when = self._itinerary.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
+            when = self._schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
         if self.is_dead or when == "before":
             await self._crash()
         if request.method == "GET":
@@ -150,13 +150,13 @@ class Saboteur:
         return await inner.send(request)
 
 
-class _Line:
-    def __init__(self, saboteur: Saboteur, inner: Transport) -> None:
-        self._saboteur = saboteur
+class _FaultyTransport:
+    def __init__(self, injector: FaultInjector, inner: Transport) -> None:
+        self._injector = injector
         self._inner = inner
 
     async def send(self, request: Request) -> tuple[int, bytes]:
-        return await self._saboteur.send(self._inner, request)
+        return await self._injector.send(self._inner, request)
 
     def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
-        return self._saboteur.stream(self._inner, request)
+        return self._injector.stream(self._inner, request)

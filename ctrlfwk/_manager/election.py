@@ -4,8 +4,8 @@ With one shard this is client-go's leader election on the Lease `name`. With N, 
 the replicas hold the Lease `name` together, under one identity that stands for N. That *gate* shuts out every other
 layout, an unsharded leader included, which so needs to know nothing of shards.
 
-Each Lease is tended by a task of its own, so that a slow request makes no other late. The tasks only learn facts;
-`_settle` alone turns them into work that starts or stops.
+Each Lease is renewed by a task of its own, so that a slow request makes no other late. The tasks only learn facts;
+`_start_and_stop_work` alone turns them into work that starts or stops.
 """
 
 import asyncio
@@ -25,7 +25,7 @@ from loguru import logger
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.lease import Lease, LeaseStore, Timing, now
-from ctrlfwk._manager.roster import LONGEST_NAME, Roster
+from ctrlfwk._manager.membership import LONGEST_NAME, ShardMembership
 from ctrlfwk._manager.sharing import share
 from ctrlfwk._model.errors import UsageError
 
@@ -56,7 +56,7 @@ class _Shard:
     wake: asyncio.Event = field(default_factory=asyncio.Event)
 
 
-class Leadership:
+class LeaseElection:
     def __init__(
         self,
         api: Api,
@@ -74,18 +74,18 @@ class Leadership:
         self._name = name
         self._timing = timing
         self._store = LeaseStore(api, namespace, timing)
-        self._roster = roster = Roster(self._store, name, shards)
+        self._membership = membership = ShardMembership(self._store, name, shards)
         lease = partial(Lease, self._store, on_lapse=self._drop_lapsed)
-        self._member = lease(roster.member_name(self.identity), self.identity, roster.labels("member"))
-        self._gate = lease(name, roster.layout) if shards > 1 else None
+        self._member = lease(membership.member_name(self.identity), self.identity, membership.labels("member"))
+        self._gate = lease(name, membership.layout) if shards > 1 else None
         if self._gate is None:
             self._shards = [_Shard(0, lease(name, self.identity), assigned=True)]
         else:
-            leases = (lease(roster.shard_name(n), self.identity, roster.labels("shard")) for n in range(shards))
+            leases = (lease(membership.shard_name(n), self.identity, membership.labels("shard")) for n in range(shards))
             self._shards = [_Shard(number, each, assigned=False) for number, each in enumerate(leases)]
         self._campaigning = True
         self._tasks: asyncio.TaskGroup | None = None
-        self._wake_gate, self._wake_member, self._wake_survey = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._wake_gate, self._wake_member, self._wake_assigner = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self._warned: dict[tuple[int, str], float] = {}
 
     def lease_name(self, shard: int) -> str:
@@ -102,14 +102,14 @@ class Leadership:
             async with asyncio.TaskGroup() as self._tasks:
                 start = self._tasks.create_task
                 for shard in self._shards:
-                    start(self._repeat(partial(self._tend_shard, shard), shard.wake))
+                    start(self._repeat(partial(self._sync_shard, shard), shard.wake))
                 if self._gate:
-                    start(self._repeat(partial(self._tend_gate, self._gate), self._wake_gate))
-                    start(self._repeat(self._tend_member, self._wake_member))
-                    start(self._repeat(self._survey, self._wake_survey))
+                    start(self._repeat(partial(self._sync_gate, self._gate), self._wake_gate))
+                    start(self._repeat(self._sync_member, self._wake_member))
+                    start(self._repeat(self._assign_shards, self._wake_assigner))
                     start(self._repeat(self._sweep, asyncio.Event()))
                 try:
-                    while True:  # Work stops on time even while every request hangs.
+                    while True:  # Work must stop on time even while every request hangs.
                         left = [self._time_left(shard) for shard in self._shards if shard.serving]
                         await asyncio.sleep(min([self._timing.retry, *left]))
                         self._drop_lapsed()
@@ -149,12 +149,12 @@ class Leadership:
                 await step()
             except (ApiError, UsageError) as error:
                 self._warn(error)
-            self._settle()
+            self._start_and_stop_work()
             with suppress(TimeoutError):
                 async with asyncio.timeout(again - now()):
                     await wake.wait()
 
-    async def _tend_shard(self, shard: _Shard) -> None:
+    async def _sync_shard(self, shard: _Shard) -> None:
         if shard.serving or self._wants(shard):
             was_ours = shard.lease.is_ours
             await shard.lease.claim()
@@ -163,62 +163,62 @@ class Leadership:
         elif shard.lease.may_be_ours and now() >= shard.quiet_until:
             await shard.lease.release()
 
-    async def _tend_gate(self, gate: Lease) -> None:
+    async def _sync_gate(self, gate: Lease) -> None:
         if (self._campaigning and self._member.is_ours) or any(shard.serving for shard in self._shards):
             was_ours = gate.is_ours
             await gate.claim()
             if gate.is_ours and not was_ours:
-                self._wake_survey.set()
+                self._wake_assigner.set()
 
-    async def _tend_member(self) -> None:
+    async def _sync_member(self) -> None:
         # Shards are set aside for every member, so a replica that would not take them must not be one.
         if not self._campaigning:
             if self._member.may_be_ours:
                 await self._leave()
-        elif self._roster.is_current:
+        elif self._membership.is_current:
             was_ours = self._member.is_ours
             if not was_ours:
-                self._member.forget()  # Nobody else holds this one, so if it was swept there is nobody to wait for.
+                self._member.forget()  # Only we hold our member Lease, so a deleted one can be made again at once.
             await self._member.claim()
             if self._member.is_ours and not was_ours:
                 self._wake_gate.set()
-                self._wake_survey.set()
+                self._wake_assigner.set()
 
     async def _leave(self) -> None:
         self._member.disown()
         await self._store.delete(self._member.name)
         self._member.may_be_ours = False
 
-    async def _survey(self) -> None:
-        was_current = self._roster.is_current
-        await self._roster.survey()
+    async def _assign_shards(self) -> None:
+        was_current = self._membership.is_current
+        await self._membership.refresh()
         if not was_current:
             self._wake_member.set()
         for shard in self._shards:
-            shard.lease.hear(self._roster.record(shard.lease.name))
-        members = self._roster.holders("member")
+            shard.lease.observe(self._membership.record(shard.lease.name))
+        members = self._membership.holders("member")
         if self.identity not in members:
             return  # What we serve is kept until we are a member again.
-        plan = share([shard.lease.seen.holder for shard in self._shards], members)
+        plan = share([shard.lease.observed.holder for shard in self._shards], members)
         for shard, holder in zip(self._shards, plan, strict=True):
             shard.assigned = holder == self.identity
             if self._wants(shard) and not shard.lease.is_ours and shard.lease.is_open:
                 shard.wake.set()
 
     async def _sweep(self) -> None:
-        if self._gate and self._roster.is_current:
-            await self._roster.sweep(other_layouts=self._gate.is_ours)
+        if self._gate and self._membership.is_current:
+            await self._membership.sweep(other_layouts=self._gate.is_ours)
 
     async def _release_gate(self, gate: Lease) -> None:
         """The last replica of a layout opens the gate.
 
-        A replica renews the gate between taking a shard and serving it. So either the survey shows its shard, or the
+        A replica renews the gate between taking a shard and serving it. So either the list shows its shard, or the
         release meets a conflict, or that renewal finds the gate released.
         """
         while True:
             await gate.read()
-            await self._roster.survey()
-            if self._roster.holders("shard") or self._roster.holders("member") or await gate.release_as_read():
+            await self._membership.refresh()
+            if self._membership.holders("shard") or self._membership.holders("member") or await gate.release_as_read():
                 return
 
     def _wants(self, shard: _Shard) -> bool:
@@ -227,7 +227,7 @@ class Leadership:
     def _time_left(self, shard: _Shard) -> float:
         return min(shard.lease.time_left, self._gate.time_left) if self._gate else shard.lease.time_left
 
-    def _settle(self) -> None:
+    def _start_and_stop_work(self) -> None:
         self._drop_lapsed()
         if self._tasks is None:
             return
@@ -245,11 +245,11 @@ class Leadership:
         for shard in self._shards:
             if shard.serving and self._time_left(shard) <= 0:
                 lease = self._gate if self._gate and shard.lease.is_ours else shard.lease
-                cause = "was not renewed in time" if lease.may_be_ours else f'now names "{lease.seen.holder}"'
+                cause = "was not renewed in time" if lease.may_be_ours else f'now names "{lease.observed.holder}"'
                 logger.warning(
                     "Lease {}/{} {}. Its work stops until it is won again.", self._namespace, lease.name, cause
                 )
-                self._cut_short(shard)
+                self._abort(shard)
 
     async def _hand_over(self, shard: _Shard) -> None:
         logger.info("Handing Lease {}/{} over to another replica", self._namespace, shard.lease.name)
@@ -259,7 +259,7 @@ class Leadership:
             self._stop(shard)
             shard.wake.set()
 
-    def _cut_short(self, shard: _Shard) -> None:
+    def _abort(self, shard: _Shard) -> None:
         shard.quiet_until = now() + self._timing.duration - self._timing.renew_deadline
         self._stop(shard)
 

@@ -3,7 +3,7 @@
 import hashlib
 import math
 
-from ctrlfwk._manager.lease import LeaseStore, Sighting, now
+from ctrlfwk._manager.lease import LeaseStore, ObservedLease, now
 from ctrlfwk._model.model import Json
 
 ELECTION_LABEL = "ctrlfwk.com/election"
@@ -13,7 +13,7 @@ LONGEST_NAME = 220
 """Leaves room for a suffix in the 253 characters of a Lease's name."""
 
 
-class Roster:
+class ShardMembership:
     def __init__(self, store: LeaseStore, name: str, shards: int) -> None:
         self.layout = f"ctrlfwk-shards-{shards}"
         """The identity under which all replicas with this many shards hold the election's main Lease together."""
@@ -22,8 +22,8 @@ class Roster:
         self._shards = str(shards)
         digest = hashlib.sha256(name.encode()).hexdigest()
         self._election = name if len(name) <= 63 else f"{name[:46]}-{digest[:16]}"
-        self._sightings: dict[str, Sighting] = {}
-        self._surveyed = -math.inf
+        self._observed: dict[str, ObservedLease] = {}
+        self._refreshed_at = -math.inf
 
     def shard_name(self, shard: int) -> str:
         return f"{self._name}-shard-{shard}-of-{self._shards}"
@@ -36,38 +36,38 @@ class Roster:
 
     @property
     def is_current(self) -> bool:
-        return now() - self._surveyed < self._store.timing.renew_deadline
+        return now() - self._refreshed_at < self._store.timing.renew_deadline
 
-    async def survey(self) -> None:
+    async def refresh(self) -> None:
         listed = await self._store.request("GET", params={"labelSelector": f"{ELECTION_LABEL}={self._election}"})
         records = {record["metadata"]["name"]: record for record in listed.get("items") or []}
-        self._sightings = {name: self._sightings.get(name) or Sighting() for name in records}
+        self._observed = {name: self._observed.get(name) or ObservedLease() for name in records}
         for name, record in records.items():
-            self._sightings[name].see(record, self._store.timing.duration)
-        self._surveyed = now()
+            self._observed[name].update(record, self._store.timing.duration)
+        self._refreshed_at = now()
 
     def record(self, name: str) -> Json | None:
-        return self._sightings[name].record if name in self._sightings else None
+        return self._observed[name].record if name in self._observed else None
 
     def holders(self, role: str) -> set[str]:
         """Who holds a live Lease of this role in our layout."""
-        live = (seen for seen in self._sightings.values() if seen.holder and not seen.is_expired)
-        return {seen.holder for seen in live if _kind(seen) == (role, self._shards)}
+        live = (lease for lease in self._observed.values() if lease.holder and not lease.is_expired)
+        return {lease.holder for lease in live if _kind(lease) == (role, self._shards)}
 
     async def sweep(self, *, other_layouts: bool) -> None:
         """Delete the Leases of dead members and, if told to, the shard Leases of layouts that no replica has."""
-        kinds = {name: _kind(seen) for name, seen in self._sightings.items()}
+        kinds = {name: _kind(lease) for name, lease in self._observed.items()}
         in_use = {self._shards, *(shards for role, shards in kinds.values() if role == "member")}
         stale = [
-            (name, seen.record["metadata"]["resourceVersion"])
+            (name, lease.record["metadata"]["resourceVersion"])
             for name, (role, shards) in kinds.items()
-            if (seen := self._sightings[name]).record and seen.is_expired
+            if (lease := self._observed[name]).record and lease.is_expired
             if role == "member" or (role == "shard" and other_layouts and shards not in in_use)
         ]
         for name, version in stale:
             await self._store.delete(name, version)
 
 
-def _kind(seen: Sighting) -> tuple[str | None, str | None]:
-    labels = (seen.record or {}).get("metadata", {}).get("labels") or {}
+def _kind(lease: ObservedLease) -> tuple[str | None, str | None]:
+    labels = (lease.record or {}).get("metadata", {}).get("labels") or {}
     return labels.get(ROLE_LABEL), labels.get(SHARDS_LABEL)

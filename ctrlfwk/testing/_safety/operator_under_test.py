@@ -1,41 +1,39 @@
-"""An operator that a trial can blind, mislead and kill."""
+"""An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk.testing._crash_point import on_crash_point
-from ctrlfwk.testing._safety.saboteur import Itinerary, Saboteur
+from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.scenario import Scenario
-
-if TYPE_CHECKING:
-    from ctrlfwk.testing._kube import Kube
+from ctrlfwk.testing._sandbox import Sandbox
 
 _FOR_EVER = 1e9
 
 
-class Victim:
+class OperatorUnderTest:
     """It starts with its watches held."""
 
-    def __init__(self, kube: "Kube", scenario: Scenario, itinerary: Itinerary, past: str | None = None) -> None:
-        async def make_saboteur() -> Saboteur:
-            return Saboteur(itinerary, past)
+    def __init__(self, kube: Sandbox, scenario: Scenario, schedule: FaultSchedule, past: str | None = None) -> None:
+        async def make_injector() -> FaultInjector:
+            return FaultInjector(schedule, past)
 
         self._call = kube._cluster.call
-        self.saboteur = self._call(make_saboteur())
+        self.injector = self._call(make_injector())
         reconcilers = scenario.reconcilers()
         for reconciler in reconcilers:
             self._arm(reconciler)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
-        self.operator = kube._run(reconcilers, settings, self.saboteur.wrap, rbac=scenario.rbac)
+        self.operator = kube._run(reconcilers, settings, self.injector.wrap, rbac=scenario.rbac)
         self._call(self._wire_up())
 
     def stop(self) -> None:
         __tracebackhide__ = True
-        self._call(self.saboteur.kill())
+        self._call(self.injector.kill())
         self.operator.stop()
 
     async def is_settled(self) -> bool:
@@ -66,8 +64,8 @@ class Victim:
             scheduler.stop_intake()
             scheduler.lose(0)
 
-        self.saboteur.halt = halt
-        if self.saboteur.is_dead:
+        self.injector.halt = halt
+        if self.injector.is_dead:
             halt()
 
     def _arm(self, reconciler: Reconciler[Any, Any]) -> None:
@@ -75,7 +73,7 @@ class Victim:
         get_steps = reconciler.get_steps
 
         def armed(ctx: Context[Any, Any]) -> Sequence[Step]:
-            on_crash_point.set(self.saboteur.pass_mark)
+            on_crash_point.set(self.injector.pass_mark)
             return get_steps(ctx)
 
         vars(reconciler)["get_steps"] = armed

@@ -12,22 +12,22 @@ from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY
 from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._ledger import Ledger
 from ctrlfwk.testing._rollout import WORKLOADS, rolled_out_status
 from ctrlfwk.testing._sweep import is_built_in, is_container, read, sweep
+from ctrlfwk.testing._write_log import WriteLog
 
 
-class Surroundings:
-    def __init__(self, cluster: Cluster, ledger: Ledger, namespace: str) -> None:
+class Environment:
+    def __init__(self, cluster: Cluster, write_log: WriteLog, namespace: str) -> None:
         self._cluster = cluster
         self._api = cluster.api
-        self._ledger = ledger
+        self._write_log = write_log
         self._home = Address("/api/v1", "namespaces", "", namespace)
         self._ticks = 0
 
-    async def look(self) -> dict[Address, Json]:
+    async def read_objects(self) -> dict[Address, Json]:
         """Each object that the trial or its operators have written, and that exists."""
-        addresses = [address for address in self._ledger.written if address != self._home]
+        addresses = [address for address in self._write_log.written if address != self._home]
         # In the trial's own namespace, one list of a kind costs less than a read of each object.
         places = list({at._replace(name="") if at.namespace == self._home.name else at for at in addresses})
         found: dict[Address, Json] = {}
@@ -46,10 +46,10 @@ class Surroundings:
         written = await self._api.request("PATCH", self._home.path, body=patch, content_type=MERGE)
         return str(written["metadata"]["resourceVersion"])
 
-    async def move_on(self, objects: Mapping[Address, Json]) -> bool:
+    async def advance(self, objects: Mapping[Address, Json]) -> bool:
         """False if nothing is left for the cluster to do."""
         live = {wire["metadata"]["uid"] for wire in objects.values()}
-        gone = (self._ledger.made_by_test | self._ledger.created).keys() - live
+        gone = (self._write_log.made_by_test | self._write_log.created).keys() - live
         is_moving = False
         for address, wire in objects.items():
             metadata = wire["metadata"]
@@ -57,7 +57,7 @@ class Surroundings:
             with _unless_changed():
                 if metadata.get("deletionTimestamp"):
                     is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
-                    await self._hurry_namespace(address, wire)
+                    await self._finish_namespace(address, wire)
                 elif owners and owners <= gone:
                     is_moving = True
                     options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
@@ -81,11 +81,11 @@ class Surroundings:
                 }
                 await self._api.request("DELETE", address.path)
                 made = await self._api.request("POST", address._replace(name="").path, body=wire)
-                self._ledger.made_by_test[made["metadata"]["uid"]] = address
+                self._write_log.made_by_test[made["metadata"]["uid"]] = address
 
     async def clear(self) -> bool:
         """Remove what the next trial could meet. True once it is all gone."""
-        made = self._ledger.made_by_test | self._ledger.created
+        made = self._write_log.made_by_test | self._write_log.created
         # Namespaces that are named after the trial's are its own, and so is all that they hold.
         shared = {uid: at for uid, at in made.items() if not self._is_private(at)}
         await sweep(self._api, shared)
@@ -94,17 +94,17 @@ class Surroundings:
             if (wire := await read(self._api, address)) and wire["metadata"]["uid"] == uid:
                 is_clear = False
                 with _unless_changed():
-                    await self._hurry_namespace(address, wire)
+                    await self._finish_namespace(address, wire)
         return is_clear
 
     async def is_shared(self) -> bool:
         """Whether the trial wrote anything that another could meet."""
-        return not all(map(self._is_private, self._ledger.written))
+        return not all(map(self._is_private, self._write_log.written))
 
-    async def found_there(self) -> list[Address]:
+    async def preexisting(self) -> list[Address]:
         """What the trial wrote and did not make, and so meets as the trial before left it."""
-        made = {*self._ledger.made_by_test.values(), *self._ledger.created.values()}
-        return [address for address in self._ledger.written if not (address in made or self._is_private(address))]
+        made = {*self._write_log.made_by_test.values(), *self._write_log.created.values()}
+        return [address for address in self._write_log.written if not (address in made or self._is_private(address))]
 
     def _is_private(self, address: Address) -> bool:
         name = address.name if address.resource == "namespaces" else address.namespace
@@ -116,10 +116,10 @@ class Surroundings:
         verdict = usual_rule(gvk, wire, expects_ready=False) if is_workload else None
         return verdict is not None and not verdict.has_failed
 
-    async def _hurry_namespace(self, address: Address, wire: Json) -> None:
-        """Its controller waits 5 s before it starts. What is left behind here matters to no throwaway cluster."""
+    async def _finish_namespace(self, address: Address, wire: Json) -> None:
+        """The namespace controller waits 5 s before it starts. Leftovers do no harm in a throwaway cluster."""
         if address.resource == "namespaces" and self._cluster.embedded:
-            made = self._ledger.made_by_test | self._ledger.created
+            made = self._write_log.made_by_test | self._write_log.created
             await sweep(self._api, {uid: at for uid, at in made.items() if at.namespace == address.name})
             await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
 

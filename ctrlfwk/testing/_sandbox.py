@@ -1,0 +1,161 @@
+"""One test's part of the cluster: its namespaces, what it wrote, and the operators that it runs."""
+
+import contextlib
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+from loguru import logger
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
+
+from ctrlfwk._client.transport import Transport
+from ctrlfwk._deploy.crd.definition import build_crds
+from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
+from ctrlfwk._manager.log_sink import to_text
+from ctrlfwk._manager.manager import Manager
+from ctrlfwk._manager.settings import Settings
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.metadata import ObjectMeta
+from ctrlfwk._reconcile.client import Client
+from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
+from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.tracker import Tracker
+from ctrlfwk.kinds import Namespace
+from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._cleanup import clean_up
+from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._deadline import Deadline
+from ctrlfwk.testing._diagnosis import diagnose
+from ctrlfwk.testing._operator import Operator
+from ctrlfwk.testing._write_log import WriteLog
+
+_ObjectT = TypeVar("_ObjectT", bound=KubeObject)
+_T = TypeVar("_T")
+
+
+class _KeywordSettings(Settings):
+    """Settings that the shell which runs pytest cannot change."""
+
+    @classmethod
+    def settings_customise_sources(
+        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return (init_settings,)
+
+
+class Sandbox:
+    """The part of `Kube` that each trial of the safety check needs too."""
+
+    namespace: str
+    """Where objects go that name none."""
+    log: list[str]
+    """The lines that were logged during this test."""
+
+    def __init__(self, cluster: Cluster, *, rbac: bool = False) -> None:
+        self.namespace = f"test-{secrets.token_hex(4)}"
+        self.log = []
+        self._cluster = cluster
+        self._rbac = rbac
+        self._redactor = Redactor()
+        self._client = Client(Tracker(cluster.cache, None), self.namespace, "ctrlfwk-test", self._redactor)
+        self._write_log = WriteLog()
+        self._operators: list[Operator] = []
+        self._namespaces: list[str] = []
+        self._models: set[type[CustomResource[Any]]] = set()
+
+    def __enter__(self) -> Self:
+        self._make_namespace(self.namespace)
+        self._sink = logger.add(lambda message: self.log.append(to_text(message.record)), format=lambda _: "")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        __tracebackhide__ = True
+        with contextlib.ExitStack() as stack:
+            stack.callback(logger.remove, self._sink)
+            stack.callback(self._clean_up)
+            for operator in self._operators:
+                stack.callback(operator.stop)
+
+    def install(self, *models: type[CustomResource[Any]]) -> None:
+        """Install these kinds' CRDs. `run` does it for the kinds that it reconciles."""
+        if models:
+            self._cluster.install(build_crds(models))
+            self._models.update(models)
+
+    def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
+        """Call `check` until it gives something true, and give that."""
+        __tracebackhide__ = True
+        return self._wait(check, what or "the check to pass", None, timeout)
+
+    def _run(
+        self,
+        reconcilers: Sequence[Reconciler[Any, Any]],
+        settings: dict[str, Any],
+        wrap: Callable[[Transport], Transport] | None = None,
+        *,
+        rbac: bool | None = None,
+    ) -> Operator:
+        cluster = self._cluster
+        defaults: dict[str, Any] = {
+            "kubeconfig": cluster.kubeconfig,
+            "context": None if "kubeconfig" in settings else cluster.context,
+            "namespace": self._namespaces,
+            "leader_election_namespace": self.namespace,
+            "graceful_shutdown_timeout": 2,
+            "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
+        }
+        chosen = _KeywordSettings(**defaults | settings)
+        manager = Manager(*reconcilers, settings=chosen)
+        self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
+        rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
+        if rbac:
+            leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
+            home = chosen.leader_election_namespace or "default"
+            kubeconfig = cluster.call(cluster.accounts.kubeconfig(operator_rules(reconcilers), leases, home))
+            manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
+        return self._start(manager, wrap, rbac=rbac)
+
+    def _start(
+        self, manager: Manager, wrap: Callable[[Transport], Transport] | None = None, *, rbac: bool = False
+    ) -> Operator:
+        self._operators.append(Operator(self._cluster, self._write_log, self.wait_until, manager, wrap, rbac=rbac))
+        return self._operators[-1]
+
+    def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:
+        __tracebackhide__ = True
+        deadline = Deadline(self._cluster.timeout if timeout is None else timeout)
+        while True:
+            result = check()
+            self._raise_failure()
+            if result:
+                return result
+            if not deadline.pause():
+                raise AssertionError(f"Waited {deadline.seconds:g} s for {what}.\n{self._diagnose(obj, self.log)}")
+
+    def _diagnose(self, obj: KubeObject | None, log: Sequence[str]) -> str:
+        return self._redactor.clean(self._cluster.call(diagnose(self._client, self._namespaces, obj, log)))
+
+    def _clean_up(self) -> None:
+        """The operators must have stopped."""
+        self._cluster.call(clean_up(self._cluster, self._write_log, self._namespaces, self._models))
+
+    def _raise_failure(self) -> None:
+        __tracebackhide__ = True
+        for operator in self._operators:
+            operator._raise_failure()
+
+    async def _apply(self, obj: _ObjectT) -> _ObjectT:
+        endpoint, key = await self._client._locate(obj)
+        is_new = key.namespace not in self._namespaces and await endpoint.get(key) is None
+        applied = await self._client.apply(obj)
+        address = Address.of(endpoint, key)
+        self._write_log.written[address] = None
+        if applied.metadata.uid and (is_new or key.namespace in self._namespaces):
+            self._write_log.made_by_test[applied.metadata.uid] = address
+        return applied
+
+    def _make_namespace(self, name: str) -> str:
+        self._cluster.call(self._apply(Namespace(metadata=ObjectMeta(name=name))))
+        self._namespaces.append(name)
+        return name
