@@ -28,24 +28,20 @@ def release(
     import asyncio
     import re
 
-    from ctrlfwk._cli.targets import load_models, load_reconcilers
+    from ctrlfwk._cli.targets import load_kinds, load_reconcilers
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.login import Login
     from ctrlfwk._deploy.release.duties import duties_by_name, duties_of
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
-    from ctrlfwk._model.kube_object import gvk_of
     from ctrlfwk._reconcile.ownership import OWNER_LABEL
     from ctrlfwk._runtime.cache import Cache
 
     for name in reconciler or ():
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise UsageError(f"{name!r} is no reconciler's name. Give its `name`, or else its kind in lower case.")
-    if reconciler:
-        duties = duties_by_name([gvk_of(model) for model in load_models(targets)], reconciler)
-    else:
-        duties = duties_of(load_reconcilers(targets))
+    duties = duties_by_name(load_kinds(targets), reconciler) if reconciler else duties_of(load_reconcilers(targets))
     given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
     settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
 

@@ -13,8 +13,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped, is_custom_kind
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of
 from ctrlfwk._runtime.log import describe_error
 
@@ -42,23 +45,35 @@ def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
 
 
 def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
-    """The kinds that the targets reconcile, and those that they define. One imported just to be read is another's."""
-    models: list[type[CustomResource[Any]]] = []
-    for target in targets:
-        with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
-            module = import_target(target)
-        own = [kind_of(member) for member in _reconcilers_in(module)] + [
-            member
-            for member in _members(module)
-            if isinstance(member, type)
-            and issubclass(member, CustomResource)
-            and member.__kind__
-            and _is_from(member, module)
-        ]
-        if not own:
-            raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
-        models += own
-    return list(dict.fromkeys(models))
+    """The custom resources whose CRDs ship with the targets. One that is left out on a guess gets a warning."""
+    shipped, doubtful = choose_shipped(list(map(_kinds_in, targets)))
+    for model in doubtful:
+        print(
+            f"Warning: {model.__name__} gets no CRD, since its group, {gvk_of(model).group}, shares no parent domain "
+            "with a kind of yours that is reconciled. Add external=True to its class if it is another project's, "
+            "or external=False to ship its CRD.",
+            file=sys.stderr,
+        )
+    return shipped
+
+
+def load_kinds(targets: Sequence[str]) -> list[GVK]:
+    """The kinds that the targets reconcile, and the custom resources that they define."""
+    found = (kind for each in map(_kinds_in, targets) for kind in (*each.reconciled, *each.defined))
+    return list(dict.fromkeys(gvk_of(kind) for kind in found if kind.__kind__))
+
+
+def _kinds_in(target: str) -> ModuleKinds:
+    with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
+        module = import_target(target)
+    reconcilers = list(_reconcilers_in(module))
+    members = list(filter(is_custom_kind, _members(module)))
+    defined = [member for member in members if _is_from(member, module)]
+    if not (reconcilers or defined):
+        raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
+    lists = (kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns))
+    declared = [kind for kinds in lists if isinstance(kinds, Sequence) for kind in kinds if is_custom_kind(kind)]
+    return ModuleKinds([kind_of(each) for each in reconcilers], defined, members + declared)
 
 
 def module_name(target: str) -> str:

@@ -1,8 +1,8 @@
-"""The base of an author's own kinds."""
+"""The base of every custom resource: an author's own, or another project's."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, ClassVar, ForwardRef, Generic, Literal, Never, cast
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, ForwardRef, Generic, Literal, Never, Self, cast, get_args
 
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
@@ -14,8 +14,9 @@ from ctrlfwk._model.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.markers import Column, Rule, Scale
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.status import Status
+from ctrlfwk._model.tolerant_reader import read_tolerantly
 
-_StatusT = TypeVar("_StatusT", bound=Status, default=Status)
+_StatusT = TypeVar("_StatusT", bound=Model | None, default=Status)
 
 
 class CustomResource(KubeObject, Generic[_StatusT]):
@@ -35,6 +36,10 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         scale (Scale): The scale subresource.
         selectable_fields (Sequence[str]): Paths, in wire names, that field selectors may use.
         rules (Sequence[Rule]): CEL rules on the whole object.
+        external (bool): `True` for another project's kind. No CRD is made for it, a value that does not fit the model
+            is kept as it came, and its `status`, which may be any `Model`, is `None` until there is one. `False`
+            ships its CRD whatever its group. Default: it is shipped if it is reconciled, or if its group shares a
+            parent domain with a reconciled one.
     """
 
     __definition__: ClassVar[Definition | None] = None
@@ -55,6 +60,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         scale: Scale | None = None,
         selectable_fields: Sequence[str] = (),
         rules: Sequence[Rule] = (),
+        external: bool | None = None,
         **unknown: Never,
     ) -> None:
         super().__init_subclass__()
@@ -62,10 +68,12 @@ class CustomResource(KubeObject, Generic[_StatusT]):
             known = ", ".join(field.name for field in dataclasses.fields(Definition))
             raise UsageError(f"{cls.__name__} has the unknown keyword {min(unknown)}=. The keywords are: {known}.")
         others = (kind, plural, scope, short_names, categories, columns, scale, selectable_fields, rules)
-        if group is None and version is None and not any(others):
+        if group is None and version is None and external is None and not any(others):
             return  # CustomResource[MyStatus], or an author's own base class.
         if group is None or version is None:
             raise UsageError(f'{cls.__name__} needs both keywords, as in group="example.com", version="v1".')
+        if external is None and cls.__definition__ and cls.__definition__.group == group:
+            external = cls.__definition__.external  # Another version of the same project's kind.
         try:
             cls.__definition__ = definition = Definition(
                 group=group,
@@ -79,6 +87,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
                 scale=scale,
                 selectable_fields=selectable_fields,
                 rules=rules,
+                external=external,
             )
         except UsageError as error:
             raise UsageError(f"{cls.__name__}: {error}") from None
@@ -88,24 +97,48 @@ class CustomResource(KubeObject, Generic[_StatusT]):
     def __pydantic_init_subclass__(cls, **keywords: Any) -> None:
         # The validator is built on first use, so the fields can still be changed here.
         super().__pydantic_init_subclass__(**keywords)
-        _default_status(cls)
+        if is_foreign(cls):
+            _no_default_status(cls)
+        else:
+            _default_status(cls)
         _default_spec(cls)
 
+    @classmethod
+    def from_wire(cls, data: Mapping[str, Any]) -> Self:
+        """Read the camelCase form that the API server and YAML files use."""
+        return read_tolerantly(cls, data) if is_foreign(cls) else super().from_wire(data)
 
-def _default_status(model: type[BaseModel]) -> None:
+
+def is_foreign(kind: type[KubeObject]) -> bool:
+    """Whether objects of this class are someone else's: a built-in kind, `Unstructured`, or `external=True`."""
+    return not issubclass(kind, CustomResource) or bool(kind.__definition__ and kind.__definition__.external)
+
+
+def _no_default_status(model: type[BaseModel]) -> None:
+    field = model.__pydantic_fields__["status"]
+    status: object = field.annotation
+    field.annotation = cast(Any, Status if isinstance(status, TypeVar) else status) | None
+    field.default, field.default_factory = None, None
+
+
+def _default_status(model: "type[CustomResource[Any]]") -> None:
     field = model.__pydantic_fields__["status"]
     status: object = field.annotation
     if status is Any or isinstance(status, TypeVar | ForwardRef):
         return
     if not (isinstance(status, type) and issubclass(status, Status)):
+        if model.__pydantic_generic_metadata__["origin"] or (not model.__definition__ and get_args(status)):
+            return  # Its subclass may yet say external=True.
         raise UsageError(
             f"The status of {model.__name__} is not a Status. "
-            "Write `class MyStatus(Status)`, and subclass CustomResource[MyStatus]."
+            "Write `class MyStatus(Status)`, and subclass CustomResource[MyStatus]. "
+            "If the kind is another project's, add external=True."
         )
     if required := _required_fields(status):
         raise UsageError(
             f"{status.__name__}.{required[0]} has no default, but a new object has no status yet. "
-            f"Give it one, as in `{required[0]}: ... | None = None`."
+            f"Give it one, as in `{required[0]}: ... | None = None`. "
+            f"For another project's kind, subclass CustomResource[{status.__name__} | None]."
         )
     if field.is_required():
         field.default_factory = status

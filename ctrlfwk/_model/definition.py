@@ -29,6 +29,7 @@ class Definition:
     scale: Scale | None
     selectable_fields: Sequence[str]
     rules: Sequence[Rule]
+    external: bool | None
 
     def __post_init__(self) -> None:
         _match("group", self.group, _GROUP, 'Use a lower-case domain name with a dot, such as "example.com"')
@@ -37,6 +38,8 @@ class Definition:
         _match("scope", self.scope, "Namespaced|Cluster", 'Use "Namespaced" or "Cluster"')
         if self.plural is not None:
             _match("plural", self.plural, _LABEL, _LABEL_CURE)
+        if not isinstance(self.external, bool | None):
+            raise UsageError(f"external={self.external!r} is not valid. Use True or False.")
         if self.scale is not None and not isinstance(self.scale, Scale):
             raise UsageError(f"scale={self.scale!r} is not valid. Use scale=Scale().")
         for name in self._list("short_names", str):

@@ -15,6 +15,7 @@ from pydantic import (
     ValidationInfo,
     WithJsonSchema,
 )
+from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
 Json: TypeAlias = dict[str, Any]
@@ -27,6 +28,10 @@ def camel(name: str) -> str:
     # pydantic's to_camel turns k8s_version into k8SVersion.
     first, *rest = name.split("_")
     return first + "".join(word[:1].upper() + word[1:] for word in rest)
+
+
+def wire_name(name: str, field: FieldInfo) -> str:
+    return field.validation_alias if isinstance(field.validation_alias, str) else field.serialization_alias or name
 
 
 class Model(BaseModel):

@@ -53,14 +53,14 @@ class Selector:
         object.__setattr__(self, "_terms", _of(parse_label_terms(labels), parse_field_terms(fields))._terms)
 
     @staticmethod
-    def label(key: str) -> "_Key":
+    def label(key: str) -> "_Label":
         """Start a term on a label. End it with `equals`, `not_equals`, `is_in`, `not_in`, `exists` or `is_absent`."""
-        return _Key(lambda test, values: _of([label_term(key, test, values)]))
+        return _Label(key)
 
     @staticmethod
-    def annotation(key: str) -> "_Key":
+    def annotation(key: str) -> "_Label":
         """Start a term on an annotation, and end it as one on a label. Its values may be any text."""
-        return _Key(lambda test, values: _of(annotations=[annotation_term(key, test, values)]))
+        return _Label(key, _is_annotation=True)
 
     @staticmethod
     def where(fn: _Predicate) -> "Selector":
@@ -194,10 +194,16 @@ def _name(predicate: _Predicate) -> str:
 
 
 @dataclass(frozen=True)
-class _Key:
-    """A label or an annotation."""
+class _Label:
+    """A label, or an annotation, which takes the same tests."""
 
-    _select: Callable[[LabelOperator, Sequence[str]], Selector]
+    _key: str
+    _is_annotation: bool = False
+
+    def _select(self, test: LabelOperator, values: Sequence[str]) -> Selector:
+        if self._is_annotation:
+            return _of(annotations=[annotation_term(self._key, test, values)])
+        return _of([label_term(self._key, test, values)])
 
     def equals(self, value: str) -> Selector:
         """It has this value."""

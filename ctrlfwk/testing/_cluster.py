@@ -15,7 +15,7 @@ from ctrlfwk._client.api import connect
 from ctrlfwk._client.kubeconfig import find_profile
 from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
-from ctrlfwk._deploy.crd.installation import CRD, install_crds
+from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.ownership import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
@@ -75,18 +75,31 @@ class Cluster:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     def install(self, crds: Iterable[Json]) -> None:
-        new = [crd for crd in crds if not self._has(crd)]
-        if new:
-            self.call(install_crds(self.cache, new))
-            self._installed |= {crd["metadata"]["name"]: crd for crd in new}
-            if self.embedded:  # Its garbage collector would take 30 s to notice the new kinds.
-                self.embedded.start_controller_manager()
+        """CRDs that were made from models. They replace only those that ctrlfwk made."""
+        if new := [crd for crd in crds if not self._has(crd)]:
+            warnings = self.call(install_crds(self.cache, new))
+            for warning in warnings.values():
+                logger.warning("{}", warning)
+            self._remember([crd for crd in new if crd["metadata"]["name"] not in warnings])
+
+    def install_given(self, crd: Json, *, replace: bool) -> None:
+        """A CRD that ctrlfwk did not make, or a stand-in for one."""
+        if not self._has(crd) and (replace or not self._exists(crd)):
+            self.call(apply_crds(self.cache, [crd], "ctrlfwk-test"))
+            self._remember([crd])
+
+    def _remember(self, crds: list[Json]) -> None:
+        self._installed |= {crd["metadata"]["name"]: crd for crd in crds}
+        if crds and self.embedded:  # Its garbage collector would take 30 s to notice the new kinds.
+            self.embedded.start_controller_manager()
 
     def _has(self, crd: Json) -> bool:
         """The server is asked too, since a test may have deleted it."""
-        name = crd["metadata"]["name"]
-        address = Address(f"/apis/{CRD.api_version}", "customresourcedefinitions", "", name)
-        return self._installed.get(name) == crd and self.call(read(self.api, address)) is not None
+        return self._installed.get(crd["metadata"]["name"]) == crd and self._exists(crd)
+
+    def _exists(self, crd: Json) -> bool:
+        address = Address(f"/apis/{CRD.api_version}", "customresourcedefinitions", "", crd["metadata"]["name"])
+        return self.call(read(self.api, address)) is not None
 
     async def _connect(self) -> None:
         server = find_profile(self.kubeconfig, self.context).cluster

@@ -106,7 +106,7 @@ class Kube(Sandbox):
         applied = []
         for document in read_documents(data, where):
             if document.object["kind"] == "CustomResourceDefinition":
-                self._cluster.install([document.object])
+                self._cluster.install_given(document.object, replace=True)
             applied.append(self.apply(Unstructured.from_wire(document.object)))
         return applied
 

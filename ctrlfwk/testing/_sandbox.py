@@ -14,7 +14,7 @@ from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
 from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.settings import Settings
-from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._reconcile.client import Client
@@ -28,6 +28,7 @@ from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._deadline import Deadline
 from ctrlfwk.testing._diagnosis import diagnose
 from ctrlfwk.testing._operator import Operator
+from ctrlfwk.testing._stand_in import stand_in_crds
 from ctrlfwk.testing._write_log import WriteLog
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
@@ -78,10 +79,15 @@ class Sandbox:
                 stack.callback(operator.stop)
 
     def install(self, *models: type[CustomResource[Any]]) -> None:
-        """Install these kinds' CRDs. `run` does it for the kinds that it reconciles."""
-        if models:
-            self._cluster.install(build_crds(models))
-            self._models.update(models)
+        """Install these kinds' CRDs. `run` does it for the kinds that it reconciles.
+
+        A CRD that ctrlfwk did not make is never replaced. An `external=True` kind that the cluster lacks gets a
+        stand-in, which takes any fields.
+        """
+        self._cluster.install(build_crds(model for model in models if not is_foreign(model)))
+        for crd in stand_in_crds(models):
+            self._cluster.install_given(crd, replace=False)
+        self._models.update(models)
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
         """Call `check` until it gives something true, and give that."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import shlex
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -29,22 +30,25 @@ class DevCluster:
     _installed: dict[str, Json] = field(default_factory=dict)
 
     def install(self, crds: Sequence[Json]) -> list[str]:
-        """Apply those that differ from last time, and give their names."""
+        """Apply those that differ from last time, and give their names. Another project's gets a warning instead."""
         changed = {crd["metadata"]["name"]: crd for crd in crds if self._installed.get(crd["metadata"]["name"]) != crd}
+        warnings: dict[str, str] = {}
         if changed:
             # Forgotten first: after a failure, the cluster may hold the old or the new one of each.
             before = {name: self._installed.pop(name, None) for name in changed}
-            asyncio.run(self._apply(list(changed.values())))
+            warnings = asyncio.run(self._apply(list(changed.values())))
+            for warning in warnings.values():
+                print(f"Warning: {warning}", file=sys.stderr)
             self._installed |= changed
             if any(_versions(before[name]) != _versions(crd) for name, crd in changed.items()):
                 self.on_new_kinds()
-        return list(changed)
+        return [name for name in changed if name not in warnings]
 
-    async def _apply(self, crds: Sequence[Json]) -> None:
+    async def _apply(self, crds: Sequence[Json]) -> dict[str, str]:
         login = Login(self.variables["CTRLFWK_KUBECONFIG"] or None, self.variables["CTRLFWK_CONTEXT"] or None)
         try:
             async with connect(login) as api:
-                await install_crds(Cache(api, tag_prefix=OWNER_LABEL), crds)
+                return await install_crds(Cache(api, tag_prefix=OWNER_LABEL), crds)
         finally:
             await login.close()
 

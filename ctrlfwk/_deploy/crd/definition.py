@@ -57,10 +57,12 @@ def build_crd(model: type[CustomResource[Any]]) -> Json:
             f"{getattr(model, '__name__', model)} defines no kind of its own. "
             'Subclass CustomResource with keywords, as in group="example.com", version="v1".'
         )
+    if definition.external:
+        raise UsageError(f"{model.__name__} is external=True, so its CRD comes from the project that owns it.")
     if re.search(r"(^|\.)(k8s|kubernetes)\.io$", definition.group):
         raise UsageError(
             f"{model.__name__}: the group {definition.group} is reserved for Kubernetes. "
-            "Use a domain of your own, or install that kind's CRD from the project that owns it."
+            "Use a domain of your own, or add external=True if the kind is another project's."
         )
     plural = definition.plural or plural_of(definition.kind)
     names: Json = {

@@ -7,7 +7,6 @@ from types import GenericAlias
 from typing import Any
 
 from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
-from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
@@ -17,7 +16,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
 from ctrlfwk._model.metadata import ObjectMeta
-from ctrlfwk._model.model import Json, Model, camel
+from ctrlfwk._model.model import Json, Model, camel, wire_name
 from ctrlfwk._model.status import Condition, Status
 from ctrlfwk._model.unstructured import Unstructured
 
@@ -116,11 +115,11 @@ class _Generator(GenerateJsonSchema):
             result.pop("additionalProperties", None)  # Model allows extras only to keep what a server sends.
         properties, docstrings = result.get("properties", {}), attribute_docstrings(cls)
         for name, field in cls.model_fields.items():
-            if (node := properties.get(wire_name := _wire_name(name, field))) is None:
+            if (node := properties.get(key := wire_name(name, field))) is None:
                 continue
             if name in docstrings and not field.description:
                 node["description"] = docstrings[name]
-            if (field.serialization_alias or name) != wire_name:
+            if (field.serialization_alias or name) != key:
                 node[REFUSAL] = "it is read under one name and written under another. Use Field(alias=...)"
             if _is_written_only_when_set(cls, name):
                 node.pop("default", None)
@@ -135,7 +134,3 @@ def _is_written_only_when_set(cls: type, name: str) -> bool:
         or (issubclass(cls, KubeObject) and name in ("metadata", "status"))
         or (issubclass(cls, Status) and name == "conditions")
     )
-
-
-def _wire_name(name: str, field: FieldInfo) -> str:
-    return field.validation_alias if isinstance(field.validation_alias, str) else field.serialization_alias or name

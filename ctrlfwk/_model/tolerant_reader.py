@@ -1,0 +1,72 @@
+"""Reads another project's object. Its own CRD has passed it, so where it does not fit, our model is what is behind."""
+
+import functools
+from collections.abc import Mapping
+from types import NoneType, UnionType
+from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
+
+from ctrlfwk._model.model import wire_name
+from ctrlfwk._model.status import Condition
+
+_ModelT = TypeVar("_ModelT", bound=BaseModel)
+
+
+def read_tolerantly(model: type[_ModelT], data: Mapping[str, Any]) -> _ModelT:
+    """A value that does not fit its field is kept as it came, and all round it is read as usual.
+
+    Raises:
+        ValidationError: A required field is missing, or one of the author's validators refuses.
+    """
+    try:
+        return model.model_validate(data, by_name=False)
+    except ValidationError as error:
+        try:
+            return _read_misfit(model, data, error)
+        except ValidationError:
+            raise error from None  # This one has the whole path of each field.
+
+
+def _read_misfit(model: type[_ModelT], data: Mapping[str, Any], error: ValidationError) -> _ModelT:
+    failed = {problem["loc"][0] for problem in error.errors(include_url=False) if problem["loc"]}
+    data, loose = dict(data), []
+    for name, field in model.model_fields.items():
+        key = wire_name(name, field)
+        # No author chose what a Condition requires, and some projects write theirs with no status or type.
+        if key in failed and (key in data or model is Condition):
+            data[key] = _read_value(field.annotation, data.get(key))
+            loose.append(name)
+    read: _ModelT = _loosened(model, tuple(loose)).model_validate(data, by_name=False)
+    object.__setattr__(read, "__class__", model)
+    return read
+
+
+def _read_value(annotation: Any, value: Any) -> Any:
+    origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part is not NoneType]
+    if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
+        return _read_value(parts[0], value)
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and isinstance(value, dict):
+        return read_tolerantly(annotation, value)
+    if origin is list and isinstance(value, list):
+        return [_read_value(parts[0], item) for item in value]
+    if origin is dict and isinstance(value, dict):
+        return {key: _read_value(parts[1], item) for key, item in value.items()}
+    try:
+        return _adapter(annotation).validate_python(value, by_name=False)
+    except ValidationError:
+        return value
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter(annotation: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(annotation)
+
+
+@functools.lru_cache(maxsize=256)
+def _loosened(model: type[_ModelT], names: tuple[str, ...]) -> type[_ModelT]:
+    """A subclass, so that the author's validators still run, in which these fields take anything."""
+    fields: dict[str, Any] = {
+        name: (Any, Field(validation_alias=wire_name(name, model.model_fields[name]))) for name in names
+    }
+    return create_model(model.__name__, __base__=model, __module__=model.__module__, **fields)
