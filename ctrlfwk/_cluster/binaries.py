@@ -7,6 +7,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from ctrlfwk._cluster.errors import ClusterError, missing_extra
@@ -15,7 +16,26 @@ from ctrlfwk._model.errors import UsageError
 DEFAULT_VERSION = "1.34"
 _REQUIRED = ("etcd", "kube-apiserver", "kubectl")
 _PROGRAMS = (*_REQUIRED, "kube-controller-manager")
-_OTHERWISE = f"set KUBEBUILDER_ASSETS to a folder that holds {', '.join(_PROGRAMS)}"
+_OTHERWISE = (
+    f"choose another CTRLFWK_KUBERNETES_VERSION, or set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
+)
+
+
+@dataclass(frozen=True)
+class Toolset:
+    """Programs that are installed together."""
+
+    name: str
+    version: str
+    packages: tuple[str, ...]
+    """As conda takes them, such as `etcd=3.5`."""
+    programs: tuple[str, ...]
+    """What to keep of those packages' programs."""
+    otherwise: str
+    """What to do if they cannot be installed, as the end of a sentence."""
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
 
 
 def find_binaries() -> Path:
@@ -34,16 +54,22 @@ def find_binaries() -> Path:
     version = (os.environ.get("CTRLFWK_KUBERNETES_VERSION") or DEFAULT_VERSION).removeprefix("v")
     if not re.fullmatch(r"1\.[0-9]{1,3}(\.[0-9]{1,3})?", version):
         raise UsageError(f"CTRLFWK_KUBERNETES_VERSION is {version!r}. Set it to a version such as {DEFAULT_VERSION}.")
-    prefix = _cache() / f"kubernetes-{version}-{sys.platform}-{platform.machine()}"
-    if _missing(prefix / "bin", _PROGRAMS):
+    packages = (f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
+    return install(Toolset("Kubernetes", version, packages, _PROGRAMS, _OTHERWISE))
+
+
+def install(tools: Toolset) -> Path:
+    """The folder in the user's cache that holds the programs. Only the first call downloads them."""
+    prefix = _cache() / f"{tools.name.lower()}-{tools.version}-{sys.platform}-{platform.machine()}"
+    if _missing(prefix / "bin", tools.programs):
         try:
-            with _lock(prefix):
-                if _missing(prefix / "bin", _PROGRAMS):
-                    _install(version, prefix)
+            with _lock(tools, prefix):
+                if _missing(prefix / "bin", tools.programs):
+                    _install(tools, prefix)
         except OSError as error:
             raise UsageError(
-                f"Cannot install Kubernetes into {prefix}: {error.strerror or error}. "
-                f"Set XDG_CACHE_HOME to a writable folder with 2 GB free, or {_OTHERWISE}."
+                f"Cannot install {tools} into {prefix}: {error.strerror or error}. "
+                f"Set XDG_CACHE_HOME to a writable folder with 2 GB free, or {tools.otherwise}."
             ) from None
     return prefix / "bin"
 
@@ -61,7 +87,7 @@ def _cache() -> Path:
 
 
 @contextmanager
-def _lock(prefix: Path) -> Iterator[None]:
+def _lock(tools: Toolset, prefix: Path) -> Iterator[None]:
     import fcntl
 
     prefix.parent.mkdir(parents=True, exist_ok=True)
@@ -69,22 +95,22 @@ def _lock(prefix: Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            _tell("Waiting for another process, which is downloading Kubernetes...")
+            _tell(f"Waiting for another process, which is downloading {tools}...")
             fcntl.flock(file, fcntl.LOCK_EX)
         yield
 
 
-def _install(version: str, prefix: Path) -> None:
+def _install(tools: Toolset, prefix: Path) -> None:
     """Build the prefix beside its place and rename it, so that an interrupted download is never taken for whole."""
     staging = Path(f"{prefix}.partial")
     shutil.rmtree(staging, ignore_errors=True)
     try:
-        _download(version, staging / "prefix", staging / "cache")
+        _download(tools, staging / "prefix", staging / "cache")
         programs = staging / "prefix" / "bin"
-        if missing := _missing(programs, _PROGRAMS):
-            raise ClusterError(f"conda-forge's Kubernetes {version} has no {missing[0]}. Instead, {_OTHERWISE}.")
+        if missing := _missing(programs, tools.programs):
+            raise ClusterError(f"conda-forge's {tools} has no {missing[0]}. Instead, {tools.otherwise}.")
         for program in programs.iterdir():
-            if program.name not in _PROGRAMS:  # The kubelet, the scheduler and the like are half of the size.
+            if program.name not in tools.programs:  # The others are half of Kubernetes' size.
                 program.unlink()
         shutil.rmtree(prefix, ignore_errors=True)
         programs.parent.rename(prefix)
@@ -93,7 +119,7 @@ def _install(version: str, prefix: Path) -> None:
     _tell(f"Installed into {prefix}.")
 
 
-def _download(version: str, prefix: Path, cache: Path) -> None:
+def _download(tools: Toolset, prefix: Path, cache: Path) -> None:
     import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
@@ -104,10 +130,10 @@ def _download(version: str, prefix: Path, cache: Path) -> None:
         raise missing_extra("py-rattler") from None
 
     async def download() -> None:
-        _tell(f"Looking up Kubernetes {version} on conda-forge. This happens once.")
+        _tell(f"Looking up {tools} on conda-forge. This happens once.")
         packages = await rattler.solve(
             ["conda-forge"],
-            [f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"],
+            tools.packages,
             gateway=rattler.Gateway(cache_dir=cache / "index"),
             virtual_packages=rattler.VirtualPackage.detect(),
         )
@@ -125,12 +151,12 @@ def _download(version: str, prefix: Path, cache: Path) -> None:
                 loop.call_soon_threadsafe(task.cancel)
     except SolverError:
         raise UsageError(
-            f"conda-forge has no build of Kubernetes {version} and etcd for {sys.platform} on {platform.machine()}. "
-            f"Choose another CTRLFWK_KUBERNETES_VERSION, or {_OTHERWISE}."
+            f"conda-forge has no build of {tools} for {sys.platform} on {platform.machine()}. "
+            f"Instead, {tools.otherwise}."
         ) from None
     except Exception as error:  # rattler's errors share no base class.
         raise ClusterError(
-            f"Cannot download Kubernetes {version} from conda-forge: {error}\nCheck the network, or {_OTHERWISE}."
+            f"Cannot download {tools} from conda-forge: {error}\nCheck the network, or {tools.otherwise}."
         ) from None
     finally:
         loop.close()

@@ -28,8 +28,8 @@ def fill(folder, names):
 def downloads(monkeypatch):
     versions = []
 
-    def download(version, prefix, cache):
-        versions.append(version)
+    def download(tools, prefix, cache):
+        versions.append(tools.version)
         fill(prefix / "bin", [*PROGRAMS, "kubelet"])
 
     monkeypatch.setattr(binaries, "_download", download)
@@ -56,7 +56,7 @@ def test_a_second_installer_waits_for_the_first(downloads, monkeypatch):
 
 
 def test_an_interrupted_download_is_not_taken_for_whole(downloads, monkeypatch):
-    def interrupted(version, prefix, cache):
+    def interrupted(tools, prefix, cache):
         fill(prefix / "bin", PROGRAMS)
         raise KeyboardInterrupt
 

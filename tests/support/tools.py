@@ -1,0 +1,30 @@
+"""Programs that tests run beside Kubernetes. They come from conda-forge, as the embedded cluster's do."""
+
+import subprocess
+
+from ctrlfwk._cluster.binaries import Toolset, install
+
+
+def find_tool(program, version, package=None):
+    tools = Toolset(program, version, (f"{package or program}={version}",), (program,), "deselect this test")
+    return install(tools) / program
+
+
+def kustomize(*args):
+    return subprocess.check_output([find_tool("kustomize", "5"), *args], text=True)
+
+
+class Helm:
+    """Its settings and cache go to `folder`, and stay out of the user's home."""
+
+    def __init__(self, folder, kubeconfig=None, version="4"):
+        self._program = find_tool("helm", version, "kubernetes-helm")
+        self._env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig or folder / "no-cluster")}
+
+    def run(self, *args):
+        return subprocess.run([self._program, *args], env=self._env, capture_output=True, text=True, timeout=300)
+
+    def __call__(self, *args):
+        done = self.run(*args)
+        assert done.returncode == 0, f"helm {' '.join(map(str, args))} failed:\n{done.stdout}{done.stderr}"
+        return done.stdout
