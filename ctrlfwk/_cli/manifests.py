@@ -1,11 +1,19 @@
 """`ctrlfwk manifests`."""
 
 import sys
+from enum import StrEnum
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from ctrlfwk._cli.options import Targets
+
+
+class Format(StrEnum):
+    YAML = "yaml"
+    HELM = "helm"
+    KUSTOMIZE = "kustomize"
 
 
 def _flag(flag: str, metavar: str, text: str, **limits: Any) -> Any:
@@ -15,7 +23,9 @@ def _flag(flag: str, metavar: str, text: str, **limits: Any) -> Any:
 def manifests(
     targets: Targets,
     image: Annotated[str, _flag("--image", "IMAGE", "The operator's image. Its entry point is ctrlfwk.")],
-    namespace: Annotated[str, _flag("--namespace -n", "NAME", "Where the operator runs.")],
+    namespace: Annotated[
+        str | None, _flag("--namespace -n", "NAME", "Where the operator runs. A chart needs none.")
+    ] = None,
     name: Annotated[
         str | None, _flag("--name", "NAME", "Keep it the same in every version. Default: the first target's.")
     ] = None,
@@ -34,23 +44,34 @@ def manifests(
     image_pull_secret: Annotated[
         list[str] | None, _flag("--image-pull-secret", "NAME", "A Secret to pull the image with. Repeatable.")
     ] = None,
+    crds: Annotated[bool, typer.Option(help="Include the CRDs. Turn off if they are installed otherwise.")] = True,
+    monitoring: Annotated[bool, typer.Option("--monitoring", help="Add a metrics Service and a PodMonitor.")] = False,
+    form: Annotated[
+        Format, _flag("--format", "yaml|helm|kustomize", "One printed file, a Helm chart or a kustomization.")
+    ] = Format.YAML,
+    output: Annotated[Path | None, _flag("--output", "DIR", "The folder of the chart or kustomization.")] = None,
 ) -> None:
-    """Print the one file that installs, upgrades or downgrades the operator with `kubectl apply -f`."""
+    """Make what installs, upgrades or downgrades the operator: one file for kubectl, a chart or a kustomization."""
     import contextlib
 
     from ctrlfwk._cli.targets import load_models, load_reconcilers
     from ctrlfwk._deploy.crd.definition import build_crds
+    from ctrlfwk._deploy.manifest.chart import build_chart, in_release_namespace
+    from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE
+    from ctrlfwk._deploy.manifest.folder import write_folder
+    from ctrlfwk._deploy.manifest.kustomization import build_kustomization
     from ctrlfwk._deploy.manifest.objects import build_manifest
     from ctrlfwk._deploy.manifest.workload import Workload, default_name
     from ctrlfwk._deploy.yaml_output import to_yaml
 
+    _check_destination(form, output, namespace)
     with contextlib.redirect_stdout(sys.stderr):  # What a target prints must not end up in the YAML.
         reconcilers, models = load_reconcilers(targets), load_models(targets)
         modules = list(dict.fromkeys(map(_module_in_image, targets)))
         workload = Workload(
             modules=modules,
             image=image,
-            namespace=namespace,
+            namespace=RELEASE_NAMESPACE if namespace is None else namespace,
             name=default_name(modules[0]) if name is None else name,
             watch_namespaces=[each.strip() for given in watch_namespace or () for each in given.split(",")],
             replicas=replicas,
@@ -60,9 +81,28 @@ def manifests(
             cpu=cpu,
             memory=memory,
             image_pull_secrets=image_pull_secret or (),
+            monitoring=monitoring,
         )
-        objects = build_manifest(workload, reconcilers, build_crds(models), with_namespace=create_namespace)
-    sys.stdout.write(to_yaml(objects))
+        if form is Format.HELM:
+            workload, create_namespace = in_release_namespace(workload), False
+        definitions = build_crds(models) if crds else []
+        objects = build_manifest(workload, reconcilers, definitions, with_namespace=create_namespace)
+    if output is None:
+        sys.stdout.write(to_yaml(objects))
+    else:
+        files = (build_chart if form is Format.HELM else build_kustomization)(workload, objects)
+        print("\n".join(write_folder(output, files)) or f"{output} is up to date.")
+
+
+def _check_destination(form: Format, output: Path | None, namespace: str | None) -> None:
+    from ctrlfwk._model.errors import UsageError
+
+    if form is Format.YAML and output is not None:
+        raise UsageError("--output is for a folder. Add --format helm or --format kustomize, or redirect with > FILE.")
+    if form is not Format.YAML and output is None:
+        raise UsageError(f"--format {form} writes a folder. Name it with --output DIR.")
+    if form is not Format.HELM and namespace is None:
+        raise UsageError("Missing option --namespace. Name the namespace that the operator runs in.")
 
 
 def _module_in_image(target: str) -> str:

@@ -21,7 +21,7 @@ def manifest(*flags, targets=("samples.widget",), env=None):
 
 
 def pod_of(objects):
-    return objects[-1]["spec"]["template"]["spec"]
+    return next(each for each in objects if each["kind"] == "Deployment")["spec"]["template"]["spec"]
 
 
 def test_the_bytes_are_the_same_whatever_the_hash_seed_and_the_environment():
@@ -39,7 +39,7 @@ def test_the_pod_runs_the_targets_under_a_pinned_election():
     assert "command" not in container
     assert container["args"] == [
         *("run", "samples.widget", "--leader-elect", "--leader-election-id=samples-widget"),
-        *("--leader-election-namespace=ops", "--metrics-bind-address=:8080", "--health-probe-bind-address=:8081"),
+        *("--metrics-bind-address=:8080", "--health-probe-bind-address=:8081"),
     ]
     assert container["securityContext"]["readOnlyRootFilesystem"]
 
@@ -52,6 +52,36 @@ def test_the_grace_period_outlasts_the_drain():
 @pytest.mark.parametrize("flag", ["--namespace=default", "--namespace=kube-system", "--no-create-namespace"])
 def test_a_shared_namespace_is_not_in_the_file(flag):
     assert "Namespace" not in [each["kind"] for each in manifest(flag)]
+
+
+def test_no_argument_names_the_operators_own_namespace_even_if_it_serves_it():
+    [container] = pod_of(manifest("--watch-namespace=ops,shop"))["containers"]
+    assert [each for each in container["args"] if "namespace" in each] == [
+        "--namespace=$(POD_NAMESPACE)",
+        "--namespace=shop",
+    ]
+    assert container["env"][0]["valueFrom"]["fieldRef"]["fieldPath"] == "metadata.namespace"
+
+
+def test_no_crds_leaves_out_just_the_crds():
+    whole = manifest()
+    assert manifest("--no-crds") == [each for each in whole if each["kind"] != "CustomResourceDefinition"] != whole
+
+
+def test_monitoring_finds_the_pods_metrics_port():
+    *others, service, monitor = manifest("--monitoring")
+    assert others == manifest()
+    labels = others[-1]["spec"]["template"]["metadata"]["labels"]
+    assert {}.items() < service["spec"]["selector"].items() <= labels.items()
+    assert monitor["spec"]["selector"] == {"matchLabels": service["spec"]["selector"]}
+    assert {"name": "metrics", "containerPort": 8080} in pod_of(others)["containers"][0]["ports"]
+    assert service["spec"]["ports"][0]["targetPort"] == monitor["spec"]["podMetricsEndpoints"][0]["port"] == "metrics"
+
+
+@pytest.mark.parametrize("flags", [[], ["--format=kustomize", "--output=unused"]])
+def test_only_a_chart_can_do_without_a_namespace(flags):
+    done = ctrlfwk("manifests", "samples.widget", "--image=op:1", *flags)
+    assert done.returncode == 2 and "Missing option --namespace" in done.stderr
 
 
 def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
@@ -72,6 +102,8 @@ def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
         ("--memory=512m", "no amount of memory"),
         ("--env=hunter2", "has no equals sign"),
         ("--env=CTRLFWK_NAMESPACE=a", "Use --watch-namespace"),
+        ("--format=helm", "Name it with --output DIR"),
+        ("--output=chart", "Add --format helm"),
         ("--env=CTRLFWK_LOG_LEVEL=loud", "CTRLFWK_LOG_LEVEL"),
     ],
 )
@@ -92,7 +124,9 @@ def test_with_every_option_a_second_apply_changes_nothing_and_the_pod_is_restric
     kubectl = Kubectl(embedded, tmp_path)
     flags = ["--namespace=manifests", "--watch-namespace=manifests", "--name=123", "--replicas=3", "--shards=4"]
     flags += ["--env=EMPTY=", "--env=ANSWER=no", "--env=MORE=a=1e3", "--env-from-secret=keys", "--image-pull-secret=p"]
-    objects = manifest(*flags, "--cpu=0.50", "--memory=1.50Gi", targets=[*SAMPLES, "tests.support.shop.oddities"])
+    flags += ["--cpu=0.50", "--memory=1.50Gi", "--monitoring"]
+    objects = manifest(*flags, targets=[*SAMPLES, "tests.support.shop.oddities"])
+    assert objects.pop()["kind"] == "PodMonitor"  # This cluster has no Prometheus operator.
     kubectl.apply(*objects)
     again = kubectl.apply(*objects).splitlines()
     assert (len(again), [line for line in again if not line.endswith(" unchanged")]) == (len(objects), [])

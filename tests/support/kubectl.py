@@ -58,6 +58,7 @@ class Kubectl:
     def kubeconfig_of(self, namespace, account):
         config = json.loads(self.cluster.kubeconfig.read_text())
         config["users"][0]["user"] = {"token": self("create", "token", account, "-n", namespace).strip()}
+        config["contexts"][0]["context"]["namespace"] = namespace
         path = self.folder / f"{namespace}-{account}.kubeconfig"
         path.write_text(json.dumps(config))
         return path
@@ -68,6 +69,7 @@ class Kubectl:
         spec = self.get("deployment", name, "-n", namespace)["spec"]["template"]["spec"]
         container = spec["containers"][0]
         args = [arg.partition("=")[0] + "=0" if "-bind-address=" in arg else arg for arg in container["args"]]
+        args = [arg.replace("$(POD_NAMESPACE)", namespace) for arg in args]
         env = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         env["KUBECONFIG"] = str(self.kubeconfig_of(namespace, spec["serviceAccountName"]))
         env["CTRLFWK_LEADER_ELECTION_RETRY_PERIOD"] = "0.3"

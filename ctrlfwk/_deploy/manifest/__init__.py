@@ -1,1 +1,1 @@
-"""The one file that installs an operator: its RBAC and its Deployment."""
+"""What installs an operator: its RBAC and its Deployment, as one file, a Helm chart or a kustomization."""

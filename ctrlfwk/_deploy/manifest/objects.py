@@ -1,4 +1,4 @@
-"""The one file whose `kubectl apply` installs, upgrades or downgrades an operator."""
+"""The objects that install, upgrade or downgrade an operator. The file, the chart and the kustomization hold these."""
 
 import hashlib
 from collections import defaultdict
@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from ctrlfwk._deploy.manifest.monitoring import build_monitoring
 from ctrlfwk._deploy.manifest.rbac import (
     CLUSTER,
     RBAC_GROUP,
@@ -22,12 +23,18 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together
 
 CLEANUP_LABEL = "ctrlfwk.com/cleanup-rights"
+# A GitOps tool would otherwise prune an earlier version's cleanup role, or report it as drift.
+_NOT_PRUNED = {
+    "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+    "argocd.argoproj.io/sync-options": "Prune=false",
+    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+}
 
 
 def build_manifest(
     workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]], crds: Sequence[Json], *, with_namespace: bool
 ) -> list[Json]:
-    """In the order of application: the new pods come last, and so find their CRDs and rights in place."""
+    """In the order of application: the new pods find their CRDs and rights in place."""
     check_together(reconcilers)
     namespace, scoped = workload.namespace, bool(workload.watch_namespaces)
     # Roles lie outside the operator's namespace, where two installations of one operator must not share them.
@@ -46,7 +53,8 @@ def build_manifest(
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
         objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
-    return [*objects, build_deployment(workload, reconcilers)]
+    objects.append(build_deployment(workload, reconcilers))
+    return objects + (build_monitoring(workload) if workload.monitoring else [])
 
 
 def _by_namespace(rights: Iterable[Right], workload: Workload) -> Iterator[tuple[str, list[Json]]]:
@@ -64,6 +72,8 @@ def _grant(workload: Workload, name: str, namespace: str, rules: list[Json], *, 
     kind, version = "Role" if namespace else "ClusterRole", f"{RBAC_GROUP}/v1"
     labels = workload.labels | ({CLEANUP_LABEL: "true"} if is_cleanup else {})
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": labels}
+    if is_cleanup:
+        metadata["annotations"] = _NOT_PRUNED
     return [
         {"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules},
         {

@@ -16,15 +16,17 @@ from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
 OPERATOR_LABEL = "ctrlfwk.com/operator"
 """On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""
 NAMESPACE_LABEL = "ctrlfwk.com/operator-namespace"
+OWN_NAMESPACE = "$(POD_NAMESPACE)"
+"""In an argument, the namespace that the pod turns out to run in. The kubelet fills it in."""
 RECONCILERS_ANNOTATION = "ctrlfwk.com/reconcilers"
 """On the Deployment: each reconciler as `<name>.<group>`, joined by commas."""
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-_METRICS_PORT, _PROBES_PORT = 8080, 8081
+METRICS_PORT, _PROBES_PORT = 8080, 8081
 # After the drain, cancelled reconciles unwind and the Lease is given up.
 _GRACE_MARGIN_SECONDS = 15
 # The RBAC, the probes or the safety of an upgrade depend on these, so no variable may set them.
-_FIXED = {
+FIXED_SETTINGS = {
     "namespace": "Use --watch-namespace",
     "shards": "Use --shards",
     "leader_election_id": "Use --name",
@@ -51,6 +53,7 @@ class Workload:
     cpu: str = "100m"
     memory: str = "256Mi"
     image_pull_secrets: Sequence[str] = ()
+    monitoring: bool = False
 
     def __post_init__(self) -> None:
         names = "Use up to 63 lower-case letters, digits and dashes"
@@ -72,6 +75,11 @@ class Workload:
     def labels(self) -> dict[str, str]:
         return {"app.kubernetes.io/name": self.name, OPERATOR_LABEL: self.name, NAMESPACE_LABEL: self.namespace}
 
+    @property
+    def selector(self) -> dict[str, str]:
+        """The labels that pick its pods."""
+        return {OPERATOR_LABEL: self.name}
+
 
 def default_name(module: str) -> str:
     """From the module and not from the reconcilers, since a version that adds one must replace the same Deployment."""
@@ -84,7 +92,8 @@ def qualified_name(reconciler: Reconciler[Any, Any]) -> str:
 
 def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]]) -> Json:
     """No field is empty or null: the server would drop it, and each `kubectl apply` would put it back."""
-    selector = {"matchLabels": {OPERATOR_LABEL: workload.name}}
+    selector = {"matchLabels": workload.selector}
+    spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
     drain = _settings(workload).graceful_shutdown_timeout
     pod: Json = {
         "serviceAccountName": workload.name,
@@ -94,12 +103,11 @@ def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, A
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(workload)],
         "volumes": [{"name": "tmp", "emptyDir": {}}],
+        # With one replica too, since a chart's values or `kubectl scale` may add more.
+        "topologySpreadConstraints": [{**spread, "labelSelector": selector}],
     }
     if workload.image_pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(workload.image_pull_secrets)]
-    if workload.replicas > 1:
-        spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-        pod["topologySpreadConstraints"] = [{**spread, "labelSelector": selector}]
     return {
         "apiVersion": "apps/v1",
         "kind": "Deployment",
@@ -120,23 +128,24 @@ def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, A
 def _container(workload: Workload) -> Json:
     memory = canonical_memory(workload.memory)
     alive = {"httpGet": {"path": "/healthz", "port": "probes"}, "timeoutSeconds": 5}
+    # No argument names the operator's own namespace, since Helm or kustomize may move it. Its Leases go where it runs.
+    served = sorted({OWN_NAMESPACE if name == workload.namespace else name for name in workload.watch_namespaces})
     container: Json = {
         "name": "operator",
         "image": workload.image,
         "args": [
             "run",
             *workload.modules,
-            *(f"--namespace={name}" for name in sorted(set(workload.watch_namespaces))),
+            *(f"--namespace={name}" for name in served),
             "--leader-elect",
             # The default follows the reconcilers, and two versions with two Leases would both lead.
             f"--leader-election-id={workload.name}",
-            f"--leader-election-namespace={workload.namespace}",
             *([f"--shards={workload.shards}"] if workload.shards > 1 else []),
-            f"--metrics-bind-address=:{_METRICS_PORT}",
+            f"--metrics-bind-address=:{METRICS_PORT}",
             f"--health-probe-bind-address=:{_PROBES_PORT}",
         ],
         "ports": [
-            {"name": "metrics", "containerPort": _METRICS_PORT},
+            {"name": "metrics", "containerPort": METRICS_PORT},
             {"name": "probes", "containerPort": _PROBES_PORT},
         ],
         "startupProbe": {**alive, "periodSeconds": 2, "failureThreshold": 60},
@@ -151,8 +160,14 @@ def _container(workload: Workload) -> Json:
         },
         "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
     }
-    if workload.env:
-        container["env"] = [{"name": name} | ({"value": text} if text else {}) for name, text in workload.env.items()]
+    env: list[Json] = [{"name": name} | ({"value": text} if text else {}) for name, text in workload.env.items()]
+    if OWN_NAMESPACE in served:
+        if "POD_NAMESPACE" in workload.env:
+            raise UsageError("--env cannot set POD_NAMESPACE, which the manifest fills in. Leave it out.")
+        source = {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}
+        env.insert(0, {"name": "POD_NAMESPACE", "valueFrom": source})
+    if env:
+        container["env"] = env
     if workload.env_from_secrets:
         container["envFrom"] = [{"secretRef": {"name": name}} for name in workload.env_from_secrets]
     return container
@@ -163,8 +178,8 @@ def _settings(workload: Workload) -> Settings:
     values = {name: info.default for name, info in Settings.model_fields.items()} | {"shards": workload.shards}
     for variable, text in workload.env.items():
         if variable.upper().startswith("CTRLFWK_") and (name := variable.lower().removeprefix("ctrlfwk_")) in values:
-            if name in _FIXED:
-                raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {_FIXED[name]}.")
+            if name in FIXED_SETTINGS:
+                raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {FIXED_SETTINGS[name]}.")
             values[name] = text or values[name]
     return load_settings(**values)
 

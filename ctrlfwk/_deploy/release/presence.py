@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, RECONCILERS_ANNOTATION
+from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, OWN_NAMESPACE, RECONCILERS_ANNOTATION
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.store import key_of
@@ -35,6 +35,7 @@ def _serves(deployment: Json, reconcilers: Collection[str], namespaces: Collecti
     theirs = (deployment["metadata"].get("annotations") or {}).get(RECONCILERS_ANNOTATION, "").split(",")
     args = [arg for each in deployment["spec"]["template"]["spec"]["containers"] for arg in each.get("args", ())]
     served = {arg.removeprefix("--namespace=") for arg in args if arg.startswith("--namespace=")}
+    served = {deployment["metadata"]["namespace"] if name == OWN_NAMESPACE else name for name in served}
     is_elsewhere = bool(served and namespaces and served.isdisjoint(namespaces))
     return not (is_elsewhere or set(theirs).isdisjoint(reconcilers))
 

@@ -1,0 +1,143 @@
+"""A manifest's objects as a Helm chart."""
+
+import base64
+import dataclasses
+import gzip
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+
+from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE, only_if, to_template, value
+from ctrlfwk._deploy.manifest.chart_values import describe_values, schema_file, values_file
+from ctrlfwk._deploy.manifest.folder import group_by_file
+from ctrlfwk._deploy.manifest.monitoring import build_monitoring
+from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
+from ctrlfwk._deploy.manifest.workload import Workload
+from ctrlfwk._deploy.yaml_output import to_yaml_fragment
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+
+_KEEP = {"helm.sh/resource-policy": "keep"}
+# A hook is no part of a release, so it outlives it. `keep` would too, but Helm 3 cannot roll back to a kept object.
+_HOOK = {"helm.sh/hook": "pre-install,pre-upgrade,pre-rollback"}
+# Helm stores a release in a Secret, which holds 1 MiB. The rest is left for the values and Helm's own fields.
+_RELEASE_LIMIT = 1000 * 1024
+_VERSION = re.compile(r"v?((?:0|[1-9]\d*)(?:\.(?:0|[1-9]\d*)){0,2})(-[a-zA-Z][\w-]*(?:\.(?:0|[1-9]\d*))*)?", re.ASCII)
+
+
+def in_release_namespace(workload: Workload) -> Workload:
+    """The workload whose objects `build_chart` takes. If it serves its own namespace, it serves the release's."""
+    served = [RELEASE_NAMESPACE if name == workload.namespace else name for name in workload.watch_namespaces]
+    return dataclasses.replace(workload, namespace=RELEASE_NAMESPACE, watch_namespaces=served)
+
+
+def build_chart(workload: Workload, objects: Sequence[Json]) -> dict[str, str]:
+    """The text of each file, by its path."""
+    monitoring = build_monitoring(workload)
+    groups = group_by_file(_copy(each) for each in objects if each not in monitoring)
+    repository, tag = _split_image(workload.image)
+    defaults = _parametrize(groups["deployment.yaml"][0]) | {
+        "image": {"repository": repository, "tag": "", "pullPolicy": ""},
+        "monitoring": {"enabled": workload.monitoring, "labels": {}},
+    }
+    for each in groups["rbac.yaml"]:
+        if CLEANUP_LABEL in each["metadata"]["labels"]:
+            _annotate(each, _HOOK)
+    # Among the templates, since Helm never upgrades what lies in crds/.
+    for each in groups.get("crds.yaml", ()):
+        _annotate(each, _KEEP)
+    for each in monitoring:
+        each["metadata"]["labels"][value("monitoring.labels")] = None
+    templates = {name: to_template(group) for name, group in groups.items()}
+    templates["monitoring.yaml"] = only_if("monitoring.enabled", to_template(monitoring))
+    if "crds.yaml" in templates:
+        templates["crds.yaml"] = only_if("crds.enabled", templates["crds.yaml"])
+        defaults["crds"] = {"enabled": True}
+    _check_size(list(templates.values()))
+    values = describe_values(workload.labels)
+    return {
+        "Chart.yaml": to_yaml_fragment(_metadata(workload.name, tag)),
+        "values.yaml": values_file(values, defaults),
+        "values.schema.json": schema_file(values),
+        **{f"templates/{name}": text for name, text in templates.items()},
+    }
+
+
+def _parametrize(deployment: Json) -> dict[str, Any]:
+    """Put placeholders into the Deployment. Gives the defaults with which it renders as it was."""
+    defaults: dict[str, Any] = {}
+
+    def replace(parent: Json, key: str, empty: object = None, *, name: str = "") -> None:
+        defaults[name or key] = parent.get(key, empty)
+        parent[key] = value(name or key)
+
+    def extend(parent: Json, key: str, default: list[Json]) -> None:
+        defaults[key] = default
+        fixed = [each for each in parent.get(key, ()) if each not in default]
+        parent[key] = [*fixed, value(key)] if fixed else value(key)
+
+    template = deployment["spec"]["template"]
+    pod, container = template["spec"], template["spec"]["containers"][0]
+    replace(deployment["spec"], "replicas", name="replicaCount")
+    replace(template["metadata"], "annotations", {}, name="podAnnotations")
+    template["metadata"]["labels"][value("podLabels")], defaults["podLabels"] = None, {}
+    replace(pod, "securityContext", name="podSecurityContext")
+    replace(pod, "terminationGracePeriodSeconds")
+    replace(pod, "imagePullSecrets", [])
+    replace(pod, "priorityClassName", "")
+    replace(pod, "nodeSelector", {})
+    replace(pod, "tolerations", [])
+    replace(pod, "affinity", {})
+    extend(pod, "volumes", [])
+    container |= {"image": value("image"), "imagePullPolicy": value("image.pullPolicy")}
+    replace(container, "resources")
+    replace(container, "securityContext")
+    replace(container, "envFrom", [])
+    extend(container, "env", [each for each in container.get("env", ()) if "valueFrom" not in each])
+    extend(container, "volumeMounts", [])
+    return defaults
+
+
+def _metadata(name: str, tag: str) -> Json:
+    version = "0.1.0"
+    if match := _VERSION.fullmatch(tag.partition("@")[0].replace("_", "-")):
+        version = match[1] + ".0" * (2 - match[1].count(".")) + (match[2] or "")
+    return {
+        "apiVersion": "v2",
+        "name": name,
+        "description": f"The Kubernetes operator {name}.",
+        "type": "application",
+        "version": version,
+        "appVersion": tag,
+    }
+
+
+def _split_image(image: str) -> tuple[str, str]:
+    """The repository, and what follows it: a tag, a digest, or both."""
+    name, at, digest = image.partition("@")
+    repository, colon, tag = name.rpartition(":")
+    if not colon or "/" in tag:  # A colon before a slash is the registry's port.
+        return name, digest or "latest"
+    return repository, tag + at + digest
+
+
+def _check_size(templates: list[str]) -> None:
+    """A release is the base64 of gzipped JSON, which holds each template in base64 and again rendered."""
+    release = orjson.dumps([[base64.b64encode(text.encode()).decode() for text in templates], templates])
+    if (size := len(gzip.compress(release)) * 4 // 3) > _RELEASE_LIMIT:
+        raise UsageError(
+            f"A release of this chart would take {size // 1024:,} KiB, and Helm can store 1 MiB. "
+            "Add --no-crds, and install the output of `ctrlfwk crds` with `kubectl apply --server-side`."
+        )
+
+
+def _annotate(each: Json, annotations: dict[str, str]) -> None:
+    each["metadata"]["annotations"] = each["metadata"].get("annotations", {}) | annotations
+
+
+def _copy(each: Json) -> Json:
+    """One in which no two places share a dict, as `deepcopy` would let them."""
+    copy: Json = orjson.loads(orjson.dumps(each))
+    return copy
