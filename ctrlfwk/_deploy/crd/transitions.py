@@ -4,8 +4,10 @@ import re
 
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.markers import IMMUTABLE, LIST_TYPE, RULES
+from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
 from ctrlfwk._model.model import Json
+
+UNCHANGED = "self == oldSelf"
 
 _RESERVED = frozenset(
     "true false null in as break const continue else for function if import let loop package namespace return "  # noqa: SIM905
@@ -28,10 +30,10 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
     `paired` says whether the server can tell which old value belongs to a new one.
     """
     if node.pop(IMMUTABLE, False):
-        node[RULES] = [*node.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
+        node[RULES] = [*node.get(RULES, ()), {"rule": UNCHANGED, "message": "is immutable"}]
         if route:
             anchor[RULES] = [*anchor.get(RULES, ()), _presence_rule(route, in_status, path)]
-    if RULES in node and "type" not in node and INT_OR_STRING not in node:
+    if RULES in node and not has_cel_type(node):
         raise UsageError(f"{path}: CEL cannot read a value with no single type. Give it one, or drop its rule.")
     if not paired and any(re.search(r"\boldSelf\b", rule["rule"]) for rule in node.get(RULES, ())):
         raise UsageError(
@@ -42,9 +44,17 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
         place = (child, ()) if not route and _is_certain(node, name) else (anchor, (*route, name))
         _settle(child, f"{path}.{name}", *place, paired=paired, in_status=in_status)
     if items := node.get("items"):
+        for key in node.get(LIST_KEYS, ()) if paired else ():
+            items["properties"][key].pop(IMMUTABLE, None)  # An item with another key is another item.
         _settle(items, f"{path}[]", items, (), paired=paired and node.get(LIST_TYPE) == "map", in_status=in_status)
     if values := node.get("additionalProperties"):
         _settle(values, f"{path}[]", values, (), paired=paired, in_status=in_status)
+
+
+def has_cel_type(node: Json) -> bool:
+    """CEL sees no value of mixed types, nor a list or a map of such."""
+    inner = node.get("items") or node.get("additionalProperties")
+    return has_cel_type(inner) if inner else "type" in node or INT_OR_STRING in node
 
 
 def _is_certain(parent: Json, name: str) -> bool:
