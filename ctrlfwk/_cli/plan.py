@@ -4,7 +4,6 @@ import contextlib
 import os
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,7 +11,6 @@ import typer
 from ctrlfwk._cli.options import Kubeconfig, KubeContext
 
 if TYPE_CHECKING:
-    from ctrlfwk._model.documents.reader import Document
     from ctrlfwk._plan.result import Plan
 
 
@@ -45,6 +43,7 @@ def plan(
     """
     import asyncio
 
+    from ctrlfwk._cli.files import read_file
     from ctrlfwk._cli.targets import load_reconcilers
     from ctrlfwk._client.errors import ApiError
     from ctrlfwk._client.login import Login
@@ -57,7 +56,7 @@ def plan(
     try:
         if subject and filename:
             raise UsageError("Give KIND/NAME or -f, not both.")
-        documents = [document for name in filename or () for document in _read(name)]
+        documents = [document for name in filename or () for document in read_file(name)]
         log_sink.install("info", "text")
         with contextlib.redirect_stdout(sys.stderr):  # An author's print() must not land in the JSON.
             reconcilers = load_reconcilers([target])
@@ -73,22 +72,6 @@ def plan(
         print("\n".join(map(printable, format_traceback(error).split("\n"))), file=sys.stderr)
         raise typer.Exit(2) from None
     raise typer.Exit(result.exit_code)
-
-
-def _read(name: str) -> "list[Document]":
-    from ctrlfwk._model.documents.reader import read_documents
-    from ctrlfwk._model.errors import UsageError
-
-    source = "stdin" if name == "-" else name
-    try:
-        data = sys.stdin.buffer.read() if name == "-" else Path(name).read_bytes()
-    except OSError as error:
-        raise UsageError(
-            f"Cannot read {source}: {error.strerror}. Give -f a YAML or JSON file, or - for stdin."
-        ) from None
-    if documents := read_documents(data, source):
-        return documents
-    raise UsageError(f"{source} holds no object. Give -f a file with at least one.")
 
 
 def _show(result: "Plan", output: Form) -> None:
