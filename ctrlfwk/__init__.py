@@ -17,6 +17,7 @@ if _TYPE_CHECKING:
     from ctrlfwk._model.selector import Selector
     from ctrlfwk._model.status import Condition, Status
     from ctrlfwk._model.unstructured import Unstructured
+    from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
     from ctrlfwk._reconcile.client import Client
     from ctrlfwk._reconcile.context import Context
     from ctrlfwk._reconcile.declarations.bundle import Bundle
@@ -28,7 +29,6 @@ if _TYPE_CHECKING:
     )
     from ctrlfwk._reconcile.declarations.resource import Resource, ResourceBuilder, UntypedResourceBuilder
     from ctrlfwk._reconcile.declarations.step import Step
-    from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
     from ctrlfwk._reconcile.reconciler import Reconciler
     from ctrlfwk._reconcile.resources.roll import roll_on_change
     from ctrlfwk._runtime.order import Queue
@@ -63,7 +63,7 @@ _MODULES = {
         "NewDependencyBuilder",
         "UntypedDependencyBuilder",
     ),
-    "_reconcile.outcome": ("EarlyReturn", "RequeueIn"),
+    "_reconcile.answer": ("EarlyReturn", "RequeueIn"),
     "_reconcile.reconciler": ("Reconciler",),
     "_reconcile.declarations.bundle": ("Bundle",),
     "_reconcile.declarations.resource": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),

@@ -5,13 +5,13 @@ from collections.abc import Callable as _Callable
 from collections.abc import Sequence as _Sequence
 from typing import Any as _Any
 
+from ctrlfwk._reconcile.answer import Answer as _Answer
 from ctrlfwk._reconcile.declarations import step as _step
 from ctrlfwk._reconcile.declarations.builder import ContextT as _ContextT
 from ctrlfwk._reconcile.declarations.builder import check_all_built as _check_all_built
 from ctrlfwk._reconcile.declarations.builder import check_built as _check_built
 from ctrlfwk._reconcile.declarations.dependency import Dependency as _Dependency
 from ctrlfwk._reconcile.declarations.resource import Resource as _Resource
-from ctrlfwk._reconcile.outcome import Answer as _Answer
 
 __all__ = [
     "finalizer",

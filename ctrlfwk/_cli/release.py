@@ -35,7 +35,7 @@ def release(
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
-    from ctrlfwk._reconcile.ownership import OWNER_LABEL
+    from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
     from ctrlfwk._runtime.cache import Cache
 
     for name in reconciler or ():

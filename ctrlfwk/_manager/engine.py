@@ -15,9 +15,10 @@ from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._reconcile.executor import Executor, ExecutorServices
-from ctrlfwk._reconcile.ownership import OWNER_LABEL
+from ctrlfwk._reconcile.executor import Executor
+from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
+from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.controller import Controller
@@ -25,6 +26,7 @@ from ctrlfwk._runtime.log import author_log, describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.order import AFFECTED
 from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.session import Session
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
@@ -45,7 +47,7 @@ class Engine:
         self.controllers: list[Controller] = []
         self.election: LeaseElection | None = None
         self._reconcilers = reconcilers
-        self._services = ExecutorServices(self.cache, observer, timeout=settings.reconcile_timeout)
+        self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout)
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
         if settings.leader_elect or settings.shards > 1:
@@ -120,7 +122,7 @@ class Engine:
         failures = 0
         while True:
             try:
-                return await self._services.add(reconciler)
+                return await Executor.start(reconciler, self._services, Session(self.cache))
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 if self._is_told_to_stop(error):
                     raise asyncio.CancelledError from None

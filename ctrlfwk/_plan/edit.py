@@ -18,8 +18,8 @@ from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan.diff import LAST_APPLIED
 from ctrlfwk._plan.masking import Masker
+from ctrlfwk._plan.overlay import Identity, OverlayCache, identify
 from ctrlfwk._plan.schema import declares
-from ctrlfwk._plan.stage import Identity, Stage, identify
 
 _AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVERS_METADATA = (
@@ -48,33 +48,33 @@ class Edit:
 
 
 async def stage_documents(
-    stage: Stage, documents: Sequence[Document], namespace: str | None, schemas: dict[GVK, Json]
+    overlay: OverlayCache, documents: Sequence[Document], namespace: str | None, schemas: dict[GVK, Json]
 ) -> list[Edit]:
     """`schemas` are those of the reconcilers' models. Raises `UsageError` for an object that the server refuses."""
     edits: dict[Identity, Edit] = {}
-    stage.seen += [document.object for document in documents]
+    overlay.seen += [document.object for document in documents]
     for document in sorted(documents, key=lambda document: document.object["kind"] not in _FIRST):
         obj, place = document.object, f"{document.source}:{document.line}"
         gvk = parse_gvk(obj["apiVersion"], obj["kind"])
         try:
-            endpoint = await stage.discovery.find(gvk)
+            endpoint = await overlay.discovery.find(gvk)
             own = obj["metadata"].get("namespace")
             if endpoint.namespaced and own and namespace and own != namespace:
                 raise UsageError(f"{place}: its namespace is {own}, but -n says {namespace}. Leave one of them out.")
-            key = endpoint.key(obj["metadata"]["name"], own or namespace or stage.api.login.namespace)
+            key = endpoint.key(obj["metadata"]["name"], own or namespace or overlay.api.login.namespace)
             if first := edits.get(identify(gvk, key)):
                 raise UsageError(f"{place}: {gvk.kind} {key} is also at {first.place}. Keep one of them.")
-            before = await stage.get(endpoint, key)
-            after, dropped = await _try(stage, endpoint, key, before, _authored(obj, key), schemas.get(gvk))
+            before = await overlay.get(endpoint, key)
+            after, dropped = await _try(overlay, endpoint, key, before, _authored(obj, key), schemas.get(gvk))
         except (ApiError, TerminalError) as error:
-            raise UsageError(f"{place}: {_explain(error, gvk, Masker(stage.seen))}") from None
-        stage.put(endpoint, key, before, after)
+            raise UsageError(f"{place}: {_explain(error, gvk, Masker(overlay.seen))}") from None
+        overlay.put(endpoint, key, before, after)
         edits[identify(gvk, key)] = Edit(gvk, key, before, after, place, dropped)
     return list(edits.values())
 
 
 async def _try(
-    stage: Stage, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json, schema: Json | None
+    overlay: OverlayCache, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json, schema: Json | None
 ) -> tuple[Json, list[str]]:
     annotations = wanted["metadata"].get("annotations") or {}
     record = ((live or {}).get("metadata", {}).get("annotations") or {}).get(LAST_APPLIED)
@@ -91,8 +91,8 @@ async def _try(
     try:
         return parse(await endpoint.write(method, key, body, content_type, params)), []
     except ApiError as error:
-        if stage.explains(endpoint, error):
-            return stage.presume(endpoint, key, _fold_string_data(merged(live, body))), []
+        if overlay.explains(endpoint, error):
+            return overlay.presume(endpoint, key, _fold_string_data(merged(live, body))), []
         unknown = _UNKNOWN_FIELD.findall(_ECHO.sub("", error.message))
         if not (schema and unknown and all(declares(schema, path) for path in unknown)):
             raise

@@ -1,19 +1,19 @@
 """Reads one dry run of the executor as a plan for its object."""
 
 import re
-from dataclasses import replace
+from collections.abc import Sequence
 
-from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan.diff import within
+from ctrlfwk._plan.entry import PlanEntry, entries_of
 from ctrlfwk._plan.masking import Masker
+from ctrlfwk._plan.overlay import OverlayCache, identify
 from ctrlfwk._plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
-from ctrlfwk._plan.stage import Stage, identify
+from ctrlfwk._reconcile import results
 from ctrlfwk._reconcile.blocker import Blocker, Severity, summarize
 from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, ResourceStep, Step
-from ctrlfwk._reconcile.ownership import OWNER_LABEL
-from ctrlfwk._reconcile.plan_entry import PlanEntry
-from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
+from ctrlfwk._reconcile.workflow import Workflow
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
@@ -21,31 +21,35 @@ _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
 _MAY_LACK_DATA = ("ReconcileError", "TerminalError", "UsageError", "Invalid")
 
 
-def forecast(run: ReconcileState, gvk: GVK, stage: Stage, masker: Masker, *, is_selected: bool) -> ObjectPlan:
-    is_deleted = bool(run.owner.metadata.get("deletionTimestamp"))
-    steps = _deletion_steps(run) if is_deleted else _steps(run)
-    findings = _latest([*run.findings, *stage.client_writes])
-    for finding in findings:
-        _step_for(steps, finding, by_position=not is_deleted).entries.append(_entry(finding, stage, masker))
-    if run.blockers:
-        name = run.blockers[0].step
+def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, masker: Masker) -> ObjectPlan:
+    primary, blockers = workflow.state.primary, ended.blockers
+    steps = _deletion_steps(workflow) if primary.is_deleted else _steps(workflow)
+    for index, result in enumerate(workflow.results):
+        is_only_read = primary.is_deleted and isinstance(result.step, ResourceStep)
+        for entry in () if is_only_read else entries_of(result):
+            step = steps[index] if result.step and not primary.is_deleted else _step_named(steps, result.name)
+            step.entries.append(_masked(entry, overlay, masker))
+    for name, entry in overlay.client_writes:
+        _step_named(steps, name).entries.append(_masked(entry, overlay, masker))
+    if blockers and (name := blockers[0].step):
         begun = [step for step in steps if step.name == name and step.state == "done"]
-        if name and not begun:
+        if not begun:
             steps += (begun := [StepPlan(name, "done")])
-        for step in begun[-1:]:
-            step.state = "stopped"
-    waits = [finding.wait for finding in findings if finding.wait]
-    outcome, reason = _outcome(run, is_deleted=is_deleted, is_selected=is_selected, waits=bool(waits))
-    messages = [*map(_message, run.blockers), *run.warnings, *_hints(run, steps, waits=bool(waits))]
-    messages = [masker.clean(message) for message in (messages if run.blockers else [*waits, *messages])]
-    return ObjectPlan(gvk, run.owner.key, run.owner.ownership.reconciler, outcome, reason, messages, steps)
+        begun[-1].state = "stopped"
+    waits = [each.skipped_wait for result in workflow.results for each in result.resources if each.skipped_wait]
+    outcome, reason = _outcome(workflow, blockers, waits=bool(waits))
+    messages = [*map(_message, blockers), *ended.warnings, *_hints(blockers, steps, waits=bool(waits))]
+    messages = [masker.clean(message) for message in (messages if blockers else [*waits, *messages])]
+    ownership = primary.ownership
+    return ObjectPlan(ownership.gvk, primary.key, ownership.reconciler, outcome, reason, messages, steps)
 
 
-def _outcome(run: ReconcileState, *, is_deleted: bool, is_selected: bool, waits: bool) -> tuple[Outcome, str]:
-    if run.blockers:
-        is_error = any(blocker.severity is Severity.ERROR for blocker in run.blockers)
-        return "error" if is_error else "deleting" if is_deleted else "not-ready", summarize(run.blockers)[0]
-    if is_deleted or not is_selected:
+def _outcome(workflow: Workflow, blockers: Sequence[Blocker], *, waits: bool) -> tuple[Outcome, str]:
+    is_deleted = workflow.state.primary.is_deleted
+    if blockers:
+        is_error = any(blocker.severity is Severity.ERROR for blocker in blockers)
+        return "error" if is_error else "deleting" if is_deleted else "not-ready", summarize(blockers)[0]
+    if is_deleted or not workflow.is_selected:
         return "deleted" if is_deleted else "released", ""
     return ("pending", "ResourceNotReady") if waits else ("ready", "Reconciled")
 
@@ -54,12 +58,12 @@ def _is_skipped(step: Step) -> bool:
     return not isinstance(step, DependencyStep | ResourceStep) and not step._dry_run_safe
 
 
-def _steps(run: ReconcileState) -> list[StepPlan]:
+def _steps(workflow: Workflow) -> list[StepPlan]:
     plans = []
-    for index, step in enumerate(run.steps):
+    for index, step in enumerate(workflow.steps):
         is_cleanup = isinstance(step, FinalizerStep)
         state: StepState = "not-run" if is_cleanup or _is_skipped(step) else "done"
-        if index < run.steps_run:
+        if index < len(workflow.results):
             plans.append(StepPlan(step.name, state, is_cleanup=is_cleanup))
         else:
             plans.append(StepPlan(step.name, "not-reached", is_cleanup=is_cleanup, subject=_subject(step)))
@@ -74,53 +78,37 @@ def _subject(step: Step) -> str:
     return ", ".join(dict.fromkeys(resource._describe(None) for resource in resources or ()))
 
 
-def _deletion_steps(run: ReconcileState) -> list[StepPlan]:
-    present = run.owner.metadata.get("finalizers") or ()
-    reads = dict.fromkeys(step.name for step in run.steps if isinstance(step, DependencyStep))
+def _deletion_steps(workflow: Workflow) -> list[StepPlan]:
+    present = workflow.state.primary.finalizers
+    reads = dict.fromkeys(step.name for step in workflow.steps if isinstance(step, DependencyStep))
     plans = [StepPlan(name, "done") for name in reads]
     is_reached = True
-    for step in reversed(run.steps):
-        if isinstance(step, FinalizerStep) and step._qualified(run.owner.ownership.gvk.group) in present:
+    for step in reversed(workflow.steps):
+        if isinstance(step, FinalizerStep) and step._qualified(workflow.state.primary.ownership.gvk.group) in present:
             state: StepState = "not-run" if _is_skipped(step) else "done"
             plans.append(StepPlan(step.name, state if is_reached else "not-reached", is_cleanup=True))
-            is_reached &= all(blocker.step != step.name for blocker in run.blockers)
+            is_reached &= all(blocker.step != step.name for blocker in workflow.blockers)
     return plans
 
 
-def _latest(findings: list[PlanEntry]) -> list[PlanEntry]:
-    """A resource whose hook fails after its write is found twice, and is shown once."""
-    kept: list[PlanEntry] = []
-    for finding in findings:
-        last = kept[-1] if kept else None
-        if not (
-            finding.state == "failed" and last and replace(last, state="failed", before=None, after=None) == finding
-        ):
-            kept.append(finding)
-    return kept
+def _step_named(steps: list[StepPlan], name: str) -> StepPlan:
+    if not any(step.name == name for step in steps):
+        steps.append(StepPlan(name, "done"))
+    return next(step for step in steps if step.name == name)
 
 
-def _step_for(steps: list[StepPlan], finding: PlanEntry, *, by_position: bool) -> StepPlan:
-    if by_position and finding.position and steps[finding.position - 1].name == finding.step:
-        return steps[finding.position - 1]
-    if not any(step.name == finding.step for step in steps):
-        steps.append(StepPlan(finding.step, "done"))
-    return next(step for step in steps if step.name == finding.step)
-
-
-def _entry(finding: PlanEntry, stage: Stage, masker: Masker) -> Entry:
-    before, after, diff = finding.before, finding.after, []
-    if finding.state in ("create", "update", "recreate"):
-        if finding.state == "recreate":  # The new one has not been through the server, so it has no defaults.
+def _masked(entry: PlanEntry, overlay: OverlayCache, masker: Masker) -> Entry:
+    before, after, diff = entry.before, entry.after, []
+    if entry.state in ("create", "update", "recreate"):
+        if entry.state == "recreate":  # The new one has not been through the server, so it has no defaults.
             before = within(before, after)
-        elif finding.state == "create" and finding.role == "resource" and after:
+        elif entry.state == "create" and entry.role == "resource" and after:
             after = _without_marks(after)
-        with_status = finding.role == "client" and finding.state == "update"
-        diff = masker.changes(
-            finding.gvk, before, after, with_status=with_status, by_mutator=finding.role == "resource"
-        )
-    notes = [UNCHECKED] if finding.state in WRITES and identify(finding.gvk, finding.key) in stage.unchecked else []
-    key = finding.key if finding.role == "dependency" else finding.key._replace(name=masker.name(finding.key.name))
-    return Entry(finding.role, finding.gvk, key, finding.state, diff, notes)
+        with_status = entry.role == "client" and entry.state == "update"
+        diff = masker.changes(entry.gvk, before, after, with_status=with_status, by_mutator=entry.role == "resource")
+    notes = [UNCHECKED] if entry.state in WRITES and identify(entry.gvk, entry.key) in overlay.unchecked else []
+    key = entry.key if entry.role == "dependency" else entry.key._replace(name=masker.name(entry.key.name))
+    return Entry(entry.role, entry.gvk, key, entry.state, diff, notes)
 
 
 def _without_marks(wire: Json) -> Json:
@@ -135,8 +123,8 @@ def _message(blocker: Blocker) -> str:
     return _OPERATORS_CURE.sub("(403). A plan runs with your rights, so ask for this one", blocker.message)
 
 
-def _hints(run: ReconcileState, steps: list[StepPlan], *, waits: bool) -> list[str]:
-    if not any(blocker.reason in _MAY_LACK_DATA for blocker in run.blockers):
+def _hints(blockers: Sequence[Blocker], steps: list[StepPlan], *, waits: bool) -> list[str]:
+    if not any(blocker.reason in _MAY_LACK_DATA for blocker in blockers):
         return []
     hints = []
     if skipped := [step.name for step in steps if step.state == "not-run" and not step.is_cleanup]:

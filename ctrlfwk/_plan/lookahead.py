@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from ctrlfwk._model.merge import difference, merged, without_nulls
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.rehearsal import Rehearsal, Rehearser
+from ctrlfwk._plan.dry_run import DryRun, DryRunner
+from ctrlfwk._plan.overlay import Identity, OverlayCache, Staged, identify
 from ctrlfwk._plan.result import ObjectPlan
-from ctrlfwk._plan.stage import Identity, Stage, Staged, identify
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, by_type, to_condition
 
 
-async def look_ahead(rehearsals: Sequence[Rehearsal], rehearser: Rehearser, stage: Stage) -> list[Rehearsal]:
-    """Stage each awaited object as Ready if it would be, and rehearse those that wait for it again, down a chain."""
-    latest = {each.identity: each for each in rehearsals}
+async def look_ahead(dry_runs: Sequence[DryRun], runner: DryRunner, overlay: OverlayCache) -> list[DryRun]:
+    """Stage each awaited object as Ready if it would be, and run those that wait for it again, down a chain."""
+    latest = {each.identity: each for each in dry_runs}
     presumed: set[Identity] = set()
     while True:
         awaited = {identity for each in latest.values() for identity in _awaited(each)} - presumed
@@ -22,11 +22,11 @@ async def look_ahead(rehearsals: Sequence[Rehearsal], rehearser: Rehearser, stag
             return list(latest.values())
         presumed |= parents
         for identity in parents:
-            parent, staged = latest[identity], stage.staged.get(identity)
-            stage.staged[identity] = Staged(staged.live if staged else parent.wire, _once_ready(parent))
-            rehearser.mask(parent.secrets)  # Its status may hold their values.
+            parent, staged = latest[identity], overlay.staged.get(identity)
+            overlay.staged[identity] = Staged(staged.live if staged else parent.wire, _once_ready(parent))
+            runner.mask(parent.secrets)  # Its status may hold their values.
         waiting = [each for each in latest.values() if _awaited(each) & parents]
-        for first, again in zip(waiting, await rehearser.rehearse_all([each.wire for each in waiting]), strict=True):
+        for first, again in zip(waiting, await runner.run_all([each.wire for each in waiting]), strict=True):
             names = ", ".join(sorted(f"{each.kind} {each.key}" for each in again.reads & presumed))
             pairs = zip(first.plans, again.plans, strict=True)
             plans = [_after_the_wait(old, new, names) if _waits_in(old) & parents else old for old, new in pairs]
@@ -38,25 +38,25 @@ def _waits_in(plan: ObjectPlan) -> set[Identity]:
     return {identify(each.gvk, each.key) for each in waiting}
 
 
-def _awaited(rehearsal: Rehearsal) -> set[Identity]:
-    return {identity for plan in rehearsal.plans for identity in _waits_in(plan)}
+def _awaited(dry_run: DryRun) -> set[Identity]:
+    return {identity for plan in dry_run.plans for identity in _waits_in(plan)}
 
 
-def _gets_ready(rehearsal: Rehearsal) -> bool:
-    outcomes = {plan.outcome for plan in rehearsal.plans} - {"unselected"}
+def _gets_ready(dry_run: DryRun) -> bool:
+    outcomes = {plan.outcome for plan in dry_run.plans} - {"unselected"}
     return bool(outcomes) and outcomes <= {"ready", "pending"}
 
 
-def _once_ready(rehearsal: Rehearsal) -> Json:
+def _once_ready(dry_run: DryRun) -> Json:
     """The object with the status that its reconcilers would write."""
-    wire = rehearsal.wire
+    wire = dry_run.wire
     stored, status = without_nulls(wire.get("status") or {}), None
-    for edited in rehearsal.statuses.values():
+    for edited in dry_run.statuses.values():
         loaded = type(edited).from_wire(stored).to_wire()
         status = merged(loaded if status is None else status, difference(loaded, edited.to_wire()))
     generation = wire["metadata"]["generation"]
     conditions = by_type(status) | {
-        name: to_condition(name, RECONCILED, generation, None) for name in (*rehearsal.statuses, READY)
+        name: to_condition(name, RECONCILED, generation, None) for name in (*dry_run.statuses, READY)
     }
     return {**wire, "status": merged(status, {"conditions": list(conditions.values())})}
 

@@ -1,4 +1,4 @@
-"""Makes a plan: stages the file, and decides which objects to rehearse and to show."""
+"""Makes a plan: stages the file, and decides which objects to run and to show."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,16 +15,16 @@ from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan import subjects
 from ctrlfwk._plan.diff import compare
+from ctrlfwk._plan.dry_run import DryRunner
 from ctrlfwk._plan.edit import Edit, stage_documents
+from ctrlfwk._plan.entry import State
 from ctrlfwk._plan.forecast import UNCHECKED
 from ctrlfwk._plan.guard import Guard
 from ctrlfwk._plan.lookahead import look_ahead
 from ctrlfwk._plan.masking import Masker, digest_of
-from ctrlfwk._plan.rehearsal import Rehearser
+from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
 from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
-from ctrlfwk._plan.stage import Identity, Stage, identity_of
-from ctrlfwk._reconcile.plan_entry import State
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
 
 
@@ -40,18 +40,20 @@ async def make_plan(
     check_together(reconcilers)
     try:
         async with connect(login, Guard) as api:
-            planner = _Planner(reconcilers, Stage(api), namespace)
+            planner = _Planner(reconcilers, OverlayCache(api), namespace)
             return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
     finally:
         await login.close()
 
 
 class _Planner:
-    def __init__(self, reconcilers: Sequence[Reconciler[Any, Any]], stage: Stage, namespace: str | None) -> None:
+    def __init__(
+        self, reconcilers: Sequence[Reconciler[Any, Any]], overlay: OverlayCache, namespace: str | None
+    ) -> None:
         self._reconcilers = reconcilers
-        self._stage = stage
+        self._overlay = overlay
         self._namespace = namespace
-        self._rehearser = Rehearser(stage)
+        self._runner = DryRunner(overlay)
         self._models = {gvk_of(model): model for model in map(kind_of, reconcilers)}
         self._schemas = {
             gvk: schema
@@ -66,27 +68,27 @@ class _Planner:
             raise UsageError(f"{subject!r} names no object. Write KIND/NAME, as in widget/demo.")
         kinds = list(self._models)
         if word:
-            kinds = await subjects.kinds_called(self._stage, word, list(self._models.values()))
+            kinds = await subjects.kinds_called(self._overlay, word, list(self._models.values()))
         wires = []
         for gvk in kinds:
-            await subjects.require(self._stage, gvk)
+            await subjects.require(self._overlay, gvk)
             await self._check_crd(gvk)
             if name:
-                wires.append(await subjects.get_object(self._stage, gvk, name, self._namespace))
+                wires.append(await subjects.get_object(self._overlay, gvk, name, self._namespace))
             else:
                 wires += await self._list(gvk)
         if not wires:
             where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
             self._warnings.append(f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}.")
-        await self._rehearser.add(self._reconcilers)
-        rehearsals = await self._rehearser.rehearse_all(wires)
-        return Plan([], [plan for each in rehearsals for plan in each.plans], self._warnings)
+        await self._runner.add(self._reconcilers)
+        dry_runs = await self._runner.run_all(wires)
+        return Plan([], [plan for each in dry_runs for plan in each.plans], self._warnings)
 
     async def plan_documents(self, documents: Sequence[Document]) -> Plan:
         await self._check_kinds(documents)
-        edits = await stage_documents(self._stage, documents, self._namespace, self._schemas)
-        file_secrets = [wire for wire in self._stage.seen if wire.get("kind") == "Secret"]
-        self._rehearser.mask(file_secrets)
+        edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
+        file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
+        self._runner.mask(file_secrets)
         owners = [edit for edit in edits if edit.gvk in self._models]
         others = [edit for edit in edits if edit.gvk not in self._models]
         # An edit of one object matters to whatever reads it, which only a dry run of each can tell.
@@ -96,20 +98,20 @@ class _Planner:
         if others or any(self._is_used(edit.gvk) for edit in owners if edit.identity in changed):
             wires += [wire for wire in await self._bystanders(edits) if identity_of(wire) not in named]
         watched = changed | {edit.identity for edit in others}
-        await self._rehearser.add(self._reconcilers)
-        rehearsals = [
+        await self._runner.add(self._reconcilers)
+        dry_runs = [
             each
-            for each in await self._rehearser.rehearse_all(wires)
+            for each in await self._runner.run_all(wires)
             if each.identity in named or each.reads & watched or self._is_redefined(each.identity)
         ]
-        rehearsals = await look_ahead(rehearsals, self._rehearser, self._stage)
+        dry_runs = await look_ahead(dry_runs, self._runner, self._overlay)
         for gvk in self._models:
-            if any(each.identity[:2] == (gvk.group, gvk.kind) for each in rehearsals):
+            if any(each.identity[:2] == (gvk.group, gvk.kind) for each in dry_runs):
                 await self._check_crd(gvk)
-        reads = {identity for each in rehearsals for identity in each.reads}
-        seen = [*file_secrets, *(secret for each in rehearsals for secret in each.secrets)]
+        reads = {identity for each in dry_runs for identity in each.reads}
+        seen = [*file_secrets, *(secret for each in dry_runs for secret in each.secrets)]
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
-        return Plan(entries, [plan for each in rehearsals for plan in each.plans], self._warnings)
+        return Plan(entries, [plan for each in dry_runs for plan in each.plans], self._warnings)
 
     async def _check_kinds(self, documents: Sequence[Document]) -> None:
         has_crds = any(document.object["kind"] == CRD.kind for document in documents)
@@ -122,11 +124,11 @@ class _Planner:
                     f"and this {given.kind} is in {given.api_version}. Write it in the reconciler's version."
                 )
             if versions and not has_crds:
-                await subjects.require(self._stage, given)
+                await subjects.require(self._overlay, given)
 
     async def _list(self, gvk: GVK) -> list[Json]:
         try:
-            return await subjects.list_objects(self._stage, gvk, self._namespace)
+            return await subjects.list_objects(self._overlay, gvk, self._namespace)
         except ApiError as error:
             if error.code != 403 or self._namespace:
                 raise
@@ -136,7 +138,7 @@ class _Planner:
         wires = []
         for gvk in self._models:
             try:
-                wires += await subjects.list_objects(self._stage, gvk, self._namespace)
+                wires += await subjects.list_objects(self._overlay, gvk, self._namespace)
             except ApiError as error:
                 if error.code != 403 or self._namespace:
                     raise
@@ -144,7 +146,7 @@ class _Planner:
                     f"You may not list {gvk.kind} everywhere, so only the file's namespaces are covered."
                 )
                 for namespace in sorted({edit.key.namespace for edit in edits} - {""}):
-                    wires += await subjects.list_objects(self._stage, gvk, namespace)
+                    wires += await subjects.list_objects(self._overlay, gvk, namespace)
         return wires
 
     def _is_used(self, gvk: GVK) -> bool:
@@ -153,14 +155,14 @@ class _Planner:
         return any(gvk_of(kind).kind == gvk.kind for kind in kinds if isinstance(kind, type | GVK))
 
     def _is_redefined(self, identity: Identity) -> bool:
-        return self._stage.definition_of(GVK(identity.group, "", identity.kind)) is not None
+        return self._overlay.definition_of(GVK(identity.group, "", identity.kind)) is not None
 
     async def _check_crd(self, gvk: GVK) -> None:
         if gvk not in self._schemas:
             return
-        name = f"{(await self._stage.discovery.find(gvk)).plural}.{gvk.group}"
+        name = f"{(await self._overlay.discovery.find(gvk)).plural}.{gvk.group}"
         try:
-            crd = await self._stage.get(await self._stage.discovery.find(CRD), ObjectKey(name))
+            crd = await self._overlay.get(await self._overlay.discovery.find(CRD), ObjectKey(name))
         except ApiError as error:
             if error.code != 403:
                 raise
@@ -178,7 +180,7 @@ class _Planner:
         masker = Masker(
             secrets, public=[edit.before] if edit.before and (is_owner or not digest_of(edit.before)) else []
         )
-        notes = [UNCHECKED] if edit.identity in self._stage.unchecked else []
+        notes = [UNCHECKED] if edit.identity in self._overlay.unchecked else []
         if edit.dropped:
             fields = ", ".join(edit.dropped)
             notes.append(f"Planned without {fields}, which the cluster's CRD lacks: kubectl would refuse or drop that.")

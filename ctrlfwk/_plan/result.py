@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._reconcile.plan_entry import Role, State
+from ctrlfwk._plan.entry import Role, State
 
 Outcome = Literal["ready", "pending", "not-ready", "error", "paused", "unselected", "released", "deleting", "deleted"]
 StepState = Literal["done", "stopped", "not-run", "not-reached"]

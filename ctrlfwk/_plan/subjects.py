@@ -12,18 +12,18 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.stage import Stage
+from ctrlfwk._plan.overlay import OverlayCache
 
 Kind = type[CustomResource[Any]]
 
 
-async def kinds_called(stage: Stage, word: str, models: Sequence[Kind]) -> list[GVK]:
+async def kinds_called(overlay: OverlayCache, word: str, models: Sequence[Kind]) -> list[GVK]:
     """The versions of the reconciled kind that goes by this word, as kubectl would take it."""
     name, _, qualifier = word.lower().partition(".")
     found = []
     for model in models:
         gvk = gvk_of(model)
-        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(stage, model):
+        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(overlay, model):
             found.append(gvk)
     groups = sorted({f"{gvk.kind.lower()}.{gvk.group}" for gvk in found})
     if len(groups) > 1:
@@ -34,9 +34,9 @@ async def kinds_called(stage: Stage, word: str, models: Sequence[Kind]) -> list[
     return found
 
 
-async def require(stage: Stage, gvk: GVK) -> None:
+async def require(overlay: OverlayCache, gvk: GVK) -> None:
     try:
-        await stage.discovery.find(gvk)
+        await overlay.discovery.find(gvk)
     except UnknownKind:
         raise UsageError(
             f"The cluster has no kind {gvk.kind} in {gvk.api_version}. "
@@ -44,32 +44,32 @@ async def require(stage: Stage, gvk: GVK) -> None:
         ) from None
 
 
-async def get_object(stage: Stage, gvk: GVK, name: str, namespace: str | None) -> Json:
-    endpoint = await stage.discovery.find(gvk)
-    key = endpoint.key(name, namespace or stage.api.login.namespace)
-    if wire := await stage.get(endpoint, key):
+async def get_object(overlay: OverlayCache, gvk: GVK, name: str, namespace: str | None) -> Json:
+    endpoint = await overlay.discovery.find(gvk)
+    key = endpoint.key(name, namespace or overlay.api.login.namespace)
+    if wire := await overlay.get(endpoint, key):
         return wire
     where = ", and the namespace (-n)" if endpoint.namespaced else ""
     raise UsageError(f"There is no {gvk.kind} {key}. Check the name{where}. To plan a new object, give it with -f.")
 
 
-async def list_objects(stage: Stage, gvk: GVK, namespace: str | None) -> list[Json]:
+async def list_objects(overlay: OverlayCache, gvk: GVK, namespace: str | None) -> list[Json]:
     try:
-        endpoint = await stage.served.find(gvk)
+        endpoint = await overlay.served.find(gvk)
     except UnknownKind:
         return []
     return [item async for page in endpoint.pages(namespace or "", {}, whole=True) for item in page["items"]]
 
 
-async def _names(stage: Stage, model: Kind) -> set[str]:
+async def _names(overlay: OverlayCache, model: Kind) -> set[str]:
     """The model's names for it and the cluster's, since the CRD may be older, or another project's."""
     gvk, definition = gvk_of(model), model.__definition__
     names = {gvk.kind.lower(), *(definition.short_names if definition else ())}
     try:
-        await stage.served.find(gvk)
+        await overlay.served.find(gvk)
     except UnknownKind:
         return names | {(definition and definition.plural) or plural_of(gvk.kind)}
-    for served in parse(await stage.api.get(group_path(gvk.group, gvk.version)))["resources"]:
+    for served in parse(await overlay.api.get(group_path(gvk.group, gvk.version)))["resources"]:
         if served["kind"] == gvk.kind and "/" not in served["name"]:
             names |= {served["name"], served.get("singularName") or served["name"], *served.get("shortNames", ())}
     return names

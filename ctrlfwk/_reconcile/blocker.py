@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._model.errors import TerminalError, UsageError
-from ctrlfwk._reconcile.outcome import EarlyReturn, RequeueIn
+from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
 from ctrlfwk._reconcile.readiness import NotReady
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, LONGEST_RETRY
 from ctrlfwk._runtime.log import describe_error

@@ -1,7 +1,7 @@
 """The typed client that authors use."""
 
 from collections.abc import Mapping
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
@@ -15,8 +15,7 @@ from ctrlfwk._model.selector import Selector
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._runtime.controller import selector_params
-from ctrlfwk._runtime.redaction import Redactor
-from ctrlfwk._runtime.tracker import Tracker
+from ctrlfwk._runtime.session import Session
 
 _T = TypeVar("_T", bound=KubeObject)
 _List = list
@@ -28,13 +27,12 @@ class Client:
     A kind is a model class, or a `GVK` for `Unstructured` objects. The namespace defaults to the custom resource's.
     """
 
-    __slots__ = ("_manager", "_namespace", "_redactor", "_tracker")
+    __slots__ = ("_manager", "_namespace", "_session")
 
-    def __init__(self, tracker: Tracker, namespace: str, manager: str, redactor: Redactor) -> None:
-        self._tracker = tracker
+    def __init__(self, session: Session, namespace: str, manager: str) -> None:
+        self._session = session
         self._namespace = namespace
         self._manager = manager
-        self._redactor = redactor
 
     @overload
     async def get(self, kind: type[_T], name: str, *, namespace: str | None = None) -> _T | None: ...
@@ -42,9 +40,9 @@ class Client:
     async def get(self, kind: GVK, name: str, *, namespace: str | None = None) -> Unstructured | None: ...
     async def get(self, kind: type[KubeObject] | GVK, name: str, *, namespace: str | None = None) -> KubeObject | None:
         """One object, or `None` if it does not exist."""
-        endpoint, key = await self._tracker.locate(gvk_of(kind), ObjectKey(name, namespace or self._namespace))
-        wire = await self._tracker.read(endpoint, key, watch=False)
-        return None if wire is None else self._load(model_of(kind), wire)
+        endpoint, key = await self._session.locate(gvk_of(kind), ObjectKey(name, namespace or self._namespace))
+        wire = await self._session.read(endpoint, key)
+        return None if wire is None else load(model_of(kind), wire)
 
     @overload
     async def list(
@@ -63,10 +61,10 @@ class Client:
         everywhere: bool = False,
     ) -> _List[Any]:
         """The objects that the server finds for a selector, in one namespace or, with `everywhere`, in all."""
-        endpoint = await self._tracker.cache.discovery.find(gvk_of(kind))
+        endpoint = await self._session.discovery.find(gvk_of(kind))
         where = "" if everywhere else namespace or self._namespace
-        pages = endpoint.pages(where, selector_params(Selector() & selector), whole=True)
-        return [self._load(model_of(kind), wire) async for page in pages for wire in page["items"]]
+        found = await self._session.search(endpoint, where, selector_params(Selector() & selector), whole=True)
+        return [load(model_of(kind), wire) for wire in found]
 
     async def apply(self, obj: _T, *, force: bool = True, field_manager: str | None = None) -> _T:
         """Create or update an object by server-side apply. It gets no owner reference, and is never pruned.
@@ -78,27 +76,27 @@ class Client:
         endpoint, key = await self._locate(obj)
         body = to_applicable(obj, endpoint.gvk, key)
         params = {"fieldManager": field_manager or self._manager, "force": "true" if force else "false"}
-        return self._load(type(obj), await self._patch(endpoint, key, body, APPLY, params))
+        return load(type(obj), await self._patch(endpoint, key, body, APPLY, params))
 
     async def patch(self, obj: _T, patch: Mapping[str, Any], *, status: bool = False) -> _T:
         """Send a JSON merge patch, in wire names, to the object that `obj` names, or to its `status` subresource."""
         endpoint, key = await self._locate(obj)
         part = "/status" if status else ""
         wire = await self._patch(endpoint, key, dict(patch), MERGE, {"fieldManager": self._manager}, part)
-        return self._load(type(obj), wire)
+        return load(type(obj), wire)
 
     async def delete(self, obj: KubeObject) -> None:
         """Delete an object, if it exists. If `obj` has a UID, a newer one of its name is spared."""
         endpoint, key = await self._locate(obj)
         uid = obj.metadata.uid
         if uid is None:
-            live = await self._tracker.read(endpoint, key, watch=False)
+            live = await self._session.read(endpoint, key)
             if live is None:
                 return
             uid = live["metadata"]["uid"]
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         try:
-            await self._tracker.cache.delete(endpoint, key, options, author=self._tracker.reader)
+            await self._session.delete(endpoint, key, options)
         except ApiError as error:
             if error.code not in (404, 409):
                 raise
@@ -106,21 +104,15 @@ class Client:
     async def _locate(self, obj: KubeObject) -> tuple[Endpoint, ObjectKey]:
         if not isinstance(obj, KubeObject) or not obj.name:
             raise UsageError('The client needs an object with a name, as in Pod(metadata=ObjectMeta(name="web")).')
-        return await self._tracker.locate(gvk_of(obj), ObjectKey(obj.name, obj.namespace or self._namespace))
+        return await self._session.locate(gvk_of(obj), ObjectKey(obj.name, obj.namespace or self._namespace))
 
     async def _patch(
         self, endpoint: Endpoint, key: ObjectKey, body: Json, content_type: str, params: dict[str, str], part: str = ""
     ) -> Json:
-        cache = self._tracker.cache
-        self._redactor.learn({**body, "kind": endpoint.gvk.kind})
-        # A patch that changes nothing is answered with the version of someone else's change, which is no echo.
-        known = cache.peek(endpoint, key)
-        author = None if known and contains(known, body) else self._tracker.reader
-        return await cache.patch(endpoint, key, body, content_type, params, part=part, author=author)
-
-    def _load(self, model: type[_T], wire: Json) -> _T:
-        self._redactor.learn(wire)
-        return load(model, wire)
+        # A patch that changes nothing is answered with the version of someone else's change, which must wake us.
+        known = self._session.peek(endpoint, key)
+        wakes: Literal["all", "others"] = "all" if known and contains(known, body) else "others"
+        return await self._session.patch(endpoint, key, body, content_type, params, part=part, wakes=wakes)
 
 
 def model_of(kind: type[KubeObject] | GVK) -> type[KubeObject]:

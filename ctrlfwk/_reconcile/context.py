@@ -9,10 +9,10 @@ from typing_extensions import TypeVar
 from ctrlfwk._client.login import Login
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._reconcile.answer import check_delay
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.events import Event
 from ctrlfwk._reconcile.go_names import missing_attribute
-from ctrlfwk._reconcile.outcome import check_delay
 from ctrlfwk._runtime.log import author_log
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ _T = TypeVar("_T")
 class Context(Generic[_KindT, _DataT]):
     """One reconcile of one object. The framework makes it; name its type as `Context[Widget, WidgetData]`."""
 
-    __slots__ = ("_login", "_loop", "_notices", "_requeue_after", "client", "custom_resource", "data", "dry_run")
+    __slots__ = ("_events", "_login", "_loop", "_requeue_after", "client", "custom_resource", "data", "dry_run")
 
     custom_resource: _KindT
     """The object. Edit its `status` freely: that is written once, at the end. Other edits are not saved."""
@@ -46,7 +46,7 @@ class Context(Generic[_KindT, _DataT]):
         self.dry_run = dry_run
         self._login = login
         self._loop = asyncio.get_running_loop()
-        self._notices: list[Event] = []
+        self._events: list[Event] = []
         self._requeue_after: float | None = None
 
     @property
@@ -61,7 +61,7 @@ class Context(Generic[_KindT, _DataT]):
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record a Kubernetes event on the object. Repeats are merged, and each object's events are rate-limited."""
-        self._notices.append(Event(reason, message, warning))
+        self._events.append(Event(reason, message, warning))
 
     def requeue_after(self, seconds: float) -> None:
         """Go on, and reconcile again after this long. The soonest of several calls holds."""

@@ -47,11 +47,11 @@ class EventRecorder:
         self._histories: LRUCache[str, _History] = LRUCache(_OBJECTS_REMEMBERED)
         self._has_complained = False
 
-    async def record(self, subject: Json, notice: Event) -> None:
+    async def record(self, subject: Json, event: Event) -> None:
         """Never fails: an event is not worth a retry."""
         now = asyncio.get_running_loop().time()
         history = self._histories.setdefault(subject["metadata"]["uid"], _History(now))
-        series = history.series.setdefault(notice, _Series())
+        series = history.series.setdefault(event, _Series())
         series.count += 1
         history.tokens = min(BURST, history.tokens + (now - history.refilled_at) / _REFILL_SECONDS)
         history.refilled_at = now
@@ -59,14 +59,14 @@ class EventRecorder:
             return
         history.tokens -= 1
         try:
-            await self._send(subject, notice, series)
+            await self._send(subject, event, series)
         except ApiError as error:
             # A namespace that is being deleted takes no new event, and that is no news.
             is_news = not self._has_complained and not error._causes and error.code != 404
             self._has_complained = self._has_complained or is_news
             log.log("WARNING" if is_news else "DEBUG", "Cannot create events ({}): {}", error.code, error.message)
 
-    async def _send(self, subject: Json, notice: Event, series: _Series) -> None:
+    async def _send(self, subject: Json, event: Event, series: _Series) -> None:
         metadata, now = subject["metadata"], timestamp()
         path = f"/api/v1/namespaces/{segment(metadata.get('namespace', 'default'))}/events"
         body: Json = {"count": series.count, "lastTimestamp": now}
@@ -92,9 +92,9 @@ class EventRecorder:
                 **{part: subject[part] for part in ("apiVersion", "kind")},
                 **{part: metadata[part] for part in ("name", "namespace", "uid") if part in metadata},
             },
-            "type": "Warning" if notice.warning else "Normal",
-            "reason": notice.reason,
-            "message": notice.message,
+            "type": "Warning" if event.warning else "Normal",
+            "reason": event.reason,
+            "message": event.message,
             "firstTimestamp": now,
             "source": {"component": self._component},
             "reportingComponent": self._component,

@@ -9,12 +9,7 @@ import orjson
 
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
-
-INVENTORY = "inventory.ctrlfwk.com/"
-"""An annotation, followed by the reconciler's name."""
-DEPENDENCIES_FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
-RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
-"""Followed by the reconciler's name."""
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
 
 
 class ChildScope(NamedTuple):
@@ -58,8 +53,8 @@ class Inventory:
         """The annotation's value. The owner's own `namespace` is left out, so that a copy elsewhere stays true."""
         record: Json = {
             "children": [
-                _reference(place.gvk, place.namespace, namespace) | ({"delete": True} if delete else {})
-                for place, delete in sorted(self.children.items())
+                _reference(scope.gvk, scope.namespace, namespace) | ({"delete": True} if delete else {})
+                for scope, delete in sorted(self.children.items())
             ],
             "dependencies": [
                 _reference(gvk, key.namespace, namespace) | {"name": key.name} for gvk, key in sorted(self.dependencies)
@@ -82,7 +77,7 @@ def decode(text: str | None, namespace: str) -> Inventory:
     return _decode(text, namespace).copy() if text else Inventory()
 
 
-@functools.lru_cache(maxsize=256)  # The objects of one kind tend to have the same.
+@functools.lru_cache(maxsize=256)  # The objects of one kind tend to have the same inventory.
 def _decode(text: str, namespace: str) -> Inventory:
     try:
         record = orjson.loads(text)
@@ -136,7 +131,7 @@ def metadata_patch(metadata: Json, reconciler: str, inventory: Inventory, ours: 
     present: list[str] = metadata.get("finalizers") or []
     needed = inventory.finalizers(reconciler)
     spare = set(present).intersection(ours) - needed
-    if spare:  # What reconcilers share is released by the last of them.
+    if spare:  # A finalizer that several reconcilers need is removed by the last of them.
         for name, other in others(metadata, reconciler).items():
             spare -= other.finalizers(name)
     # The server allows no new finalizer once a deletion has begun.

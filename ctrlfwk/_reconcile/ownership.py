@@ -1,25 +1,23 @@
-"""Whose is this object? The marks that we put on children, and how they are read."""
+"""Whose is this object? The labels and the owner reference that we put on children, and how they are read."""
 
 import hashlib
 
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY
-from ctrlfwk._reconcile.inventory import INVENTORY
-from ctrlfwk._reconcile.resources.drift import DIGEST
-
-OWNER_LABEL = "owner.ctrlfwk.com/"
-"""Followed by the reconciler's name. Its value stands for the owner."""
-DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
-RETAIN, DELETE = "retain", "delete"
+from ctrlfwk._reconcile.metadata_keys import DELETION_POLICY_LABEL, DIGEST, INVENTORY, MANAGED_BY, OWNER_LABEL, RETAIN
 
 
 def field_manager(reconciler: str) -> str:
     return f"ctrlfwk-{reconciler}"
 
 
+def client_manager(reconciler: str) -> str:
+    """Under the resources' own manager, an apply by `ctx.client` would remove the fields that a mutator has set."""
+    return f"{field_manager(reconciler)}.client"
+
+
 class Ownership:
-    """One reconciler's ownership, for one owner, on children."""
+    """Marks children as those of one owner and one reconciler, and recognises them."""
 
     __slots__ = ("gvk", "key", "label", "manager", "reconciler", "uid", "value")
 
@@ -30,9 +28,14 @@ class Ownership:
         self.uid = uid
         self.manager = field_manager(reconciler)
         self.label = OWNER_LABEL + reconciler
-        # From the owner's name and not its UID, so that an owner made again takes back what was retained.
+        # The value is made from the name and not the UID, so that an owner made again takes back what was retained.
         identity = f"{gvk.group}/{gvk.kind}/{key.namespace}/{key.name}"
         self.value = f"{key.name[:32].rstrip('-.')}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+
+    @property
+    def tag(self) -> str:
+        """The label selector that finds the children."""
+        return f"{self.label}={self.value}"
 
     def can_reference(self, namespace: str) -> bool:
         return not self.key.namespace or namespace == self.key.namespace

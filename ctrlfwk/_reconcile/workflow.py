@@ -1,106 +1,256 @@
-"""Runs the steps in order, until one does not succeed, and prunes after a full pass."""
+"""The one walker of steps: forwards to reconcile, and backwards to finalize.
+
+A deletion walks forwards first, only reading, so that the cleanups find in `ctx.data` what the steps found there. Our
+own part of a deletion works from the inventory, so nothing in the spec or in the author's code can hold it up.
+"""
 
 import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._reconcile.blocker import Blocker, from_answer
+from ctrlfwk._reconcile.answer import RequeueIn
+from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_answer
 from ctrlfwk._reconcile.declarations.builder import check_all_built
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._reconcile.dependencies.references import References
 from ctrlfwk._reconcile.dependencies.resolver import resolve
+from ctrlfwk._reconcile.inventory import Inventory
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, RESOURCES_FINALIZER
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.resources.applier import Applier
-from ctrlfwk._reconcile.resources.lifecycle import reconcile_resource
-from ctrlfwk._reconcile.resources.pruner import prune
+from ctrlfwk._reconcile.resources import finalization, lifecycle, pruner
+from ctrlfwk._reconcile.resources.declared import DeclaredChildren
+from ctrlfwk._reconcile.results import DependencyResult, StepResult
+from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime import threads
+from ctrlfwk._reconcile.unknowns import Unknowns, find_unknowns
+from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.observer import Observer
 
 # Unchanged children involve no waiting, so a long list of them would keep the loop from all else.
 _YIELD_EVERY = 50
 
 
-async def run_steps(run: ReconcileState, applier: Applier, observer: Observer) -> None:
-    if not await _prepare(run):
-        return
-    resolved = 0
-    try:
-        for step in run.steps:
-            run.enter(step.name)
-            run.steps_run += 1
-            with observer.step(run.owner.ownership.reconciler, step.name):
+class Workflow:
+    def __init__(
+        self, state: ReconcileState, services: ExecutorServices, invalid: Blocker | None, *, is_selected: bool
+    ) -> None:
+        """`invalid` says why the object could not be loaded."""
+        self.state = state
+        self.is_selected = is_selected
+        self.steps: list[Step] = []
+        self.results: list[StepResult] = []
+        """One for each step that was begun, in order."""
+        self.blockers: list[Blocker] = []
+        self._services = services
+        self._unloaded = invalid
+        """Why the steps are not known."""
+        self._children = DeclaredChildren(state.primary)
+
+    @property
+    def dependencies(self) -> list[DependencyResult]:
+        return [each for result in self.results for each in result.dependencies]
+
+    async def reconcile(self) -> bool:
+        """Run the steps until one is blocked. True if none was."""
+        self._load_steps()
+        if self._unloaded:
+            self.blockers.append(self._unloaded)
+            return False
+        # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
+        if cleanups := self._cleanups():
+            self.state.primary.inventory.cleanups.update(cleanups)
+            await self.state.inventory_writer.save()
+        return await self._walk(self.steps, self._run)
+
+    async def prune(self) -> None:
+        """Only a full pass shows what is declared no more."""
+        if any(isinstance(step, ResourceStep) for step in self.steps):
+            self._end(await pruner.prune(self.state, self._children, self._begin("prune")))
+
+    async def finalize(self, references: References) -> None:
+        """Let a deleted object go: the author's cleanups, last first, then our children, then our references."""
+        state, primary = self.state, self.state.primary
+        self._load_steps()
+        await self._walk(self.steps, self._run, only_reading=True)
+        unknowns = find_unknowns(self._unloaded, self.results)
+        resources = [each for result in self.results for each in result.resources]
+        self._take_on_finalizers()
+        if await self._run_cleanups(unknowns):
+            result = self._begin("finalize")
+            await finalization.finalize_children(state, resources, unknowns, result)
+            if not result.blockers:
+                primary.inventory.children, primary.inventory.has_finalize_hooks = {}, False
+                result.blockers += await references.release(primary.inventory.dependencies)
+            if self._end(result):
+                primary.inventory = Inventory()
+        await references.save_inventory()
+
+    @contextlib.asynccontextmanager
+    async def deadline(self, seconds: float) -> AsyncIterator[None]:
+        """Cut the block short after this long, and blame the step that was running."""
+        try:
+            async with asyncio.timeout(seconds) as timeout:
+                yield
+        except TimeoutError:
+            if not timeout.expired():
+                raise
+            step = self.results[-1].name if self.results else ""
+            message = f"Step {step} did not end within {seconds:g} s (--reconcile-timeout)"
+            self.blockers.append(Blocker(Severity.ERROR, "Timeout", message, LONGEST_RETRY, step=step))
+        finally:
+            self.state.session.scope.fields["step"] = ""
+
+    def declared_dependencies(self) -> tuple[list[DependencyResult], list[Dependency] | None]:
+        """Those that were tried, and those that were not reached: `None` if that takes a call that was not made."""
+        complete = sum(result.is_complete for result in self.results[: len(self.steps)])
+        unreached = [step._dependency for step in self.steps[complete:] if isinstance(step, DependencyStep)]
+        is_known = not self._unloaded and all(unreached)
+        return self.dependencies, list(filter(None, unreached)) if is_known else None
+
+    def warn_of_unused_declarations(self) -> None:
+        """Overriding `get_steps` to add one step is an easy way to lose the default two."""
+        for method, kind, step in (
+            ("get_dependencies", DependencyStep, "resolve_dynamic_dependencies"),
+            ("get_resources", ResourceStep, "reconcile_resources"),
+        ):
+            is_overridden = getattr(type(self.state.reconciler), method) is not getattr(Reconciler, method)
+            if is_overridden and not any(isinstance(each, kind) for each in self.steps):
+                log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)
+
+    async def _walk(
+        self,
+        steps: Iterable[Step],
+        visit: Callable[[Step, StepResult], Awaitable[None]],
+        *,
+        only_reading: bool = False,
+    ) -> bool:
+        """Visit the steps until one is blocked. While only reading, none blocks. True if all were visited."""
+        for step in steps:
+            result = self._begin(step.name, step)
+            with self._services.observer.step(self.state.primary.ownership.reconciler, step.name):
                 try:
-                    blockers = await _run_step(run, applier, step)
-                    resolved = run.steps_run
+                    await visit(step, result)
+                    result.is_complete = True
                 except Exception as error:
-                    blockers = [run.explain(error).about(f"Step {step.name}")]
-            for blocker in blockers:
-                run.hold(blocker)
-            if blockers:
-                return
-    finally:
-        _account_for_dependencies(run, run.steps[resolved:])
-    if any(isinstance(step, ResourceStep) for step in run.steps):
-        run.enter("prune")
-        for blocker in await prune(run):
-            run.hold(blocker)
+                    result.blockers.append(self.state.explain(error).about(f"Step {step.name}"))
+            if not (only_reading or self._end(result)):
+                return False
+        return True
 
+    def _begin(self, name: str, step: Step | None = None) -> StepResult:
+        self.state.session.scope.fields["step"] = name
+        self.results.append(result := StepResult(name, step))
+        return result
 
-def warn_of_unused_declarations(run: ReconcileState) -> None:
-    """Overriding `get_steps` to add one step is an easy way to lose the default two."""
-    for method, kind, step in (
-        ("get_dependencies", DependencyStep, "resolve_dynamic_dependencies"),
-        ("get_resources", ResourceStep, "reconcile_resources"),
-    ):
-        is_overridden = getattr(type(run.reconciler), method) is not getattr(Reconciler, method)
-        if is_overridden and not any(isinstance(each, kind) for each in run.steps):
-            log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)
+    def _end(self, result: StepResult) -> bool:
+        """True if the step is not blocked."""
+        self.blockers += [blocker._replace(step=result.name) for blocker in result.blockers]
+        return not result.blockers
 
+    # Forwards.
 
-async def _prepare(run: ReconcileState) -> bool:
-    owner = run.owner
-    try:
-        run.steps = check_all_built(run.reconciler.get_steps(run.ctx), Step, "get_steps")
-        cleanups = [step._qualified(owner.ownership.gvk.group) for step in run.steps if isinstance(step, FinalizerStep)]
-        for name in cleanups:
-            if cleanups.count(name) > 1:
-                raise UsageError(f"The finalizer {name} is declared twice, and one cleanup would not run. Rename one.")
-    except Exception as error:
-        run.hold(run.explain(error).about("get_steps"))
-        return False
-    # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
-    if cleanups:
-        owner.inventory.cleanups.update(cleanups)
-        await owner.save_inventory()
-    return True
+    def _load_steps(self) -> None:
+        if self._unloaded:
+            return
+        try:
+            self.steps = check_all_built(self.state.reconciler.get_steps(self.state.ctx), Step, "get_steps")
+            for name in (cleanups := self._cleanups()) if not self.state.primary.is_deleted else ():
+                if cleanups.count(name) > 1:
+                    raise UsageError(
+                        f"The finalizer {name} is declared twice, and one cleanup would not run. Rename one."
+                    )
+        except Exception as error:
+            self._unloaded = self.state.explain(error).about("get_steps")
 
+    async def _run(self, step: Step, result: StepResult) -> None:
+        if isinstance(step, DependencyStep):
+            await self._resolve_dependencies(step, result)
+        elif isinstance(step, ResourceStep):
+            await self._reconcile_resources(step, result)
+        elif not (isinstance(step, FinalizerStep) or self.state.primary.is_deleted):
+            await self._run_authors_step(step, result)
 
-async def _run_step(run: ReconcileState, applier: Applier, step: Step) -> list[Blocker]:
-    blockers: list[Blocker] = []
-    if isinstance(step, DependencyStep):
-        dependencies = [step._dependency] if step._dependency else run.reconciler.get_dependencies(run.ctx)
-        for dependency in check_all_built(dependencies, Dependency, "get_dependencies"):
-            blockers += await resolve(run, dependency)
-        run.owner.inventory.dependencies.update(run.annotated)
-    elif isinstance(step, ResourceStep):
-        resources = run.reconciler.get_resources(run.ctx) if step._resources is None else step._resources
-        for count, resource in enumerate(check_all_built(resources, Resource, "get_resources"), 1):
-            blockers += await reconcile_resource(run, applier, resource)
+    async def _resolve_dependencies(self, step: DependencyStep, result: StepResult) -> None:
+        state = self.state
+        declared = [step._dependency] if step._dependency else state.reconciler.get_dependencies(state.ctx)
+        for dependency in check_all_built(declared, Dependency, "get_dependencies"):
+            result.dependencies.append(resolved := await resolve(dependency, state))
+            result.blockers += resolved.blockers
+        # In the inventory by now, they are stored by the same write as the children, and need none of their own.
+        state.primary.inventory.dependencies.update(References.annotated(result.dependencies))
+
+    async def _reconcile_resources(self, step: ResourceStep, result: StepResult) -> None:
+        state = self.state
+        declared = state.reconciler.get_resources(state.ctx) if step._resources is None else step._resources
+        for count, resource in enumerate(check_all_built(declared, Resource, "get_resources"), 1):
+            if state.primary.is_deleted:
+                reconciled = await finalization.observe(resource, state, self._children)
+            else:
+                reconciled = await lifecycle.reconcile(resource, state, self._children, self._services.applier)
+            if reconciled:
+                result.resources.append(reconciled)
+                result.blockers += reconciled.blockers
             if count % _YIELD_EVERY == 0:
                 await asyncio.sleep(0)
-    elif not isinstance(step, FinalizerStep) and (step._dry_run_safe or not run.dry_run):
-        if run.owner.inventory.cleanups:  # A stale cache could show an object whose cleanup has already run.
-            await run.owner.confirm()
-        answer = await threads.call(step._fn, run.ctx)
-        if blocker := from_answer(answer, f"Waiting in step {step.name}", run.scope.redactor):
-            blockers.append(blocker)
-    return blockers
 
+    async def _run_authors_step(self, step: Step, result: StepResult) -> None:
+        state = self.state
+        if state.primary.inventory.cleanups:  # A stale cache could show an object whose cleanup has already run.
+            await state.primary.confirm()
+        answer = await state.session.call(step._fn, state.ctx, has_effects=not step._dry_run_safe)
+        if blocker := from_answer(answer, f"Waiting in step {step.name}", state.session.redactor):
+            result.blockers.append(blocker)
 
-def _account_for_dependencies(run: ReconcileState, unreached: list[Step]) -> None:
-    """A pass that stops early may still know all that is declared, and so what to release."""
-    declared = [step._dependency for step in unreached if isinstance(step, DependencyStep)]
-    run.knows_dependencies = all(declared)
-    run.unread += [dependency for dependency in declared if dependency and dependency._managed_by]
+    # Backwards.
+
+    def _cleanups(self) -> list[str]:
+        """The finalizers that the steps declare."""
+        return [self._finalizer(step) for step in self.steps if isinstance(step, FinalizerStep)]
+
+    def _finalizer(self, step: FinalizerStep) -> str:
+        return step._qualified(self.state.primary.ownership.gvk.group)
+
+    def _take_on_finalizers(self) -> None:
+        """Name those that this deletion is to remove, also where the inventory that listed them is lost."""
+        state, primary = self.state, self.state.primary
+        ours = state.inventory_writer.finalizers
+        ours.update(self._cleanups(), [RESOURCES_FINALIZER + primary.ownership.reconciler])
+        if primary.inventory.dependencies or not state.reconciler.name:  # Go ctrlfwk may have put it there.
+            ours.add(DEPENDENCIES_FINALIZER)
+        primary.inventory.cleanups = primary.inventory.cleanups.union(self._cleanups()).intersection(primary.finalizers)
+
+    async def _run_cleanups(self, unknowns: Unknowns) -> bool:
+        """True once none is left."""
+        pending = self.state.primary.inventory.cleanups
+
+        async def clean_up(step: Step, result: StepResult) -> None:
+            assert isinstance(step, FinalizerStep)
+            name = self._finalizer(step)
+            if blocker := unknowns.unread or await self._call_cleanup(step, unknowns):
+                result.blockers.append(blocker.about(f"Cleanup {name}"))
+            else:
+                pending.discard(name)
+
+        owed = [step for step in self.steps if isinstance(step, FinalizerStep) and self._finalizer(step) in pending]
+        if not await self._walk(reversed(owed), clean_up):
+            return False
+        missing = "get_steps no longer declares it. Declare it again, or remove the finalizer"
+        cause = self._unloaded or Blocker(Severity.FAILURE, "CleanupMissing", missing)
+        self.blockers += [cause.about(f"Cleanup {name} cannot be loaded") for name in sorted(pending)]
+        return not pending
+
+    async def _call_cleanup(self, step: FinalizerStep, unknowns: Unknowns) -> Blocker | None:
+        state = self.state
+        await state.primary.confirm()
+        try:
+            answer = await state.session.call(step._fn, state.ctx, has_effects=not step._dry_run_safe)
+            if isinstance(answer, bool):
+                answer = None if answer else RequeueIn(WAIT_SECONDS)
+            blocker = from_answer(answer, "it is not done yet", state.session.redactor)
+        except Exception as error:
+            return unknowns.explain(state.explain(error))
+        # An outside system sends no event, so even a cleanup that names no time is tried again.
+        return blocker and blocker._replace(reason="CleanupPending", again_in=blocker.again_in or WAIT_SECONDS)

@@ -16,9 +16,10 @@ from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.queue import Result, WorkQueue
+from ctrlfwk._runtime.related import Reader
 from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.session import Interest, Session
 from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.tracker import Interest, Tracker
 
 # A filtered watch shows nothing of an object outside the selector, so it is looked at this often until it is released.
 _STRAY_SECONDS = 30.0
@@ -35,17 +36,25 @@ class Handler(Protocol):
     def has_claimed(self, metadata: Json) -> bool:
         """Whether the object carries something of ours, which must be taken off when it leaves the selector."""
 
-    async def reconcile(self, wire: Json, tracker: Tracker) -> Result: ...
+    async def reconcile(self, wire: Json, session: Session) -> Result: ...
 
 
 class Controller:
     def __init__(
-        self, handler: Handler, cache: Cache, scheduler: Scheduler, order: Queue, *, filter_on_server: bool
+        self,
+        handler: Handler,
+        cache: Cache,
+        scheduler: Scheduler,
+        order: Queue,
+        *,
+        filter_on_server: bool,
+        new_session: Callable[[Cache, Reader], Session] = Session,
     ) -> None:
         self.name = handler.name
         self.gvk = handler.gvk
         self.queue = WorkQueue(order, scheduler.retries, self._on_added)
         self._handler = handler
+        self._new_session = new_session
         self._cache = cache
         self._scheduler = scheduler
         self._members: set[ObjectKey] = set()
@@ -132,7 +141,7 @@ class Controller:
         self.enqueue_all("first list", lambda key: namespace in ("", key.namespace))
 
     async def reconcile(self, key: ObjectKey) -> Result:
-        tracker = Tracker(self._cache, (self, key))
+        session = self._new_session(self._cache, (self, key))
         is_stray = key in self._strays and key not in self._members
         self._strays.discard(key)
         try:
@@ -144,14 +153,14 @@ class Controller:
             if wire is None:
                 self._scheduler.observer.waiting(self.name, key, frozenset())
                 return Result()
-            result = await self._handler.reconcile(wire, tracker)
+            result = await self._handler.reconcile(wire, session)
             if is_stray and result.requeue_after is None:
                 return result._replace(requeue_after=_STRAY_SECONDS)
             return result
         finally:
             if is_stray:
                 self._strays.add(key)
-            self._keep_interests(key, tracker.interests)
+            self._keep_interests(key, session.interests)
 
     async def _load(self, informer: PrimaryInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         await informer.wait_until_synced()

@@ -19,8 +19,7 @@ from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
-from ctrlfwk._runtime.redaction import Redactor
-from ctrlfwk._runtime.tracker import Tracker
+from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cleanup import clean_up
@@ -58,8 +57,9 @@ class Sandbox:
         self.log = []
         self._cluster = cluster
         self._rbac = rbac
-        self._redactor = Redactor()
-        self._client = Client(Tracker(cluster.cache, None), self.namespace, "ctrlfwk-test", self._redactor)
+        session = Session(cluster.cache)
+        self._redactor = session.redactor
+        self._client = Client(session, self.namespace, "ctrlfwk-test")
         self._write_log = WriteLog()
         self._operators: list[Operator] = []
         self._namespaces: list[str] = []

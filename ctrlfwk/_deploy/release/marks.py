@@ -16,17 +16,18 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
 from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.references import release_references
-from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER, Inventory
+from ctrlfwk._reconcile.dependencies.references import References
+from ctrlfwk._reconcile.inventory import Inventory
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._reconcile.primary.inventory_writer import InventoryWriter
 from ctrlfwk._reconcile.primary.primary import Primary, Superseded
-from ctrlfwk._reconcile.primary.status import Report
+from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.resources.pruner import list_children
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.log import LogScope
+from ctrlfwk._runtime.session import DryRunSession, Session
 from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.tracker import Tracker
 
 _IN_FLIGHT = 16
 _ATTEMPTS = 5
@@ -42,7 +43,7 @@ class Release:
         self._namespaces = namespaces
         self._say = say
         self._dry_run = dry_run
-        self._annotator = Annotator(cache)
+        self._annotator = Annotator()
         self._survey = Survey(cache, namespaces)
         self.strays = Strays(self._survey, self._annotator, say, dry_run=dry_run)
 
@@ -128,25 +129,26 @@ class Release:
 
     async def _release_party(self, endpoint: Endpoint, wire: Json, party: Party, lines: list[str]) -> Json:
         """The references go first: the inventory is all that can find them again if this is cut short."""
-        tracker = Tracker(self._cache, None)
-        owner = Primary(wire, endpoint, party.name, tracker, dry_run=self._dry_run)
-        run = ReconcileState(Reconciler(), owner, tracker, LogScope(step=""), lambda _: False, self._dry_run)
-        owner.finalizers.add(RESOURCES_FINALIZER + party.name)
-        if party.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put it there.
-            owner.finalizers.add(DEPENDENCIES_FINALIZER)
-        record, children = owner.inventory, await _children_left(run)
-        await self._release_references(run, lines)
+        session = DryRunSession(self._cache) if self._dry_run else Session(self._cache)
+        owner = Primary(wire, endpoint, party.name, session)
+        state = ReconcileState(Reconciler(), session, owner, writer := InventoryWriter(owner))
+        references = References(state, self._annotator)
+        writer.finalizers.add(RESOURCES_FINALIZER + party.name)
+        if party.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put the finalizer there.
+            writer.finalizers.add(DEPENDENCIES_FINALIZER)
+        record, children = owner.inventory, await _children_left(state)
+        await self._release_references(owner, references, lines)
         condition = record.condition or party.condition or READY
         try:
             had_condition = condition in by_type(owner.wire.get("status"))
-            await Report(run, condition, lambda _: ()).withdraw()
+            await StatusWriter(owner, condition, lambda _: (), session.redactor).withdraw()
             if had_condition and not (condition == READY and _sums_up_others(owner.wire, party)):
                 lines.append(f"remove the condition {condition}")
         except (ApiError, UsageError) as error:  # A stale condition holds nothing up, and a finalizer does.
             lines.append(f"keep the condition {condition}: {error}")
         before, owner.inventory = owner.metadata, Inventory()
-        patch = inventory.metadata_patch(before, party.name, owner.inventory, owner.finalizers)
-        await owner.save_inventory()
+        patch = inventory.metadata_patch(before, party.name, owner.inventory, writer.finalizers)
+        await references.save_inventory()
         removed = sorted(set(before["finalizers"]) - set(patch["finalizers"])) if "finalizers" in patch else []
         if "annotations" in patch:
             lines.append(f"remove the annotation {INVENTORY}{party.name}")
@@ -161,12 +163,11 @@ class Release:
         is_unseen = self._dry_run or before.get("deletionTimestamp")
         return merged(owner.wire, {"metadata": patch}) if is_unseen else owner.wire
 
-    async def _release_references(self, run: ReconcileState, lines: list[str]) -> None:
-        owner = run.owner
+    async def _release_references(self, owner: Primary, references: References, lines: list[str]) -> None:
         targets = sorted(owner.inventory.dependencies)
-        others = inventory.others(owner.metadata, owner.ownership.reconciler).values()
+        others = owner.other_inventories().values()
         shared = {(each.gvk.kind, each.key) for other in others for each in other.dependencies}
-        troubles = await release_references(run, self._annotator, targets)
+        troubles = await references.release(targets)
         for gvk, key in sorted(set(targets) - owner.inventory.dependencies):
             if (gvk.kind, key) not in shared:
                 self.strays.unlisted.add((gvk.kind, key, owner.ownership.gvk.kind, owner.key))
@@ -211,11 +212,11 @@ def _sums_up_others(wire: Json, party: Party) -> bool:
     return any(other.condition for other in inventory.others(wire["metadata"], party.name).values())
 
 
-async def _children_left(run: ReconcileState) -> list[str]:
-    ownership, lines = run.owner.ownership, []
-    for place in sorted(run.owner.inventory.children):
+async def _children_left(state: ReconcileState) -> list[str]:
+    ownership, lines = state.primary.ownership, []
+    for place in sorted(state.primary.inventory.children):
         try:
-            _, found = await list_children(run, place)
+            _, found = await list_children(state, place)
         except ApiError as error:
             lines.append(f"leave its children of kind {place.gvk.kind}: {error}")
             continue

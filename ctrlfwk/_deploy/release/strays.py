@@ -11,8 +11,9 @@ from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY, Referrer
-from ctrlfwk._reconcile.inventory import DEPENDENCIES_FINALIZER
+from ctrlfwk._reconcile.dependencies.managed_by import Referrer
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
+from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.store import key_of
 
 
@@ -42,7 +43,7 @@ class Strays:
                     and await self._is_stray(referrer, owners)
                 ):
                     if not self._dry_run and (fresh := await self._survey.cache.get(endpoint, key)):
-                        await self._annotator.set(endpoint, key, fresh, referrer, listed=False)
+                        await self._annotator.set(Session(self._survey.cache), endpoint, fresh, referrer, listed=False)
                     self.count += 1
                     self._say(f"{annotated.kind} {key}\n  remove the stray reference to {kind.kind} {referrer.key}")
 

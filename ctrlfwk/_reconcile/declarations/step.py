@@ -7,10 +7,10 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._reconcile.answer import Answer
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.resource import Resource
-from ctrlfwk._reconcile.outcome import Answer
 
 _ContextT = TypeVar("_ContextT", bound=Context[Any, Any], default=Context[Any, Any])
 

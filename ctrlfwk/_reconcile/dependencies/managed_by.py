@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import orjson
 
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
 
-MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 LARGEST = 32 * 1024 - 1
 # All of an object's annotations share 256 KiB. The margin leaves its owner's `kubectl apply` room to grow.
 _ALL_ANNOTATIONS = 256 * 1024 - 4096

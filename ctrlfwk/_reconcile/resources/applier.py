@@ -2,52 +2,24 @@
 
 import asyncio
 import marshal
-from collections.abc import Awaitable
-from dataclasses import dataclass
 
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
-from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import load
-from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.desired import to_applicable
-from ctrlfwk._reconcile.ownership import DELETE, RETAIN, field_manager
-from ctrlfwk._reconcile.plan_entry import State
+from ctrlfwk._reconcile.ownership import field_manager
 from ctrlfwk._reconcile.resources import drift
+from ctrlfwk._reconcile.resources.child import Child
+from ctrlfwk._reconcile.results import Action
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.log import log
 
 # After a CRD is applied, the server checks its instances against the old schema for a moment more.
 _SCHEMA_LAG_SECONDS = 10
-
-
-@dataclass(slots=True)
-class Child:
-    """A declared resource, found in the cluster."""
-
-    resource: Resource
-    endpoint: Endpoint
-    key: ObjectKey
-    live: Json | None = None
-    body: Json | None = None
-    """What was last to be applied."""
-    state: State = "unchanged"
-
-    def __str__(self) -> str:
-        return self.resource._describe(self.key)
-
-    @property
-    def deletion_policy(self) -> str | None:
-        return RETAIN if self.resource._is_retained else DELETE if self.resource._delete_on_finalize else None
-
-    def typed(self) -> KubeObject | None:
-        return None if self.live is None else load(self.resource._model, self.live)
 
 
 class Applier:
@@ -60,52 +32,48 @@ class Applier:
     def schemas_may_lag(self) -> bool:
         return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
 
-    async def create(self, run: ReconcileState, child: Child) -> None:
+    async def create(self, child: Child, state: ReconcileState) -> None:
         """Raises a 409 if the object exists after all."""
-        body = self._body(run, child, None)
-        await run.owner.save_inventory()
-        await run.owner.confirm()
-        # No object has version 1, so this creates or fails: it cannot touch an object that we have not seen.
-        await self._apply(run, child, body, {"resourceVersion": "1"}, force=False)
-        child.state = "create"
-        if not run.dry_run:
-            log.info("Created {} {}", child.endpoint.gvk.kind, child.key)
+        body = self._body(child, None, state)
+        await state.inventory_writer.save()
+        await state.primary.confirm()
+        child.live = await state.session.create(child.endpoint, child.key, body, state.primary.ownership.manager)
+        self._note_change(child, "create", "Created", state)
 
-    async def update(self, run: ReconcileState, child: Child, live: Json, *, adopting: bool, is_fresh: bool) -> None:
+    async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
-        if adopting:  # If the owner is going, the garbage collector would take this along.
-            await run.owner.confirm(afresh=True)
+        if adopting:  # If the owner is being deleted, the garbage collector would take the adopted object along.
+            await state.primary.confirm(afresh=True)
         if child.resource._create_only:
-            await self._update_marks(run, child, live)
+            await self._update_metadata(child, live, state)
             return
-        body = self._body(run, child, _detached(child.resource._model, live))
+        body = self._body(child, _detached(child.resource._model, live), state)
         metadata = live["metadata"]
         if drift.is_same_intent(body, live) and (
             self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
-            or drift.is_intact(body, live, run.owner.ownership.manager)
+            or drift.is_intact(body, live, state.primary.ownership.manager)
         ):
             return
-        await run.owner.save_inventory()
-        # With a UID an apply never creates. The version keeps it off an object that was claimed or orphaned since we
-        # looked. One of ours that was just read goes without, or a child whose status never rests would starve.
+        await state.inventory_writer.save()
+        # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned since
+        # we read it. A child of ours that was just read gets no version, or one whose status never rests would starve.
         guard = {"uid": metadata["uid"]}
         if adopting or not is_fresh:
             guard["resourceVersion"] = metadata["resourceVersion"]
-        after = await self._apply(run, child, body, guard, force=True)
+        params = {"fieldManager": state.primary.ownership.manager, "force": "true"}
+        after = await _patch(child, {**body, "metadata": body["metadata"] | guard}, APPLY, params, state)
         if drift.has_changed(live, after):
-            child.state = "update"
-            if not run.dry_run:
-                log.info("{} {} {}", "Adopted" if adopting else "Updated", child.endpoint.gvk.kind, child.key)
-        elif not run.dry_run:
+            self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
+        else:
             self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
-    async def withdraw(self, run: ReconcileState, child: Child, live: Json, reconciler: str) -> None:
+    async def withdraw(self, child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
         """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
         identity = {name: live["metadata"][name] for name in ("name", "uid")}
         nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
-        child.live = await self._patch(run, child, nothing, APPLY, {"fieldManager": field_manager(reconciler)})
+        await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
 
-    def _body(self, run: ReconcileState, child: Child, live: KubeObject | None) -> Json:
+    def _body(self, child: Child, live: KubeObject | None, state: ReconcileState) -> Json:
         resource = child.resource
         wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
         if not isinstance(wanted, resource._model):
@@ -118,21 +86,19 @@ class Applier:
                 f"Return a new {resource._model.__name__} with just the fields that the operator should own."
             )
         child.body = body = to_applicable(wanted, child.endpoint.gvk, child.key)
-        run.scope.redactor.learn(body)
-        run.owner.ownership.mark(body["metadata"], child.deletion_policy)
+        state.primary.ownership.mark(body["metadata"], child.deletion_policy)
         drift.stamp(body)
         return body
 
-    async def _apply(self, run: ReconcileState, child: Child, body: Json, guard: Json, *, force: bool) -> Json:
-        params = {"fieldManager": run.owner.ownership.manager} | ({"force": "true"} if force else {})
-        child.live = await self._patch(run, child, {**body, "metadata": body["metadata"] | guard}, APPLY, params)
+    def _note_change(self, child: Child, action: Action, verb: str, state: ReconcileState) -> None:
+        child.action = action
+        state.session.log_change(verb, child.endpoint.gvk, child.key)
         if child.endpoint.gvk.kind == "CustomResourceDefinition":
             self._schema_changed_at = asyncio.get_running_loop().time()
-        return child.live
 
-    async def _update_marks(self, run: ReconcileState, child: Child, live: Json) -> None:
+    async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
         """A create-only child is never applied again, but it can be adopted, or become retained."""
-        ownership, metadata = run.owner.ownership, live["metadata"]
+        ownership, metadata = state.primary.ownership, live["metadata"]
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
         new: Json = {
             "namespace": child.key.namespace,
@@ -144,16 +110,15 @@ class Applier:
         if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
             new["ownerReferences"] = old["ownerReferences"]
         if changes := difference(old, new):
-            await run.owner.save_inventory()
+            await state.inventory_writer.save()
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
-            child.live = await self._patch(run, child, patch, MERGE, {"fieldManager": ownership.manager})
-            child.state = "update"
+            await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
+            child.action = "update"
 
-    def _patch(
-        self, run: ReconcileState, child: Child, body: Json, content_type: str, params: dict[str, str]
-    ) -> Awaitable[Json]:
-        tracker = run.tracker
-        return tracker.cache.patch(child.endpoint, child.key, body, content_type, params, author=tracker.reader)
+
+async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> Json:
+    child.live = await state.session.patch(child.endpoint, child.key, body, content_type, params)
+    return child.live
 
 
 def _detached(model: type[KubeObject], live: Json) -> KubeObject:

@@ -13,8 +13,8 @@ import orjson
 from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.desired import is_secret
+from ctrlfwk._reconcile.metadata_keys import DIGEST
 
-DIGEST = "ctrlfwk.com/applied"
 _NO_CONTENT = {"status": None, "metadata": None}
 
 

@@ -4,61 +4,58 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.inventory import ChildScope
+from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.store import key_of
 
 
-async def prune(run: ReconcileState) -> list[Blocker]:
-    """After a full pass: delete what it did not declare, and strike from the inventory the places left empty."""
-    record, troubles = run.owner.inventory, []
-    for place in sorted(record.children):
+async def prune(state: ReconcileState, declared: DeclaredChildren, result: StepResult) -> StepResult:
+    """After a full pass: delete what it did not declare, and strike from the inventory the scopes left empty."""
+    inventory = state.primary.inventory
+    for scope in sorted(inventory.children):
         try:
-            await _prune(run, place)
+            endpoint, undeclared = await _find_undeclared(state, declared, scope)
+            for wire in undeclared:
+                is_ours = state.primary.ownership.may_remove(wire["metadata"])
+                if endpoint and is_ours and await remove(state, endpoint, wire):
+                    result.resources.append(ResourceResult(scope.gvk, key_of(wire), "prune", wire))
         except ApiError as error:
-            troubles.append(run.explain(error, place.gvk.kind, "owns").about(f"pruning {place.gvk.kind}"))
+            result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"pruning {scope.gvk.kind}"))
         else:
-            if place in run.places:
-                record.children[place] = run.places[place]
+            if scope in declared.scopes:
+                inventory.children[scope] = declared.scopes[scope]
             else:
-                del record.children[place]
-    record.has_finalize_hooks = run.has_finalize_hooks
-    return troubles
+                del inventory.children[scope]
+    inventory.has_finalize_hooks = declared.has_finalize_hooks
+    return result
 
 
-async def _prune(run: ReconcileState, place: ChildScope) -> None:
-    ownership, gvk = run.owner.ownership, place.gvk
-    keys = (
-        run.tracker.tagged(gvk, place.namespace, f"{ownership.label}={ownership.value}")
-        if place in run.places
-        else None
-    )
+async def _find_undeclared(
+    state: ReconcileState, declared: DeclaredChildren, scope: ChildScope
+) -> tuple[Endpoint | None, list[Json]]:
+    session, gvk = state.session, scope.gvk
+    keys = session.tagged(gvk, scope.namespace, state.primary.ownership.tag) if scope in declared.scopes else None
     if keys is None:
-        endpoint, found = await list_children(run, place)
-    else:
-        endpoint = await run.tracker.cache.discovery.find(gvk)
-        undeclared = [key for key in sorted(keys) if (gvk.group, gvk.kind, key) not in run.children]
-        found = [wire for key in undeclared if (wire := await run.tracker.read(endpoint, key, watch=True))]
-    for wire in found:
-        key = key_of(wire)
-        is_stale = (gvk.group, gvk.kind, key) not in run.children and ownership.may_remove(wire["metadata"])
-        if endpoint and is_stale and await remove(run, endpoint, wire):
-            run.find("resource", gvk, key, "prune", wire)
+        listed_from, found = await list_children(state, scope)
+        return listed_from, [wire for wire in found if not declared.has(gvk, key_of(wire))]
+    endpoint = await session.discovery.find(gvk)
+    undeclared = sorted(key for key in keys if not declared.has(gvk, key))
+    return endpoint, [wire for key in undeclared if (wire := await session.read(endpoint, key, watch=True))]
 
 
-async def list_children(run: ReconcileState, place: ChildScope) -> tuple[Endpoint | None, list[Json]]:
+async def list_children(state: ReconcileState, scope: ChildScope) -> tuple[Endpoint | None, list[Json]]:
     """The metadata of all that carry our label, from the server. This needs no right but `list`."""
-    ownership = run.owner.ownership
-    discovery = run.tracker.cache.discovery
+    session, selector = state.session, {"labelSelector": state.primary.ownership.tag}
     try:
-        endpoint = await discovery.find_any_version(place.gvk)
-        pages = endpoint.pages(place.namespace, {"labelSelector": f"{ownership.label}={ownership.value}"}, whole=False)
-        return endpoint, [item async for page in pages for item in page["items"] if key_of(item)[1] == place.namespace]
+        endpoint = await session.discovery.find_any_version(scope.gvk)
+        found = await session.search(endpoint, scope.namespace, selector, whole=False)
+        return endpoint, [wire for wire in found if key_of(wire).namespace == scope.namespace]
     except (UnknownKind, TerminalError):
         return None, []  # The kind is gone, or the inventory was edited to name something that cannot exist.
     except ApiError as error:
         if error.code == 404:  # The retry asks anew whether the kind is served.
-            discovery.forget(place.gvk)
+            session.discovery.forget(scope.gvk)
         raise

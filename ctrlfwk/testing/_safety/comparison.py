@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.ownership import DELETION_POLICY_LABEL, RETAIN
+from ctrlfwk._reconcile.metadata_keys import DELETION_POLICY_LABEL, RETAIN
 from ctrlfwk._runtime.redaction import MASK, Redactor
 from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE
 

@@ -8,7 +8,7 @@ from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.dependencies.managed_by import MANAGED_BY
+from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
 from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cluster import Cluster

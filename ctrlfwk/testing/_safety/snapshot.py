@@ -9,7 +9,7 @@ from pydantic_core import to_jsonable_python
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.resources.drift import DIGEST
+from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._write_log import WriteLog
 

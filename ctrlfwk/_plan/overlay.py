@@ -1,4 +1,4 @@
-"""The cluster as it would be: the real one, with the writes that were only rehearsed laid over it."""
+"""The cluster as it would be: the real one, with the writes that were only tried laid over it."""
 
 import uuid
 from collections.abc import Mapping
@@ -12,8 +12,9 @@ from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.ownership import OWNER_LABEL, field_manager
-from ctrlfwk._reconcile.plan_entry import PlanEntry, State
+from ctrlfwk._plan.entry import PlanEntry, State
+from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
+from ctrlfwk._reconcile.ownership import field_manager
 from ctrlfwk._reconcile.resources.drift import has_changed
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log_scope
@@ -43,8 +44,8 @@ class Staged(NamedTuple):
     planned: Json | None
 
 
-class Stage(Cache):
-    def __init__(self, api: Api, parent: "Stage | None" = None) -> None:
+class OverlayCache(Cache):
+    def __init__(self, api: Api, parent: "OverlayCache | None" = None) -> None:
         """It starts from what `parent` has staged, and never changes that."""
         super().__init__(api, tag_prefix=OWNER_LABEL)
         self.served: Discovery = parent.served if parent else self.discovery
@@ -58,7 +59,8 @@ class Stage(Cache):
         """Each version of each object that was read or sent."""
         self.unchecked: set[Identity] = set()
         """What the server cannot try out until something else in the plan exists."""
-        self.client_writes: list[PlanEntry] = []
+        self.client_writes: list[tuple[str, PlanEntry]] = []
+        """Each with the name of the step that made it."""
 
     async def get(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         identity = identify(endpoint.gvk, key)
@@ -144,7 +146,7 @@ class Stage(Cache):
     def _record(self, endpoint: Endpoint, key: ObjectKey, state: State, *change: Json | None) -> None:
         scope = log_scope.get()
         step = str(scope.fields["step"]) if scope else ""
-        self.client_writes.append(PlanEntry(step, "client", endpoint.gvk, key, state, *change))
+        self.client_writes.append((step, PlanEntry("client", endpoint.gvk, key, state, *change)))
 
 
 class _PlannedEndpoint(Endpoint):
@@ -152,22 +154,22 @@ class _PlannedEndpoint(Endpoint):
 
 
 class _StagedDiscovery(Discovery):
-    def __init__(self, api: Api, stage: Stage) -> None:
+    def __init__(self, api: Api, overlay: OverlayCache) -> None:
         super().__init__(api)
-        self._stage = stage
+        self._overlay = overlay
 
     async def find(self, gvk: GVK, *, max_age: float = 0) -> Endpoint:
         try:
-            return await self._stage.served.find(gvk, max_age=max_age)
+            return await self._overlay.served.find(gvk, max_age=max_age)
         except UnknownKind:
-            spec = self._stage.definition_of(gvk)
+            spec = self._overlay.definition_of(gvk)
             if not (spec and any(each["name"] == gvk.version and each.get("served") for each in spec["versions"])):
                 raise
             return _PlannedEndpoint(self._api, gvk, spec["names"]["plural"], spec["scope"] == "Namespaced")
 
     async def find_any_version(self, gvk: GVK) -> Endpoint:
         """This is asked in order to list, and a kind that is only planned has no objects."""
-        return await self._stage.served.find_any_version(gvk)
+        return await self._overlay.served.find_any_version(gvk)
 
 
 def _is_a_resources_manager(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Takes objects through their reconcilers as dry runs, each on a stage of its own."""
+"""Takes objects through their reconcilers as dry runs, each on an overlay of its own."""
 
 import asyncio
 from collections.abc import Sequence
@@ -10,24 +10,26 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.status import Status
 from ctrlfwk._plan.forecast import forecast
 from ctrlfwk._plan.masking import Masker, learn
+from ctrlfwk._plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._plan.result import ObjectPlan
-from ctrlfwk._plan.stage import Identity, Stage, identify, identity_of
-from ctrlfwk._reconcile.executor import Executor, ExecutorServices
-from ctrlfwk._reconcile.inventory import INVENTORY, decode
+from ctrlfwk._reconcile.executor import Executor
+from ctrlfwk._reconcile.inventory import decode
+from ctrlfwk._reconcile.metadata_keys import INVENTORY
 from ctrlfwk._reconcile.pause import PAUSE
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._reconcile.services import ExecutorServices
+from ctrlfwk._reconcile.workflow import Workflow
 from ctrlfwk._runtime.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.session import DryRunSession
 from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.tracker import Tracker
 
 _TIMEOUT_SECONDS = 300.0
 _AT_ONCE = 8
 
 
 @dataclass
-class Rehearsal:
+class DryRun:
     """What one object's reconcilers came to."""
 
     wire: Json = field(repr=False)
@@ -42,83 +44,87 @@ class Rehearsal:
         return identity_of(self.wire)
 
 
-class Rehearser:
-    def __init__(self, stage: Stage) -> None:
-        self._stage = stage
-        self._services = ExecutorServices(stage, Observer(), timeout=_TIMEOUT_SECONDS, dry_run=True)
+class DryRunner:
+    def __init__(self, overlay: OverlayCache) -> None:
+        self._overlay = overlay
+        self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
+        self._executors: list[Executor] = []
         self._secrets: list[Json] = []
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
-            await self._services.add(reconciler)
+            self._executors.append(await Executor.start(reconciler, self._services, DryRunSession(self._overlay)))
 
     def mask(self, secrets: Sequence[Json]) -> None:
-        """Mask these in every later rehearsal, whether or not it reads them."""
+        """Mask these in every later dry run, whether or not it reads them."""
         self._secrets += secrets
 
-    async def rehearse_all(self, wires: Sequence[Json]) -> list[Rehearsal]:
-        turns = asyncio.Semaphore(_AT_ONCE)
+    async def run_all(self, wires: Sequence[Json]) -> list[DryRun]:
+        slots = asyncio.Semaphore(_AT_ONCE)
 
-        async def in_turn(wire: Json) -> Rehearsal:
-            async with turns:
-                return await self._rehearse(wire)
+        async def in_slot(wire: Json) -> DryRun:
+            async with slots:
+                return await self._run(wire)
 
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(in_turn(wire)) for wire in wires]
+                tasks = [group.create_task(in_slot(wire)) for wire in wires]
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
         return [task.result() for task in tasks]
 
-    async def _rehearse(self, wire: Json) -> Rehearsal:
+    async def _run(self, wire: Json) -> DryRun:
         """Objects do not see each other's writes, so the result does not depend on which came first."""
-        rehearsal = Rehearsal(wire)
-        stage = Stage(self._stage.api, self._stage)
-        for executor in self._services.executors:
+        dry_run = DryRun(wire)
+        overlay = OverlayCache(self._overlay.api, self._overlay)
+        for executor in self._executors:
             if executor.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
-                plan, run = await self._execute(executor, wire, stage)
-                rehearsal.plans.append(plan)
-                if run and run.context:
-                    rehearsal.statuses[executor.condition] = run.ctx.custom_resource.status
-        rehearsal.reads = set(stage.reads)
-        rehearsal.secrets = [each for each in stage.seen if each.get("kind") == "Secret"]
-        return rehearsal
+                plan, workflow = await self._execute(executor, wire, overlay)
+                dry_run.plans.append(plan)
+                if workflow and workflow.state.context:
+                    dry_run.statuses[executor.condition] = workflow.state.ctx.custom_resource.status
+        dry_run.reads = set(overlay.reads)
+        dry_run.secrets = [each for each in overlay.seen if each.get("kind") == "Secret"]
+        return dry_run
 
-    async def _execute(self, executor: Executor, wire: Json, stage: Stage) -> tuple[ObjectPlan, ReconcileState | None]:
+    async def _execute(
+        self, executor: Executor, wire: Json, overlay: OverlayCache
+    ) -> tuple[ObjectPlan, Workflow | None]:
         key, is_selected = key_of(wire), executor.selector.matches(wire)
         scope = LogScope(controller=executor.name, object=str(key), step="")
         for secret in self._secrets:
             learn(scope.redactor, secret)
         log_scope.set(scope)
-        stage.client_writes = []
-        run = await executor.execute(wire, Tracker(stage, None))
-        if run is None and is_selected:
+        overlay.client_writes = []
+        workflow = await executor.load(wire, DryRunSession(overlay))
+        if workflow is None and is_selected:
             message = f"It has the label {PAUSE}. To see what would follow, plan a file without it."
             return ObjectPlan(executor.gvk, key, executor.name, "paused", messages=[message]), None
-        if run is None:
+        if workflow is None:
             terms = ",".join(filter(None, (executor.selector.labels, executor.selector.fields)))
             message = f"The reconciler serves only {terms}."
             return ObjectPlan(executor.gvk, key, executor.name, "unselected", messages=[message]), None
-        masker = self._masker(run, stage)
-        for blocker in run.blockers:
+        outcome = await executor.execute(workflow)
+        masker = self._masker(workflow, overlay)
+        for blocker in outcome.blockers:
             if blocker.error:
                 trace = masker.clean(format_traceback(blocker.error))
                 log.bind(traceback=trace, step=blocker.step).error("{}", masker.clean(blocker.message))
-        return forecast(run, executor.gvk, stage, masker, is_selected=is_selected), run
+        return forecast(workflow, outcome, overlay, masker), workflow
 
-    def _masker(self, run: ReconcileState, stage: Stage) -> Masker:
-        owner = run.owner
-        staged = stage.staged.get(identify(owner.ownership.gvk, owner.key))
-        inputs = {identify(each.gvk, each.key) for each in run.findings if each.role == "dependency"}
+    def _masker(self, workflow: Workflow, overlay: OverlayCache) -> Masker:
+        owner = workflow.state.primary
+        staged = overlay.staged.get(identify(owner.ownership.gvk, owner.key))
+        inputs = {identify(each.dependency._gvk, each.key) for each in workflow.dependencies if each.key}
         public = [owner.wire, *filter(None, staged or ())]
-        public += [wire for identity in inputs for wire in stage.reads.get(identity, ())]
+        public += [wire for identity in inputs for wire in overlay.reads.get(identity, ())]
         # A Secret that is missing now, or that the last version read, may have been copied all the same.
-        recorded = decode((owner.metadata.get("annotations") or {}).get(INVENTORY + owner.ownership.reconciler), "")
-        kinds = {each.kind for each in stage.reads} | {each.gvk.kind for each in recorded.dependencies}
+        recorded = decode(owner.annotation(INVENTORY + owner.ownership.reconciler), "")
+        kinds = {each.kind for each in overlay.reads} | {each.gvk.kind for each in recorded.dependencies}
         return Masker(
-            [*self._secrets, *stage.seen],
+            [*self._secrets, *overlay.seen],
             public=public,
             had_secrets="Secret" in kinds,
-            redactor=run.scope.redactor,
+            redactor=workflow.state.session.redactor,
         )

@@ -1,0 +1,42 @@
+"""What a dry run saw and would do, one entry for each object that it met. These still hold unmasked objects."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Severity
+from ctrlfwk._reconcile.results import Action, DependencyResult, StepResult
+
+Role = Literal["dependency", "resource", "client"]
+State = Action | Literal["ready"]
+
+
+@dataclass
+class PlanEntry:
+    role: Role
+    gvk: GVK
+    key: ObjectKey
+    state: State
+    before: Json | None = field(default=None, repr=False)
+    after: Json | None = field(default=None, repr=False)
+
+
+def entries_of(result: StepResult) -> list[PlanEntry]:
+    unnamed = ObjectKey("")
+    return [
+        *(
+            PlanEntry("dependency", each.dependency._gvk, each.key or unnamed, _state(each))
+            for each in result.dependencies
+        ),
+        *(
+            PlanEntry("resource", each.gvk, each.key or unnamed, each.action, each.before, each.after)
+            for each in result.resources
+        ),
+    ]
+
+
+def _state(result: DependencyResult) -> State:
+    if result.blockers:
+        return "waiting" if all(blocker.severity is Severity.WAIT for blocker in result.blockers) else "failed"
+    return "absent" if result.wire is None else "ready"

@@ -1,0 +1,18 @@
+"""The labels, annotations and finalizers that we store in a cluster. None may ever change: see docs/stored.md."""
+
+# On a reconciled object.
+INVENTORY = "inventory.ctrlfwk.com/"
+"""An annotation, followed by the reconciler's name."""
+DEPENDENCIES_FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
+RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
+"""Followed by the reconciler's name."""
+
+# On a child.
+OWNER_LABEL = "owner.ctrlfwk.com/"
+"""Followed by the reconciler's name. Its value stands for the owner."""
+DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
+RETAIN, DELETE = "retain", "delete"
+DIGEST = "ctrlfwk.com/applied"
+
+# On a dependency.
+MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"

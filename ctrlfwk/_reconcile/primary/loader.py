@@ -1,0 +1,51 @@
+"""Turns the stored object into the context that the author's code is given."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_error, shorten
+from ctrlfwk._reconcile.client import Client, load
+from ctrlfwk._reconcile.context import Context
+from ctrlfwk._reconcile.declarations.output import new_data
+from ctrlfwk._reconcile.ownership import client_manager
+from ctrlfwk._reconcile.primary.primary import Primary
+from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of
+from ctrlfwk._runtime.session import Session
+
+
+class Loader:
+    def __init__(self, reconciler: Reconciler[Any, Any]) -> None:
+        self._reconciler = reconciler
+        self._model = kind_of(reconciler)
+        self._data_class = data_class_of(reconciler)
+
+    def load(self, primary: Primary, session: Session) -> tuple[Context[Any, Any] | None, Blocker | None]:
+        """The context, or else why there is none."""
+        wire, ownership = primary.wire, primary.ownership
+        try:
+            # The status is copied, or its free-form parts would be shared with `wire` and edits to them go unseen.
+            obj = load(self._model, wire | {"status": without_nulls(wire.get("status") or {})})
+        except ValidationError as error:
+            # A change to the status wakes nobody, so a fault there is looked at again.
+            in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
+            again_in = WAIT_SECONDS if in_status else None
+            return None, Blocker(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), again_in)
+        except Exception as error:
+            return None, self._explain(error, session).about(f"a validator of {ownership.gvk.kind}")
+        try:
+            data = new_data(self._data_class)
+        except Exception as error:
+            return None, self._explain(error, session).about(f"{self._data_class.__name__}()")
+        client = Client(session, primary.key.namespace, client_manager(ownership.reconciler))
+        context = Context(obj, data, client, session.api.login, session.dry_run)
+        try:
+            session.scope.fields = {**self._reconciler.get_log_fields(obj), **session.scope.fields}
+        except Exception as error:
+            return None, self._explain(error, session).about("get_log_fields")
+        return context, None
+
+    def _explain(self, error: Exception, session: Session) -> Blocker:
+        return from_error(error, session.redactor, type(self._reconciler).__name__, "", "extra_rules")

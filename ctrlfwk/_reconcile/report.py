@@ -1,0 +1,98 @@
+"""Says how a reconcile went: in the status, and then in the log and in events."""
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten, summarize
+from ctrlfwk._reconcile.conditions import READY, Verdict, by_type
+from ctrlfwk._reconcile.events import Event, EventRecorder
+from ctrlfwk._reconcile.inventory import if_retired
+from ctrlfwk._reconcile.primary.status_writer import StatusWriter
+from ctrlfwk._reconcile.results import Outcome
+from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._runtime.log import format_traceback, log
+
+
+class Report:
+    def __init__(self, state: ReconcileState, status: StatusWriter, events: EventRecorder) -> None:
+        """Make it before any step runs: it takes note of the status, to tell the author's edits later."""
+        self._state = state
+        self._status = status
+        self._events = events
+        self._loaded = self._read_status()
+
+    async def publish(self, outcome: Outcome) -> Outcome:
+        """Gives the outcome back, with whatever went wrong in writing the status."""
+        try:
+            outcome = await self._write_status(outcome)
+        except (ApiError, UsageError) as error:
+            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+        await self._announce(outcome)
+        return outcome
+
+    async def save_edits(self) -> None:
+        """For a reconcile that was cut short: the author's edits are kept, and Ready is left alone."""
+        await self._status.save(self._loaded, self._read_status(), None)
+
+    def _read_status(self) -> Json:
+        return self._state.context.custom_resource.status.to_wire() if self._state.context else {}
+
+    async def _write_status(self, outcome: Outcome) -> Outcome:
+        try:
+            edited = self._read_status()
+            if edited != self._loaded and (name := self._edited_condition(edited)):
+                cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
+                refusal = UsageError(f"The framework sets the condition {name}. {cure}")
+                outcome = _with_blocker(outcome, self._state.explain(refusal))
+            await self._status.save(self._loaded, edited, self._verdict(outcome))
+        except Exception as error:
+            if isinstance(error, ApiError) and not error._is_invalid:
+                raise
+            # What the author put into the status must not keep the condition that says so from being written.
+            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+            await self._status.save({}, {}, self._verdict(outcome))
+        return outcome
+
+    def _edited_condition(self, edited: Json) -> str | None:
+        """A condition of the framework's that the author has set."""
+        before, after = by_type(self._loaded), by_type(edited)
+        ours = (READY, self._status.condition)
+        return next((name for name in ours if name in after and after[name] != before.get(name)), None)
+
+    def _verdict(self, outcome: Outcome) -> Verdict:
+        primary = self._state.primary
+        if outcome.blockers:
+            return Verdict(False, *summarize(outcome.blockers))
+        if primary.metadata.get("deletionTimestamp"):
+            others = primary.other_inventories()
+            left = [f"; the reconciler {name} has yet to let go. {if_retired(name)}" for name in others]
+            return Verdict(False, "Deleting", "Its cleanup is done" + "".join(left))
+        return Verdict(True, "Reconciled", "; ".join(outcome.warnings))
+
+    async def _announce(self, outcome: Outcome) -> None:
+        """Only a change is news, so an object that waits or fails for hours stays quiet."""
+        state, verdict, before = self._state, self._verdict(outcome), self._status.before
+        clean = state.session.redactor.clean
+        is_news = (verdict.reason, verdict.message) != (before.get("reason"), before.get("message"))
+        gravest = max(outcome.blockers, key=lambda blocker: blocker.severity, default=None)
+        has_failed = gravest is not None and gravest.severity > Severity.WAIT
+        state.session.scope.fields["step"] = gravest.step if gravest else ""
+        if gravest and has_failed:
+            trace = {"traceback": clean(format_traceback(gravest.error))} if gravest.error and is_news else {}
+            if is_news or gravest.severity is Severity.ERROR:
+                log.bind(**trace).log("ERROR" if is_news else "WARNING", "Not ready: {}", verdict.message)
+        elif is_news and outcome.warnings:
+            log.warning("Ready, but {}", verdict.message)
+        elif is_news:
+            log.info("{}", "Ready" if verdict.is_ready else "Released" if not gravest else verdict.message)
+        authors = state.context._events if state.context else ()
+        events = [each._replace(message=shorten(clean(each.message))) for each in authors]
+        if is_news and (gravest or (verdict.is_ready and (before or outcome.warnings))):
+            message = shorten(verdict.message) or "It is ready"
+            events.append(Event(verdict.reason, message, has_failed or bool(outcome.warnings)))
+        for event in events:
+            await self._events.record(state.primary.wire, event)
+
+
+def _with_blocker(outcome: Outcome, blocker: Blocker) -> Outcome:
+    return outcome._replace(blockers=[*outcome.blockers, blocker])

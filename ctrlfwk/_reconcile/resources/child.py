@@ -1,0 +1,33 @@
+"""A declared resource, located in the cluster."""
+
+from dataclasses import dataclass
+
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.client import load
+from ctrlfwk._reconcile.declarations.resource import Resource
+from ctrlfwk._reconcile.metadata_keys import DELETE, RETAIN
+from ctrlfwk._reconcile.results import Action
+
+
+@dataclass(slots=True)
+class Child:
+    resource: Resource
+    endpoint: Endpoint
+    key: ObjectKey
+    live: Json | None = None
+    body: Json | None = None
+    """What was last to be applied."""
+    action: Action = "unchanged"
+
+    def __str__(self) -> str:
+        return self.resource._describe(self.key)
+
+    @property
+    def deletion_policy(self) -> str | None:
+        return RETAIN if self.resource._is_retained else DELETE if self.resource._delete_on_finalize else None
+
+    def typed(self) -> KubeObject | None:
+        return None if self.live is None else load(self.resource._model, self.live)
