@@ -45,7 +45,7 @@ def read_secrets(profile: Profile) -> Secrets:
 
 async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None) -> Credentials:
     """Pass `tls` to keep a context whose certificates have not changed."""
-    from kr8s._auth import KubeAuth  # `kr8s.api()` would share the login with the whole process.
+    from kr8s.asyncio import Api
 
     server = server_url(profile.cluster)
     _check(profile, secrets)
@@ -66,18 +66,22 @@ async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None)
         ):
             if content and tls is None:
                 section[key] = files.enter_context(_fleeting_file(content))
-        config: Any = {
-            "current-context": "it",
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": cluster}],
-            "users": [{"name": "it", "user": user}],
-        }
-        auth = KubeAuth(kubeconfig=config, serviceaccount="")
-        await auth.reauthenticate()
+        # Not `kr8s.api()`, which asks the server for its version, and shares the login with the whole process.
+        auth = await Api(bypass_factory=True, kubeconfig=as_kubeconfig(cluster, user), serviceaccount="").auth
         if tls is None:
             tls = await _tls_context(auth, secrets)
     name = auth.tls_server_name and auth.tls_server_name.rstrip(".")  # No certificate holds the root's dot.
     return Credentials(auth.server, auth.token or None, tls, name, auth.proxy)
+
+
+def as_kubeconfig(cluster: dict[str, Any], user: dict[str, Any]) -> dict[str, Any]:
+    """Given this, kr8s reads no file, which might by now name another cluster."""
+    return {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+    }
 
 
 def _check(profile: Profile, secrets: Secrets) -> None:

@@ -1,14 +1,12 @@
 """The kr8s API that authors get for exec, logs and port-forward, with the operator's own, ever fresh, login."""
 
-import ssl
 from functools import partial
 from typing import Any, Protocol
 
 import httpx
 import kr8s.asyncio
-from kr8s._auth import KubeAuth
 
-from ctrlfwk._client.credentials import Credentials
+from ctrlfwk._client.credentials import Credentials, as_kubeconfig
 from ctrlfwk._client.fence import check_fence
 
 
@@ -19,13 +17,15 @@ class _Source(Protocol):
 
 class Kr8sApi(kr8s.asyncio.Api):
     def __init__(self, login: _Source, credentials: Credentials, namespace: str) -> None:
-        super().__init__(bypass_factory=True, namespace=namespace, context=f"ctrlfwk-{id(self)}")
+        # The certificates and the current token are the transport's to add.
+        cluster = {"server": credentials.server, "tls-server-name": credentials.tls_server_name}
+        kubeconfig = as_kubeconfig(cluster, {"token": credentials.token})
+        super().__init__(bypass_factory=True, kubeconfig=kubeconfig, serviceaccount="", namespace=namespace)
         # Or a bare `kr8s.api()` anywhere in the process would be handed our identity.
         for cache in list(self._instances.values()):
             for key in [key for key, api in cache.items() if api is self]:
                 del cache[key]
-        self.auth = _Auth(login, namespace)
-        self.auth.adopt(credentials)
+        self._server = credentials.server
         self._transport = _Transport(login)
 
     async def close(self) -> None:
@@ -35,7 +35,7 @@ class Kr8sApi(kr8s.asyncio.Api):
         # kr8s calls this after each 401 and 403, and its own version cuts every stream that is open.
         if self._session is None or self._session.is_closed:
             self._session = httpx.AsyncClient(
-                base_url=self.auth.server,
+                base_url=self._server,
                 headers={"User-Agent": "ctrlfwk", "Content-Type": "application/json"},
                 timeout=self._timeout,
                 transport=self._transport,
@@ -47,25 +47,6 @@ class Kr8sApi(kr8s.asyncio.Api):
         review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
         async with self.call_api("POST", review["apiVersion"], url="selfsubjectreviews", json=review) as reply:
             return reply.json()["status"]["userInfo"]["username"]
-
-
-class _Auth(KubeAuth):
-    """Never reads a kubeconfig, which might by now name another cluster."""
-
-    def __init__(self, login: _Source, namespace: str) -> None:
-        super().__init__(serviceaccount="", namespace=namespace)
-        self._login = login
-
-    def adopt(self, credentials: Credentials) -> None:
-        self.server, self.token = credentials.server, credentials.token
-        self.tls_server_name = credentials.tls_server_name
-        self._cluster = {"proxy-url": credentials.proxy}
-
-    async def reauthenticate(self) -> None:
-        self.adopt(await self._login.credentials())
-
-    async def ssl_context(self) -> ssl.SSLContext | bool:
-        return (await self._login.credentials()).ssl
 
 
 class _Transport(httpx.AsyncBaseTransport):

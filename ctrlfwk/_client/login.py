@@ -84,7 +84,9 @@ class Login:
 
         credentials = await self.credentials()
         if self._kr8s is None:
-            self._kr8s = Kr8sApi(self, credentials, self.namespace)
+            api = Kr8sApi(self, credentials, self.namespace)
+            await api.auth
+            self._kr8s = self._kr8s or api
         return self._kr8s
 
     async def close(self) -> None:
