@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 from ctrlfwk._cluster.binaries import find_binaries
-from ctrlfwk._model.documents.parse_tree import MAX_BYTES, MAX_DEPTH
-from ctrlfwk._model.documents.reader import read_documents
+from ctrlfwk._model.documents.parser import MAX_DEPTH
+from ctrlfwk._model.documents.reader import MAX_BYTES, read_documents
 from ctrlfwk._model.errors import UsageError
 
 HEAD = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n"
@@ -128,6 +128,7 @@ FILES = {
     "apiVersion: a/v1\nkind: ThingList\nitems: [{metadata: {name: b}}]\n---\napiVersion: v1\nkind: List\nitems:\n",
     "a kind that ends in List": HEAD.replace("Thing", "AllowList"),
     "json": OBJECT % '[1.0, 1e3, 0.5, 99999999999999999999, "\\ud83d\\ude00 \\ud83d \\\\ud83d \\/ \u0085\x7f", "}["]',
+    "an anchor defined again inside itself": HEAD + "v: &a [&a x, *a]\nw: *a\n",
     "a json stream": f"\ufeff {OBJECT % 1}{OBJECT % 2}\n\t{OBJECT % 3}\n",
 }
 
