@@ -36,6 +36,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         scale (Scale): The scale subresource.
         selectable_fields (Sequence[str]): Paths, in wire names, that field selectors may use.
         rules (Sequence[Rule]): CEL rules on the whole object.
+        deprecated (bool | str): The server warns whoever uses this version. A text replaces its own words.
         external (bool): `True` for another project's kind. No CRD is made for it, a value that does not fit the model
             is kept as it came, and its `status`, which may be any `Model`, is `None` until there is one. `False`
             ships its CRD whatever its group. Default: it is shipped if it is reconciled, or if its group shares a
@@ -60,6 +61,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         scale: Scale | None = None,
         selectable_fields: Sequence[str] = (),
         rules: Sequence[Rule] = (),
+        deprecated: bool | str = False,
         external: bool | None = None,
         **unknown: Never,
     ) -> None:
@@ -67,7 +69,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         if unknown:
             known = ", ".join(field.name for field in dataclasses.fields(Definition))
             raise UsageError(f"{cls.__name__} has the unknown keyword {min(unknown)}=. The keywords are: {known}.")
-        others = (kind, plural, scope, short_names, categories, columns, scale, selectable_fields, rules)
+        others = (kind, plural, scope, short_names, categories, columns, scale, selectable_fields, rules, deprecated)
         if group is None and version is None and external is None and not any(others):
             return  # CustomResource[MyStatus], or an author's own base class.
         if group is None or version is None:
@@ -87,6 +89,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
                 scale=scale,
                 selectable_fields=selectable_fields,
                 rules=rules,
+                deprecated=deprecated,
                 external=external,
             )
         except UsageError as error:

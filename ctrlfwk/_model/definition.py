@@ -12,6 +12,7 @@ _LABEL = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _LABEL_CURE = "Use up to 63 lower-case letters, digits and '-', starting with a letter"
 _GROUP = r"(?=.{,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+"
 _MOST_SELECTABLE_FIELDS = 8
+_LONGEST_WARNING = 256
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Definition:
     scale: Scale | None
     selectable_fields: Sequence[str]
     rules: Sequence[Rule]
+    deprecated: bool | str
     external: bool | None
 
     def __post_init__(self) -> None:
@@ -55,6 +57,12 @@ class Definition:
             )
         if len({path.lstrip(".") for path in self.selectable_fields}) > _MOST_SELECTABLE_FIELDS:
             raise UsageError(f"Kubernetes allows {_MOST_SELECTABLE_FIELDS} selectable_fields. Use labels for the rest.")
+        if not isinstance(warning := self.deprecated, bool) and not (
+            isinstance(warning, str) and warning.isprintable() and 0 < len(warning.encode()) <= _LONGEST_WARNING
+        ):
+            raise UsageError(
+                f"deprecated={warning!r} is not valid. Use True, or a line of up to {_LONGEST_WARNING} bytes."
+            )
         self._list("columns", Column)
         self._list("rules", Rule)
 

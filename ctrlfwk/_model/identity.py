@@ -1,6 +1,7 @@
 """How kinds and objects are named."""
 
 import hashlib
+import re
 from typing import NamedTuple
 
 
@@ -30,6 +31,14 @@ class ObjectKey(NamedTuple):
 def parse_gvk(api_version: str, kind: str) -> GVK:
     group, _, version = api_version.rpartition("/")
     return GVK(group, version, kind)
+
+
+def version_rank(version: str) -> tuple[int, int, int, str]:
+    """Kubernetes' own order: v2, v1, v2beta1, v1beta2, v1alpha1, and then any other name."""
+    found = re.fullmatch(r"v(\d+)(?:(beta|alpha)(\d+))?", version)
+    if not found:
+        return 3, 0, 0, version
+    return (None, "beta", "alpha").index(found[2]), -int(found[1]), -int(found[3] or 0), version
 
 
 def child_name(name: str, suffix: str = "", *, limit: int = 253) -> str:

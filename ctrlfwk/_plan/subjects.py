@@ -6,12 +6,12 @@ from typing import Any
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._deploy.crd.plural import plural_of
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._plan.overlay import OverlayCache
 
 Kind = type[CustomResource[Any]]

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from ctrlfwk._deploy.crd.installation import CRD
-from ctrlfwk._deploy.crd.json_schema import FREE_FORM
-from ctrlfwk._deploy.crd.plural import plural_of
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.schema.json_schema import FREE_FORM
+from ctrlfwk._model.schema.plural import plural_of
 
 # The server wants this on a CRD in one of Kubernetes' own groups, and ignores it on others.
 _ANNOTATIONS = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}

@@ -17,11 +17,11 @@ from pydantic import BaseModel, Field, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from ctrlfwk._deploy.crd.definition import build_crd, build_crds
-from ctrlfwk._deploy.crd.plural import plural_of
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._model.status import Status
 
 

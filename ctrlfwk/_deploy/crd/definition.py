@@ -1,11 +1,9 @@
 """CustomResourceDefinitions from CustomResource classes, the same on every run."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ctrlfwk._deploy.crd.json_schema import FREE_FORM
-from ctrlfwk._deploy.crd.plural import plural_of
 from ctrlfwk._deploy.crd.schema import build_schema
 from ctrlfwk._deploy.crd.stored_form import stored_form
 from ctrlfwk._deploy.crd.union import SCALARS
@@ -15,6 +13,8 @@ from ctrlfwk._model.definition import Definition
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import RULES, Column, Scale
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.schema.json_schema import FREE_FORM
+from ctrlfwk._model.schema.plural import plural_of
 
 _DEFAULT_COLUMNS = (
     Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),
@@ -31,16 +31,20 @@ _METADATA: Json = {
 }
 
 
-def build_crds(models: Iterable[type[CustomResource[Any]]]) -> list[Json]:
-    """One CRD for each kind, sorted by name. Classes that are versions of one kind share a CRD."""
+def build_crds(
+    models: Iterable[type[CustomResource[Any]]], conversions: Mapping[tuple[str, str], Json] | None = None
+) -> list[Json]:
+    """One CRD for each kind, sorted by name. Classes that are versions of one kind share a CRD.
+
+    `conversions` has the `spec.conversion` of each group and kind that a webhook converts.
+    """
     kinds: dict[tuple[str, str], list[tuple[str, Json]]] = {}
     for model in dict.fromkeys(models):
         crd = build_crd(model)
         key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
         kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
-    crds = sorted(
-        (stored_form(merge_versions(each)) for each in kinds.values()), key=lambda crd: crd["metadata"]["name"]
-    )
+    merged = (merge_versions(each, (conversions or {}).get(key)) for key, each in kinds.items())
+    crds = sorted(map(stored_form, merged), key=lambda crd: crd["metadata"]["name"])
     _refuse_shared_names(crds)
     return crds
 
@@ -101,6 +105,10 @@ def _version(definition: Definition, schema: Json, owner: str) -> Json:
         "subresources": {"status": {}},
         "additionalPrinterColumns": [_column(column, schema, owner) for column in columns],
     }
+    if definition.deprecated:
+        version["deprecated"] = True
+    if isinstance(definition.deprecated, str):
+        version["deprecationWarning"] = definition.deprecated
     if definition.scale:
         version["subresources"]["scale"] = _scale(definition.scale, schema, owner)
     if definition.selectable_fields:

@@ -2,10 +2,10 @@
 
 import re
 
-from ctrlfwk._deploy.crd.json_schema import FREE_FORM
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, RULES
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.schema.json_schema import FREE_FORM
 
 INT_OR_STRING = "x-kubernetes-int-or-string"
 SCALARS = ("string", "integer", "number", "boolean")

@@ -1,16 +1,15 @@
 """Several versions of one kind in one CRD. With no conversion webhook, the server only relabels an object."""
 
-import re
-
-from ctrlfwk._deploy.crd.json_schema import FREE_FORM
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.schema.json_schema import FREE_FORM
 
 
-def merge_versions(crds: list[tuple[str, Json]]) -> Json:
+def merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Json:
     """Join one kind's single-version CRDs, each given with its class's name. The most stable version is stored."""
-    ordered = sorted(crds, key=lambda entry: (_rank(_version(entry[1])["name"]), entry[0]))
+    ordered = sorted(crds, key=lambda entry: (version_rank(_version(entry[1])["name"]), entry[0]))
     first_owner, first = ordered[0]
     names = dict(first["spec"]["names"])
     versions: dict[str, tuple[str, Json]] = {}
@@ -25,29 +24,22 @@ def merge_versions(crds: list[tuple[str, Json]]) -> Json:
                 "Use one class, or give one another version= or kind=."
             )
         one, other = (_version(each)["schema"]["openAPIV3Schema"] for each in (first, crd))
-        if path := _difference(one, other, ""):
+        if not conversion and (path := _difference(one, other, "")):
             raise UsageError(
-                f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That would need a "
-                "conversion webhook, which ctrlfwk does not serve. Give both the same fields and types."
+                f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That needs a "
+                "conversion webhook. Write a Conversion[Old, New], or give both the same fields and types."
             )
         for key in ("shortNames", "categories"):
             if values := [*names.get(key, ()), *crd["spec"]["names"].get(key, ())]:
                 names[key] = list(dict.fromkeys(values))
     served = [version | {"storage": index == 0} for index, (_, version) in enumerate(versions.values())]
-    return first | {"spec": first["spec"] | {"names": names, "versions": served}}
+    spec = first["spec"] | {"names": names, "versions": served}
+    return first | {"spec": spec | ({"conversion": conversion} if conversion else {})}
 
 
 def _version(crd: Json) -> Json:
     version: Json = crd["spec"]["versions"][0]
     return version
-
-
-def _rank(version: str) -> tuple[int, int, int, str]:
-    """Kubernetes' own order: v2, v1, v2beta1, v1beta2, v1alpha1, and then any other name."""
-    found = re.fullmatch(r"v(\d+)(?:(beta|alpha)(\d+))?", version)
-    if not found:
-        return 3, 0, 0, version
-    return (None, "beta", "alpha").index(found[2]), -int(found[1]), -int(found[3] or 0), version
 
 
 def _difference(one: Json | None, other: Json | None, path: str) -> str | None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from ctrlfwk._deploy.crd.plural import plural_of
 from ctrlfwk._deploy.project.wheel import pack_running_copy
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.schema.plural import plural_of
 
 _TEMPLATES = Path(__file__).with_name("template")
 _LAYOUT = {

@@ -10,13 +10,13 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
-from ctrlfwk._deploy.crd.docstrings import attribute_docstrings, is_authors
-from ctrlfwk._deploy.crd.factory import is_constant
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
 from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json, Model, camel, wire_name
+from ctrlfwk._model.schema.docstrings import attribute_docstrings, is_authors
+from ctrlfwk._model.schema.factory import is_constant
 from ctrlfwk._model.status import Condition, Status
 from ctrlfwk._model.unstructured import Unstructured
 
