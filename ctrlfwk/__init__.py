@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from ctrlfwk import steps
     from ctrlfwk._client.errors import ApiError
+    from ctrlfwk._manager.leadership import Leadership
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import Settings
     from ctrlfwk._model.custom_resource import CustomResource
@@ -35,7 +36,7 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "GVK", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "CustomResource", "Dependency",
-    "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "ListMap", "Manager", "Model",
+    "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "Leadership", "ListMap", "Manager", "Model",
     "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule",
     "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured", "UntypedDependencyBuilder",
     "UntypedResourceBuilder", "UsageError", "child_name", "roll_on_change", "steps",
@@ -44,6 +45,7 @@ __all__ = [
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
 _MODULES = {
     "_client.errors": ("ApiError",),
+    "_manager.leadership": ("Leadership",),
     "_manager.manager": ("Manager",),
     "_manager.settings": ("Settings",),
     "_model.custom_resource": ("CustomResource",),

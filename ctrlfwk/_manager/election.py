@@ -86,7 +86,13 @@ class LeaseElection:
         self._campaigning = True
         self._tasks: asyncio.TaskGroup | None = None
         self._wake_gate, self._wake_member, self._wake_assigner = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._refusals: dict[object, str] = {}
         self._warned: dict[tuple[int, str], float] = {}
+
+    @property
+    def fault(self) -> str:
+        """Why this replica cannot lead, if the server refuses it. An outage is no fault of this replica's."""
+        return next(iter(self._refusals.values()), "")
 
     def lease_name(self, shard: int) -> str:
         return self._shards[shard].lease.name
@@ -147,8 +153,12 @@ class LeaseElection:
             again = now() + self._timing.retry * random.uniform(0.8, 1)
             try:
                 await step()
+                self._refusals.pop(step, None)
             except (ApiError, UsageError) as error:
                 self._warn(error)
+                # Leases that cannot be swept are only clutter.
+                if isinstance(error, ApiError) and not error._is_transient and step != self._sweep:
+                    self._refusals[step] = f"the Lease {self._namespace}/{self._name} is refused: {error}"
             self._start_and_stop_work()
             with suppress(TimeoutError):
                 async with asyncio.timeout(again - now()):

@@ -3,13 +3,18 @@
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from functools import partial
 from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.election import LeaseElection
+from ctrlfwk._manager.leadership import Leadership, LeadershipDriver
 from ctrlfwk._manager.lease import Timing
+from ctrlfwk._manager.lifespan import Lifespan, has_lifespan
+from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
@@ -22,14 +27,17 @@ from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.controller import Controller
-from ctrlfwk._runtime.log import author_log, describe_error, log
+from ctrlfwk._runtime.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.order import AFFECTED
 from ctrlfwk._runtime.scheduler import Scheduler
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.supervisor import supervise
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
+# How long a lifespan gets to close, though the drain has used up that timeout.
+_LIFESPAN_EXIT_SECONDS = 5.0
 
 
 class Engine:
@@ -40,22 +48,36 @@ class Engine:
         api: Api,
         lease_api: Api,
         observer: Observer,
+        leadership: Leadership | None = None,
     ) -> None:
         self.settings = settings
         self.cache = Cache(api, namespaces=settings.namespace, tag_prefix=OWNER_LABEL)
         self.scheduler = Scheduler(settings.max_concurrent_reconciles, observer, self._shard_of)
         self.controllers: list[Controller] = []
         self.election: LeaseElection | None = None
+        self.driver = LeadershipDriver(leadership, self.scheduler) if leadership is not None else None
+        self.namespace = settings.leader_election_namespace or api.login.namespace
+        """The operator's own."""
+        self.lifespans: list[Lifespan] = []
         self._reconcilers = reconcilers
         self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout)
         self._loop = asyncio.get_running_loop()
-        self._is_stopping = False
-        if settings.leader_elect or settings.shards > 1:
+        self._is_stopping = self._is_stopped = False
+        self._listeners: list[asyncio.Task[None]] = []
+        self.limits = {name_of(reconciler): _limit_of(reconciler) for reconciler in reconcilers}
+        if self.driver:
+            if settings.leader_elect or settings.shards > 1:
+                raise UsageError(
+                    "The Manager has a leadership of its own, and Leases too. Drop --leader-elect and --shards, "
+                    "or their CTRLFWK_* variables."
+                )
+            self.scheduler.serves = self.driver.serves
+        elif settings.leader_elect or settings.shards > 1:
             first = min(reconcilers, key=name_of)
             self.election = LeaseElection(
                 lease_api,
                 self.scheduler,
-                namespace=settings.leader_election_namespace or api.login.namespace,
+                namespace=self.namespace,
                 name=settings.leader_election_id or f"{name_of(first)}.{gvk_of(kind_of(first)).group}",
                 shards=settings.shards,
                 timing=Timing(
@@ -73,19 +95,24 @@ class Engine:
             async with self.cache.watching(), asyncio.TaskGroup() as group:
                 tasks: list[asyncio.Task[None]] = []
 
-                def start(work: Coroutine[Any, Any, None]) -> None:
+                def start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
                     tasks.append(group.create_task(work, context=contextvars.Context()))
+                    return tasks[-1]
 
                 start(self.scheduler.run())
-                start(self._start(start))
+                start(warn_of_saturation(self.scheduler))
+                starting = start(self._start(start))
                 try:
                     yield
                 finally:
                     self._is_stopping = True
-                    tasks[1].cancel()
+                    starting.cancel()
                     try:
+                        deadline = self._loop.time() + self.settings.graceful_shutdown_timeout
                         is_idle = await self._drain()
+                        await self._close_lifespans(deadline)
                     finally:
+                        self._is_stopped = True
                         for task in tasks:
                             task.cancel()
         finally:
@@ -100,7 +127,14 @@ class Engine:
             self._loop.call_soon_threadsafe(controller.enqueue, key, AFFECTED, "an outside event")
         return bool(takers)
 
-    async def _start(self, start: Callable[[Coroutine[Any, Any, None]], None]) -> None:
+    async def _start(self, start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]) -> None:
+        # A replica whose lifespan fails must leave the Lease to one that can work.
+        for reconciler in self._reconcilers:
+            self._set_limit(reconciler, is_open=True)
+            if has_lifespan(reconciler):
+                self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
+                start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
+                await lifespan.entered.wait()
         executors = [await self._make_executor(reconciler) for reconciler in self._reconcilers]
         on_server = self.settings.watch_strategy == "server"
         for reconciler, executor in zip(self._reconcilers, executors, strict=True):
@@ -110,13 +144,15 @@ class Engine:
             self.controllers.append(controller)
             self.scheduler.controllers.append(controller)
             start(controller.run(self.settings.resync_period))
-            start(self._listen(reconciler, controller))
+            self._listeners.append(start(self._listen(reconciler, controller)))
             where = ", ".join(self.settings.namespace) or "all namespaces"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
         if self.election:
             start(self.election.run())
         else:
             self.scheduler.gain(0)
+        if self.driver:
+            start(self.driver.run(lambda: self._is_stopped))
 
     async def _make_executor(self, reconciler: Reconciler[Any, Any]) -> Executor:
         failures = 0
@@ -124,7 +160,8 @@ class Engine:
             try:
                 return await Executor.start(reconciler, self._services, Session(self.cache))
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
-                if self._is_told_to_stop(error):
+                task = asyncio.current_task()
+                if self._is_stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
                     raise asyncio.CancelledError from None
                 failures += 1
                 cause = str(error) or describe_error(error)
@@ -132,26 +169,28 @@ class Engine:
                 await asyncio.sleep(reconnect_delay(failures))
             except UsageError as error:
                 raise UsageError(f"The selector of {type(reconciler).__name__}: {error}") from None
+            except (SystemExit, KeyboardInterrupt) as error:
+                raise UsageError(f"The selector of {type(reconciler).__name__} raised {error!r}.") from None
 
     async def _listen(self, reconciler: Reconciler[Any, Any], controller: Controller) -> None:
-        failures = 0
-        while True:
-            started = self._loop.time()
-            try:
-                return await reconciler.listen(lambda key: self.enqueue([controller], key))
-            except (Exception, asyncio.CancelledError) as error:
-                is_told = self._is_told_to_stop(error)
-                if isinstance(error, Exception) or not is_told:
-                    author_log.bind(controller=controller.name).exception("listen failed: {}", describe_error(error))
-                if is_told:
-                    raise asyncio.CancelledError from None
-                failures = 1 if self._loop.time() - started > 60 else failures + 1
-                await asyncio.sleep(reconnect_delay(failures))
+        def listen() -> Awaitable[None]:
+            return reconciler.listen(lambda key: self.enqueue([controller], key))
 
-    def _is_told_to_stop(self, error: BaseException) -> bool:
-        """An author's code may meet a stray cancellation, or raise an error of its own in place of ours."""
-        task = asyncio.current_task()
-        return self._is_stopping or (isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling()))
+        with log.contextualize(controller=controller.name):
+            await supervise("listen", listen, lambda: self._is_stopping)
+
+    async def _close_lifespans(self, deadline: float) -> None:
+        if self.lifespans:
+            for listener in self._listeners:  # A listener may use what a lifespan holds.
+                listener.cancel()
+            if self._listeners:
+                await asyncio.wait(self._listeners, timeout=_UNWIND_SECONDS)
+        for lifespan in reversed(self.lifespans):
+            await lifespan.close(max(deadline - self._loop.time(), _LIFESPAN_EXIT_SECONDS))
+
+    def _set_limit(self, reconciler: Reconciler[Any, Any], is_open: bool) -> None:
+        self.scheduler.limits[name_of(reconciler)] = self.limits[name_of(reconciler)] if is_open else 0
+        self.scheduler.look_for_work()
 
     async def _drain(self) -> bool:
         """Stop intake, and let the reconciles in flight end. False if some would not."""
@@ -181,3 +220,13 @@ class Engine:
             except Exception as error:  # It fails alike on every replica, so they still agree.
                 log.warning("shard_scope failed for {}, so its namespace is used: {}", key, describe_error(error))
         return shard_of(scope, self.settings.shards)
+
+
+def _limit_of(reconciler: Reconciler[Any, Any]) -> float:
+    """A reconciler written for 1.0 may use the name for something else, so a bad value is no error."""
+    limit = getattr(reconciler, "max_concurrent_reconciles", None)
+    if type(limit) is int and limit > 0:
+        return limit
+    if limit is not None:
+        log.warning("{}.max_concurrent_reconciles is ignored. Make it an int of 1 or more.", type(reconciler).__name__)
+    return math.inf

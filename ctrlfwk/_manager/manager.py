@@ -11,8 +11,9 @@ from urllib.parse import urlsplit
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.login import Login
 from ctrlfwk._client.transport import Transport
-from ctrlfwk._manager import health, log_sink
+from ctrlfwk._manager import health, log_sink, uncaught
 from ctrlfwk._manager.engine import Engine
+from ctrlfwk._manager.leadership import Leadership, check_leadership
 from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._manager.signals import stop_signals
 from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
@@ -21,6 +22,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, name_of
+from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk._runtime.log import log
 
 
@@ -30,13 +32,19 @@ class Manager:
     Args:
         *reconcilers: They share the watches and one concurrency budget.
         settings: The default takes each setting from its `CTRLFWK_*` variable.
+        leadership: Your own election or scope, in place of `--leader-elect` and `--shards`.
     """
 
-    def __init__(self, *reconcilers: Reconciler[Any, Any], settings: Settings | None = None) -> None:
+    def __init__(
+        self, *reconcilers: Reconciler[Any, Any], settings: Settings | None = None, leadership: Leadership | None = None
+    ) -> None:
         self._reconcilers = list({id(reconciler): reconciler for reconciler in reconcilers}.values())
         if not self._reconcilers:
             raise UsageError("A Manager needs a reconciler, as in Manager(WidgetReconciler()).")
         check_together(self._reconcilers)
+        if leadership is not None:
+            check_leadership(leadership)
+        self._leadership = leadership
         self._settings = settings
         self._engine: Engine | None = None
         self._entered: AbstractAsyncContextManager[None] | None = None
@@ -46,13 +54,17 @@ class Manager:
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and then drain. A second signal exits at once.
 
-        This is a program's entry: it sets up the log output unless the program has, and it turns a mistake in the
-        settings or the kubeconfig into a one-line exit.
+        This is a program's entry: it sets up the log output unless the program has, sends uncaught errors there, and
+        turns a mistake in the settings or the kubeconfig into a one-line exit.
         """
         try:
             settings = self._settings = self._settings or load_settings()
             log_sink.install(settings.log_level, settings.log_format)
-            asyncio.run(self._serve_until_signalled())
+            uncaught.install_hooks()
+            with asyncio.Runner() as runner:
+                loop, stop = runner.get_loop(), asyncio.Event()
+                loop.set_exception_handler(uncaught.on_loop_error)
+                run_until_done(loop, loop.create_task(self._serve_until_signalled(stop)), stop.set)
         except UsageError as error:
             raise SystemExit(f"Error: {error}") from None
 
@@ -78,8 +90,8 @@ class Manager:
         if entered:
             await entered.__aexit__(kind, error, traceback)
 
-    async def _serve_until_signalled(self) -> None:
-        with stop_signals() as stop:
+    async def _serve_until_signalled(self, stop: asyncio.Event) -> None:
+        with stop_signals(stop):
             async with self:
                 gc.freeze()  # What the imports made lives for good, and need not be scanned again.
                 await stop.wait()
@@ -89,6 +101,7 @@ class Manager:
     async def _running(self, settings: Settings) -> AsyncIterator[None]:
         try:
             async with AsyncExitStack() as stack:
+                stack.enter_context(uncaught.guarding_loop())
                 self._engine = await self._assemble(settings, stack)
                 await stack.enter_async_context(self._engine.running())
                 yield
@@ -121,7 +134,7 @@ class Manager:
 
         # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
         api, lease_api = [await stack.enter_async_context(connect(login, wrap)) for _ in range(2)]
-        engine = Engine(self._reconcilers, settings, api, lease_api, observer)
+        engine = Engine(self._reconcilers, settings, api, lease_api, observer, self._leadership)
         sites: dict[str, dict[str, Callable[[], tuple[int, bytes]]]] = {}
         if settings.metrics_bind_address:
             sites[settings.metrics_bind_address] = {"/metrics": lambda: metrics.render(engine)}

@@ -120,7 +120,7 @@ class Metrics(Instrument):
             started = [each for each in engine.scheduler.in_flight() if each.controller is controller and each.task]
             ages = [now - each.started_at for each in started]
             active.labels(name).set(sum(each.is_running for each in started))
-            budget.labels(name).set(engine.scheduler.budget)
+            budget.labels(name).set(min(engine.scheduler.budget, engine.limits[name]))
             depth.labels(name, name).set(len(controller.queue))
             unfinished.labels(name, name).set(sum(ages))
             longest.labels(name, name).set(max(ages, default=0))

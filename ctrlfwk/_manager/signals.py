@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def stop_signals() -> Iterator[asyncio.Event]:
-    loop, stop = asyncio.get_running_loop(), asyncio.Event()
+def stop_signals(stop: asyncio.Event) -> Iterator[None]:
+    loop = asyncio.get_running_loop()
     was_signalled = False
 
     # Not the loop's own handlers: the second signal must work while a step blocks the loop.
@@ -24,7 +24,7 @@ def stop_signals() -> Iterator[asyncio.Event]:
     numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
     previous = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield stop
+        yield
     finally:
         for number, handler in previous.items():
             signal.signal(number, handler)

@@ -14,17 +14,3 @@ def retry_delay(failures: int, longest: float = LONGEST_RETRY) -> float:
 def reconnect_delay(failures: int) -> float:
     """For a watch. The jitter keeps replicas from coming back all at once."""
     return min(0.8 * 2.0 ** min(failures - 1, 40), LONGEST_RECONNECT / 1.5) * random.uniform(1, 1.5)
-
-
-class RetryBucket:
-    """Caps the retries of all objects together, so that an outage is not answered with a storm."""
-
-    def __init__(self, rate: float = 10, burst: float = 100) -> None:
-        self._interval = 1 / rate
-        self._window = burst / rate
-        self._spent_until = float("-inf")
-
-    def reserve(self, now: float) -> float:
-        """Take a turn, and give the wait for it."""
-        self._spent_until = max(self._spent_until, now - self._window) + self._interval
-        return max(0.0, self._spent_until - now)

@@ -61,6 +61,8 @@ class Controller:
         """The objects that the selector matches."""
         self._strays: set[ObjectKey] = set()
         """Those that it does not, and that may yet have to be released."""
+        self._unserved: set[ObjectKey] = set()
+        """Those of both that need a reconcile if this replica comes to serve them."""
         self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, tuple[Interest, ...]] = {}
         self._filter = selector_params(handler.selector) if filter_on_server else {}
@@ -82,11 +84,14 @@ class Controller:
                 self.enqueue_all("resync")
 
     def accepts(self, key: ObjectKey) -> bool:
-        return self._scheduler.admits(key) and self._informer(key) is not None
+        return self._scheduler.admits(self.gvk, key) and self._informer(key) is not None
 
     def enqueue(self, key: ObjectKey, priority: int, cause: str) -> None:
         if self.accepts(key):
+            self._unserved.discard(key)
             self.queue.add(key, priority, cause)
+        elif key in self._members or key in self._strays:
+            self._unserved.add(key)
 
     def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
         for key in sorted(filter(chosen, self._members | self._strays)):
@@ -98,7 +103,7 @@ class Controller:
 
     def take_over(self, chosen: Callable[[ObjectKey], bool]) -> None:
         """This replica serves these objects from now on."""
-        self.enqueue_all("first list", chosen)
+        self.enqueue_all("first list", lambda key: key in self._unserved and chosen(key))
         self._took_over.set()
 
     def forget(self, chosen: Callable[[ObjectKey], bool]) -> None:
@@ -106,6 +111,7 @@ class Controller:
         self.queue.clear(chosen)
         if self._filter:
             self._strays = {key for key in self._strays if not chosen(key)}
+        self._unserved.update(filter(chosen, self._members | self._strays))
         for key in [key for key in self._interests if chosen(key)]:
             self._keep_interests(key, set())
         for key in filter(chosen, self._members):
@@ -119,6 +125,7 @@ class Controller:
             self._members.add(key)
         else:
             self._members.discard(key)
+            self._unserved.discard(key)
             # To a filtered watch, leaving the selector looks like a deletion.
             claimed = new is not None and wire is not None and self._handler.has_claimed(wire["metadata"])
             if claimed or (was_member and self._handler.selector and self.accepts(key)):

@@ -9,7 +9,7 @@ from loguru import logger
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.redaction import Redactor, recent_secrets
 
 if TYPE_CHECKING:
     from loguru import Record
@@ -35,8 +35,7 @@ def add_scope(record: "Record") -> None:
     scope, extra = log_scope.get(), record["extra"]
     if (raised := record["exception"]) and raised.value:
         # A sink would print the frames' local variables, so it gets the traceback as text.
-        text = format_traceback(raised.value)
-        extra["traceback"] = scope.redactor.clean(text) if scope else text
+        extra["traceback"] = current_redactor().clean(format_traceback(raised.value))
         record["exception"] = None
     if scope:
         extra.update(scope.fields | extra)
@@ -44,10 +43,16 @@ def add_scope(record: "Record") -> None:
 
 
 def clean_and_add_scope(record: "Record") -> None:
-    if scope := log_scope.get():
-        record["message"] = scope.redactor.clean(record["message"])
-        record["extra"].update({name: _clean(scope.redactor, value) for name, value in record["extra"].items()})
+    if log_scope.get() or record["exception"]:
+        redactor = current_redactor()
+        record["message"] = redactor.clean(record["message"])
+        record["extra"].update({name: _clean(redactor, value) for name, value in record["extra"].items()})
     add_scope(record)
+
+
+def current_redactor() -> Redactor:
+    scope = log_scope.get()
+    return scope.redactor if scope else recent_secrets.redactor()
 
 
 def _clean(redactor: Redactor, value: Any) -> Any:

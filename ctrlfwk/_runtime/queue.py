@@ -6,8 +6,11 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.backoff import LONGEST_RETRY, RetryBucket, retry_delay
+from ctrlfwk._runtime.backoff import LONGEST_RETRY, retry_delay
 from ctrlfwk._runtime.order import AFFECTED, Queue
+from ctrlfwk._runtime.retry_limiter import RetryLimiter
+
+_RETRY = "retry"
 
 
 class Item(NamedTuple):
@@ -27,17 +30,19 @@ class Result(NamedTuple):
 
 
 class WorkQueue:
-    def __init__(self, order: Queue, bucket: RetryBucket, on_added: Callable[[], None]) -> None:
+    def __init__(self, order: Queue, limiter: RetryLimiter, on_added: Callable[[], None]) -> None:
         self._order = order
-        self._bucket = bucket
+        self._limiter = limiter
         self._on_added = on_added
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.Context()
         self._waiting: dict[ObjectKey, Item] = {}
-        self._running: set[ObjectKey] = set()
+        self._running: dict[ObjectKey, str] = {}
+        """The cause of each reconcile in flight."""
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
-        self._failures: dict[ObjectKey, tuple[int, float]] = {}
-        """How many in a row, and when the object's turn in the bucket comes."""
+        self._failures: dict[ObjectKey, int] = {}
+        self._limited: set[ObjectKey] = set()
+        """The retries whose backoff is over, and that wait in the limiter's line."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -54,56 +59,65 @@ class WorkQueue:
     def take(self) -> Item | None:
         while (key := self._order.pop()) is not None:
             if key in self._waiting and key not in self._running:
-                self._running.add(key)
-                self._cancel_timer(key)
+                self._running[key] = self._waiting[key].cause
+                self._cancel_delay(key)
                 return self._waiting.pop(key)
         return None
 
     def finish(self, key: ObjectKey, result: Result) -> None:
         """The one place where a reconcile's outcome becomes a queue action."""
-        self._running.discard(key)
+        was_retry = self._running.pop(key) == _RETRY
         delay, cause = result.requeue_after, "requeue"
         if result.failed and result.retry_within is not None:
-            now = self._loop.time()
-            failures, turn = self._failures.get(key, (0, now))
-            # An object that was woken before its turn keeps it. A new one each time would run up a debt without bound.
-            if turn <= now:
-                turn = now + self._bucket.reserve(now)
-            self._failures[key] = failures + 1, turn
-            delay, cause = max(retry_delay(failures + 1, result.retry_within), turn - now), "retry"
+            self._failures[key] = failures = self._failures.get(key, 0) + 1
+            delay, cause = retry_delay(failures, result.retry_within), _RETRY
         else:
             self._failures.pop(key, None)
         if waiting := self._waiting.get(key):
             self._order.push(key, waiting.priority)
         elif delay is not None:
             self._start_timer(key, delay, cause)
+        if was_retry and not result.failed:
+            self._limiter.note_success()
 
     def clear(self, chosen: Callable[[ObjectKey], bool]) -> None:
-        for key in [key for key in self._timers if chosen(key)]:
-            self._cancel_timer(key)
+        for key in [key for key in (*self._timers, *self._limited) if chosen(key)]:
+            self._cancel_delay(key)
         for table in (self._waiting, self._failures):
             for key in [key for key in table if chosen(key)]:
                 del table[key]
 
     def advance(self, seconds: float) -> None:
         """Let this much time pass for the timers alone, so that tests need not wait."""
-        for key, (timer, cause) in list(self._timers.items()):
-            self._cancel_timer(key)
-            remaining = timer.when() - self._loop.time() - seconds
-            if remaining > 0:
-                self._start_timer(key, remaining, cause)
+        delays = {key: (timer.when() - self._loop.time(), cause) for key, (timer, cause) in self._timers.items()}
+        for key, (delay, cause) in (delays | dict.fromkeys(self._limited, (0.0, _RETRY))).items():
+            self._cancel_delay(key)
+            if delay > seconds:
+                self._start_timer(key, delay - seconds, cause)
             else:
                 self.add(key, AFFECTED, cause)
 
     def retrying(self) -> list[ObjectKey]:
-        return [key for key, (_, cause) in self._timers.items() if cause == "retry"]
+        return [*self._limited, *(key for key, (_, cause) in self._timers.items() if cause == _RETRY)]
 
     def _start_timer(self, key: ObjectKey, delay: float, cause: str) -> None:
         self._timers[key] = self._loop.call_later(delay, self._fire, key, context=self._context), cause
 
     def _fire(self, key: ObjectKey) -> None:
-        self.add(key, AFFECTED, self._timers.pop(key)[1])
+        _, cause = self._timers.pop(key)
+        if cause == _RETRY:
+            self._limited.add(key)
+            self._limiter.request((self, key), lambda: self._retry(key))
+        else:
+            self.add(key, AFFECTED, cause)
 
-    def _cancel_timer(self, key: ObjectKey) -> None:
+    def _retry(self, key: ObjectKey) -> None:
+        self._limited.remove(key)
+        self.add(key, AFFECTED, _RETRY)
+
+    def _cancel_delay(self, key: ObjectKey) -> None:
         if timer := self._timers.pop(key, None):
             timer[0].cancel()
+        elif key in self._limited:
+            self._limited.remove(key)
+            self._limiter.withdraw((self, key))

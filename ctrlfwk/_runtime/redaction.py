@@ -5,7 +5,9 @@ import binascii
 import json
 import os
 import re
-from collections.abc import Iterator
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 from urllib.parse import quote, quote_plus
 
 from ctrlfwk._model.model import Json
@@ -18,6 +20,8 @@ _HEAD = 32
 _WORD = re.compile(r"\w")
 # pydantic quotes its input with the middle cut out.
 _QUOTED_INPUT = re.compile(r"input_value=.*, input_type=")
+# Cleaning takes time for each value, and holds up the loop meanwhile.
+_RECENT_VALUES, _RECENT_BYTES = 1000, 2**21
 
 
 class Redactor:
@@ -33,7 +37,13 @@ class Redactor:
         if wire and wire.get("kind") == "Secret":
             for known, values in ((self._encoded, wire.get("data")), (self._plain, wire.get("stringData"))):
                 if isinstance(values, dict):
-                    known.update([value for value in values.values() if isinstance(value, str)])
+                    texts = [value for value in values.values() if isinstance(value, str)]
+                    known.update(texts)
+                    recent_secrets.add(texts, is_encoded=known is self._encoded)
+
+    def update(self, other: "Redactor") -> None:
+        self._encoded |= other._encoded
+        self._plain |= other._plain
 
     def clean(self, text: str) -> str:
         if not text or not (self._encoded or self._plain):
@@ -57,6 +67,37 @@ class Redactor:
                 yield base64.b64decode(encoded)
             except (binascii.Error, ValueError):
                 yield encoded.encode(errors="replace")
+
+
+class RecentSecrets:
+    """The Secret values that this process met last, for errors that no reconcile can be found for."""
+
+    def __init__(self) -> None:
+        self.is_complete = True
+        self._values: OrderedDict[tuple[str, bool], None] = OrderedDict()
+        self._size = 0
+        self._lock = threading.RLock()  # A finalizer that reports an error can run in the middle of `add`.
+
+    def add(self, texts: Iterable[str], *, is_encoded: bool) -> None:
+        with self._lock:
+            for text in texts:
+                self._size += len(text) * ((text, is_encoded) not in self._values)
+                self._values[text, is_encoded] = None
+                self._values.move_to_end((text, is_encoded))
+            while len(self._values) > _RECENT_VALUES or self._size > _RECENT_BYTES:
+                self._size -= len(self._values.popitem(last=False)[0][0])
+                self.is_complete = False
+
+    def redactor(self) -> Redactor:
+        redactor = Redactor()
+        with self._lock:
+            for text, is_encoded in list(self._values):
+                (redactor._encoded if is_encoded else redactor._plain).add(text)
+        return redactor
+
+
+recent_secrets = RecentSecrets()
+"""One for the process, as are Python's hooks for uncaught errors."""
 
 
 def _forms(whole: bytes, room: int) -> Iterator[str]:

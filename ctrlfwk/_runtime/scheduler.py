@@ -1,20 +1,26 @@
-"""Runs the reconciles of all controllers: under one budget, one at a time for an object, and only in our shards."""
+"""Runs the reconciles of all controllers: under one budget, one at a time for an object, and only for our objects."""
 
 import asyncio
 import contextvars
-from collections import deque
+import math
+from collections import Counter, deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Protocol
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, RetryBucket
+from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
 from ctrlfwk._runtime.log import LogScope, author_log, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue import Item, Result, WorkQueue
-from ctrlfwk._runtime.threads import running_threads
+from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.retry_limiter import RetryLimiter
+from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
+
+Chosen = Callable[[GVK, ObjectKey], bool]
 
 
 class Scheduled(Protocol):
@@ -35,10 +41,10 @@ class ActiveReconcile:
 
     controller: Scheduled
     item: Item
-    shard: int
     lock: tuple[str, str, ObjectKey]
     """The group, kind and key. By name, which also keeps an object apart from an earlier one of its name."""
     task: asyncio.Task[None] | None = None
+    scope: LogScope | None = None
     started_at: float = 0.0
     is_running: bool = False
     is_revoked: bool = False
@@ -50,15 +56,23 @@ class Scheduler:
         self.budget = budget
         self.observer = observer
         self.controllers: deque[Scheduled] = deque()
-        self.retries = RetryBucket()
+        self.retries = RetryLimiter()
         self.holds: Callable[[int], bool] = lambda _: True
         """Whether a shard's Lease is still good."""
+        self.serves: Callable[[GVK, ObjectKey], bool] = lambda gvk, key: True
+        """Whether the author's own leadership gives an object to this replica. Any thread may ask."""
+        self.limits: dict[str, float] = {}
+        """The most reconciles at once, by controller, within the budget. 0 pauses one."""
+        self.shared_secrets = Redactor()
+        """The Secrets that lifespans have read, whose values any step may come to show."""
         self._shard_of = shard_of
         self._open: set[int] = set()
         self._locks: dict[tuple[str, str, ObjectKey], list[ActiveReconcile]] = {}
         """The reconcile that holds each object, then those of other controllers that wait for it."""
         self._next_in_line: deque[ActiveReconcile] = deque()
         self._busy = 0
+        self._taken: Counter[str] = Counter()
+        """For each controller, the reconciles that run, wait for their object's lock, or have a thread left."""
         self._is_stopping = False
         self._runner: asyncio.Task[None] | None = None
         self._work = asyncio.Event()
@@ -67,8 +81,11 @@ class Scheduler:
     def in_flight(self) -> list[ActiveReconcile]:
         return [active for line in self._locks.values() for active in line]
 
-    def admits(self, key: ObjectKey) -> bool:
-        return self._shard_of(key) in self._open
+    def admits(self, gvk: GVK, key: ObjectKey) -> bool:
+        return self._shard_of(key) in self._open and self.serves(gvk, key)
+
+    def may_write(self, gvk: GVK, key: ObjectKey) -> bool:
+        return self.holds(self._shard_of(key)) and self.serves(gvk, key)
 
     def look_for_work(self) -> None:
         self._work.set()
@@ -103,19 +120,27 @@ class Scheduler:
 
     async def drain(self, shard: int) -> None:
         self._close(shard)
-        while any(active.shard == shard for active in self.in_flight()):
+        await self.wait_for(lambda _, key: self._shard_of(key) == shard)
+
+    async def wait_for(self, chosen: Chosen) -> None:
+        """Return once no work on these objects is left."""
+        while any(chosen(active.controller.gvk, active.item.key) for active in self.in_flight()):
             self._unlocked.clear()
             await self._unlocked.wait()
 
     def lose(self, shard: int) -> None:
         self._open.discard(shard)
+        self.revoke(lambda _, key: self._shard_of(key) == shard)
+
+    def revoke(self, chosen: Chosen) -> None:
+        """Cancel the work on these objects, and drop all that is held for them."""
         for active in self.in_flight():
-            if active.shard == shard:
+            if chosen(active.controller.gvk, active.item.key):
                 active.is_revoked = True
                 if active.task and active.is_running:
                     active.task.cancel()
         for controller in self.controllers:
-            controller.forget(lambda key: self._shard_of(key) == shard)
+            controller.forget(partial(chosen, controller.gvk))
 
     def _take_next(self) -> ActiveReconcile | None:
         if self._next_in_line:
@@ -123,9 +148,11 @@ class Scheduler:
         for _ in range(len(self.controllers)):
             self.controllers.rotate(-1)
             controller = self.controllers[0]
-            while item := controller.queue.take():
+            limit = self.limits.get(controller.name, math.inf)
+            while self._taken[controller.name] < limit and (item := controller.queue.take()):
+                self._taken[controller.name] += 1
                 lock = controller.gvk.group, controller.gvk.kind, item.key
-                active = ActiveReconcile(controller, item, self._shard_of(item.key), lock)
+                active = ActiveReconcile(controller, item, lock)
                 line = self._locks.setdefault(lock, [])
                 line.append(active)
                 if len(line) == 1:
@@ -136,7 +163,7 @@ class Scheduler:
         result = Result()
         try:
             try:
-                if active.shard in self._open and not active.is_revoked:
+                if not active.is_revoked and self.admits(active.controller.gvk, active.item.key):
                     result = await self._reconcile(active)
             finally:
                 active.is_running = False
@@ -151,11 +178,13 @@ class Scheduler:
         controller, key = active.controller, active.item.key
         active.task = asyncio.current_task()
         active.is_running, active.started_at = True, asyncio.get_running_loop().time()
-        log_scope.set(LogScope(controller=controller.name, object=str(key), step=""))
+        active.scope = LogScope(controller=controller.name, object=str(key), step="")
+        active.scope.redactor.update(self.shared_secrets)
+        log_scope.set(active.scope)
         running_threads.set(active.threads)
-        fence.set(lambda: active.is_running and not active.is_revoked and self.holds(active.shard))
+        fence.set(lambda: active.is_running and not active.is_revoked and self.may_write(controller.gvk, key))
         try:
-            if not self.holds(active.shard):
+            if not self.may_write(controller.gvk, key):
                 raise Fenced
             with self.observer.reconcile(controller.name, active.item):
                 log.debug("Reconciling: {}", active.item.cause)
@@ -164,7 +193,7 @@ class Scheduler:
                 except ApiError as error:
                     author_log.warning("Will try again: {}", error)
                     result = Result(failed=True, retry_within=LONGEST_RECONNECT)
-                except Exception:
+                except AUTHOR_ERRORS:
                     log.exception("The reconcile failed outside its steps, and will be tried again")
                     result = Result(failed=True)
                 self.observer.reconciled(controller.name, result)
@@ -172,7 +201,7 @@ class Scheduler:
         except (Fenced, BaseExceptionGroup) as error:  # A step's own task group wraps it.
             if isinstance(error, BaseExceptionGroup) and not error.subgroup(Fenced):
                 raise
-            log.warning("Stopped: this replica's Lease has run out")
+            log.warning("Stopped: this replica no longer serves the object")
             return Result(failed=True, retry_within=LONGEST_RECONNECT)
         except asyncio.CancelledError:
             # Not this task's own count: before Python 3.13, a step's task group that fails leaves that raised.
@@ -185,8 +214,10 @@ class Scheduler:
 
     def _unlock(self, active: ActiveReconcile, result: Result) -> None:
         key = active.item.key
-        active.controller.queue.finish(key, result if active.shard in self._open else Result())
-        if active.is_revoked and active.shard not in self._open:
+        is_ours = self.admits(active.controller.gvk, key)
+        self._taken[active.controller.name] -= 1
+        active.controller.queue.finish(key, result if is_ours else Result())
+        if not is_ours:
             active.controller.forget(key.__eq__)
         line = self._locks[active.lock]
         del line[0]

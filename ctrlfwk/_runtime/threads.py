@@ -8,6 +8,9 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+AUTHOR_ERRORS = (Exception, SystemExit, KeyboardInterrupt)
+"""What to catch round an author's code. asyncio lets the last two out of the loop, which leaves all tasks hanging."""
+
 running_threads: contextvars.ContextVar[list[asyncio.Future[Any]] | None] = contextvars.ContextVar(
     "running_threads", default=None
 )
@@ -16,8 +19,11 @@ running_threads: contextvars.ContextVar[list[asyncio.Future[Any]] | None] = cont
 
 async def call(function: Callable[..., Any], *args: object) -> Any:
     """Await an `async def`, or run anything else in a thread and await what it may give back."""
-    result = function(*args) if inspect.iscoroutinefunction(function) else await _in_thread(function, args)
-    return await result if inspect.isawaitable(result) else result
+    try:
+        result = function(*args) if inspect.iscoroutinefunction(function) else await _in_thread(function, args)
+        return await result if inspect.isawaitable(result) else result
+    except (SystemExit, KeyboardInterrupt) as error:
+        raise RuntimeError(f"The callback raised {error!r}.") from error
 
 
 async def _in_thread(function: Callable[..., Any], args: tuple[object, ...]) -> Any:
@@ -38,7 +44,7 @@ async def _in_thread(function: Callable[..., Any], args: tuple[object, ...]) -> 
     if (threads := running_threads.get()) is not None:
         threads.append(done)
     result, raised = await asyncio.shield(done)
-    if isinstance(raised, SystemExit | StopIteration):
+    if isinstance(raised, StopIteration):
         raise RuntimeError(f"The callback raised {raised!r}.") from raised
     if raised is not None:
         raise raised

@@ -19,6 +19,7 @@ from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._accounts import Accounts
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._sweep import read, sweep
@@ -43,7 +44,10 @@ class Cluster:
         """The loguru sink that prints to stderr. At first it is loguru's own."""
         self._installed: dict[str, Json] = {}
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, name="ctrlfwk-operator", daemon=True)
+        self._closed = self._loop.create_future()
+        self._thread = threading.Thread(
+            target=run_until_done, args=(self._loop, self._closed, lambda: None), name="ctrlfwk-operator", daemon=True
+        )
         self._stack = AsyncExitStack()
 
     def __enter__(self) -> Self:
@@ -64,7 +68,7 @@ class Cluster:
         try:
             self.call(self._stack.aclose())
         finally:
-            self._loop.call_soon_threadsafe(self._loop.stop)
+            self._loop.call_soon_threadsafe(self._closed.set_result, None)
             self._thread.join()
             self._loop.close()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+from ctrlfwk._manager.leadership import Leadership
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
@@ -41,16 +42,23 @@ class Kube(Sandbox):
         """One more namespace for this test. Operators that are started afterwards serve it too."""
         return self._make_namespace(f"{self.namespace}-{len(self._namespaces)}")
 
-    def run(self, *reconcilers: Reconciler[Any, Any], rbac: bool | None = None, **settings: Any) -> Operator:
+    def run(
+        self,
+        *reconcilers: Reconciler[Any, Any],
+        rbac: bool | None = None,
+        leadership: Leadership | None = None,
+        **settings: Any,
+    ) -> Operator:
         """Start an operator on this test's namespaces.
 
         Args:
             *reconcilers: What it runs.
             rbac: Whether it runs under its generated rules, or as an administrator. The default is the ini option
                 `ctrlfwk_rbac`, which is true unless you set it.
+            leadership: As for `Manager`.
             **settings: Fields of `Settings`. No `CTRLFWK_*` variable is read.
         """
-        return self._run(reconcilers, settings, rbac=rbac)
+        return self._run(reconcilers, settings, rbac=rbac, leadership=leadership)
 
     def check_safety(
         self,
@@ -88,14 +96,15 @@ class Kube(Sandbox):
         __tracebackhide__ = True
         return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout))
 
-    def apply(self, obj: _ObjectT, name: str | None = None) -> _ObjectT:
-        """Create or update an object, and give it as it is stored. `name` spares you an `ObjectMeta`."""
-        if name and isinstance(obj, KubeObject):
-            obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(update={"name": name})})
+    def apply(self, obj: _ObjectT, name: str | None = None, *, namespace: str | None = None) -> _ObjectT:
+        """Create or update an object, and give it as it is stored. `name` and `namespace` replace its own."""
+        if isinstance(obj, KubeObject):
+            given = {field: value for field, value in (("name", name), ("namespace", namespace)) if value}
+            obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(update=given)})
         return self._cluster.call(self._apply(_checked(obj)))
 
-    def apply_yaml(self, source: str | Path) -> _List[Unstructured]:
-        """Apply each object of a YAML text or file."""
+    def apply_yaml(self, source: str | Path, *, namespace: str | None = None) -> _List[Unstructured]:
+        """Apply each object of a YAML text or file. `namespace` is for those that name none."""
         if isinstance(source, str) and re.fullmatch(r"\S+\.(ya?ml|json)", source):
             raise UsageError(f"apply_yaml takes a str as YAML text. For a file, pass Path({source!r}).")
         data, where = (
@@ -107,7 +116,8 @@ class Kube(Sandbox):
         for document in read_documents(data, where):
             if document.object["kind"] == "CustomResourceDefinition":
                 self._cluster.install_given(document.object, replace=True)
-            applied.append(self.apply(Unstructured.from_wire(document.object)))
+            obj = Unstructured.from_wire(document.object)
+            applied.append(self.apply(obj, namespace=obj.namespace or namespace))
         return applied
 
     @overload

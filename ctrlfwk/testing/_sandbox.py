@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 from ctrlfwk._client.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
+from ctrlfwk._manager.leadership import Leadership
 from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.settings import Settings
@@ -101,6 +102,7 @@ class Sandbox:
         wrap: Callable[[Transport], Transport] | None = None,
         *,
         rbac: bool | None = None,
+        leadership: Leadership | None = None,
     ) -> Operator:
         cluster = self._cluster
         defaults: dict[str, Any] = {
@@ -112,7 +114,7 @@ class Sandbox:
             "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
         }
         chosen = _KeywordSettings(**defaults | settings)
-        manager = Manager(*reconcilers, settings=chosen)
+        manager = Manager(*reconcilers, settings=chosen, leadership=leadership)
         self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
         rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
         if rbac:

@@ -9,7 +9,7 @@ from ctrlfwk._manager import health
 from samples.widget import WidgetReconciler
 from tests.support.chores import ChoreReconciler
 from tests.support.fault_proxy import FaultProxy
-from tests.support.replica import PORTS, Pages
+from tests.support.replica import PORTS, QUICK_LEASE, Pages
 from tests.support.scenes import chore, credentials, noted, widget
 
 CONTROLLER, QUEUE = {"controller"}, {"name", "controller"}
@@ -124,3 +124,19 @@ def test_a_port_that_is_taken_is_one_clear_error(kube):
         address = f"127.0.0.1:{taken.getsockname()[1]}"
         with pytest.raises(UsageError, match=f"Cannot serve /metrics on {address}: .*in use.* Use another"):
             kube.run(ChoreReconciler(), metrics_bind_address=address)
+
+
+@pytest.mark.parametrize(
+    ("refused", "code", "shards"), [("/leases", 403, 1), ("^POST .*/leases", 404, 1), (r"/leases\?", 403, 2)]
+)
+def test_readyz_fails_while_the_lease_is_refused_and_recovers(proxy, kube, tmp_path, refused, code, shards):
+    refusal = proxy.answer(refused, code)
+    kube.run(ChoreReconciler(), kubeconfig=proxy.kubeconfig, leader_elect=True, shards=shards, **QUICK_LEASE, **PORTS)
+    pages = pages_of(kube)
+    kube.wait_until(lambda: refusal.hits > 1)
+    status, text = pages.get("/readyz")
+    assert status == 500 and f"the Lease {kube.namespace}/chore.faults.ctrlfwk.com is refused" in text
+    assert pages.get("/healthz")[0] == 200
+    refusal.lift()
+    kube.wait_for_ready(kube.apply(chore(tmp_path), "one"))
+    assert pages.get("/readyz") == (200, "ok\n")

@@ -1,11 +1,13 @@
 """The author's code that runs beside the reconciles ends in odd ways."""
 
 import asyncio
+import sys
 
 import pytest
 
-from ctrlfwk import Manager, Settings
+from ctrlfwk import Manager, Settings, Step
 from ctrlfwk._manager import engine
+from ctrlfwk._runtime import supervisor
 from ctrlfwk.kinds import Lease
 from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.scenes import logged
@@ -13,7 +15,8 @@ from tests.support.scenes import logged
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(engine, "reconnect_delay", lambda failures: 0)
+    for module in (engine, supervisor):
+        monkeypatch.setattr(module, "reconnect_delay", lambda failures: 0)
 
 
 def test_a_listener_that_fails_while_it_is_stopped_does_not_hold_up_the_exit(kube):
@@ -96,3 +99,57 @@ def test_a_host_program_that_fails_or_is_cancelled_still_gives_up_the_lease(kube
     with pytest.raises(ending):
         asyncio.run(host())
     assert not holder()
+
+
+async def leave(_):
+    sys.exit(3)
+
+
+async def leave_in_a_task(_):
+    await asyncio.gather(leave(None))
+
+
+async def leave_in_a_task_group(_):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(leave(None))
+
+
+@pytest.mark.parametrize("step", [leave, leave_in_a_task, leave_in_a_task_group])
+def test_an_exit_in_an_async_step_is_that_steps_error(kube, step):
+    kube.run(reconciler(steps=lambda ctx: [Step("work", step)] if ctx.custom_resource.name == "bad" else []))
+    assert "SystemExit(3)" in kube.wait_for_condition(gadget(kube, "bad"), status=False).message
+    kube.wait_for_ready(gadget(kube, "good"))
+
+
+def test_an_exit_in_a_listener_starts_it_again(kube):
+    endings = [leave, leave_in_a_task]
+
+    async def listen(enqueue):
+        if endings:
+            await endings.pop()(None)
+
+    kube.run(reconciler(listen=listen))
+    kube.wait_until(lambda: len(logged(kube, "listen failed: SystemExit: 3")) == 2)
+
+
+def test_a_reconciler_keeps_to_its_own_concurrency(kube):
+    running, peaks = set(), []
+
+    async def work(ctx):
+        running.add(ctx.custom_resource.name)
+        peaks.append(len(running))
+        await asyncio.sleep(0.05)
+        running.remove(ctx.custom_resource.name)
+
+    kube.install(Gadget)
+    gadgets = [gadget(kube, f"g{number}") for number in range(6)]
+    kube.run(reconciler(steps=lambda ctx: [Step("work", work)], max_concurrent_reconciles=2))
+    for each in gadgets:
+        kube.wait_for_ready(each)
+    assert max(peaks) == 2
+
+
+def test_a_concurrency_that_is_no_count_is_ignored_with_a_warning(kube):
+    kube.run(reconciler(max_concurrent_reconciles=0))
+    kube.wait_for_ready(gadget(kube))
+    assert logged(kube, "Made.max_concurrent_reconciles is ignored")

@@ -129,8 +129,8 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(proxy, kube
     proxy.requests.clear()
     frozen.process.send_signal(signal.SIGCONT)
     wait_for_line(kube, frozen, "Its work stops")
-    kube.wait_until(lambda: len(proxy.observed("^GET .*/leases/")) > 2)
-    assert not [str(each) for each in proxy.observed("^(?!GET)") if "/leases/" not in each.target]
+    kube.wait_until(lambda: len(proxy.seen("^GET .*/leases/")) > 2)
+    assert not [str(each) for each in proxy.seen("^(?!GET)") if "/leases/" not in each.target]
     assert data_of(kube, "one") == {"revision": "3"}
 
     heir.process.send_signal(signal.SIGTERM)

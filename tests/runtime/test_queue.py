@@ -7,12 +7,16 @@ from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
 
 import pytest
+from loguru import logger
 
+from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.backoff import RetryBucket, reconnect_delay, retry_delay
+from ctrlfwk._runtime.backoff import reconnect_delay, retry_delay
+from ctrlfwk._runtime.log import log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, PriorityQueue
 from ctrlfwk._runtime.queue import Result, WorkQueue
+from ctrlfwk._runtime.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.scheduler import Scheduler
 
 pytestmark = pytest.mark.looptime
@@ -24,10 +28,10 @@ def now():
 
 
 class Worker:
-    name, gvk = "worker", GVK("example.com", "v1", "Thing")
+    gvk = GVK("example.com", "v1", "Thing")
 
     def __init__(self, scheduler, reconcile):
-        self.reconcile = reconcile
+        self.name, self.reconcile = reconcile.__name__, reconcile
         self.queue = WorkQueue(PriorityQueue(), scheduler.retries, scheduler.look_for_work)
         self.forget = self.queue.clear
         scheduler.controllers.append(self)
@@ -37,14 +41,16 @@ class Worker:
 
 
 @asynccontextmanager
-async def serving(*reconciles, budget=4):
+async def serving(*reconciles, budget=4, **limits):
     scheduler = Scheduler(budget, Observer())
+    scheduler.limits = limits
     queues = [Worker(scheduler, reconcile).queue for reconcile in reconciles]
     scheduler.gain(0)
     async with asyncio.TaskGroup() as group:
-        task = group.create_task(scheduler.run())
+        tasks = [group.create_task(work) for work in (scheduler.run(), warn_of_saturation(scheduler))]
         yield queues
-        task.cancel()
+        for task in tasks:
+            task.cancel()
 
 
 def recording(times, *results):
@@ -66,7 +72,7 @@ def drain(queue):
 
 
 def new_queue(order=None):
-    return WorkQueue(order or PriorityQueue(), RetryBucket(), lambda: None)
+    return WorkQueue(order or PriorityQueue(), RetryLimiter(), lambda: None)
 
 
 async def test_duplicates_are_merged_under_the_most_urgent_cause():
@@ -164,17 +170,123 @@ async def test_a_change_does_not_wait_for_a_timer_and_ends_it():
 async def test_all_controllers_share_100_retries_at_once_and_then_10_a_second():
     tries, start = defaultdict(list), now()
 
-    async def fail_once(key):
+    async def fail_twice(key):
         tries[key].append(now() - start)
-        return Result(failed=len(tries[key]) == 1)
+        return Result(failed=True, retry_within=1000 if len(tries[key]) == 1 else None)
 
-    async with serving(fail_once, fail_once) as queues:
+    async with serving(fail_twice, fail_twice) as queues:
         for number in range(300):
             queues[number % 2].add(ObjectKey(str(number)), ROUTINE, "")
         await asyncio.sleep(100)
     assert {first for first, _ in tries.values()} == {0}  # First tries are not limited.
-    expected = [0.005] * 100 + [number / 10 for number in range(1, 201)]
+    expected = [0.005] * 100 + [0.005 + number / 10 for number in range(1, 201)]
     assert sorted(second for _, second in tries.values()) == pytest.approx(expected, abs=1e-4)
+
+
+class Outage:
+    """Objects whose reconciles take 10 ms, and fail while they are in `broken`."""
+
+    def __init__(self, count):
+        self.keys = [ObjectKey(str(number)) for number in range(count)]
+        self.broken, self.failures, self.successes = set(self.keys), [], []
+
+    async def reconcile(self, key):
+        await asyncio.sleep(0.01)
+        (self.failures if key in self.broken else self.successes).append(now())
+        return Result(failed=key in self.broken, retry_within=30)
+
+    def wake(self, queue):
+        for key in self.keys:
+            queue.add(key, AFFECTED, "")
+
+
+@pytest.mark.parametrize("ending", ["woken", "cleared", "advanced"])
+async def test_retries_that_are_no_longer_owed_delay_no_other(ending):
+    outage, times = Outage(1000), []
+    async with serving(outage.reconcile, recording(times, Result(failed=True), Result()), budget=48) as (queue, other):
+        outage.wake(queue)
+        await asyncio.sleep(5.05)
+        assert len(queue.retrying()) == 1000
+        outage.broken.clear()
+        {"woken": outage.wake, "cleared": lambda q: q.clear(bool), "advanced": lambda q: q.advance(30)}[ending](queue)
+        await asyncio.sleep(1)
+        other.add(B, EDITED, "")
+        await asyncio.sleep(1000)
+    assert times[1] - times[0] <= 0.1 and len(outage.successes) == (0 if ending == "cleared" else 1000)
+
+
+async def test_once_retries_succeed_the_rest_come_back_about_as_fast_as_a_cold_start():
+    outage = Outage(2000)
+    async with serving(outage.reconcile, budget=48) as (queue,):
+        started = now()
+        outage.wake(queue)
+        await asyncio.sleep(60)
+        cold_start, mended = outage.failures[1999] - started, now()
+        assert len(outage.failures) <= 2000 + 100 + 600
+        outage.broken.clear()
+        await asyncio.sleep(300)
+    assert len(outage.successes) == 2000 and outage.successes[-1] - mended < 2 * cold_start
+
+
+async def test_a_few_that_recover_do_not_lift_the_limit_for_those_that_still_fail():
+    outage = Outage(1000)
+    async with serving(outage.reconcile, budget=48) as (queue,):
+        outage.wake(queue)
+        await asyncio.sleep(20)
+        before = len(outage.failures)
+        outage.broken -= set(outage.keys[::20])
+        await asyncio.sleep(200)
+    assert len(outage.successes) == 50 and len(outage.failures) - before <= 2000 + 2 * 50
+
+
+async def test_a_controller_keeps_to_its_own_limit_and_leaves_the_rest_of_the_budget_to_others():
+    running, peaks = Counter(), Counter()
+
+    async def work(name):
+        running.update([name, "all"])
+        peaks.update({each: max(0, count - peaks[each]) for each, count in running.items()})
+        await asyncio.sleep(1)
+        running.subtract([name, "all"])
+        return Result()
+
+    def limited(key):
+        return work("limited")
+
+    def free(key):
+        return work("free")
+
+    async with serving(limited, free, budget=6, limited=2) as queues:
+        for number in range(40):
+            queues[number % 2].add(ObjectKey(str(number)), ROUTINE, "")
+        await asyncio.sleep(10.5)
+        assert not any(map(len, queues))
+    assert peaks == {"limited": 2, "free": 4, "all": 6}
+
+
+@pytest.mark.parametrize(
+    ("seconds", "limits", "expected"),
+    [
+        (200, {}, ["All 4 workers", "in: backup upload (4)", "--max-concurrent-reconciles"]),
+        (4, {"backup": 2}, ["All 2 workers", "in: backup upload (2)", "max_concurrent_reconciles of backup"]),
+        (0.3, {}, []),
+    ],
+)
+async def test_slow_steps_that_keep_every_worker_busy_are_named_once(seconds, limits, expected):
+    async def backup(key):
+        log_scope.get().fields["step"] = "upload"
+        await asyncio.sleep(seconds)
+        return Result()
+
+    lines = []
+    sink = logger.add(lines.append, level="WARNING")
+    async with serving(backup, **limits) as (queue,):
+        for number in range(1000):
+            queue.add(ObjectKey(str(number)), ROUTINE, "")
+        await asyncio.sleep(29)
+        assert not lines
+        await asyncio.sleep(100)
+    logger.remove(sink)
+    assert len(lines) == bool(expected) and all(part in lines[0] for part in expected)
 
 
 @pytest.mark.parametrize("seconds", [0, 0.03])

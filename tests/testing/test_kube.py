@@ -255,3 +255,12 @@ def test_events_are_found_for_an_object_that_names_no_namespace(kube):
 def test_a_mistake_in_a_call_is_named(kube, mistake, advice):
     with pytest.raises(UsageError, match=advice):
         mistake(kube)
+
+
+def test_apply_and_apply_yaml_take_a_namespace(kube):
+    other, wanted = kube.new_namespace(), ConfigMap(data={"a": "b"})
+    assert kube.apply(wanted, "one", namespace=other).namespace == other and not wanted.namespace
+    head = "apiVersion: v1\nkind: ConfigMap\nmetadata:"
+    text = f"{head} {{name: two}}\n---\n{head} {{name: three, namespace: {kube.namespace}}}"
+    applied = kube.apply_yaml(text, namespace=other)
+    assert [each.namespace for each in applied] == [other, kube.namespace]

@@ -94,8 +94,7 @@ class _Check:
             stage, differences = found
             redactor = Redactor()
             for each in (*self._clean, trial):
-                redactor._plain |= each.redactor._plain
-                redactor._encoded |= each.redactor._encoded
+                redactor.update(each.redactor)
             lines = "".join(f"\n  {line}" for line in trial.last_lines()[-_LAST_LINES:])
             raise Unsafe(
                 f"{self._headline(trial.plan)}\nThe state after {stage} is not that of a clean run:\n"

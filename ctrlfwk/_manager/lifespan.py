@@ -1,0 +1,106 @@
+"""A reconciler's `lifespan`: it is entered before the first reconcile, and left after the last."""
+
+import asyncio
+import inspect
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from typing import Any
+
+from ctrlfwk._client.fence import fence
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._reconcile.client import Client
+from ctrlfwk._reconcile.ownership import client_manager
+from ctrlfwk._reconcile.reconciler import Reconciler, name_of
+from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.supervisor import supervise
+
+
+def has_lifespan(reconciler: Reconciler[Any, Any]) -> bool:
+    """A reconciler written for 1.0 may use the name for something else, so it must be a method that takes a client."""
+    method = getattr(reconciler, "lifespan", None) if _may_be_method(reconciler) else None
+    if not (inspect.ismethod(method) or inspect.isfunction(method)):
+        return False
+    is_generator = inspect.isasyncgenfunction(inspect.unwrap(method))
+    match list(inspect.signature(method).parameters.values()):
+        case [only] if only.name.lstrip("_") == "client" or "Client" in str(only.annotation):
+            return True
+        case [only] if only.name == "_" and is_generator:
+            return True
+    if is_generator:
+        name = type(reconciler).__name__
+        log.warning("{}.lifespan is not run, since it takes no client. Write `lifespan(self, client)`.", name)
+    return False
+
+
+def _may_be_method(reconciler: Reconciler[Any, Any]) -> bool:
+    """Reading a property would run it."""
+    found = inspect.getattr_static(reconciler, "lifespan", None)
+    return callable(found) or isinstance(found, classmethod)
+
+
+def open_lifespan(reconciler: Any, session: Session, namespace: str) -> AbstractAsyncContextManager[object]:
+    method, client = reconciler.lifespan, Client(session, namespace, client_manager(name_of(reconciler)))
+    opened = (asynccontextmanager(method) if inspect.isasyncgenfunction(method) else method)(client)
+    if not isinstance(opened, AbstractAsyncContextManager):
+        if inspect.iscoroutine(opened):
+            opened.close()
+        raise UsageError(
+            f"{type(reconciler).__name__}.lifespan is no async context manager. "
+            "Make it an `async def` with one `yield`, under @contextlib.asynccontextmanager."
+        )
+    return opened
+
+
+class Lifespan:
+    """One task enters it and leaves it, as task groups and anyio's cancel scopes demand.
+
+    Args:
+        on_change: Told whether it is open. One that holds a task group can fail at any time, and is entered again.
+    """
+
+    def __init__(self, reconciler: Reconciler[Any, Any], on_change: Callable[[bool], None]) -> None:
+        self.name = f"{type(reconciler).__name__}.lifespan"
+        self.entered = asyncio.Event()
+        self.fault = f"{self.name} has not been entered"
+        """For `/readyz`, which anyone may read, so it has no error's text. Empty while it is open."""
+        self._reconciler = reconciler
+        self._on_change = on_change
+        self._closing = asyncio.Event()
+        self._task: asyncio.Task[None] | None = None
+
+    async def run(self, cache: Cache, namespace: str, redactor: Redactor) -> None:
+        self._task = asyncio.current_task()
+        log_scope.set(scope := LogScope(controller=name_of(self._reconciler)))
+        scope.redactor = redactor
+        fence.set(lambda: True)  # It runs on a standby too.
+        stay_open = partial(self._stay_open, Session(cache), namespace)
+        await supervise(self.name, stay_open, self._closing.is_set, self._note_failure)
+
+    async def close(self, timeout: float) -> None:
+        """Nothing is raised at its `yield`, so the code after that runs without a `finally`."""
+        self._closing.set()
+        if self._task is None:
+            return
+        if self.fault:
+            self._task.cancel()
+        if (await asyncio.wait([self._task], timeout=timeout))[1]:
+            log.warning("Giving up on {}, which did not end within {:g} s", self.name, timeout)
+
+    async def _stay_open(self, session: Session, namespace: str) -> None:
+        async with open_lifespan(self._reconciler, session, namespace):
+            self.fault = ""
+            self.entered.set()
+            self._on_change(True)
+            try:
+                await self._closing.wait()
+            finally:
+                self._on_change(False)
+        if not self._closing.is_set():
+            raise RuntimeError("It ended while the operator was running.")
+
+    def _note_failure(self, error: BaseException) -> None:
+        self.fault = f"{self.name} failed with {type(error).__name__}, and will be tried again"
