@@ -6,7 +6,9 @@ import subprocess
 import pytest
 import yaml
 
+from ctrlfwk import GVK
 from tests.support.kubectl import Kubectl
+from tests.support.manifests import crd_yaml
 from tests.support.manual import PAGES, blocks, shell_commands
 from tests.support.reader import Reader
 
@@ -165,6 +167,15 @@ def test_the_plan_page_plans_a_widget_in_each_way(open_page):
     )
     while reader.left:
         assert "ConfigMap shop/demo-config" in reader.follow("ctrlfwk", status=1)
+
+
+def test_the_models_page_generates_models_from_a_file_and_from_the_cluster(open_page):
+    reader = open_page("models")
+    save(reader.folder / "cert-manager.yaml", crd_yaml(GVK("cert-manager.io", "v1", "Certificate")))
+    reader.type("kubectl apply -f cert-manager.yaml")
+    while reader.left:
+        reader.follow("ctrlfwk models")
+        assert "class Certificate(" in (reader.folder / "cert_manager.py").read_text()
 
 
 def test_the_kill_lab_installs_its_crd(open_page):

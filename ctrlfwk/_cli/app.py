@@ -8,6 +8,7 @@ from ctrlfwk._cli.crds import crds
 from ctrlfwk._cli.dev import dev
 from ctrlfwk._cli.init import init
 from ctrlfwk._cli.manifests import manifests
+from ctrlfwk._cli.models import models
 from ctrlfwk._cli.plan import plan
 from ctrlfwk._cli.release import release
 from ctrlfwk._cli.run import run
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables.
     rich_markup_mode=None,
 )
-for command in (init, dev, run, plan, crds, manifests, release):
+for command in (init, dev, run, plan, crds, models, manifests, release):
     app.command()(command)
 
 

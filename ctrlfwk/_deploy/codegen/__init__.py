@@ -1,0 +1,1 @@
+"""Python models of other projects' CRDs, for `ctrlfwk models`."""

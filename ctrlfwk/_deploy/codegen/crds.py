@@ -1,0 +1,54 @@
+"""Picks the CRDs out of what `ctrlfwk models` is given, and refuses those whose models could not be imported."""
+
+import types
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from ctrlfwk._deploy.codegen.outline import served_versions
+from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.model import Json
+from ctrlfwk.kinds import CustomResourceDefinition
+
+
+def is_crd(obj: Json) -> bool:
+    return bool(obj["kind"] == "CustomResourceDefinition" and obj["apiVersion"].startswith("apiextensions.k8s.io/"))
+
+
+def checked_specs(crds: Iterable[tuple[str, Json]]) -> list[Json]:
+    """The spec of each CRD, once, sorted by group and kind. Each comes with what errors call its source."""
+    found: dict[tuple[str, str], tuple[str, Json]] = {}
+    for source, crd in crds:
+        try:
+            spec = _checked_spec(without_nulls(crd))
+        except UsageError as error:
+            raise UsageError(f"{source}: {error}") from None
+        first, twin = found.setdefault((spec["group"], spec["names"]["kind"]), (source, spec))
+        if twin != spec:
+            raise UsageError(f"{first} and {source} both define {spec['names']['kind']}, and differ. Give one of them.")
+    return [spec for _, (_, spec) in sorted(found.items())]
+
+
+def _checked_spec(crd: Json) -> Json:
+    if crd["apiVersion"] != "apiextensions.k8s.io/v1":
+        raise UsageError("This CRD is in a form that Kubernetes dropped in 1.22. Give one in apiextensions.k8s.io/v1.")
+    try:
+        spec: Json = CustomResourceDefinition.from_wire({"spec": crd.get("spec", {})}).to_wire()["spec"]
+    except ValidationError as error:
+        raise UsageError(f"This is no valid CRD: {describe_invalid(error)}.") from None
+    names, versions = spec.get("names", {}), served_versions(spec)
+    needed = {
+        "spec.group": spec.get("group"),
+        "spec.names.kind": names.get("kind"),
+        "spec.names.plural": names.get("plural"),
+        "spec.scope": spec.get("scope"),
+        "served version in spec.versions": versions,
+    }
+    if missing := [name for name, value in needed.items() if not value]:
+        raise UsageError(f"This CRD has no {missing[0]}. Give a whole one, not a patch or a template.")
+    keywords = {"group": spec["group"], "kind": names["kind"], "plural": names["plural"], "scope": spec["scope"]}
+    for version in versions:  # The class checks its keywords now as it will on import.
+        types.new_class("This CRD", (CustomResource,), keywords | {"version": version.get("name", "")})
+    return spec
