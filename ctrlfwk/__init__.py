@@ -33,13 +33,14 @@ if _TYPE_CHECKING:
     from ctrlfwk._reconcile.reconciler import Reconciler
     from ctrlfwk._reconcile.resources.roll import roll_on_change
     from ctrlfwk._runtime.order import Queue
+    from ctrlfwk.kinds._overlay import overlay
 
 __all__ = [
     "GVK", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "CustomResource", "Dependency",
     "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "Leadership", "ListMap", "Manager", "Model",
     "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule",
     "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured", "UntypedDependencyBuilder",
-    "UntypedResourceBuilder", "UsageError", "child_name", "roll_on_change", "steps",
+    "UntypedResourceBuilder", "UsageError", "child_name", "overlay", "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -72,6 +73,7 @@ _MODULES = {
     "_reconcile.resources.roll": ("roll_on_change",),
     "_reconcile.declarations.step": ("Step",),
     "_runtime.order": ("Queue",),
+    "kinds._overlay": ("overlay",),
 }
 
 if not _TYPE_CHECKING:  # Or type checkers would accept any name.

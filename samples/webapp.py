@@ -1,6 +1,7 @@
 """What a real operator looks like: a generated Secret, a Deployment that rolls with its database's, and a Service."""
 
 import secrets
+from typing import Any
 
 from pydantic import Field
 
@@ -18,6 +19,7 @@ from ctrlfwk import (
     Unstructured,
     UntypedDependencyBuilder,
     child_name,
+    overlay,
     roll_on_change,
 )
 from ctrlfwk.kinds import (
@@ -50,6 +52,8 @@ class WebAppSpec(Model):
     image: str
     replicas: int = Field(default=1, ge=0)
     database_ref: DatabaseRef
+    pod_template: dict[str, Any] | None = None
+    """Overrides of the pods' template, merged as by kubectl patch. The application's container is named app."""
 
 
 class WebAppStatus(Status):
@@ -134,14 +138,17 @@ def deployment(ctx: WebAppContext) -> Deployment:
             from_secret("SESSION_KEY", session_name(app), "key"),
         ],
     )
+    template = overlay(
+        PodTemplateSpec(spec=PodSpec(containers=[container])),
+        app.spec.pod_template,
+        # Last, so that no override takes the pods out of the selector, or stops them rolling.
+        PodTemplateSpec(metadata=ObjectMeta(labels=pod_labels(app), annotations=roll_on_change(ctx.data.database))),
+    )
     return Deployment(
         spec=DeploymentSpec(
             replicas=app.spec.replicas,
             selector=LabelSelector(match_labels=pod_labels(app)),
-            template=PodTemplateSpec(
-                metadata=ObjectMeta(labels=pod_labels(app), annotations=roll_on_change(ctx.data.database)),
-                spec=PodSpec(containers=[container]),
-            ),
+            template=template,
         )
     )
 

@@ -2,11 +2,11 @@
 
 import functools
 from collections.abc import Mapping
-from types import NoneType, UnionType
-from typing import Annotated, Any, TypeVar, Union, get_args, get_origin
+from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
 
+from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
 from ctrlfwk._model.model import wire_name
 from ctrlfwk._model.status import Condition
 
@@ -31,11 +31,10 @@ def read_tolerantly(model: type[_ModelT], data: Mapping[str, Any]) -> _ModelT:
 def _read_misfit(model: type[_ModelT], data: Mapping[str, Any], error: ValidationError) -> _ModelT:
     failed = {problem["loc"][0] for problem in error.errors(include_url=False) if problem["loc"]}
     data, loose = dict(data), []
-    for name, field in model.model_fields.items():
-        key = wire_name(name, field)
+    for key, name in wire_fields(model).items():
         # No author chose what a Condition requires, and some projects write theirs with no status or type.
         if key in failed and (key in data or model is Condition):
-            data[key] = _read_value(field.annotation, data.get(key))
+            data[key] = _read_value(model.model_fields[name].rebuild_annotation(), data.get(key))
             loose.append(name)
     read: _ModelT = _loosened(model, tuple(loose)).model_validate(data, by_name=False)
     object.__setattr__(read, "__class__", model)
@@ -43,24 +42,17 @@ def _read_misfit(model: type[_ModelT], data: Mapping[str, Any], error: Validatio
 
 
 def _read_value(annotation: Any, value: Any) -> Any:
-    origin, parts = get_origin(annotation), [part for part in get_args(annotation) if part is not NoneType]
-    if origin is Annotated or (origin in (Union, UnionType) and len(parts) == 1):
-        return _read_value(parts[0], value)
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel) and isinstance(value, dict):
-        return read_tolerantly(annotation, value)
-    if origin is list and isinstance(value, list):
-        return [_read_value(parts[0], item) for item in value]
-    if origin is dict and isinstance(value, dict):
-        return {key: _read_value(parts[1], item) for key, item in value.items()}
+    type = unwrap(annotation)[0]
+    if is_model(type) and isinstance(value, dict):
+        return read_tolerantly(type, value)
+    if get_origin(type) is list and isinstance(value, list):
+        return [_read_value(element_of(type), item) for item in value]
+    if get_origin(type) is dict and isinstance(value, dict):
+        return {key: _read_value(element_of(type), item) for key, item in value.items()}
     try:
-        return _adapter(annotation).validate_python(value, by_name=False)
+        return TypeAdapter(annotation).validate_python(value, by_name=False)
     except ValidationError:
         return value
-
-
-@functools.lru_cache(maxsize=256)
-def _adapter(annotation: Any) -> TypeAdapter[Any]:
-    return TypeAdapter(annotation)
 
 
 @functools.lru_cache(maxsize=256)

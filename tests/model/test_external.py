@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, field_validator
 
 from ctrlfwk import CustomResource, Model, Status, Unstructured, UsageError
 from ctrlfwk._model.custom_resource import is_foreign
+from ctrlfwk._model.model import Base64
 from ctrlfwk.kinds import Secret
 
 
@@ -20,6 +21,7 @@ class Key(Model):
     algorithm: Literal["RSA"] = "RSA"
     size: Annotated[int, Field(le=4096)] | None = None
     made_at: datetime | None = None
+    parts: list[Base64] | None = None
 
 
 class CertificateSpec(Model):
@@ -41,7 +43,7 @@ class Certificate(CustomResource, group="certs.example.org", version="v1", exter
 
 
 def test_values_that_the_model_does_not_know_are_kept_and_their_neighbours_stay_typed():
-    key = {"algorithm": "Ed25519", "size": 8192, "madeAt": "2024-01-02T03:04:05Z", "new": [1]}
+    key = {"algorithm": "Ed25519", "size": 8192, "madeAt": "2024-01-02T03:04:05Z", "new": [1], "parts": ["aGk=", "?"]}
     spec = {
         "secretName": "a",
         "privateKey": key,

@@ -62,3 +62,27 @@ def test_monitoring_follows_a_service_monitor_whose_crd_comes_later(kube):
     kube.wait_for(app, lambda now: now.status.monitored)
     kube.delete(monitor)
     kube.wait_for(app, lambda now: not now.status.monitored)
+
+
+def test_overrides_are_merged_into_the_pod_template_and_a_bad_one_is_reported_by_its_path(kube):
+    operator, app, _ = start(kube)
+    plain = kube.get(Deployment, "shop")
+    kube.patch(app, {"spec": {"podTemplate": {}}})
+    operator.settle()
+    assert kube.get(Deployment, "shop") == plain
+
+    labels = {"team": "shop", "samples.ctrlfwk.com/webapp": "other"}
+    container = {"name": "app", "ports": None, "env": [{"name": "SESSION_KEY", "$patch": "delete"}]}
+    kube.patch(app, {"spec": {"podTemplate": {"metadata": {"labels": labels}, "spec": {"containers": [container]}}}})
+    changed = kube.wait_for(plain, lambda now: now.spec.template != plain.spec.template)
+    assert changed.spec.template.metadata.labels == {"team": "shop"} | plain.spec.selector.match_labels
+    [merged] = changed.spec.template.spec.containers
+    assert (merged.image, [each.name for each in merged.env]) == ("example.com/shop:1", ["DATABASE_DSN"])
+
+    kube.patch(app, {"spec": {"podTemplate": {"spec": {"containers": [{"name": "app", "resource": {}}]}}}})
+    message = kube.wait_for_condition(app, status=False, reason="TerminalError").message
+    assert "spec.containers[0].resource: a Container has no such field" in message
+    assert kube.get(Deployment, "shop").spec == changed.spec
+
+    kube.patch(app, {"spec": {"podTemplate": None}})
+    kube.wait_for(plain, lambda now: now.spec == plain.spec)
