@@ -3,17 +3,23 @@
 import functools
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
+from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import orjson
+from loguru import logger
 
 from ctrlfwk._client.encoding import encode
-from ctrlfwk._client.errors import ApiError, from_status
+from ctrlfwk._client.errors import ApiError, from_status, not_a
 from ctrlfwk._client.login import Login
 from ctrlfwk._client.nesting import flatten
 from ctrlfwk._client.retry import may_repeat, retry
+from ctrlfwk._client.server_warnings import ServerWarnings
 from ctrlfwk._client.transport import HttpTransport, Request, Transport
 from ctrlfwk._model.model import Json
+
+if TYPE_CHECKING:
+    from loguru import Logger
 
 JSON = "application/json"
 APPLY = "application/apply-patch+yaml"
@@ -95,15 +101,17 @@ def parse(body: bytes, *, flattening: bool = False) -> Json:
             return parse(flatten(body))
         parsed = None
     if not isinstance(parsed, dict):
-        raise ApiError(502, "", "the reply is no JSON object; something may be answering in the API server's place")
+        raise not_a("JSON object")
     return parsed
 
 
 @asynccontextmanager
-async def connect(login: Login, wrap: Callable[[Transport], Transport] | None = None) -> AsyncIterator[Api]:
-    """Log in, and hold a pool of connections for as long as the block runs."""
+async def connect(
+    login: Login, wrap: Callable[[Transport], Transport] | None = None, log: "Logger" = logger
+) -> AsyncIterator[Api]:
+    """Log in, and hold a pool of connections for as long as the block runs. The server's warnings go to `log`."""
     await login.credentials()
-    transport = HttpTransport(login)
+    transport = HttpTransport(login, ServerWarnings(log).log)
     try:
         yield Api(wrap(transport) if wrap else transport, login)
     finally:

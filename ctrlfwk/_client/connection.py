@@ -25,6 +25,8 @@ class Connection(asyncio.Protocol):
         """0 until the reply's head has come."""
         self.body: list[bytes] = []
         """What has come of the reply's body. The reader takes it out."""
+        self.warnings: list[bytes] = []
+        """The reply's `Warning` headers, of which there may be several."""
         self.is_complete = True
         self.exchanges = 0
         self._transport: asyncio.Transport
@@ -39,7 +41,7 @@ class Connection(asyncio.Protocol):
         self._is_paused = False
         self._deadline = self._alarm_at = math.inf
         self._alarm: asyncio.TimerHandle | None = None
-        self.on_header, self.on_body = self._headers.__setitem__, self.body.append
+        self.on_body = self.body.append
         self._parser = HttpResponseParser(self)
 
     @property
@@ -68,6 +70,7 @@ class Connection(asyncio.Protocol):
         self.status, self.is_complete = 0, False
         self.exchanges += 1
         self._headers.clear()
+        self.warnings.clear()
         self._write(message)
         self.expire_at(deadline)
 
@@ -88,7 +91,7 @@ class Connection(asyncio.Protocol):
 
     def header(self, name: bytes) -> str | None:
         """`name` is in lower case."""
-        return next((value.decode("latin-1") for each, value in self._headers.items() if each.lower() == name), None)
+        return self._headers[name].decode("latin-1") if name in self._headers else None
 
     def expire_at(self, deadline: float) -> None:
         # A timer for each request would cost more than its parsing, so one that is due sooner is left to run.
@@ -177,6 +180,12 @@ class Connection(asyncio.Protocol):
     def on_message_begin(self) -> None:
         if self.is_complete:  # It answers nothing, and the next request must not take it for its own reply.
             raise BadReply
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if (name := name.lower()) == b"warning":
+            self.warnings.append(value)
+        else:
+            self._headers[name] = value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -1,12 +1,12 @@
 """The requests that can be made about one kind."""
 
 import re
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from urllib.parse import quote
 
 from ctrlfwk._client.api import APPLY, JSON, Api, parse
-from ctrlfwk._client.errors import ApiError, Attempt
+from ctrlfwk._client.errors import ApiError, Attempt, NoSuchPath, UnknownKind, not_a
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -17,6 +17,8 @@ _PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 # A list starts with a small page, and grows to full pages unless the objects are large: a page is held whole.
 _FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 10, 500, 2**19
+# Each time that a list has to start again, its pages are this much larger, so that it comes to an end.
+_GROWTH = 8
 
 
 def segment(text: str) -> str:
@@ -39,13 +41,19 @@ def group_path(group: str, version: str) -> str:
 
 
 class Endpoint:
-    """A kind as the cluster serves it. Each error names the verb and resource, so that a missing rule is plain."""
+    """A kind as the cluster serves it. Each error names the verb and resource, so that a missing rule is plain.
 
-    def __init__(self, api: Api, gvk: GVK, plural: str, namespaced: bool) -> None:
+    Any request may raise `UnknownKind`, once discovery has confirmed that the kind is served no more.
+    """
+
+    def __init__(
+        self, api: Api, gvk: GVK, plural: str, namespaced: bool, find_anew: Callable[[GVK], Awaitable[object]]
+    ) -> None:
         self.gvk = gvk
         self.plural = plural
         self.namespaced = namespaced
         self._api = api
+        self._find_anew = find_anew
         self._root = group_path(gvk.group, gvk.version)
 
     def key(self, name: str, namespace: str) -> ObjectKey:
@@ -62,9 +70,9 @@ class Endpoint:
         try:
             return await self._api.get(self._path(key), params)
         except ApiError as error:
-            if error._is_absent:
+            if error.code == 404:
                 return None
-            raise self._name(error, "get", key) from None
+            raise await self._explain(error, "get", key) from None
 
     async def write(
         self, method: str, key: ObjectKey, body: Json, content_type: str, params: Mapping[str, str], part: str = ""
@@ -78,26 +86,42 @@ class Endpoint:
         try:
             return await self._api.write(method, path, params, body, content_type)
         except ApiError as error:
-            raise self._name(error, "create" if method == "POST" else method.lower(), key, part) from None
+            raise await self._explain(error, "create" if method == "POST" else method.lower(), key, part) from None
 
-    async def pages(self, namespace: str, selector: Mapping[str, str], *, whole: bool) -> AsyncIterator[Json]:
-        """A consistent list, page by page. The namespace `""` stands for all."""
-        params = {**selector, "limit": str(_FIRST_PAGE)}
+    async def items(self, namespace: str, selector: Mapping[str, str], *, whole: bool) -> list[Json]:
+        """A consistent list. The namespace `""` stands for all."""
+        found: list[Json] = []
+        async for page in self.pages(namespace, selector, whole=whole, on_restart=found.clear):
+            found += page["items"]
+        return found
+
+    async def pages(
+        self, namespace: str, selector: Mapping[str, str], *, whole: bool, on_restart: Callable[[], object] = tuple
+    ) -> AsyncIterator[Json]:
+        """The same, page by page. A list that outlasts its `continue` token calls `on_restart`, and starts again."""
+        limit, token, growth = _FIRST_PAGE, "", 1
         while True:
+            params = {**selector, "limit": str(limit * growth)} | ({"continue": token} if token else {})
             try:
                 body = await self._api.get(self._collection(namespace), params, JSON if whole else _METADATA_LIST)
                 page = parse(body, flattening=True)
+                if "items" not in page and not str(page.get("kind")).endswith("List"):
+                    raise not_a("list")
             except ApiError as error:
-                raise self._name(error, "list", ObjectKey("", namespace)) from None
+                if not (token and error.code == 410):
+                    raise await self._explain(error, "list", ObjectKey("", namespace)) from None
+                token, growth = "", growth * _GROWTH
+                on_restart()
+                continue
             page["items"] = page.get("items") or []
-            params["limit"] = str(next_page_size(int(params["limit"]), len(page["items"]), len(body)))
+            limit = next_page_size(limit, len(page["items"]), len(body))
             del body
-            params["continue"] = page["metadata"].get("continue", "")
+            token = page["metadata"].get("continue", "")
             if whole:  # The items of a built-in kind's list lack these two.
                 for item in page["items"]:
                     item["apiVersion"], item["kind"] = self.gvk.api_version, self.gvk.kind
             yield page
-            if not params["continue"]:
+            if not token:
                 return
 
     async def watch(
@@ -117,7 +141,7 @@ class Endpoint:
                 async for event in events:
                     yield event
         except ApiError as error:
-            raise self._name(error, "watch", ObjectKey("", namespace)) from None
+            raise await self._explain(error, "watch", ObjectKey("", namespace)) from None
 
     def _collection(self, namespace: str) -> str:
         if namespace and self.namespaced:
@@ -127,7 +151,12 @@ class Endpoint:
     def _path(self, key: ObjectKey) -> str:
         return f"{self._collection(key.namespace)}/{segment(key.name)}"
 
-    def _name(self, error: ApiError, verb: str, key: ObjectKey, part: str = "") -> ApiError:
+    async def _explain(self, error: ApiError, verb: str, key: ObjectKey, part: str = "") -> ApiError:
+        if isinstance(error, NoSuchPath):
+            try:
+                await self._find_anew(self.gvk)
+            except ApiError as verdict:
+                error = verdict if isinstance(verdict, UnknownKind) else error
         resource = f"{self.plural}.{self.gvk.group}" if self.gvk.group else self.plural
         error._attempt = Attempt((verb, resource + part, key.namespace if self.namespaced else "", key.name))
         return error

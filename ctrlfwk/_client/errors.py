@@ -9,14 +9,16 @@ import orjson
 _BAD_BODY = re.compile("failed to create typed patch object|failed to convert new .*: unable to convert unstructured")
 # A role or a binding would grant what its writer does not hold.
 GRANT_REFUSED = re.compile("attempting to grant RBAC permissions|must have cluster-admin privileges")
-_NO_SUCH_PATH = "the server could not find the requested resource"
+# A Status with the code 404 that says nothing about the object.
+_NOT_ABOUT_THE_OBJECT = ("the server could not find the requested resource", "admission webhook ")
 
 
 class ApiError(Exception):
     """A request to the API server failed.
 
     Attributes:
-        code: The HTTP status, or 0 when the server could not be reached.
+        code: The HTTP status, or 0 when the server could not be reached. It is 404 only where the API server itself
+            says that the object or its kind is absent. Any other 404, such as a gateway's, is given as 502.
         reason: Kubernetes' word for it, such as `NotFound`, `Conflict` or `Forbidden`.
         message: What the server said.
     """
@@ -43,11 +45,6 @@ class ApiError(Exception):
     @property
     def _causes(self) -> list[dict[str, str]]:
         return self._details.get("causes") or []
-
-    @property
-    def _is_absent(self) -> bool:
-        """Whether the object does not exist. A 404 for its whole kind, or from a proxy, says no such thing."""
-        return self.code == 404 and self.reason == "NotFound" and self.message != _NO_SUCH_PATH
 
     @property
     def _is_transient(self) -> bool:
@@ -78,8 +75,22 @@ class UnknownKind(ApiError):
         return self.message
 
 
+class NoSuchPath(ApiError):
+    """A 404 that proves no absence: a gateway with no backend answers just as the server does for an unserved kind."""
+
+
+def not_a(expected: str) -> ApiError:
+    return ApiError(502, "", f"the reply is no {expected}; something may be answering in the API server's place")
+
+
+def _from_answer(code: int, reason: str, message: str) -> ApiError:
+    if code == 404 and (reason != "NotFound" or message.startswith(_NOT_ABOUT_THE_OBJECT)):
+        return NoSuchPath(502, "", f"the answer was a 404 that does not say what is absent: {message}")
+    return ApiError(code, reason, message)
+
+
 def from_status(status: dict[str, Any], code: int = 500) -> ApiError:
-    error = ApiError(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
+    error = _from_answer(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
     error._details = status.get("details") or {}
     error._retry_after = error._details.get("retryAfterSeconds")
     return error
@@ -93,7 +104,7 @@ def from_reply(code: int, body: bytes, retry_after: str | None) -> ApiError:
     if isinstance(status, dict) and status.get("kind") == "Status":
         error = from_status(status, code)
     else:  # A proxy or load balancer answered in the server's place.
-        error = ApiError(code, "", " ".join(body[:200].decode(errors="replace").split()) or "no reason was given")
+        error = _from_answer(code, "", " ".join(body[:200].decode(errors="replace").split()) or "no reason was given")
     if retry_after and retry_after.isdecimal():
         error._retry_after = float(retry_after)
     return error

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
 
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, NoSuchPath
 
 _T = TypeVar("_T")
 ATTEMPTS = 5
@@ -15,6 +15,8 @@ _LONGEST_RETRY_AFTER = 60.0
 
 def may_repeat(method: str, error: BaseException) -> bool:
     if not isinstance(error, ApiError) or not error._is_transient or error.reason == "Untrusted":
+        return False
+    if isinstance(error, NoSuchPath):  # It is the usual answer for a kind that is not served, which discovery settles.
         return False
     # Our other writes are idempotent or conditional. A POST is repeated only when it surely did not land.
     return method != "POST" or not _may_have_landed(error)

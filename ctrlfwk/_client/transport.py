@@ -6,7 +6,7 @@ general HTTP client does several times the work that is needed: docs/architectur
 
 import asyncio
 import ssl
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple, Protocol
 
 from ctrlfwk._client.connection import Connection
@@ -41,8 +41,9 @@ class Transport(Protocol):
 
 
 class HttpTransport:
-    def __init__(self, login: Login) -> None:
+    def __init__(self, login: Login, on_warning: Callable[[bytes], None]) -> None:
         self._login = login
+        self._on_warning = on_warning
         self._clock = asyncio.get_running_loop().time
         self._route: Route | None = None
         self._connections: dict[asyncio.Future[None], Connection] = {}
@@ -101,6 +102,8 @@ class HttpTransport:
                 connection.send(message, deadline)
                 while not (connection.is_complete or 0 < connection.status < 300):
                     await connection.progress()
+                for warning in connection.warnings:
+                    self._on_warning(route.mask_token(warning))
                 if connection.status < 300:
                     return route, connection
                 refusal = route.mask_token(connection.take_body())

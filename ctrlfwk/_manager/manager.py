@@ -23,7 +23,7 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, name_of
 from ctrlfwk._runtime.event_loop import run_until_done
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.log import author_log, log
 
 
 class Manager:
@@ -133,7 +133,7 @@ class Manager:
             return ObservedTransport(transport, observer) if instruments else transport
 
         # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
-        api, lease_api = [await stack.enter_async_context(connect(login, wrap)) for _ in range(2)]
+        api, lease_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(2)]
         engine = Engine(self._reconcilers, settings, api, lease_api, observer, self._leadership)
         sites: dict[str, dict[str, Callable[[], tuple[int, bytes]]]] = {}
         if settings.metrics_bind_address:

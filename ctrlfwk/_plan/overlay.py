@@ -165,7 +165,8 @@ class _StagedDiscovery(Discovery):
             spec = self._overlay.definition_of(gvk)
             if not (spec and any(each["name"] == gvk.version and each.get("served") for each in spec["versions"])):
                 raise
-            return _PlannedEndpoint(self._api, gvk, spec["names"]["plural"], spec["scope"] == "Namespaced")
+            plural, namespaced = spec["names"]["plural"], spec["scope"] == "Namespaced"
+            return _PlannedEndpoint(self._api, gvk, plural, namespaced, self._overlay.served.find_anew)
 
     async def find_any_version(self, gvk: GVK) -> Endpoint:
         """This is asked in order to list, and a kind that is only planned has no objects."""

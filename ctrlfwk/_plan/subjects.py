@@ -58,7 +58,7 @@ async def list_objects(overlay: OverlayCache, gvk: GVK, namespace: str | None) -
         endpoint = await overlay.served.find(gvk)
     except UnknownKind:
         return []
-    return [item async for page in endpoint.pages(namespace or "", {}, whole=True) for item in page["items"]]
+    return await endpoint.items(namespace or "", {}, whole=True)
 
 
 async def _names(overlay: OverlayCache, model: Kind) -> set[str]:

@@ -115,7 +115,7 @@ class Cache:
             try:
                 body = await endpoint.write("DELETE", key, options, JSON, {})
             except ApiError as error:
-                if error._is_absent:
+                if error.code == 404:
                     for informer in informers:
                         informer.store.learn_gone(key, uid)
                 raise

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
-from ctrlfwk._client.errors import ApiError, UnknownKind
+from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime import threads
@@ -56,15 +56,9 @@ class Session:
 
     async def read(self, endpoint: Endpoint, key: ObjectKey, *, watch: bool = False) -> Json | None:
         """From the server, or with `watch` from the cache. The watch comes first, so no change falls in between."""
-        try:
-            if watch and self._reader:
-                return self._learn(await self._track(endpoint.gvk, key, self._reader).read(endpoint, key))
-            return self._learn(await self._cache.get(endpoint, key))
-        except ApiError as error:
-            if error.code != 404:
-                raise
-            self.discovery.forget(endpoint.gvk)
-            raise UnknownKind(endpoint.gvk.api_version, endpoint.gvk.kind) from None
+        if watch and self._reader:
+            return self._learn(await self._track(endpoint.gvk, key, self._reader).read(endpoint, key))
+        return self._learn(await self._cache.get(endpoint, key))
 
     async def refresh(self, endpoint: Endpoint, wire: Json) -> Json | None:
         """What the server has now under the name of the reconciled object."""
@@ -78,7 +72,7 @@ class Session:
         self, endpoint: Endpoint, namespace: str, selector: Mapping[str, str], *, whole: bool
     ) -> list[Json]:
         """List from the server. The namespace `""` stands for all."""
-        found = [item async for page in endpoint.pages(namespace, selector, whole=whole) for item in page["items"]]
+        found = await endpoint.items(namespace, selector, whole=whole)
         for wire in found:
             self._learn(wire)
         return found

@@ -2,7 +2,7 @@
 
     LIST --> WATCH --(ended, cut, silent, 5xx)--> WATCH again, from the last version seen
      ^         |
-     +---------+--(410, 403, 404)
+     +---------+--(410, 403, the kind is gone; or after a pause, for a kind that cannot be watched)
 
 Every failure is followed by a growing pause, which `retry_now` cuts short.
 """
@@ -26,6 +26,8 @@ WATCH_SECONDS = (40, 55)
 SILENCE_GRACE = 10.0
 # A stream that ends sooner than this has failed, and another at once would be a busy loop.
 _SOUND_SECONDS = 1.0
+# How often a kind with no `watch` verb is listed.
+POLL_SECONDS = 30.0
 
 
 class Sink(Protocol):
@@ -95,7 +97,7 @@ class Watcher:
             await self._try_watch(endpoint, self._refused_at)
         sink.begin_list()
         version = ""
-        async for page in endpoint.pages(self.namespace, self.selector, whole=self._whole):
+        async for page in endpoint.pages(self.namespace, self.selector, whole=self._whole, on_restart=sink.begin_list):
             self.heard_at = self.active_at = asyncio.get_running_loop().time()
             version = page["metadata"].get("resourceVersion", "")
             for wire in page.pop("items"):
@@ -124,7 +126,13 @@ class Watcher:
         """Follow one stream to its end. True if it was sound."""
         clock = asyncio.get_running_loop().time
         async with contextlib.aclosing(self._events(endpoint, version)) as events:
-            await anext(events)
+            try:
+                await anext(events)
+            except ApiError as error:
+                if error.code != 405:
+                    raise
+                await self._wait_to_poll()
+                return True
             opened = self.heard_at = clock()
             if self._complaint:
                 log.info("Watching {} again", self._subject)
@@ -143,6 +151,12 @@ class Watcher:
                     self._failures, self._is_just_listed = 0, False
         return is_sound
 
+    async def _wait_to_poll(self) -> None:
+        if self._complaint != (text := f"cannot be watched, so it is listed every {POLL_SECONDS:g} s"):
+            log.info("{} {}", self._subject, text)
+        self._version, self._failures, self._complaint = None, 0, text
+        await asyncio.sleep(POLL_SECONDS)
+
     def _recover(self, error: Exception, sink: Sink) -> bool:
         """Choose where to start again. True if that can be at once."""
         if not isinstance(error, ApiError):
@@ -155,9 +169,6 @@ class Watcher:
             if error.code == 403 and self._version is not None:
                 self._refused_at = self._version
             self._version = None
-            if error.code == 404:
-                self._discovery.forget(self.gvk)
-                error = UnknownKind(self.gvk.api_version, self.gvk.kind)
         text = str(error) if isinstance(error, ApiError) else describe_error(error)
         if text != self._complaint:
             self._complaint = text

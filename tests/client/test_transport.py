@@ -57,7 +57,7 @@ async def script(*replies, as_proxy=False):
         address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
         url, proxy = ("localhost:1", f"http://bob:pw@{address}") if as_proxy else (address, None)
         fixed = Credentials(f"http://{url}/prefix", TOKEN, None, None, proxy)
-        transport = HttpTransport(SimpleNamespace(credentials=credentials))
+        transport = HttpTransport(SimpleNamespace(credentials=credentials), on_warning=print)
         try:
             yield transport, peer
         finally:

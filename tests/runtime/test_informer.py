@@ -57,9 +57,6 @@ async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
         async def find(self, gvk, max_age):
             raise UnknownKind(gvk.api_version, gvk.kind)
 
-        def forget(self, gvk):
-            """It knows of none."""
-
     informer = new_informer(NoKinds())
     task = asyncio.create_task(informer.watcher.run(informer))
     await asyncio.sleep(0.1)

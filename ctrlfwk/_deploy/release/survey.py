@@ -22,6 +22,4 @@ class Survey:
 
     async def metadata(self, endpoint: Endpoint) -> list[Json]:
         places = (endpoint.namespaced and self.namespaces) or [""]
-        return [
-            item for place in places async for page in endpoint.pages(place, {}, whole=False) for item in page["items"]
-        ]
+        return [item for place in places for item in await endpoint.items(place, {}, whole=False)]

@@ -51,11 +51,10 @@ async def list_children(state: ReconcileState, scope: ChildScope) -> tuple[Endpo
     session, selector = state.session, {"labelSelector": state.primary.ownership.tag}
     try:
         endpoint = await session.discovery.find_any_version(scope.gvk)
-        found = await session.search(endpoint, scope.namespace, selector, whole=False)
-        return endpoint, [wire for wire in found if key_of(wire).namespace == scope.namespace]
     except (UnknownKind, TerminalError):
         return None, []  # The kind is gone, or the inventory was edited to name something that cannot exist.
-    except ApiError as error:
-        if error.code == 404:  # The retry asks anew whether the kind is served.
-            session.discovery.forget(scope.gvk)
-        raise
+    try:  # An UnknownKind from here is about one version only. The retry looks for the children in another.
+        found = await session.search(endpoint, scope.namespace, selector, whole=False)
+    except TerminalError:
+        return None, []
+    return endpoint, [wire for wire in found if key_of(wire).namespace == scope.namespace]
