@@ -7,6 +7,8 @@ import orjson
 
 # The server answers with a 500 both a field that its schema lacks, and a quantity or a time that it cannot parse.
 _BAD_BODY = re.compile("failed to create typed patch object|failed to convert new .*: unable to convert unstructured")
+# So it does an object that is too large for etcd, or for the server's own client of etcd.
+_TOO_LARGE = re.compile("etcdserver: request is too large|trying to send message larger than max")
 # A role or a binding would grant what its writer does not hold.
 GRANT_REFUSED = re.compile("attempting to grant RBAC permissions|must have cluster-admin privileges")
 # A Status with the code 404 that says nothing about the object.
@@ -53,8 +55,12 @@ class ApiError(Exception):
 
     @property
     def _is_invalid(self) -> bool:
-        """Whether the body is at fault, so that sending it again cannot help."""
-        return self.code in (413, 422) or (self.code == 500 and bool(_BAD_BODY.search(self.message)))
+        """Whether the body is at fault, so that sending it again at once cannot help."""
+        return self.code == 422 or self._is_too_large or (self.code == 500 and bool(_BAD_BODY.search(self.message)))
+
+    @property
+    def _is_too_large(self) -> bool:
+        return self.code == 413 or (self.code == 500 and bool(_TOO_LARGE.search(self.message)))
 
 
 class Attempt(tuple[str, str, str, str]):

@@ -72,8 +72,11 @@ def from_error(error: Exception, redactor: Redactor, reconciler: str, kind: str,
     # The cure comes first, since the server goes on to list each right, and that is cut.
     cure = f"{grant_cure(reconciler)} " if GRANT_REFUSED.search(error.message) else ""
     text = shorten(cure + str(error).replace(error.message, redactor.clean(error.message)))
+    if error._is_too_large:
+        text += ". It is too large: etcd takes 1.5 MiB for a whole object, unless it is set otherwise"
     if error._is_invalid:
-        return Blocker(Severity.TERMINAL, "Invalid", text, None)
+        # A 422 may depend on other state, such as an admission policy or a port that is taken, and no event tells.
+        return Blocker(Severity.TERMINAL, "Invalid", text, WAIT_SECONDS if error.code == 422 else None)
     # No event tells us that a server, a webhook or a quota is well again, so the backoff stays short.
     return Blocker(Severity.ERROR, "Forbidden" if error.code == 403 else "RequestFailed", text, LONGEST_RECONNECT)
 

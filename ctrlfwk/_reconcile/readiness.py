@@ -15,6 +15,7 @@ class NotReady(NamedTuple):
 
 
 _UNSEEN = NotReady("its controller has not seen the latest spec")
+_NO_CONDITION = NotReady("it has no Ready condition yet")
 
 
 def assess(
@@ -32,24 +33,28 @@ def assess(
 def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
     """`expects_ready` says whether a custom kind is known to get a Ready condition, so that it lacks one only yet."""
     spec, status = _part(wire, "spec"), _part(wire, "status")
+    if wire["metadata"].get("deletionTimestamp"):
+        return NotReady("it is being deleted")
     generation = wire["metadata"].get("generation")
-    rule = _RULES.get((gvk.group, gvk.kind))
-    if rule:
+    if rule := _RULES.get((gvk.group, gvk.kind)):
         is_workload = gvk.group == "apps" or gvk.kind == "ReplicationController"
         if is_workload and status.get("observedGeneration", 0) < (generation or 0):
             return _UNSEEN
         return rule(spec, status)
-    ready = _condition(status, "Ready")
-    if not ready:
-        is_custom = (gvk.group, gvk.kind) not in KINDS
-        return NotReady("it has no Ready condition yet") if is_custom and expects_ready else None
-    observed = ready.get("observedGeneration", status.get("observedGeneration"))
-    if generation and isinstance(observed, int) and observed < generation:
+    is_custom = (gvk.group, gvk.kind) not in KINDS
+    if not status:
+        return _NO_CONDITION if is_custom and expects_ready else None
+    # As in kstatus, Stalled and Reconciling outrank Ready, which may be left over from the last time that all was well.
+    abnormal = next((name for name in ("Stalled", "Reconciling") if _is_true(status, name)), None)
+    condition = _condition(status, abnormal or "Ready")
+    observed = condition.get("observedGeneration", status.get("observedGeneration"))
+    if (condition or is_custom) and generation and isinstance(observed, int) and observed < generation:
         return _UNSEEN
-    if ready.get("status") == "True":
-        return None
-    stalled = _condition(status, "Stalled")
-    return NotReady(_why(stalled), True) if stalled.get("status") == "True" else NotReady(_why(ready))
+    if abnormal:
+        return NotReady(_why(condition) or f"it is {abnormal}", has_failed=abnormal == "Stalled")
+    if not condition:
+        return _NO_CONDITION if is_custom and expects_ready else None
+    return None if condition.get("status") == "True" else NotReady(_why(condition))
 
 
 def _part(wire: Json, name: str) -> Json:

@@ -1,7 +1,11 @@
 import pytest
 
+from ctrlfwk import GVK, DependencyBuilder, UntypedResourceBuilder
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._reconcile.readiness import usual_rule
+from ctrlfwk.kinds import Secret
+from tests.support.gadgets import gadget, ready, reconciler
+from tests.support.manifests import crd_yaml
 
 
 def conditions(**statuses):
@@ -78,6 +82,9 @@ CRASHING = {"containerStatuses": [{"name": "web", "state": {"waiting": {"reason"
         ),
         ("example.com/v1 Thing", {}, conditions(Ready=False), "waiting"),
         ("example.com/v1 Thing", {}, conditions(Ready=False, Stalled=True), "failed"),
+        ("example.com/v1 Thing", {}, conditions(Ready=True, Stalled=True), "failed"),
+        ("example.com/v1 Thing", {}, conditions(Ready=True, Reconciling=True), "waiting"),
+        ("example.com/v1 Thing", {}, conditions(Ready=True, Reconciling=False, Stalled=False), "ready"),
         ("example.com/v1 Thing", "odd", {"conditions": "odd"}, "waiting"),
     ],
 )
@@ -85,3 +92,35 @@ def test_each_kind_has_its_usual_rule(kind, spec, status, expected):
     wire = {"metadata": {"generation": 2}, "spec": spec, "status": status}
     verdict = usual_rule(parse_gvk(*kind.split()), wire, expects_ready=True)
     assert ("ready" if verdict is None else "failed" if verdict.has_failed else "waiting") == expected
+
+
+@pytest.mark.parametrize(
+    ("status", "reason"),
+    [
+        (conditions(Stalled=True), "ResourceFailed"),
+        (conditions(Reconciling=True), "ResourceNotReady"),
+        (conditions(Stalled=True) | {"observedGeneration": 0}, "ResourceNotReady"),
+        ({"observedGeneration": 0}, "ResourceNotReady"),
+        (conditions(Stalled=False, Reconciling=False) | {"observedGeneration": 1}, "Reconciled"),
+    ],
+)
+def test_a_child_with_no_ready_condition_is_judged_as_kstatus_does(kube, status, reason):
+    gvk = GVK("children.ctrlfwk.com", "v1", "Probe")
+    kube.apply_yaml(crd_yaml(gvk))
+    operator = kube.run(reconciler(resources=lambda ctx: [UntypedResourceBuilder(ctx, gvk).with_name("a").build()]))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.patch(kube.get(gvk, "a"), {"status": status}, status=True)
+    operator.settle()
+    assert ready(kube, demo).reason == reason
+
+
+def test_a_dependency_that_is_being_deleted_is_not_ready(kube):
+    def dependencies(ctx):
+        return [DependencyBuilder(ctx, Secret).with_name("a").with_watch().with_wait_for_ready().build()]
+
+    secret = kube.apply(Secret(metadata={"finalizers": ["example.com/hold"]}), "a")
+    kube.run(reconciler(dependencies=dependencies))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(secret)
+    assert "it is being deleted" in kube.wait_for_condition(demo, status=False, reason="DependencyNotReady").message
+    kube.patch(secret, {"metadata": {"finalizers": None}})

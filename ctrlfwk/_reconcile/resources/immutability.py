@@ -21,18 +21,20 @@ def immutable_fields(error: ApiError, body: Json, live: Json) -> list[str]:
     """The fields, if their being immutable is all that is wrong. Any other fault would refuse a new object too."""
     if error.code != 422 or not error._causes:
         return []
-    fields: list[str] = []
-    blamed = [(cause.get("field", ""), _without_value(cause.get("message", ""))) for cause in error._causes]
-    for field, message in blamed:
-        if _WORDING.search(message) and field != "metadata.uid":
-            fields += _narrow(field, message, body, live)
-        else:
-            return []
-    return list(dict.fromkeys(fields))
+    if not all(map(is_about_immutability, error._causes)):
+        return []
+    narrowed = (_narrow(cause["field"], _without_value(cause), body, live) for cause in error._causes)
+    return list(dict.fromkeys(field for fields in narrowed for field in fields))
 
 
-def _without_value(message: str) -> str:
+def is_about_immutability(cause: dict[str, str]) -> bool:
+    # An admission policy names no field. It may be lifted, so nothing is deleted on its word.
+    return cause.get("field", "") not in ("", "metadata.uid") and bool(_WORDING.search(_without_value(cause)))
+
+
+def _without_value(cause: dict[str, str]) -> str:
     """A message quotes the refused value, which could hold any words."""
+    message = cause.get("message", "")
     return message.rpartition(": ")[2] if message.startswith("Invalid value") else message
 
 
