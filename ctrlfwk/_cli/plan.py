@@ -51,7 +51,7 @@ def plan(
     from ctrlfwk._model.errors import TerminalError, UsageError
     from ctrlfwk._plan.planner import make_plan
     from ctrlfwk._plan.printable import printable
-    from ctrlfwk._runtime.log import format_traceback
+    from ctrlfwk._runtime.log import QUOTE, current_redactor, cut, format_traceback
 
     try:
         if subject and filename:
@@ -66,10 +66,11 @@ def plan(
             )
         _show(result, output)
     except (UsageError, TerminalError, ApiError) as error:
-        print(f"Error: {printable(str(error))}", file=sys.stderr)
+        print(f"Error: {printable(cut(current_redactor().clean(str(error))))}", file=sys.stderr)
         raise typer.Exit(2) from None
     except (Exception, SystemExit) as error:  # Python's own exit code, 1, would say that there are changes.
-        print("\n".join(map(printable, format_traceback(error).split("\n"))), file=sys.stderr)
+        lines = cut(current_redactor().clean(format_traceback(error))).split("\n")
+        print("Error: the plan failed.", *(QUOTE + printable(line) for line in lines), sep="\n", file=sys.stderr)
         raise typer.Exit(2) from None
     raise typer.Exit(result.exit_code)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from loguru import logger
 
-from ctrlfwk._runtime.log import SCOPED, clean_and_add_scope
+from ctrlfwk._runtime.log import QUOTE, SCOPED, clean_and_add_scope
 
 if TYPE_CHECKING:
     from loguru import Message, Record
@@ -55,7 +55,7 @@ def to_text(record: "Record", *, colour: bool = False) -> str:
         level = f"\x1b[{_COLOURS.get(record['level'].name, '0')}m{level}\x1b[0m"
     words = [f"[{where}]"] * bool(where) + [record["message"], *(f"{name}={value}" for name, value in fields.items())]
     lines = [f"{record['time']:%H:%M:%S.%f}"[:-3] + f" {level} {_printable(' '.join(words))}"]
-    return "\n".join(lines + [_printable(line) for line in trace.splitlines()])
+    return "\n".join(lines + [QUOTE + _printable(line) for line in trace.splitlines()])
 
 
 def _fields(record: "Record") -> dict[str, Any]:

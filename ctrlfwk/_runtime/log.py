@@ -16,6 +16,12 @@ if TYPE_CHECKING:
 
 SCOPED = "_ctrlfwk"
 """Marks a record that needs no more cleaning."""
+QUOTE = "    > "
+"""Starts each printed line of a traceback, so that no line of an exception's text can pass for one of ours."""
+
+_WARNING = 30
+# At each end of an error that is cut. A container runtime splits a log line at 16 KiB.
+_KEPT_CHARACTERS, _KEPT_LINES = 6000, 100
 
 
 class LogScope:
@@ -37,6 +43,10 @@ def add_scope(record: "Record") -> None:
         # A sink would print the frames' local variables, so it gets the traceback as text.
         extra["traceback"] = current_redactor().clean(format_traceback(raised.value))
         record["exception"] = None
+    if record["level"].no >= _WARNING:
+        record["message"] = cut(record["message"])
+    if isinstance(extra.get("traceback"), str):
+        extra["traceback"] = cut(extra["traceback"])
     if scope:
         extra.update(scope.fields | extra)
     extra[SCOPED] = True
@@ -80,6 +90,15 @@ def format_traceback(error: BaseException) -> str:
             for line in (line.strip() for line in lines if "input_value=" in line):
                 text = text.replace(line, line.partition(" [type=")[0])
     return text.rstrip()
+
+
+def cut(text: str) -> str:
+    """Keep the start and the end of a huge error. Mask Secrets first, since a value that is cut is not recognised."""
+    if len(text) <= 2 * _KEPT_CHARACTERS and text.count("\n") <= 2 * _KEPT_LINES:
+        return text
+    head = "\n".join(text[:_KEPT_CHARACTERS].split("\n")[:_KEPT_LINES])
+    tail = "\n".join(text[len(head) :][-_KEPT_CHARACTERS:].split("\n")[-_KEPT_LINES:])
+    return f"{head} [{len(text) - len(head) - len(tail):,} characters cut] {tail}"
 
 
 def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
