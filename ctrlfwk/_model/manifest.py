@@ -1,26 +1,37 @@
 """What a parsed document must hold to be applied. It is checked first, so that a bad file is never half applied."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 
+Prepare = Callable[[Json], Json | None]
+"""Gives what to take in place of an object that has not been checked yet, or `None` to leave it out."""
 
-def objects_in(value: object, source: str, line: int, starts: Mapping[int, int]) -> Iterator[tuple[Json, int]]:
-    """The object itself, or a `List`'s items, each with its line. `starts` has the line of each map, by its `id`."""
-    if not isinstance(value, dict):
-        found = "a list" if isinstance(value, list) else "a single value"
-        raise UsageError(f"{source}:{line}: Found {found} in place of an object with apiVersion, kind and metadata.")
-    if problem := next(_problems(value), None):
-        raise UsageError(f"{source}:{line}: The object that starts here has {problem}.")
-    if not _is_list(value):
-        yield value, line
-        return
-    for item in value["items"] or ():
-        if isinstance(item, dict) and value["kind"] != "List" and not item.get("kind") and not item.get("apiVersion"):
-            item.update(apiVersion=value["apiVersion"], kind=value["kind"][:-4])  # The server leaves them out.
-        yield from objects_in(item, source, starts.get(id(item), line), starts)
+
+def objects_in(
+    values: Iterable[tuple[object, int]], source: str, starts: Mapping[int, int], prepare: Prepare | None
+) -> Iterator[tuple[Json, int]]:
+    """Each object, or a `List`'s items, with its line. `starts` has the line of each map, by its `id`."""
+
+    def unpack(value: object, line: int) -> Iterator[tuple[Json, int]]:
+        if not isinstance(value, dict):
+            found = "a list" if isinstance(value, list) else "a single value"
+            raise UsageError(f"{source}:{line}: Found {found} in place of an object. Give it a kind and metadata.")
+        if (obj := prepare(value) if prepare else value) is None:
+            return
+        if problem := next(_problems(obj), None):
+            raise UsageError(f"{source}:{line}: The object that starts here has {problem}.")
+        if not _is_list(obj):
+            yield obj, line
+            return
+        for item in obj["items"] or ():
+            if isinstance(item, dict) and obj["kind"] != "List" and not item.get("kind") and not item.get("apiVersion"):
+                item.update(apiVersion=obj["apiVersion"], kind=obj["kind"][:-4])  # The server leaves them out.
+            yield from unpack(item, starts.get(id(item), line))
+
+    return (found for value, line in values if value is not None for found in unpack(value, line))
 
 
 def _is_list(obj: Json) -> bool:

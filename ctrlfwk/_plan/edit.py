@@ -17,9 +17,10 @@ from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan.diff import LAST_APPLIED
-from ctrlfwk._plan.masking import Masker
+from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identify
 from ctrlfwk._plan.schema import declares
+from ctrlfwk._runtime.log import LogScope, log_scope
 
 _AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVERS_METADATA = (
@@ -52,6 +53,11 @@ async def stage_documents(
 ) -> list[Edit]:
     """`schemas` are those of the reconcilers' models. Raises `UsageError` for an object that the server refuses."""
     edits: dict[Identity, Edit] = {}
+    given: dict[Identity, Json] = {}
+    log_scope.set(scope := LogScope(step=""))  # The server's warnings are logged, and may quote the file's Secrets.
+    for document in documents:
+        if document.object["kind"] == "Secret":
+            learn(scope.redactor, document.object)
     overlay.seen += [document.object for document in documents]
     for document in sorted(documents, key=lambda document: document.object["kind"] not in _FIRST):
         obj, place = document.object, f"{document.source}:{document.line}"
@@ -63,7 +69,10 @@ async def stage_documents(
                 raise UsageError(f"{place}: its namespace is {own}, but -n says {namespace}. Leave one of them out.")
             key = endpoint.key(obj["metadata"]["name"], own or namespace or overlay.api.login.namespace)
             if first := edits.get(identify(gvk, key)):
-                raise UsageError(f"{place}: {gvk.kind} {key} is also at {first.place}. Keep one of them.")
+                if given[first.identity] == obj:  # A release of several files may ship one CRD in each.
+                    continue
+                raise UsageError(f"{place}: {gvk.kind} {key} is also at {first.place}, and differs. Keep one of them.")
+            given[identify(gvk, key)] = obj
             before = await overlay.get(endpoint, key)
             after, dropped = await _try(overlay, endpoint, key, before, _authored(obj, key), schemas.get(gvk))
         except (ApiError, TerminalError) as error:

@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from ctrlfwk._cluster.binaries import find_binaries
+from ctrlfwk._model.documents import parser
 from ctrlfwk._model.documents.parser import MAX_DEPTH
 from ctrlfwk._model.documents.reader import MAX_BYTES, read_documents
 from ctrlfwk._model.errors import UsageError
@@ -254,6 +255,20 @@ def test_any_damage_gives_objects_or_a_usage_error(either_parser):
 
 def test_a_file_past_the_size_limit_is_refused():
     assert "limit of 64 MiB" in refusal(bytes(MAX_BYTES + 1))
+
+
+def test_a_file_with_no_end_is_refused_at_the_size_limit():
+    with open("/dev/zero", "rb") as file, pytest.raises(UsageError, match="limit of 64 MiB"):
+        read_documents(file, "zero")
+
+
+@pytest.mark.parametrize(
+    "text", [HEAD + "v: [@]", OBJECT % "[@0]", HEAD + "---\n" * 2000], ids=["yaml", "json", "empty"]
+)
+@pytest.mark.parametrize("value", ["[],", "1,"])
+def test_a_file_with_too_many_values_is_refused_before_the_rest_is_parsed(monkeypatch, text, value):
+    monkeypatch.setattr(parser, "MAX_VALUES", 1000)
+    assert "limit of 1,000 keys and values" in refusal(text.replace("@", value * 2000 + "\n@"))
 
 
 @pytest.mark.parametrize("form", [HEAD + "v: %s", OBJECT], ids=["yaml", "json"])

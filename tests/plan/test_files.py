@@ -115,7 +115,7 @@ def test_what_the_server_refuses_is_an_error_with_its_place(kube, plan, name, co
     ("file", "said"),
     [
         ("# nothing\n", "holds no object"),
-        ([widget_manifest(), widget_manifest()], "is also at stdin:1"),
+        ([widget_manifest(), widget_manifest(name="other")], "is also at stdin:1, and differs"),
         ([manifest("Widget", "demo", metadata={"namespace": "other"})], "but -n says"),
         ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "the reconciler works on samples.ctrlfwk.com/v1"),
         ([manifest("Wigdet", "demo")], "has no kind 'Wigdet' in 'samples.ctrlfwk.com/v1'. Check the spelling"),
@@ -213,3 +213,8 @@ def test_an_immutable_field_shows_as_a_recreation_where_that_is_allowed(kube, pl
     settle(kube, Frozen(), kube.apply(widget(data={"a": "1"}), "demo"))
     entry = entries(plan.json(Frozen(), file=[widget_manifest(data={"a": "2"})], code=1))[1]
     assert (entry["state"], diff_of(entry)) == ("recreate", {"data.a": ("1", "2")})
+
+
+def test_an_object_that_is_given_twice_alike_is_planned_once(kube, plan):
+    kube.install(Widget)
+    assert len(plan.json(WidgetReconciler(), file=[widget_manifest(), widget_manifest()], code=1)["edits"]) == 1

@@ -1,9 +1,9 @@
 """Parses YAML and JSON within our limits. PyYAML's loaders keep none, and treat anchors and `<<` unlike kubectl."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import yaml
@@ -11,21 +11,22 @@ import yaml
 from ctrlfwk._model.documents.scalars import TAG, json_key, json_value, resolve, resolve_tagged
 
 MAX_DEPTH = 128  # With aliases expanded. The server's answer must fit pydantic's 255, too.
+MAX_VALUES = 1_000_000  # In one file, keys included. Real CRDs have that many in some 60 MB.
 MAX_ALIAS_BYTES = 32 * 2**20  # What a file's aliases may add to it. A key or value counts as its text plus 64 bytes.
 _JSON_MARK = re.compile(r'(?:[^"{}\[\],]++|"(?:[^"\\]++|\\.)*+")*+([{}\[\],])')
-_JSON_ESCAPE = re.compile(r"\\(?:(\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)|u[dD][89a-fA-F][0-9a-fA-F]{2})")
+_SURROGATES = re.compile(r"\\u[dD](?:([89abAB]\w\w\\u[dD][c-fC-F]\w\w)|[89a-fA-F][0-9a-fA-F]{2})")  # Go mends a half.
 
 
 class Parser:
     """Gives the documents of one text, each with its line. A `ValueError` is about `line`."""
 
     def __init__(self) -> None:
-        self.line, self._size, self._alias_bytes = 1, 0, 0
+        self.line, self._size, self._alias_bytes, self._count = 1, 0, 0, count(1)
         self.starts: dict[int, int] = {}  # The line of each map, by its `id`.
 
     def read_json(self, text: str) -> Iterator[tuple[object, int]]:
         def number(word: str) -> object:
-            if not math.isfinite(float(word)):
+            if not abs(float(word)) < float("inf"):
                 self.line = text.count("\n", 0, text.index(word, end)) + 1
             return json_value(int(word) if re.fullmatch(r"-?\d{1,20}", word) else float(word))
 
@@ -34,7 +35,7 @@ class Parser:
             return obj
 
         decoder = json.JSONDecoder(object_hook=place, parse_int=number, parse_float=number, parse_constant=number)
-        text, end = _JSON_ESCAPE.sub(lambda pair: pair[0] if pair[1] else r"\ufffd", text), 0  # Go mends half an emoji.
+        text, end = _SURROGATES.sub(lambda pair: pair[0] if pair[1] else r"\ufffd", text.replace(r"\\", r"\u005c")), 0
         while found := re.compile(r"[^ \t\r\n]").search(text, end):
             if found[0] != "{":
                 raise json.JSONDecodeError("Expecting an object", text, found.start())
@@ -113,3 +114,5 @@ class Parser:
     def _admit(self, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise ValueError(f"Maps and lists nest deeper here than the limit of {MAX_DEPTH} levels. Flatten them.")
+        if next(self._count) > MAX_VALUES:
+            raise ValueError(f"The file has more than the limit of {MAX_VALUES:,} keys and values. Split it up.")

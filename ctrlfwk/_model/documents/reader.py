@@ -3,12 +3,13 @@
 import json
 import re
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 import yaml
 
 from ctrlfwk._model.documents.parser import MAX_DEPTH, Parser
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.manifest import objects_in
+from ctrlfwk._model.manifest import Prepare, objects_in
 from ctrlfwk._model.model import Json
 
 MAX_BYTES = 64 * 2**20
@@ -34,9 +35,9 @@ class Document:
     line: int
 
 
-def read_documents(data: bytes, source: str) -> list[Document]:
-    """The objects in UTF-8 or UTF-16 `data`, with `List`s replaced by their items. Errors call the file `source`."""
-    if len(data) > MAX_BYTES:
+def read_documents(file: bytes | BinaryIO, source: str, prepare: Prepare | None = None) -> list[Document]:
+    """The objects in a UTF-8 or UTF-16 file, with `List`s replaced by their items. Errors call the file `source`."""
+    if len(data := file if isinstance(file, bytes) else file.read(MAX_BYTES + 1)) > MAX_BYTES:
         raise UsageError(f"{source}:1: The file is larger than the limit of {MAX_BYTES >> 20} MiB. Split it up.")
     faults = []
     for read in (Parser.read_json, Parser.read_yaml):  # YAML has no objects that follow one another, as JSON may.
@@ -49,8 +50,7 @@ def read_documents(data: bytes, source: str) -> list[Document]:
             faults.append(_explain(error, text, parser.line))
             break
         else:
-            found = (objects_in(value, source, line, parser.starts) for value, line in values if value is not None)
-            return [Document(obj, source, line) for objects in found for obj, line in objects]
+            return [Document(obj, source, line) for obj, line in objects_in(values, source, parser.starts, prepare)]
     line, message = max(reversed(faults), key=lambda fault: fault[0])  # The reading that got further was meant.
     raise UsageError(f"{source}:{line}: {message}")
 

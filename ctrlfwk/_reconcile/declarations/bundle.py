@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._model.documents.reader import Document, read_documents
@@ -17,6 +18,7 @@ from ctrlfwk._reconcile.declarations.builder import ContextT
 from ctrlfwk._reconcile.declarations.resource import Resource, UntypedResourceBuilder
 
 _SUFFIXES = (".yaml", ".yml", ".json")
+_KUSTOMIZE = "kustomize.config.k8s.io/"
 _AUTHORED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 
 # What others need comes first. Then come all other kinds, and last what would intercept their creation.
@@ -55,12 +57,17 @@ class Bundle:
             UsageError: A file is bad, or there is no object at all.
         """
         resources = []
-        places: dict[tuple[str, ...], Document] = {}
+        places: dict[tuple[str, ...], tuple[Document, Unstructured]] = {}
         for document, shared in zip(self._documents(), self._objects, strict=True):
             gvk = gvk_of(shared)
             place = gvk.group, gvk.kind, shared.namespace or ctx.custom_resource.namespace, shared.name
-            if (first := places.setdefault(place, document)) is not document:
-                raise UsageError(f"{_at(document)}: {gvk.kind} {shared.name} is also at {_at(first)}. Keep just one.")
+            first, same = places.setdefault(place, (document, shared))
+            if first is not document:
+                if _content(same) == _content(shared):  # A release of several files may ship one CRD in each.
+                    continue
+                raise UsageError(
+                    f"{_at(document)}: {gvk.kind} {shared.name} is also at {_at(first)}, and differs. Keep just one."
+                )
             obj = shared.model_copy(deep=True) if customize else shared
             builder = _builder(ctx, obj)
             if customize:
@@ -71,7 +78,7 @@ class Bundle:
     def _documents(self) -> list[Document]:
         if not self._loaded:
             try:
-                found = [each for file in self._files() for each in read_documents(file.read_bytes(), str(file))]
+                found = [each for file in self._files() for each in _read(file)]
             except OSError as error:
                 raise UsageError(
                     f"The bundle cannot be read at {error.filename}: {error.strerror}. Ship it there."
@@ -90,11 +97,36 @@ class Bundle:
             yield self._path
             return
         # Hidden entries are skipped: a mounted ConfigMap shows each file again under `..data`.
+        seen: set[Path] = set()
         for folder, folders, names in os.walk(self._path, onerror=_raise, followlinks=True):
+            real = Path(folder).resolve()
+            if seen and Path(folder).parent.resolve().is_relative_to(real):
+                raise UsageError(f"The bundle's link {folder} leads to a folder that it is in. Remove the link.")
+            if real in seen:
+                folders.clear()
+                continue
+            seen.add(real)
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(names):
                 if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
                     yield Path(folder, name)
+
+
+def _read(path: Path) -> list[Document]:
+    def prepare(obj: Json) -> Json | None:
+        # kustomize's own file needs no apiVersion. A Flux Kustomization has one of another group, and is an object.
+        api_version = obj.get("apiVersion") or (_KUSTOMIZE if path.stem == "kustomization" else "")
+        return None if str(api_version).startswith(_KUSTOMIZE) else obj
+
+    with path.open("rb") as file:
+        return read_documents(file, str(path), prepare)
+
+
+def _content(obj: Unstructured) -> bytes:
+    """All but its name and namespace."""
+    wire = obj.to_wire()
+    metadata = {name: value for name, value in wire["metadata"].items() if name not in ("name", "namespace")}
+    return orjson.dumps({**wire, "metadata": metadata}, option=orjson.OPT_SORT_KEYS)
 
 
 def _raise(error: OSError) -> None:
