@@ -8,15 +8,22 @@ ARG PIP_INDEX_URL
 ARG PIP_CERT
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
-COPY . .
-# The wheel holds no samples, so they are copied beside it.
+# The libraries come first, so that a change to the source reuses their layer.
+COPY pyproject.toml .
 # The pod's root is read-only, so what is not compiled here is compiled at every start.
 RUN python3 -m venv /opt/venv \
-    && pip install --no-compile . \
-    && pip uninstall --yes pip \
-    && cp -R samples /opt/venv/lib/python3*/site-packages/ \
+    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > libraries.txt \
+    && pip install --no-compile --requirement libraries.txt \
     && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/venv/lib \
     && chmod -R a+rX /opt/venv
+COPY . .
+# The wheel holds no samples, so they are copied beside it.
+RUN pip install --no-compile --no-deps . \
+    && pip uninstall --yes pip \
+    && cd /opt/venv/lib/python3*/site-packages \
+    && cp -R /src/samples . \
+    && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash ctrlfwk samples \
+    && chmod -R a+rX ctrlfwk* samples /opt/venv/bin/ctrlfwk
 
 FROM ${BASE_IMAGE}
 COPY --from=build /opt/venv /opt/venv

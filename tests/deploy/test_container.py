@@ -1,34 +1,28 @@
 """The samples' image, built by `make image` and run as its manifest says, with no engine and no registry."""
 
-import fcntl
 import json
 import os
-import platform
 import shlex
 import shutil
 import signal
 import socket
-import ssl
-import subprocess
 import sys
-import tempfile
 import urllib.request
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import platformdirs
 import psutil
 import pytest
 import yaml
 
 from ctrlfwk._cluster.embedded import EmbeddedCluster
+from tests.support.images import BASE_IMAGE, add_base_image, buildah_flags, run
 from tests.support.kubectl import Kubectl
 from tests.support.program import Program
 from tests.tools.demo import WIDGET
 
 ROOT = Path(__file__).parents[2]
 MISSING = [name for name in ("buildah", "debootstrap", "make") if not shutil.which(name)]
-SUITE = "bookworm"
 
 pytestmark = [
     pytest.mark.skipif(bool(MISSING), reason=f"building the image needs {' and '.join(MISSING)}"),
@@ -53,36 +47,6 @@ print(json.dumps({
 """
 
 
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{shlex.join(map(str, command))}\n{done.stdout[-3000:]}\n{done.stderr[-3000:]}"
-    return done.stdout.strip()
-
-
-def base_files():
-    """A Debian with Python, as a tar file. It takes 40 s to make, and so is kept in the user's cache."""
-    archive = platformdirs.user_cache_path("ctrlfwk", ensure_exists=True) / f"base-{SUITE}-{platform.machine()}.tar"
-    with open(f"{archive}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not archive.exists():
-            with tempfile.TemporaryDirectory(dir=archive.parent) as folder:
-                root = f"{folder}/root"
-                run("debootstrap", "--variant=minbase", "--include=python3,python3-venv,ca-certificates", SUITE, root)
-                # Without bytecode, as the slim images are.
-                unwanted = ("./dev/*", "./var/cache/apt/*", "./var/lib/apt/lists/*", "./usr/share/doc", "__pycache__")
-                run("tar", "-C", root, "-cf", f"{folder}/base.tar", *(f"--exclude={each}" for each in unwanted), ".")
-                os.rename(f"{folder}/base.tar", archive)
-    return archive
-
-
-def index_flags():
-    """What lets pip, in the build, reach the package index as it does here."""
-    flags = ["--build-arg", "PIP_INDEX_URL"] if "PIP_INDEX_URL" in os.environ else []
-    if bundle := os.environ.get("PIP_CERT") or ssl.get_default_verify_paths().cafile:
-        flags += ["--volume", f"{bundle}:/run/index-ca.crt:ro", "--build-arg", "PIP_CERT=/run/index-ca.crt"]
-    return flags
-
-
 def free_address():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
@@ -105,13 +69,9 @@ def buildah(tmp_path):
 
 
 def test_the_image_runs_the_widget_with_the_manifests_arguments_and_stops_cleanly(buildah, tmp_path):
-    scratch = run(*buildah, "from", "scratch")
-    run(*buildah, "add", scratch, base_files(), "/")
-    run(*buildah, "config", "--env", "PATH=/usr/sbin:/usr/bin:/sbin:/bin", scratch)
-    run(*buildah, "commit", "--rm", scratch, "localhost/base")
-    flags = shlex.join(["--isolation=chroot", "--pull-never", *index_flags()])
-    variables = {"ENGINE": shlex.join(buildah), "BASE_IMAGE": "localhost/base", "IMAGE": "localhost/samples"}
-    run("make", "image", f"BUILD_FLAGS={flags}", *(f"{name}={value}" for name, value in variables.items()), cwd=ROOT)
+    add_base_image(buildah)
+    variables = {"ENGINE": shlex.join(buildah), "BASE_IMAGE": BASE_IMAGE, "BUILD_FLAGS": shlex.join(buildah_flags())}
+    run("make", "image", "IMAGE=localhost/samples", *(f"{name}={value}" for name, value in variables.items()), cwd=ROOT)
 
     config = json.loads(run(*buildah, "inspect", "--type=image", "localhost/samples"))["OCIv1"]["config"]
     assert (config["Entrypoint"], config["User"]) == (["ctrlfwk"], "65532:65532")

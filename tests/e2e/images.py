@@ -1,0 +1,71 @@
+"""The images that the end-to-end tests run. No cluster pulls them: each is handed over as an archive."""
+
+import subprocess
+
+import platformdirs
+
+from tests.support.images import BASE_IMAGE, add_base_image, buildah_flags, run
+from tests.support.kubectl import ROOT
+
+SAMPLES = "localhost/ctrlfwk-samples:e2e"
+RELEASED = "localhost/ctrlfwk-samples:1.0"
+APP = "localhost/ctrlfwk-app:1"
+PAUSE = "localhost/ctrlfwk-pause:1"
+RELEASED_COMMIT = "a32051b61b773dbeeb3bad0c9a808f617601675b"
+
+
+def build_all(engine, folder):
+    """With Docker or Podman, or else with Buildah. Gives the archives. Layers are kept, so a second run is quick."""
+    builder = Engine(engine) if engine else Buildah()
+    here = ROOT / "tests/e2e"
+    builds = [
+        (SAMPLES, ROOT / "samples/Dockerfile", ROOT),
+        (RELEASED, released_source() / "samples/Dockerfile", released_source()),
+        (APP, here / "app/Dockerfile", here / "app", "--target=app"),
+        *([] if engine else [(PAUSE, here / "app/Dockerfile", here / "app", "--target=pause")]),
+    ]
+    archives = []
+    for image, dockerfile, context, *flags in builds:
+        print(f"Building {image}...")
+        run(*builder.build, f"--file={dockerfile}", f"--tag={image}", *flags, context)
+        archives.append(folder / f"image-{len(archives)}.tar")
+        builder.save(image, archives[-1])
+    return archives
+
+
+def released_source():
+    """The source of 1.0, from this clone's history."""
+    folder = platformdirs.user_cache_path("ctrlfwk", ensure_exists=True) / f"source-{RELEASED_COMMIT}"
+    if not folder.exists():
+        archive = subprocess.run(["git", "archive", RELEASED_COMMIT], cwd=ROOT, capture_output=True)
+        if archive.returncode:
+            raise SystemExit("Error: the upgrade test needs the commit of 1.0. Run: git fetch --unshallow")
+        partial = folder.with_suffix(".partial")
+        partial.mkdir(exist_ok=True)
+        subprocess.run(["tar", "-x", "-C", partial], input=archive.stdout, check=True)
+        partial.rename(folder)
+    return folder
+
+
+class Engine:
+    def __init__(self, name):
+        self._name = name
+        self.build = (name, "build")
+
+    def save(self, image, archive):
+        run(self._name, "save", f"--output={archive}", image)
+
+
+class Buildah:
+    """Its storage lies in the user's cache folder, apart from the machine's own images."""
+
+    def __init__(self):
+        storage = platformdirs.user_cache_path("ctrlfwk") / "images"
+        self._command = ("buildah", "--storage-driver=overlay", f"--root={storage}/root", f"--runroot={storage}/run")
+        if BASE_IMAGE not in run(*self._command, "images", "--format={{.Name}}").split():
+            print("Making a base image. This happens once.")
+            add_base_image(self._command)
+        self.build = (*self._command, "build", "--layers", f"--build-arg=BASE_IMAGE={BASE_IMAGE}", *buildah_flags())
+
+    def save(self, image, archive):
+        run(*self._command, "push", image, f"docker-archive:{archive}:{image}")

@@ -1,0 +1,87 @@
+"""An operator in real pods, as its administrator handles it."""
+
+import json
+import sys
+
+import yaml
+
+from tests.e2e import images
+from tests.support.command import ctrlfwk
+from tests.support.images import run
+from tests.support.waiting import eventually
+
+NAME = "operator"
+CLUSTER_WIDE = (
+    "clusterroles,clusterrolebindings,roles,rolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations"
+)
+
+
+class Installation:
+    def __init__(self, kubectl, namespace):
+        self.kubectl, self.namespace = kubectl, namespace
+        self.selector = f"ctrlfwk.com/operator={NAME}"
+        self.crds = set()
+
+    def manifests(self, *arguments, image=images.SAMPLES):
+        """The output of `ctrlfwk manifests`, from the version that the image holds."""
+        command = ("manifests", f"--image={image}", f"--name={NAME}", f"--namespace={self.namespace}")
+        command += ("--no-create-namespace", "--cpu=10m", *arguments)
+        if image == images.RELEASED:
+            return run(sys.executable, "-m", "ctrlfwk", *command, cwd=images.released_source())
+        done = ctrlfwk(*command)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def install(self, *arguments, image=images.SAMPLES):
+        self.apply(self.manifests(*arguments, image=image))
+
+    def apply(self, manifest):
+        self.kubectl("apply", "-f", "-", stdin=manifest)
+        self.wait_for_rollout(manifest)
+
+    def wait_for_rollout(self, manifest):
+        objects = filter(None, yaml.safe_load_all(manifest))
+        self.crds |= {each["metadata"]["name"] for each in objects if each["kind"] == "CustomResourceDefinition"}
+        eventually(lambda: self.run("rollout", "status", f"deployment/{NAME}", "--timeout=60s").returncode == 0, 120)
+        eventually(lambda: not [pod for pod in self.pods().values() if pod["metadata"].get("deletionTimestamp")])
+
+    def restart(self):
+        assert self.run("rollout", "restart", f"deployment/{NAME}").returncode == 0
+        self.wait_for_rollout("")
+
+    def run(self, *arguments):
+        return self.kubectl.run("--namespace", self.namespace, *arguments, check=False)
+
+    def pods(self):
+        found = json.loads(self.run("get", "pods", "-l", self.selector, "-o", "json").stdout)["items"]
+        return {pod["metadata"]["name"]: pod for pod in found}
+
+    def lease(self):
+        return (self.kubectl.get("lease", NAME, "-n", self.namespace) or {}).get("spec", {})
+
+    def leader(self):
+        """The name of the pod that holds the Lease."""
+        return eventually(lambda: [pod for pod in self.pods() if pod in self.lease().get("holderIdentity", "")])[0]
+
+    def metrics(self, source):
+        return self.kubectl("get", "--raw", f"/api/v1/namespaces/{self.namespace}/{source}/proxy/metrics")
+
+    def check_health(self):
+        """No pod has restarted, and none was refused by its RBAC."""
+        log = self.run("logs", "-l", self.selector, "--tail=-1", "--prefix").stdout
+        print(log)
+        assert "forbidden" not in log.lower()
+        statuses = [each for pod in self.pods().values() for each in pod["status"].get("containerStatuses", ())]
+        assert not [each for each in statuses if each["restartCount"]]
+
+    def uninstall(self):
+        """In the manual's order: the objects go first, while the operator runs."""
+        try:
+            for crd in self.crds:
+                self.kubectl("delete", crd, "--all", "-A", "--timeout=60s")
+        finally:
+            self.kubectl("delete", "deployment,serviceaccount", "-n", self.namespace, "-l", self.selector)
+            self.kubectl("delete", CLUSTER_WIDE, "-A", "-l", self.selector)
+            eventually(lambda: not self.pods())
+            while self.crds:
+                self.kubectl("delete", "crd", self.crds.pop(), "--timeout=60s")
