@@ -29,4 +29,4 @@ Next:
   pytest
   ctrlfwk dev {project.package}
 
-Its README.md goes on from there, to an image and a manifest.""")
+Its README.md goes on from there, to an image, a manifest and a Helm chart.""")

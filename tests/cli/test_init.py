@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 import tomllib
@@ -11,6 +12,7 @@ import yaml
 from ctrlfwk._deploy.project.wheel import describe_origin, pack_running_copy
 from tests.support.command import ctrlfwk
 from tests.support.operators import write
+from tests.support.tools import Helm, find_helm
 
 COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
 
@@ -60,6 +62,28 @@ def test_long_names_still_give_a_tidy_project_whose_example_fits_its_crd(folder)
     example = next(yaml.safe_load_all((project / "example.yaml").read_text()))
     assert (example["apiVersion"], example["kind"]) == ("ops.example.org/v1", kind)
     assert (crd["group"], crd["names"]["kind"]) == ("ops.example.org", kind)
+
+
+def test_publishing_pushes_the_image_and_then_a_chart_that_names_it(folder):
+    ctrlfwk("init", "greeter")
+    path = os.pathsep.join([str(find_helm().parent), str(Path(sys.executable).parent), os.environ["PATH"]])
+
+    def make(*arguments):
+        variables = os.environ | {"PATH": path, "HOME": str(folder)}
+        return subprocess.run(["make", *arguments], cwd="greeter", env=variables, capture_output=True, text=True)
+
+    assert "Name your registry" in make("publish").stderr
+    assert make("chart", "REGISTRY=registry.example.com/team").returncode == 0
+    image, chart = "registry.example.com/team/greeter:0.1.0", "dist/greeter-0.1.0.tgz"
+    assert f'image: "{image}"' in Helm(folder)("template", f"greeter/{chart}")
+    planned = make("--dry-run", "--no-print-directory", "publish", "REGISTRY=registry.example.com/team").stdout
+    assert [line.split() for line in planned.splitlines()[-3:]] == [
+        ["docker", "build", "--tag", image, "."],
+        ["docker", "push", image],
+        ["helm", "push", chart, "oci://registry.example.com/team/charts"],
+    ]
+    workflow = yaml.safe_load((folder / "greeter/.github/workflows/publish.yaml").read_text())
+    assert workflow["jobs"]["publish"]["steps"][-1] == {"run": "make publish"}
 
 
 @pytest.mark.parametrize("mine", ["Dockerfile", "greeter/model.py", "tests", "vendor"])

@@ -21,14 +21,16 @@ _LAYOUT = {
     "Dockerfile": "Dockerfile",
     ".dockerignore": "dockerignore",
     ".gitignore": "gitignore",
+    "Makefile": "Makefile",
+    ".github/workflows/publish.yaml": "publish.yaml",
     "example.yaml": "example.yaml",
     "{package}/__init__.py": "init.py",
     "{package}/model.py": "model.py",
     "{package}/reconciler.py": "reconciler.py",
     "tests/test_reconciler.py": "test_reconciler.py",
 }
-# A repository that was just made on a forge has these, and the project works with any.
-_DISPENSABLE = ("README.md", ".gitignore")
+# A repository may have these already, and the project works with any.
+_DISPENSABLE = ("README.md", ".gitignore", "Makefile", ".github/workflows/publish.yaml")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
