@@ -19,7 +19,9 @@ nav:
   - Running it:
       - project.md
       - deploying.md
+      - helm.md
       - production.md
+      - alerts.md
       - kill-lab.md
       - performance.md
   - Moving over:

@@ -11,6 +11,7 @@ from tests.support.kubectl import Kubectl
 from tests.support.manifests import crd_yaml
 from tests.support.manual import PAGES, blocks, shell_commands
 from tests.support.reader import Reader
+from tests.support.tools import find_helm
 
 # These are only parsed. Each rule is a page, the start of a command, and why that command is not run here.
 SKIPPED = [
@@ -20,6 +21,7 @@ SKIPPED = [
     ("tutorial|project", "python3 -m venv ", "it would stay empty; the suite's own stands in"),
     ("project", "rm vendor/", "pip wheel would have to refill it"),
     ("project", "docker build ", "it needs an engine and a registry"),
+    ("project", "make publish ", "so does this; cli/test_init.py builds the chart, and reads the rest"),
     ("project", "pytest$", "cli/test_installed.py runs it in a new project"),
     ("project", "ctrlfwk dev ", "the README's runs the same template, and each costs a cluster"),
     ("kill_lab", r"python -m samples\.ensemble |kill |kubectl .*choir", "samples/test_ensemble.py plays the lab"),
@@ -151,6 +153,22 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     for _ in range(3):
         assert " 0 objects" in reader.follow("ctrlfwk release")
     assert reader.left == []
+
+
+def test_the_helm_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp_path):
+    reader = open_page("helm")
+    reader.type(f"export PATH={find_helm().parent}:$PATH HELM_CACHE_HOME={tmp_path} HELM_CONFIG_HOME={tmp_path}")
+    reader.type("ctrlfwk init my-operator --group helm.example.com && cd my-operator")
+    reader.follow("ctrlfwk manifests")
+    for verb in ("install", "upgrade", "rollback", "uninstall"):
+        reader.follow(f"helm {verb}")
+    assert reader.follow("kubectl delete").count(":cleanup-") == 2
+    reader.follow("ctrlfwk manifests")
+    save(reader.folder / "deploy/production/kustomization.yaml", *blocks("helm", "yaml"))
+    reader.follow("kubectl apply")
+    assert "my-operator:1.1" in reader.type("kubectl get deployment my-operator -n operators -o wide")
+    assert reader.left == []
+    reader.type("kubectl delete deployment my-operator -n operators")
 
 
 def test_the_plan_page_plans_a_widget_in_each_way(open_page):

@@ -122,11 +122,11 @@ def test_a_value_that_would_not_work_is_refused(helm, widget_chart, setting, nam
 @pytest.mark.parametrize(
     ("image", "version"),
     [
-        ("localhost:5000/op", "0.1.0"),
+        ("localhost:5000/op", "0.0.0"),
         ("op:v2", "2.0.0"),
         ("op:1.10.3-rc.1", "1.10.3-rc.1"),
-        ("op:2024.01.05", "0.1.0"),
-        (f"op@{DIGEST}", "0.1.0"),
+        ("op:2024.01.05", "0.0.0"),
+        (f"op@{DIGEST}", "0.0.0"),
         (f"localhost:5000/op:1.2@{DIGEST}", "1.2.0"),
     ],
 )

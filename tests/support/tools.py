@@ -10,15 +10,23 @@ def find_tool(program, version, package=None):
     return install(tools) / program
 
 
+def find_helm(version="4"):
+    return find_tool("helm", version, "kubernetes-helm")
+
+
+def find_kustomize():
+    return find_tool("kustomize", "5")
+
+
 def kustomize(*args):
-    return subprocess.check_output([find_tool("kustomize", "5"), *args], text=True)
+    return subprocess.check_output([find_kustomize(), *args], text=True)
 
 
 class Helm:
     """Its settings and cache go to `folder`, and stay out of the user's home."""
 
     def __init__(self, folder, kubeconfig=None, version="4"):
-        self._program = find_tool("helm", version, "kubernetes-helm")
+        self._program = find_helm(version)
         self._env = {"HOME": str(folder), "KUBECONFIG": str(kubeconfig or folder / "no-cluster")}
 
     def run(self, *args):

@@ -101,7 +101,7 @@ def _parametrize(deployment: Json) -> dict[str, Any]:
 
 
 def _metadata(name: str, tag: str) -> Json:
-    version = "0.1.0"
+    version = "0.0.0"
     if match := _VERSION.fullmatch(tag.partition("@")[0].replace("_", "-")):
         version = match[1] + ".0" * (2 - match[1].count(".")) + (match[2] or "")
     return {
