@@ -10,7 +10,7 @@ IMAGE ?= ctrlfwk-samples
 # Docker comes last: unlike the others, its command may be there with no engine behind it.
 ENGINE ?= $(firstword $(foreach each,podman buildah docker,$(shell command -v $(each))))
 
-.PHONY: docs baseline bench soak demo image test oldest lint kinds
+.PHONY: docs baseline bench soak e2e demo image test oldest lint kinds
 
 demo: $(RUNNABLE)
 	@$(BIN)/python -m tests.tools.demo
@@ -34,6 +34,9 @@ SOAK_SECONDS ?= 600
 SOAK_SEED ?= 1
 soak: $(INSTALLED)
 	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s tests/faults $(ARGS)
+
+e2e: $(INSTALLED)
+	$(BIN)/python -m tests.e2e $(ARGS)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m tests.bench $(ARGS)

@@ -37,12 +37,12 @@ def main(arguments):
         find_helm()
         find_kustomize()
         archives = images.build_all(engine, Path(folder))
-        pytest = [sys.executable, "-m", "pytest", "tests/e2e", "-m", "e2e", "--timeout=600", *arguments]
+        os.environ["E2E_ARCHIVES"] = os.pathsep.join(map(str, archives))
+        pytest = [sys.executable, "-m", "pytest", "tests/e2e", "--timeout=600", *arguments]
         if not engine:
             return node.run_beside_node(pytest, archives, Path(folder))
         pytest += ["--ctrlfwk-cluster=kind", "--cluster-name=ctrlfwk-e2e"]
-        variables = {"KIND_EXPERIMENTAL_PROVIDER": engine, "E2E_ARCHIVES": os.pathsep.join(map(str, archives))}
-        return subprocess.call(pytest, env=os.environ | variables)
+        return subprocess.call(pytest, env=os.environ | {"KIND_EXPERIMENTAL_PROVIDER": engine})
 
 
 if __name__ == "__main__":

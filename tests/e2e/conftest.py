@@ -12,13 +12,16 @@ from tests.support.images import run
 from tests.support.kubectl import Kubectl
 from tests.support.tools import Helm
 
+# These tests need the images that `make e2e` builds, so no other run collects them.
+collect_ignore_glob = [] if "E2E_ARCHIVES" in os.environ else ["test_*.py"]
+
 
 @pytest.fixture(scope="session")
 def kubectl(request, tmp_path_factory):
-    choice, program = request.config.option.ctrlfwk_cluster, shutil.which("kubectl")
-    if choice == "embedded":
+    if "E2E_ARCHIVES" not in os.environ:
         pytest.exit("These tests need a node and its images. Run them with `make e2e`.", 2)
-    if choice == "kind":
+    program = shutil.which("kubectl")
+    if request.config.option.ctrlfwk_cluster == "kind":
         kind = request.getfixturevalue("kind_cluster")
         kind.ensure_kubectl()
         program = kind.kubectl_path

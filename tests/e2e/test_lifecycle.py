@@ -12,8 +12,6 @@ from samples.widget import Ref, Widget, WidgetSpec
 from tests.e2e import images
 from tests.e2e.traffic import traffic
 
-pytestmark = pytest.mark.e2e
-
 SAMPLES = ("samples.widget", "samples.ensemble", "samples.webapp")
 # From a pod that sees the node's processes: deleting a pod would send SIGTERM first, and let it give up its Lease.
 KILL = """

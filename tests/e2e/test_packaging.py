@@ -1,12 +1,8 @@
 """The chart and the kustomization, in real pods."""
 
-import pytest
-
 from ctrlfwk.kinds import Secret
 from samples.widget import Ref, Widget, WidgetSpec
 from tests.support.tools import kustomize
-
-pytestmark = pytest.mark.e2e
 
 
 def test_a_release_upgrades_rolls_back_and_is_uninstalled_without_its_objects(operator, kube, kubectl, helm, tmp_path):

@@ -1,15 +1,11 @@
 """Each sample, in a pod, from its generated manifest and under its generated RBAC."""
 
-import pytest
-
 from ctrlfwk.kinds import ConfigMap, Deployment, Pod, Role, Secret
 from samples.bundle import Installation
 from samples.ensemble import LABEL, Ensemble, EnsembleSpec
 from samples.webapp import DatabaseRef, WebApp, WebAppSpec
 from samples.widget import Ref, Widget, WidgetSpec
 from tests.e2e import images
-
-pytestmark = pytest.mark.e2e
 
 
 def test_the_widget_follows_its_secret(operator, kube):
