@@ -33,14 +33,18 @@ if _TYPE_CHECKING:
     from ctrlfwk._reconcile.reconciler import Reconciler
     from ctrlfwk._reconcile.resources.roll import roll_on_change
     from ctrlfwk._runtime.order import Queue
+    from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
+    from ctrlfwk._webhook.admission.webhook import Webhook
+    from ctrlfwk._webhook.conversion.conversion import Conversion
     from ctrlfwk.kinds._overlay import overlay
 
 __all__ = [
-    "GVK", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "CustomResource", "Dependency",
-    "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "Leadership", "ListMap", "Manager", "Model",
-    "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule",
-    "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured", "UntypedDependencyBuilder",
-    "UntypedResourceBuilder", "UsageError", "child_name", "overlay", "roll_on_change", "steps",
+    "GVK", "AdmissionRequest", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "Conversion",
+    "CustomResource", "Deny", "Dependency", "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "Leadership",
+    "ListMap", "Manager", "Model", "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource",
+    "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured",
+    "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook", "child_name", "overlay",
+    "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -73,6 +77,9 @@ _MODULES = {
     "_reconcile.resources.roll": ("roll_on_change",),
     "_reconcile.declarations.step": ("Step",),
     "_runtime.order": ("Queue",),
+    "_webhook.admission.request": ("AdmissionRequest", "Deny"),
+    "_webhook.admission.webhook": ("Webhook",),
+    "_webhook.conversion.conversion": ("Conversion",),
     "kinds._overlay": ("overlay",),
 }
 

@@ -33,7 +33,9 @@ def manifests(
     watch_namespace: Annotated[
         list[str] | None, _flag("--watch-namespace", "NAME", "Serve only this namespace, with Roles. Repeatable.")
     ] = None,
-    replicas: Annotated[int, _flag("--replicas", "N", "How many pods.", min=0, max=2**31 - 1)] = 1,
+    replicas: Annotated[
+        int | None, _flag("--replicas", "N", "How many pods. Default: 1, or 2 with webhooks.", min=0, max=2**31 - 1)
+    ] = None,
     shards: Annotated[int, _flag("--shards", "N", "Spread the objects over N Leases, and so over the pods.")] = 1,
     env: Annotated[list[str] | None, _flag("--env", "NAME=VALUE", "A variable for the operator. Repeatable.")] = None,
     env_from_secret: Annotated[
@@ -44,6 +46,12 @@ def manifests(
     image_pull_secret: Annotated[
         list[str] | None, _flag("--image-pull-secret", "NAME", "A Secret to pull the image with. Repeatable.")
     ] = None,
+    volume: Annotated[
+        list[str] | None, _flag("--volume", "KIND:NAME:PATH", "Mount a secret, configmap, pvc or emptydir. Repeatable.")
+    ] = None,
+    cert_manager: Annotated[
+        bool, typer.Option("--cert-manager", help="Have cert-manager make the webhooks' certificate.")
+    ] = False,
     crds: Annotated[bool, typer.Option(help="Include the CRDs. Turn off if they are installed otherwise.")] = True,
     monitoring: Annotated[bool, typer.Option("--monitoring", help="Add a metrics Service and a PodMonitor.")] = False,
     form: Annotated[
@@ -54,19 +62,21 @@ def manifests(
     """Make what installs, upgrades or downgrades the operator: one file for kubectl, a chart or a kustomization."""
     import contextlib
 
-    from ctrlfwk._cli.targets import load_models, load_reconcilers
+    from ctrlfwk._cli.targets import load_models, load_parts
     from ctrlfwk._deploy.crd.definition import build_crds
     from ctrlfwk._deploy.manifest.chart import build_chart, in_release_namespace
     from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE
     from ctrlfwk._deploy.manifest.folder import write_folder
     from ctrlfwk._deploy.manifest.kustomization import build_kustomization
     from ctrlfwk._deploy.manifest.objects import build_manifest
+    from ctrlfwk._deploy.manifest.volume import Volume
     from ctrlfwk._deploy.manifest.workload import Workload, default_name
     from ctrlfwk._deploy.yaml_output import to_yaml
+    from ctrlfwk._manager.parts import sort_parts
 
     _check_destination(form, output, namespace)
     with contextlib.redirect_stdout(sys.stderr):  # What a target prints must not end up in the YAML.
-        reconcilers, models = load_reconcilers(targets), load_models(targets)
+        (reconcilers, hooks), models = sort_parts(load_parts(targets)), load_models(targets)
         modules = list(dict.fromkeys(map(_module_in_image, targets)))
         workload = Workload(
             modules=modules,
@@ -74,7 +84,7 @@ def manifests(
             namespace=RELEASE_NAMESPACE if namespace is None else namespace,
             name=default_name(modules[0]) if name is None else name,
             watch_namespaces=[each.strip() for given in watch_namespace or () for each in given.split(",")],
-            replicas=replicas,
+            replicas=(2 if hooks else 1) if replicas is None else replicas,
             shards=shards,
             env=dict(map(_variable, env or ())),
             env_from_secrets=env_from_secret or (),
@@ -82,11 +92,19 @@ def manifests(
             memory=memory,
             image_pull_secrets=image_pull_secret or (),
             monitoring=monitoring,
+            volumes=list(map(Volume.parse, volume or ())),
+            has_webhooks=bool(hooks),
+            cert_manager=cert_manager and bool(hooks),
         )
         if form is Format.HELM:
             workload, create_namespace = in_release_namespace(workload), False
-        definitions = build_crds(models) if crds else []
-        objects = build_manifest(workload, reconcilers, definitions, with_namespace=create_namespace)
+        if hooks and crds:
+            from ctrlfwk._deploy.manifest.webhooks import build_converted_crds
+
+            definitions = build_converted_crds(workload, hooks, models)
+        else:
+            definitions = build_crds(models) if crds else []
+        objects = build_manifest(workload, reconcilers, definitions, with_namespace=create_namespace, hooks=hooks)
     if output is None:
         sys.stdout.write(to_yaml(objects))
     else:

@@ -41,20 +41,24 @@ def run(
     graceful_shutdown_timeout: Annotated[str | None, _flag("TIME", "The longest drain. Default: 30s.")] = None,
     metrics_bind_address: Annotated[str | None, _flag("[HOST]:PORT", "Serve /metrics here.")] = None,
     health_probe_bind_address: Annotated[str | None, _flag("[HOST]:PORT", "Serve /healthz and /readyz here.")] = None,
+    webhook_bind_address: Annotated[str | None, _flag("[HOST]:PORT", "Serve the webhooks here.")] = None,
+    webhook_url: Annotated[str | None, _flag("URL", "Outside the cluster: register the webhooks at this URL.")] = None,
+    webhook_cert_dir: Annotated[str | None, _flag("DIR", "Serve its tls.crt and tls.key. Default: make some.")] = None,
+    webhook_configuration: Annotated[str | None, _flag("NAME", "Default: <lease>.<namespace>.ctrlfwk.com.")] = None,
     log_level: Annotated[str | None, _flag("LEVEL", "trace, debug, info, warning or error. Default: info.")] = None,
     log_format: Annotated[str | None, _flag("auto|text|json", "Default: text on a terminal, JSON elsewhere.")] = None,
 ) -> None:
-    """Run every reconciler that the targets define or export.
+    """Run every reconciler, webhook and conversion that the targets define or export.
 
     Each flag is also a variable: --log-level is CTRLFWK_LOG_LEVEL.
     """
     gc.set_threshold(_YOUNG_OBJECTS)
-    from ctrlfwk._cli.targets import load_reconcilers
+    from ctrlfwk._cli.targets import load_parts
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import load_settings
 
-    reconcilers = load_reconcilers(targets)
+    parts = load_parts(targets)
     given = {
         name: value for name, value in invocation.params.items() if name != "targets" and value not in (None, (), [])
     }
-    Manager(*reconcilers, settings=load_settings(**given)).run()
+    Manager(*parts, settings=load_settings(**given)).run()

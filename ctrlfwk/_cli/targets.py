@@ -11,15 +11,19 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped, is_custom_kind
+from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of
 from ctrlfwk._runtime.log import describe_error
+
+if TYPE_CHECKING:
+    from ctrlfwk._webhook.hooks import Hook, Hooks
 
 _AnyReconciler = Reconciler[Any, Any]
 
@@ -28,20 +32,43 @@ class ImportFailure(UsageError):
     """The target is there, but its code fails."""
 
 
-def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
-    """Each once, however many targets export it. An instance in a module stands for its class."""
-    found: dict[int, type[_AnyReconciler] | _AnyReconciler] = {}
+def load_parts(targets: Sequence[str]) -> list[Part]:
+    """The reconcilers, webhooks and conversions."""
+    found: list[Any] = []
     for target in targets:
-        members = list(_reconcilers_in(import_target(target)))
-        if not members:
-            raise UsageError(f"{target} has no reconciler. Define or import a subclass of Reconciler[MyKind] there.")
-        found |= {id(member): member for member in members}
-    made = {type(member) for member in found.values()}
+        module = import_target(target)
+        if not (members := [*_reconcilers_in(module), *_hooks_in(module)]):
+            raise _no_reconciler(target)
+        found += members
+    return _instances(found)
+
+
+def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
+    if not (reconcilers := [part for part in load_parts(targets) if isinstance(part, Reconciler)]):
+        raise _no_reconciler(targets[0])
+    return reconcilers
+
+
+def load_conversions(targets: Sequence[str]) -> "Hooks | None":
+    """The targets' webhooks and conversions, if there is a conversion among them."""
+    with contextlib.redirect_stdout(sys.stderr):
+        _, hooks = sort_parts(_instances([each for target in targets for each in _hooks_in(import_target(target))]))
+    return hooks if hooks and hooks.converters else None
+
+
+def _instances(members: Sequence[Any]) -> list[Part]:
+    """Each once, however many targets export it. An instance in a module stands for its class."""
+    found = {id(member): member for member in members}.values()
+    made = {type(member) for member in found}
     return [
         _instantiate(member) if isinstance(member, type) else member
-        for member in found.values()
+        for member in found
         if not (isinstance(member, type) and member in made)
     ]
+
+
+def _no_reconciler(target: str) -> UsageError:
+    return UsageError(f"{target} has no reconciler. Define or import a subclass of Reconciler[MyKind] there.")
 
 
 def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
@@ -66,14 +93,19 @@ def load_kinds(targets: Sequence[str]) -> list[GVK]:
 def _kinds_in(target: str) -> ModuleKinds:
     with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
         module = import_target(target)
-    reconcilers = list(_reconcilers_in(module))
+    reconcilers, hooks = list(_reconcilers_in(module)), list(_hooks_in(module))
     members = list(filter(is_custom_kind, _members(module)))
     defined = [member for member in members if _is_from(member, module)]
-    if not (reconcilers or defined):
+    if not (reconcilers or defined or hooks):
         raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
     lists = (kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns))
     declared = [kind for kinds in lists if isinstance(kinds, Sequence) for kind in kinds if is_custom_kind(kind)]
-    return ModuleKinds([kind_of(each) for each in reconcilers], defined, members + declared)
+    served: list[type[KubeObject]] = [kind_of(each) for each in reconcilers]
+    if hooks:
+        from ctrlfwk._webhook.hooks import models_of
+
+        served += [model for each in hooks for model in models_of(each)]
+    return ModuleKinds(served, defined, members + declared)
 
 
 def module_name(target: str) -> str:
@@ -216,7 +248,14 @@ def _reconcilers_in(module: ModuleType) -> Iterator[type[_AnyReconciler] | _AnyR
     yield from (each for each in members if isinstance(each, Reconciler))
 
 
-def _instantiate(cls: type[_AnyReconciler]) -> _AnyReconciler:
+def _hooks_in(module: ModuleType) -> "Iterator[Hook | type[Hook]]":
+    if "ctrlfwk._webhook" in sys.modules:  # Otherwise the module has none, and their code is left unloaded.
+        from ctrlfwk._webhook.hooks import hooks_among
+
+        yield from hooks_among(_members(module))
+
+
+def _instantiate(cls: type[Part]) -> Part:
     try:
         inspect.signature(cls).bind()
     except TypeError:

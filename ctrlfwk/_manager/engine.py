@@ -19,10 +19,9 @@ from ctrlfwk._manager.settings import Settings
 from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._reconcile.executor import Executor
 from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
+from ctrlfwk._reconcile.reconciler import Reconciler, name_of
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
@@ -48,8 +47,11 @@ class Engine:
         api: Api,
         lease_api: Api,
         observer: Observer,
+        name: str,
         leadership: Leadership | None = None,
     ) -> None:
+        self.name = name
+        self.has_started = False
         self.settings = settings
         self.cache = Cache(api, namespaces=settings.namespace, tag_prefix=OWNER_LABEL)
         self.scheduler = Scheduler(settings.max_concurrent_reconciles, observer, self._shard_of)
@@ -73,12 +75,11 @@ class Engine:
                 )
             self.scheduler.serves = self.driver.serves
         elif settings.leader_elect or settings.shards > 1:
-            first = min(reconcilers, key=name_of)
             self.election = LeaseElection(
                 lease_api,
                 self.scheduler,
                 namespace=self.namespace,
-                name=settings.leader_election_id or f"{name_of(first)}.{gvk_of(kind_of(first)).group}",
+                name=name,
                 shards=settings.shards,
                 timing=Timing(
                     settings.leader_election_lease_duration,
@@ -147,6 +148,7 @@ class Engine:
             self._listeners.append(start(self._listen(reconciler, controller)))
             where = ", ".join(self.settings.namespace) or "all namespaces"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
+        self.has_started = True
         if self.election:
             start(self.election.run())
         else:

@@ -28,7 +28,7 @@ def liveness(engine: Engine) -> list[str]:
 
 def readiness(engine: Engine) -> list[str]:
     faults = [part.fault for part in (*engine.lifespans, engine.election, engine.driver) if part and part.fault]
-    if not engine.controllers:
+    if not engine.has_started:
         return faults or ["the controllers have not started"]
     return faults + [
         f"the cache of {each.gvk.kind} has not synced" for each in engine.controllers if not each.is_synced

@@ -5,7 +5,7 @@ import gc
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from types import TracebackType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from ctrlfwk._client.api import connect
@@ -14,6 +14,7 @@ from ctrlfwk._client.transport import Transport
 from ctrlfwk._manager import health, log_sink, uncaught
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.leadership import Leadership, check_leadership
+from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._manager.signals import stop_signals
 from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
@@ -21,25 +22,29 @@ from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._reconcile.reconciler import Reconciler, check_together, name_of
+from ctrlfwk._reconcile.reconciler import check_together, kind_of, name_of
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk._runtime.log import author_log, log
+
+if TYPE_CHECKING:
+    from ctrlfwk._manager.webhooks import Webhooks
 
 
 class Manager:
     """Runs reconcilers against one cluster: `Manager(WidgetReconciler()).run()`, or `async with Manager(...)`.
 
     Args:
-        *reconcilers: They share the watches and one concurrency budget.
+        *reconcilers: They share the watches and one concurrency budget. Webhooks and conversions go here too.
         settings: The default takes each setting from its `CTRLFWK_*` variable.
         leadership: Your own election or scope, in place of `--leader-elect` and `--shards`.
     """
 
     def __init__(
-        self, *reconcilers: Reconciler[Any, Any], settings: Settings | None = None, leadership: Leadership | None = None
+        self, *reconcilers: Part, settings: Settings | None = None, leadership: Leadership | None = None
     ) -> None:
-        self._reconcilers = list({id(reconciler): reconciler for reconciler in reconcilers}.values())
-        if not self._reconcilers:
+        self._parts = reconcilers
+        self._reconcilers, self._hooks = sort_parts(reconcilers)
+        if not reconcilers:
             raise UsageError("A Manager needs a reconciler, as in Manager(WidgetReconciler()).")
         check_together(self._reconcilers)
         if leadership is not None:
@@ -50,6 +55,9 @@ class Manager:
         self._entered: AbstractAsyncContextManager[None] | None = None
         self._wrap_transport: Callable[[Transport], Transport] = lambda transport: transport
         """Where the test harness records and perturbs the traffic."""
+        self._webhooks: Webhooks | None = None
+        self._tell_dev: Callable[[], object] | None = None
+        """Set by `ctrlfwk dev`, to learn that the webhooks are in place."""
 
     def run(self) -> None:
         """Serve until SIGTERM or SIGINT, and then drain. A second signal exits at once.
@@ -103,7 +111,11 @@ class Manager:
             async with AsyncExitStack() as stack:
                 stack.enter_context(uncaught.guarding_loop())
                 self._engine = await self._assemble(settings, stack)
+                if self._tell_dev:
+                    self._tell_dev()
                 await stack.enter_async_context(self._engine.running())
+                if self._webhooks:
+                    stack.callback(self._webhooks.begin_stop)
                 yield
         except BaseExceptionGroup as group:  # Our task groups wrap whatever the caller's own block raises.
             error: BaseException = group
@@ -134,7 +146,12 @@ class Manager:
 
         # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
         api, lease_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(2)]
-        engine = Engine(self._reconcilers, settings, api, lease_api, observer, self._leadership)
+        engine = Engine(self._reconcilers, settings, api, lease_api, observer, self._name(settings), self._leadership)
+        if self._hooks:
+            from ctrlfwk._manager.webhooks import Webhooks
+
+            self._webhooks = Webhooks(self._hooks, engine, observer, is_dev=bool(self._tell_dev))
+        webhooks = self._webhooks
         sites: dict[str, dict[str, Callable[[], tuple[int, bytes]]]] = {}
         if settings.metrics_bind_address:
             sites[settings.metrics_bind_address] = {"/metrics": lambda: metrics.render(engine)}
@@ -142,8 +159,23 @@ class Manager:
             pages = sites.setdefault(settings.health_probe_bind_address, {})
             pages["/healthz"] = lambda: health.to_page(health.liveness(engine))
             pages["/readyz"] = lambda: health.to_page(health.readiness(engine))
+            if webhooks:
+                pages["/readyz/webhooks"] = lambda: health.to_page(webhooks.readiness())
         for address, pages in sites.items():
             from ctrlfwk._manager.endpoints import serve
 
             await stack.enter_async_context(serve(address, pages))
+        if webhooks:
+            await stack.enter_async_context(
+                webhooks.running(lambda door: connect(login, lambda transport: door(wrap(transport)), author_log))
+            )
         return engine
+
+    def _name(self, settings: Settings) -> str:
+        """It names the Lease, and the Secret and the configurations of the webhooks."""
+        if settings.leader_election_id:
+            return settings.leader_election_id
+        if self._hooks and not self._reconcilers:
+            return self._hooks.default_name
+        first = min(self._reconcilers, key=name_of)
+        return f"{name_of(first)}.{gvk_of(kind_of(first)).group}".rstrip(".")

@@ -47,6 +47,12 @@ class Metrics(Instrument):
             "rest_client_requests_total", "Requests to the API server.", ("code", "method", "host")
         )
         self._steps = histogram("ctrlfwk_step_duration_seconds", "How long a step takes.", ("controller", "step"))
+        self._webhook_total = counter(
+            "controller_runtime_webhook_requests_total", "Requests to our webhooks.", ("webhook", "code")
+        )
+        self._webhook_time = histogram(
+            "controller_runtime_webhook_latency_seconds", "How long one takes.", ("webhook",)
+        )
         for name in controllers:  # A series that appears only with its first event breaks rate().
             for result in ("success", "error", "requeue", "requeue_after"):
                 self._total.labels(name, result)
@@ -98,6 +104,10 @@ class Metrics(Instrument):
             yield
         finally:
             self._requests.labels(str(reply.code or "<error>"), request.method, self._host).inc()
+
+    def webhook_answered(self, path: str, code: int, seconds: float) -> None:
+        self._webhook_total.labels(path, str(code)).inc()
+        self._webhook_time.labels(path).observe(seconds)
 
     def render(self, engine: Engine) -> tuple[int, bytes]:
         """The default registry comes along: it has the process's figures, and the author's own."""

@@ -10,10 +10,11 @@ from pydantic import AfterValidator, BeforeValidator, Field, ImportString, Valid
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import ObjectKey, child_name
 
 _UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
+_URL = re.compile(r"https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][A-Za-z0-9.-]*)(:(?P<port>[0-9]{1,5}))?/?")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]*):(\d{1,5})")
 
 
@@ -41,7 +42,9 @@ def _namespace(name: str) -> str:
 
 def _lease_name(name: str) -> str:
     if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?", name):
-        raise ValueError(f"{name!r} cannot name a Lease; use lower-case letters, digits, dots and dashes")
+        raise ValueError(
+            f"{name!r} cannot name a Lease or a configuration; use lower-case letters, digits, dots and dashes"
+        )
     return name
 
 
@@ -57,6 +60,13 @@ def _address(address: str | None) -> str | None:
         return None
     split_address(address)
     return address
+
+
+def _url(url: str) -> str:
+    match = _URL.fullmatch(url)
+    if not match or int(match["port"] or 0) > 65535:
+        raise ValueError("use a form like https://192.0.2.1:9443, with no path, query or password")
+    return url.rstrip("/")
 
 
 def _plain(function: Callable[[ObjectKey], str]) -> Callable[[ObjectKey], str]:
@@ -123,6 +133,14 @@ class Settings(BaseSettings):
     """Where to serve `/metrics`, such as `:8080`. By default no port is opened."""
     health_probe_bind_address: _Address = None
     """Where to serve `/healthz` and `/readyz`."""
+    webhook_bind_address: _Address = None
+    """Where to serve the webhooks, such as `:9443`. The default is the host and port of `webhook_url`."""
+    webhook_url: Annotated[str, AfterValidator(_url)] | None = None
+    """Where the API server reaches an operator outside the cluster, which then registers its own webhooks."""
+    webhook_cert_dir: Path | None = None
+    """A folder with `tls.crt` and `tls.key`, which are reread when they change. By default it makes its own."""
+    webhook_configuration: Annotated[str, AfterValidator(_lease_name)] | None = None
+    """The name of its two webhook configurations. The default is `<leader election id>.<namespace>.ctrlfwk.com`."""
     log_level: _Level = "info"
     """The least that is logged."""
     log_format: Literal["auto", "text", "json"] = "auto"
@@ -151,6 +169,11 @@ def _describe(error: ValidationError) -> str:
         return f"There is no setting {name!r}. Use one of: {', '.join(Settings.model_fields)}."
     cause = " ".join(problem["msg"].removeprefix("Value error, ").split())
     return f"Bad value for --{name.replace('_', '-')} or CTRLFWK_{name.upper()}: {cause}."
+
+
+def configuration_name(operator: str, namespace: str) -> str:
+    """The default of `webhook_configuration`. Two installations of one operator must not share it."""
+    return child_name(operator, f".{namespace}.ctrlfwk.com")
 
 
 def load_settings(**given: Any) -> Settings:

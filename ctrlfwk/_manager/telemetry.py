@@ -25,6 +25,9 @@ class Instrument(Observer):
         """Surrounds each try of a request. `reply` is filled in by the end."""
         return nullcontext()
 
+    def webhook_answered(self, path: str, code: int, seconds: float) -> None:
+        """A request to one of our webhooks has its answer."""
+
 
 def is_tracing_set_up() -> bool:
     """Whether the program, or `opentelemetry-instrument`, has installed a tracer provider."""
@@ -57,6 +60,10 @@ class Telemetry(Instrument):
 
     def request(self, request: Request, reply: Reply) -> AbstractContextManager[object]:
         return _nested([each.request(request, reply) for each in self._instruments])
+
+    def webhook_answered(self, path: str, code: int, seconds: float) -> None:
+        for each in self._instruments:
+            each.webhook_answered(path, code, seconds)
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.login import Login
 from ctrlfwk._deploy.crd.definition import build_crd
@@ -19,7 +20,6 @@ from ctrlfwk._plan.dry_run import DryRunner
 from ctrlfwk._plan.edit import Edit, stage_documents
 from ctrlfwk._plan.entry import State
 from ctrlfwk._plan.forecast import UNCHECKED
-from ctrlfwk._plan.guard import Guard
 from ctrlfwk._plan.lookahead import look_ahead
 from ctrlfwk._plan.masking import Masker, digest_of
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of

@@ -9,11 +9,12 @@ if _TYPE_CHECKING:
     from ctrlfwk.testing._kube import Kube
     from ctrlfwk.testing._operator import Operator
     from ctrlfwk.testing._recorder import Call
+    from ctrlfwk.testing._round_trip import check_round_trip
 
-__all__ = ["Call", "Kube", "Operator", "crash_point"]
+__all__ = ["Call", "Kube", "Operator", "check_round_trip", "crash_point"]
 
 # pytest imports this package in every run, and an operator that marks crash points imports it in production.
-_MODULES = {"Call": "_recorder", "Kube": "_kube", "Operator": "_operator"}
+_MODULES = {"Call": "_recorder", "Kube": "_kube", "Operator": "_operator", "check_round_trip": "_round_trip"}
 
 if not _TYPE_CHECKING:
 

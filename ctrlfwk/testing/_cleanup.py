@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, version_rank
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._runtime.store import key_of
 from ctrlfwk.testing._address import Address
@@ -23,7 +24,14 @@ async def clean_up(
             for uid, address in leftovers.items()
             if not (address.namespace in namespaces or is_container(address))
         }
-    await sweep(cluster.api, leftovers | await _custom_resources(cluster, namespaces, {*map(gvk_of, models)}))
+    # Each kind in its storage version, the one that needs no conversion webhook.
+    gvks = sorted(map(gvk_of, models), key=lambda gvk: version_rank(gvk.version), reverse=True)
+    stored = {(gvk.group, gvk.kind): gvk for gvk in gvks}
+    for gvk in set(gvks) - set(stored.values()):
+        old, new = (group_path(gvk.group, each.version) for each in (gvk, stored[gvk.group, gvk.kind]))
+        plural = (await cluster.cache.discovery.find(gvk)).plural
+        leftovers |= {uid: each._replace(root=new) for uid, each in leftovers.items() if each[:2] == (old, plural)}
+    await sweep(cluster.api, leftovers | await _custom_resources(cluster, namespaces, stored.values()))
 
 
 async def _custom_resources(cluster: Cluster, namespaces: Sequence[str], kinds: Iterable[GVK]) -> dict[str, Address]:

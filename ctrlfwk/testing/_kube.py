@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar, overload
 
 from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager.parts import Part
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
@@ -44,7 +45,7 @@ class Kube(Sandbox):
 
     def run(
         self,
-        *reconcilers: Reconciler[Any, Any],
+        *reconcilers: Part,
         rbac: bool | None = None,
         leadership: Leadership | None = None,
         **settings: Any,
@@ -52,7 +53,7 @@ class Kube(Sandbox):
         """Start an operator on this test's namespaces.
 
         Args:
-            *reconcilers: What it runs.
+            *reconcilers: What it runs. Webhooks and conversions among them are in effect when this returns.
             rbac: Whether it runs under its generated rules, or as an administrator. The default is the ini option
                 `ctrlfwk_rbac`, which is true unless you set it.
             leadership: As for `Manager`.

@@ -97,7 +97,7 @@ class Operator:
                 raise error
         if self._rbac and self._refusals:
             self._rbac = False
-            names = " or ".join(type(reconciler).__name__ for reconciler in self._manager._reconcilers)
+            names = " or ".join(type(reconciler).__name__ for reconciler in self._manager._parts)
             refusals = dict.fromkeys(list(self._refusals))
             raise AssertionError(
                 "The operator's generated RBAC lacks a rule:\n"
@@ -139,7 +139,7 @@ class Operator:
     def _is_idle(self) -> bool:
         engine = self._engine
         return (
-            bool(engine.controllers)
+            engine.has_started
             and not engine.scheduler.in_flight()
             and not any(len(each.queue) for each in engine.controllers)
         )

@@ -14,12 +14,14 @@ from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
 from ctrlfwk._manager.leadership import Leadership
 from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
-from ctrlfwk._manager.settings import Settings
+from ctrlfwk._manager.parts import Part, local_conversions
+from ctrlfwk._manager.settings import Settings, configuration_name
 from ctrlfwk._model.custom_resource import CustomResource, is_foreign
-from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.metadata import ObjectMeta
+from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
+from ctrlfwk._reconcile.reconciler import kind_of
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._address import Address
@@ -65,6 +67,8 @@ class Sandbox:
         self._operators: list[Operator] = []
         self._namespaces: list[str] = []
         self._models: set[type[CustomResource[Any]]] = set()
+        self._conversions: dict[tuple[str, str], Json] = {}
+        self._configurations: set[str] = set()
 
     def __enter__(self) -> Self:
         self._make_namespace(self.namespace)
@@ -85,10 +89,13 @@ class Sandbox:
         A CRD that ctrlfwk did not make is never replaced. An `external=True` kind that the cluster lacks gets a
         stand-in, which takes any fields.
         """
-        self._cluster.install(build_crds(model for model in models if not is_foreign(model)))
+        self._models.update(models)
+        # Alone, one version of a converted kind would replace the CRD that serves them all.
+        converted = [model for model in self._models if (gvk_of(model).group, gvk_of(model).kind) in self._conversions]
+        own = [model for model in (*models, *converted) if not is_foreign(model)]
+        self._cluster.install(build_crds(own, self._conversions))
         for crd in stand_in_crds(models):
             self._cluster.install_given(crd, replace=False)
-        self._models.update(models)
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
         """Call `check` until it gives something true, and give that."""
@@ -97,7 +104,7 @@ class Sandbox:
 
     def _run(
         self,
-        reconcilers: Sequence[Reconciler[Any, Any]],
+        parts: Sequence[Part],
         settings: dict[str, Any],
         wrap: Callable[[Transport], Transport] | None = None,
         *,
@@ -114,15 +121,40 @@ class Sandbox:
             "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
         }
         chosen = _KeywordSettings(**defaults | settings)
-        manager = Manager(*reconcilers, settings=chosen, leadership=leadership)
+        manager = Manager(*parts, settings=chosen, leadership=leadership)
+        reconcilers, hooks = manager._reconcilers, manager._hooks
+        home = chosen.leader_election_namespace or "default"
+        if hooks and not (chosen.webhook_url or chosen.webhook_bind_address):
+            from ctrlfwk._webhook.local import local_url
+
+            chosen = manager._settings = chosen.model_copy(update={"webhook_url": cluster.call(local_url(cluster.api))})
+        everywhere, at_home = self._prepare_webhooks(manager, chosen, home) if hooks else ([], [])
         self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
         rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
         if rbac:
             leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
-            home = chosen.leader_election_namespace or "default"
-            kubeconfig = cluster.call(cluster.accounts.kubeconfig(operator_rules(reconcilers), leases, home))
+            rules = operator_rules(reconcilers) + everywhere
+            kubeconfig = cluster.call(cluster.accounts.kubeconfig(rules, leases + at_home, home))
             manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
-        return self._start(manager, wrap, rbac=rbac)
+        operator = self._start(manager, wrap, rbac=rbac)
+        if chosen.webhook_url and (webhooks := manager._webhooks):
+            from ctrlfwk.testing._webhooks import wait_until_called
+
+            self.wait_until(lambda: not webhooks.faults, "the webhooks to be registered")
+            cluster.call(wait_until_called(cluster.api, self.namespace))
+        return operator
+
+    def _prepare_webhooks(self, manager: Manager, settings: Settings, home: str) -> tuple[list[Json], list[Json]]:
+        """Install their kinds. Gives the rules that they need everywhere, and those in the operator's namespace."""
+        from ctrlfwk.testing._webhooks import webhook_rules
+
+        assert manager._hooks, "only an operator with webhooks is prepared"
+        models = [model for model in manager._hooks.models if issubclass(model, CustomResource)]
+        self._conversions |= local_conversions(manager._hooks, models)
+        self.install(*models)
+        name = manager._name(settings)
+        self._configurations.add(configuration := settings.webhook_configuration or configuration_name(name, home))
+        return webhook_rules(manager._hooks, name, configuration)
 
     def _start(
         self, manager: Manager, wrap: Callable[[Transport], Transport] | None = None, *, rbac: bool = False
@@ -146,6 +178,10 @@ class Sandbox:
 
     def _clean_up(self) -> None:
         """The operators must have stopped."""
+        for name in self._configurations:
+            from ctrlfwk.testing._webhooks import remove_webhooks
+
+            self._cluster.call(remove_webhooks(self._cluster.api, name, self.namespace))
         self._cluster.call(clean_up(self._cluster, self._write_log, self._namespaces, self._models))
 
     def _raise_failure(self) -> None:

@@ -31,6 +31,10 @@ GIVEN = {
     "graceful_shutdown_timeout": ("0", 0),
     "metrics_bind_address": (":8080", ":8080"),
     "health_probe_bind_address": ("[::1]:8081", "[::1]:8081"),
+    "webhook_bind_address": (":9443", ":9443"),
+    "webhook_url": ("https://[::1]:9443/", "https://[::1]:9443"),
+    "webhook_cert_dir": ("/certs", Path("/certs")),
+    "webhook_configuration": ("my.hooks", "my.hooks"),
     "log_level": ("DEBUG", "debug"),
     "log_format": ("json", "json"),
 }

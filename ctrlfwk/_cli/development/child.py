@@ -1,7 +1,8 @@
 """The operator's process under `ctrlfwk dev`, from both sides.
 
 The two share a socket. The child imports the targets and sends their CRDs as one line. The parent installs those and
-answers with a byte, upon which the child runs. When the socket closes, the parent is dead, and the child ends too.
+answers with a byte, upon which the child runs, and sends a byte back once its webhooks are served. When the socket
+closes, the parent is dead, and the child ends too.
 """
 
 import json
@@ -16,14 +17,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Self
 
-from ctrlfwk._cli.targets import ImportFailure, load_models, load_reconcilers
+from ctrlfwk._cli.targets import ImportFailure, load_models, load_parts
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._manager.manager import Manager
+from ctrlfwk._manager.parts import local_conversions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 
 CANNOT_IMPORT = 3
 _EXIT_SECONDS = 3
+_SERVING_SECONDS = 10
 
 
 class Child:
@@ -67,6 +70,10 @@ class Child:
         with suppress(OSError):  # If it has died, poll_exit() tells.
             self._socket.sendall(b"\n")
 
+    def wait_until_serving(self) -> None:
+        """Or until it ends. The first `kubectl apply` must find the webhooks in place."""
+        select.select([self._socket], [], [], _SERVING_SECONDS)
+
     def poll_exit(self) -> int | None:
         return self._process.poll()
 
@@ -82,13 +89,14 @@ def _serve(parent: socket.socket, targets: Sequence[str]) -> None:
 
     threading.Thread(target=follow_parent, daemon=True).start()
     try:
-        manager = Manager(*load_reconcilers(targets))
-        crds = build_crds(load_models(targets))
+        manager, models = Manager(*load_parts(targets)), load_models(targets)
+        crds = build_crds(models, local_conversions(manager._hooks, models))
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(CANNOT_IMPORT if isinstance(error, ImportFailure) else 2)
     parent.sendall(json.dumps(crds).encode() + b"\n")
     released.wait()
+    manager._tell_dev = lambda: parent.sendall(b"\n")
     manager.run()
 
 

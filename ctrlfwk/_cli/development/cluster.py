@@ -61,7 +61,9 @@ def embedded_cluster() -> Iterator[DevCluster]:
             "the embedded cluster",
             f'export KUBECONFIG={shlex.quote(kubeconfig)} PATH={shlex.quote(str(embedded.kubectl.parent))}:"$PATH"',
             # KUBECONFIG too, so that any other client in the author's code stays off the user's own cluster.
-            {"KUBECONFIG": kubeconfig, "CTRLFWK_KUBECONFIG": kubeconfig, "CTRLFWK_CONTEXT": ""},
+            {"KUBECONFIG": kubeconfig, "CTRLFWK_KUBECONFIG": kubeconfig, "CTRLFWK_CONTEXT": ""}
+            # Webhooks spare the operator's own namespace, and `default` is where a developer tries them.
+            | {"CTRLFWK_LEADER_ELECTION_NAMESPACE": "kube-system"},
             embedded.start_controller_manager,  # Its garbage collector would take 30 s to notice them.
         )
 

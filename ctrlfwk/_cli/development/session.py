@@ -65,8 +65,9 @@ def _supervise(child: Child, cluster: DevCluster, changes: Iterator[list[Path]],
                 _say("The operator is not running. It starts again when a source file changes.")
                 is_over = True
             else:
-                _introduce(cluster)
                 child.release()
+                child.wait_until_serving()
+                _introduce(cluster)
                 _say("The operator is running, and restarts when a source file changes. Ctrl-C ends all.")
         elif (status := child.poll_exit()) is not None:
             # A target that has no reconciler is more likely the wrong target than work in progress.

@@ -14,7 +14,7 @@ from ctrlfwk._deploy.manifest.chart_values import describe_values, schema_file, 
 from ctrlfwk._deploy.manifest.folder import group_by_file
 from ctrlfwk._deploy.manifest.monitoring import build_monitoring
 from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
-from ctrlfwk._deploy.manifest.workload import Workload
+from ctrlfwk._deploy.manifest.workload import CONFIGURATION_VARIABLE, Workload
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
@@ -95,7 +95,15 @@ def _parametrize(deployment: Json) -> dict[str, Any]:
     replace(container, "resources")
     replace(container, "securityContext")
     replace(container, "envFrom", [])
-    extend(container, "env", [each for each in container.get("env", ()) if "valueFrom" not in each])
+    extend(
+        container,
+        "env",
+        [
+            each
+            for each in container.get("env", ())
+            if "valueFrom" not in each and each["name"] != CONFIGURATION_VARIABLE
+        ],
+    )
     extend(container, "volumeMounts", [])
     return defaults
 

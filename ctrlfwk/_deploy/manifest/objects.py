@@ -3,7 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import orjson
 
@@ -18,9 +18,12 @@ from ctrlfwk._deploy.manifest.rbac import (
     operator_rights,
     to_rules,
 )
-from ctrlfwk._deploy.manifest.workload import Workload, build_deployment
+from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together
+
+if TYPE_CHECKING:
+    from ctrlfwk._webhook.hooks import Hooks
 
 CLEANUP_LABEL = "ctrlfwk.com/cleanup-rights"
 # A GitOps tool would otherwise prune an earlier version's cleanup role, or report it as drift.
@@ -32,7 +35,12 @@ _NOT_PRUNED = {
 
 
 def build_manifest(
-    workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]], crds: Sequence[Json], *, with_namespace: bool
+    workload: Workload,
+    reconcilers: Sequence[Reconciler[Any, Any]],
+    crds: Sequence[Json],
+    *,
+    with_namespace: bool,
+    hooks: "Hooks | None" = None,
 ) -> list[Json]:
     """In the order of application: the new pods find their CRDs and rights in place."""
     check_together(reconcilers)
@@ -53,7 +61,14 @@ def build_manifest(
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
         objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
-    objects.append(build_deployment(workload, reconcilers))
+    served = list(map(qualified_name, reconcilers))
+    if hooks:
+        from ctrlfwk._deploy.manifest.webhooks import build_webhook_objects, manifest_rights
+
+        for where, rules in _by_namespace(manifest_rights(workload, hooks), workload):
+            objects += _grant(workload, f"{prefix}:webhooks", where, rules)
+        objects += build_webhook_objects(workload, hooks, served)
+    objects.append(build_deployment(workload, served + (hooks.classes if hooks else [])))
     return objects + (build_monitoring(workload) if workload.monitoring else [])
 
 

@@ -150,14 +150,14 @@ class _Catalog:
         return self._kinds.get((gvk.group, gvk.kind)) or (plural_of(gvk.kind), True)
 
 
-def _declared(reconciler: Reconciler[Any, Any], attribute: str) -> Sequence[Any]:
+def _declared(reconciler: object, attribute: str) -> Sequence[Any]:
     given = getattr(reconciler, attribute)
     if isinstance(given, GVK | str) or not isinstance(given, Sequence):
         raise UsageError(f"{type(reconciler).__name__}.{attribute} is no tuple. Write one item as `(item,)`.")
     return given
 
 
-def declared_kinds(reconciler: Reconciler[Any, Any], attribute: str) -> Iterator[GVK]:
+def declared_kinds(reconciler: object, attribute: str) -> Iterator[GVK]:
     for each in _declared(reconciler, attribute):
         if attribute == "owns" and isinstance(each, Bundle):
             continue

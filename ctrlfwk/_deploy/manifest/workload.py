@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ctrlfwk._deploy.manifest.quantity import canonical_cpu, canonical_memory
-from ctrlfwk._manager.settings import Settings, load_settings
+from ctrlfwk._deploy.manifest.volume import Volume
+from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
@@ -18,11 +19,13 @@ OPERATOR_LABEL = "ctrlfwk.com/operator"
 NAMESPACE_LABEL = "ctrlfwk.com/operator-namespace"
 OWN_NAMESPACE = "$(POD_NAMESPACE)"
 """In an argument, the namespace that the pod turns out to run in. The kubelet fills it in."""
+CONFIGURATION_VARIABLE = "CTRLFWK_WEBHOOK_CONFIGURATION"
 RECONCILERS_ANNOTATION = "ctrlfwk.com/reconcilers"
-"""On the Deployment: each reconciler as `<name>.<group>`, joined by commas."""
+"""On the Deployment: each reconciler as `<name>.<group>` and each webhook's class, joined by commas."""
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-METRICS_PORT, _PROBES_PORT = 8080, 8081
+METRICS_PORT, _PROBES_PORT, _WEBHOOK_PORT = 8080, 8081, 9443
+_CERT_DIR = "/var/run/webhook-certificate"
 # After the drain, cancelled reconciles unwind and the Lease is given up.
 _GRACE_MARGIN_SECONDS = 15
 # The RBAC, the probes or the safety of an upgrade depend on these, so no variable may set them.
@@ -34,6 +37,9 @@ FIXED_SETTINGS = {
     "leader_elect": "Leave it out",
     "metrics_bind_address": "Leave it out",
     "health_probe_bind_address": "Leave it out",
+    "webhook_bind_address": "Leave it out",
+    "webhook_url": "Leave it out",
+    "webhook_configuration": "Use --name",
 }
 
 
@@ -54,6 +60,9 @@ class Workload:
     memory: str = "256Mi"
     image_pull_secrets: Sequence[str] = ()
     monitoring: bool = False
+    volumes: Sequence[Volume] = ()
+    has_webhooks: bool = False
+    cert_manager: bool = False
 
     def __post_init__(self) -> None:
         names = "Use up to 63 lower-case letters, digits and dashes"
@@ -65,6 +74,8 @@ class Workload:
         _check("--env-from-secret", self.env_from_secrets, secret, "Give the name of a Secret")
         _check("--image-pull-secret", self.image_pull_secrets, secret, "Give the name of a Secret")
         _check("--env", self.env, r"[A-Za-z_][\w.-]*", "Use letters, digits and underscores for a variable's name")
+        if len(paths := ["/tmp", *(each.path for each in self.all_volumes.values())]) > len(set(paths)):
+            raise UsageError("Two volumes have one path, and /tmp is taken. Give each --volume a path of its own.")
         if self.name == "default":
             raise UsageError(
                 "An operator named default would give its rights to every pod that names no ServiceAccount. "
@@ -80,6 +91,23 @@ class Workload:
         """The labels that pick its pods."""
         return {OPERATOR_LABEL: self.name}
 
+    @property
+    def webhook_configuration(self) -> str:
+        return configuration_name(self.name, self.namespace)
+
+    @property
+    def certificate_secret(self) -> str:
+        """Where cert-manager puts the webhooks' certificate."""
+        return f"{self.name}-webhook-tls"
+
+    @property
+    def all_volumes(self) -> dict[str, Volume]:
+        """By their names in the pod."""
+        volumes = {f"volume-{number}": each for number, each in enumerate(self.volumes, 1)}
+        if self.cert_manager:
+            volumes["webhook-certificate"] = Volume("secret", self.certificate_secret, _CERT_DIR)
+        return volumes
+
 
 def default_name(module: str) -> str:
     """From the module and not from the reconcilers, since a version that adds one must replace the same Deployment."""
@@ -90,11 +118,11 @@ def qualified_name(reconciler: Reconciler[Any, Any]) -> str:
     return f"{name_of(reconciler)}.{gvk_of(kind_of(reconciler)).group}"
 
 
-def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, Any]]) -> Json:
+def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
     """No field is empty or null: the server would drop it, and each `kubectl apply` would put it back."""
     selector = {"matchLabels": workload.selector}
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-    drain = _settings(workload).graceful_shutdown_timeout
+    drain = pod_settings(workload).graceful_shutdown_timeout
     pod: Json = {
         "serviceAccountName": workload.name,
         "terminationGracePeriodSeconds": math.ceil(drain) + _GRACE_MARGIN_SECONDS,
@@ -102,7 +130,10 @@ def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, A
         # The image names the user, so that a platform that assigns one, as OpenShift does, can.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(workload)],
-        "volumes": [{"name": "tmp", "emptyDir": {}}],
+        "volumes": [
+            {"name": "tmp", "emptyDir": {}},
+            *(each.in_pod(name) for name, each in workload.all_volumes.items()),
+        ],
         # With one replica too, since a chart's values or `kubectl scale` may add more.
         "topologySpreadConstraints": [{**spread, "labelSelector": selector}],
     }
@@ -115,7 +146,7 @@ def build_deployment(workload: Workload, reconcilers: Sequence[Reconciler[Any, A
             "name": workload.name,
             "namespace": workload.namespace,
             "labels": workload.labels,
-            "annotations": {RECONCILERS_ANNOTATION: ",".join(sorted(map(qualified_name, reconcilers)))},
+            "annotations": {RECONCILERS_ANNOTATION: ",".join(sorted(served))},
         },
         "spec": {
             "replicas": workload.replicas,
@@ -158,7 +189,10 @@ def _container(workload: Workload) -> Json:
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [{"name": "tmp", "mountPath": "/tmp"}],
+        "volumeMounts": [
+            {"name": "tmp", "mountPath": "/tmp"},
+            *({"name": name, "mountPath": each.path} for name, each in workload.all_volumes.items()),
+        ],
     }
     env: list[Json] = [{"name": name} | ({"value": text} if text else {}) for name, text in workload.env.items()]
     if OWN_NAMESPACE in served:
@@ -166,6 +200,14 @@ def _container(workload: Workload) -> Json:
             raise UsageError("--env cannot set POD_NAMESPACE, which the manifest fills in. Leave it out.")
         source = {"fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}}
         env.insert(0, {"name": "POD_NAMESPACE", "valueFrom": source})
+    if workload.has_webhooks:
+        container["args"].append(f"--webhook-bind-address=:{_WEBHOOK_PORT}")
+        container["args"] += [f"--webhook-cert-dir={_CERT_DIR}"] if workload.cert_manager else []
+        container["ports"].append({"name": "webhook", "containerPort": _WEBHOOK_PORT})
+        # The caches may need a conversion to fill, which only a ready pod is asked for.
+        container["readinessProbe"] |= {"httpGet": {"path": "/readyz/webhooks", "port": "probes"}, "periodSeconds": 2}
+        # Spelled out, since kustomize leaves the configurations' name as it is when it moves the pod.
+        env.append({"name": CONFIGURATION_VARIABLE, "value": workload.webhook_configuration})
     if env:
         container["env"] = env
     if workload.env_from_secrets:
@@ -173,7 +215,7 @@ def _container(workload: Workload) -> Json:
     return container
 
 
-def _settings(workload: Workload) -> Settings:
+def pod_settings(workload: Workload) -> Settings:
     """As the pod will read them. Every field is given, so that this machine's own variables play no part."""
     values = {name: info.default for name, info in Settings.model_fields.items()} | {"shards": workload.shards}
     for variable, text in workload.env.items():

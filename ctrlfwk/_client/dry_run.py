@@ -1,4 +1,4 @@
-"""The one door to the cluster during a plan. Whatever asks for a write, only a dry run leaves."""
+"""The door to the cluster in a plan, or in a webhook's dry run. Whatever asks for a write, only a dry run leaves."""
 
 from collections.abc import AsyncGenerator
 from urllib.parse import parse_qsl, quote, urlencode

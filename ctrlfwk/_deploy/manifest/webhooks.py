@@ -1,0 +1,142 @@
+"""What a manifest holds for an operator's webhooks."""
+
+from collections.abc import Iterator, Sequence
+
+from ctrlfwk._deploy.crd.definition import build_crds
+from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, declared_kinds
+from ctrlfwk._deploy.manifest.service import build_service, service_name
+from ctrlfwk._deploy.manifest.workload import Workload, pod_settings
+from ctrlfwk._model.model import Json
+from ctrlfwk._webhook.configuration import (
+    MUTATING,
+    SERVICE_PORT,
+    VALIDATING,
+    Placement,
+    build_configurations,
+    build_conversions,
+    secret_name,
+)
+from ctrlfwk._webhook.conversion.conversion import Version
+from ctrlfwk._webhook.conversion.migration import CRD
+from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
+
+_SUFFIX = "-webhook"
+_INJECT = "cert-manager.io/inject-ca-from"
+
+
+def _placement(workload: Workload) -> Placement:
+    return Placement(
+        name=workload.webhook_configuration,
+        namespace=workload.namespace,
+        service=service_name(workload, _SUFFIX),
+        pod_labels=workload.selector,
+        served_namespaces=workload.watch_namespaces,
+    )
+
+
+def build_webhook_objects(workload: Workload, hooks: Hooks, reconcilers: Sequence[str]) -> list[Json]:
+    """They hold no `caBundle`, which is set in the cluster and would otherwise count as drift."""
+    budget = {
+        "apiVersion": "policy/v1",
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": workload.name, "namespace": workload.namespace, "labels": workload.labels},
+        # A pod that does not serve protects nothing, and must not hold up a node's drain.
+        "spec": {
+            "maxUnavailable": 1,
+            "unhealthyPodEvictionPolicy": "AlwaysAllow",
+            "selector": {"matchLabels": workload.selector},
+        },
+    }
+    configurations = build_configurations(hooks, _placement(workload), reconcilers)
+    for each in configurations:
+        each["metadata"]["labels"] |= workload.labels
+    return [
+        build_service(workload, _SUFFIX, {"webhook": SERVICE_PORT}),
+        budget,
+        *(_cert_manager_objects(workload) if workload.cert_manager else ()),
+        *(_with_injection(each, workload) for each in configurations),
+    ]
+
+
+def build_converted_crds(workload: Workload, hooks: Hooks, models: list[Version]) -> list[Json]:
+    crds = build_crds(models, build_conversions(hooks, models, _placement(workload)))
+    return [_with_injection(each, workload) if "conversion" in each["spec"] else each for each in crds]
+
+
+def _with_injection(each: Json, workload: Workload) -> Json:
+    """With cert-manager, a configuration or a converted kind's CRD asks it for the `caBundle`."""
+    if not workload.cert_manager:
+        return each
+    annotations = each["metadata"].get("annotations", {}) | {_INJECT: f"{workload.namespace}/{workload.name}{_SUFFIX}"}
+    return each | {"metadata": each["metadata"] | {"annotations": annotations}}
+
+
+def manifest_rights(workload: Workload, hooks: Hooks) -> set[Right]:
+    rights = set(hook_rights(hooks, scoped=bool(workload.watch_namespaces)))
+    if not pod_settings(workload).webhook_cert_dir and not workload.cert_manager:
+        rights.update(authority_rights(workload.name, workload.namespace))
+        rights.update(trust_rights(hooks, workload.webhook_configuration, registers=False))
+    return rights
+
+
+def hook_rights(hooks: Hooks, *, scoped: bool) -> Iterator[Right]:
+    """For `request.client`, and for the migration of stored objects."""
+    for declaration in hooks.webhooks:
+        for attribute, verbs in (("reads", ("get", "list")), ("writes", ("get", "create", "patch", "delete"))):
+            gvks = list(declared_kinds(declaration.webhook, attribute))
+            for kind, gvk in zip(getattr(declaration.webhook, attribute), gvks, strict=True):
+                plural, is_namespaced = resource_of(kind)
+                yield from (Right(verb, gvk.group, plural, "", SERVED if is_namespaced else CLUSTER) for verb in verbs)
+    for converter in hooks.converters:
+        plural, is_namespaced = resource_of(converter.model)
+        where = SERVED if is_namespaced else CLUSTER
+        yield from (Right(verb, converter.gvk.group, plural, "", where) for verb in ("get", "list", "patch"))
+        yield Right("get", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+        if not (scoped and is_namespaced):
+            yield Right("patch", CRD.group, "customresourcedefinitions/status", crd_name(converter), CLUSTER)
+
+
+def authority_rights(operator: str, namespace: str) -> list[Right]:
+    # The Secret is made by an apply, whose `create` RBAC can hold to one name, as it cannot that of a POST.
+    return [Right(verb, "", "secrets", secret_name(operator), namespace) for verb in ("get", "create", "patch")]
+
+
+def trust_rights(hooks: Hooks, configuration: str, *, registers: bool) -> Iterator[Right]:
+    """For setting the `caBundle`. `registers` is for an operator outside the cluster."""
+    for gvk in (MUTATING, VALIDATING):
+        for verb in ("get", "patch", *(["create"] if registers else [])):
+            yield Right(verb, gvk.group, resource_of(gvk)[0], configuration, CLUSTER)
+    for converter in hooks.converters:
+        yield Right("patch", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+
+
+def _cert_manager_objects(workload: Workload) -> list[Json]:
+    """With an authority of their own. A self-signed certificate would change the `caBundle` at each renewal."""
+    name = workload.name + _SUFFIX
+    root, authority = f"{name}-self-signed", f"{name}-authority"
+
+    def make(kind: str, name: str, **spec: object) -> Json:
+        metadata = {"name": name, "namespace": workload.namespace, "labels": workload.labels}
+        return {"apiVersion": "cert-manager.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+    return [
+        make("Issuer", root, selfSigned={}),
+        make(
+            "Certificate",
+            authority,
+            isCA=True,
+            commonName="ctrlfwk webhooks",
+            duration="87600h0m0s",
+            privateKey={"rotationPolicy": "Never"},  # So what it has signed stays good when it is renewed.
+            secretName=authority,
+            issuerRef={"name": root},
+        ),
+        make("Issuer", name, ca={"secretName": authority}),
+        make(
+            "Certificate",
+            name,
+            dnsNames=[f"{service_name(workload, _SUFFIX)}.{workload.namespace}.svc"],
+            secretName=workload.certificate_secret,
+            issuerRef={"name": name},
+        ),
+    ]

@@ -1,0 +1,1 @@
+"""Admission and conversion webhooks. An operator that has neither imports nothing from here."""

@@ -1,0 +1,1 @@
+"""Mutating and validating what is written, before the API server stores it."""

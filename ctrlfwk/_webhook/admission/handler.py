@@ -1,0 +1,136 @@
+"""Answers the API server's requests for one method of one webhook."""
+
+import asyncio
+import copy
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.client import Client
+from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.log import LogScope, author_log, describe_error, log_scope
+from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.threads import call
+from ctrlfwk._webhook.admission.patch import patch_response, with_edits
+from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
+from ctrlfwk._webhook.admission.unchecked import read_unchecked
+from ctrlfwk._webhook.admission.webhook import Declaration, overrides
+from ctrlfwk._webhook.review import admission_review, read_admission, refusal
+from ctrlfwk.kinds import UserInfo
+
+# The rest of the API server's patience is left for our answer to reach it.
+_SHARE_OF_TIMEOUT = 0.9
+
+
+class Doors(NamedTuple):
+    """The ways in which `request.client` reaches the cluster. None of them watches anything."""
+
+    read_only: Cache
+    dry_run: Cache
+    live: Cache
+
+
+class AdmissionHandler:
+    def __init__(self, declaration: Declaration, method: str, doors: Doors) -> None:
+        self._declaration = declaration
+        self._webhook = declaration.webhook
+        self._is_mutating = method == "mutate"
+        self._method: Callable[[Any], object] = getattr(self._webhook, method)
+        self._has_method = overrides(self._webhook, method)
+        self._title = f"{type(self._webhook).__name__}.{method}"
+        self._doors = doors
+
+    async def answer(self, body: bytes) -> Json:
+        review = read_admission(body, [self._declaration.gvk])
+        new, old = (_without_managers(review.get(name)) for name in ("object", "oldObject"))
+        metadata = (new or old or {}).get("metadata", {})
+        key = ObjectKey(metadata.get("name") or metadata.get("generateName", ""), review.get("namespace", ""))
+        scope, warnings = LogScope(webhook=self._declaration.name, object=str(key)), list[str]()
+        scope.redactor.learn(new)
+        scope.redactor.learn(old)
+        token = log_scope.set(scope)
+        patience = asyncio.timeout(self._webhook.timeout * _SHARE_OF_TIMEOUT)
+        try:
+            async with patience:
+                response = await self._decide(review, new, old, warnings)
+        except (Exception, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
+                raise
+            response = self._explain(error, review["uid"], warnings, is_late=patience.expired())
+        finally:
+            log_scope.reset(token)
+        if status := response.get("status"):
+            status["message"] = scope.redactor.clean(status["message"])
+        if warnings:  # The API server drops one that has a line break.
+            response["warnings"] = [" ".join(scope.redactor.clean(str(text)).split()) for text in warnings]
+        return admission_review(review, response)
+
+    async def _decide(self, review: Json, new: Json | None, old: Json | None, warnings: list[str]) -> Json:
+        selector, model = self._declaration.selector, self._declaration.model
+        if selector and not any(selector.matches(each) for each in (new, old) if each):
+            return {"allowed": True}
+        old_object = _read_stored(model, old) if old else None
+        try:
+            # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
+            subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
+        except ValidationError as error:
+            return refusal(422, describe_invalid(error))
+        assert subject, "a review with neither object was refused as it was read"
+        dry_run = bool(review.get("dryRun"))
+        door = (self._doors.dry_run if dry_run else self._doors.live) if self._webhook.writes else self._doors.read_only
+        request = AdmissionRequest(
+            object=subject,
+            old_object=old_object,
+            operation=review["operation"],
+            subresource=review.get("subResource", ""),
+            user=UserInfo.from_wire(review.get("userInfo", {})),
+            dry_run=dry_run,
+            client=Client(Session(door), review.get("namespace", ""), f"ctrlfwk-{self._declaration.name}.client"),
+            _warnings=warnings,
+        )
+        if not (self._is_mutating and new):
+            if self._has_method and await call(self._method, request) is False:
+                raise TypeError("validate returned False. To refuse, raise Deny.")
+            return {"allowed": True}
+        before = subject.to_wire()
+        if await call(self._method, request) is not None:
+            raise TypeError("mutate returned a value, which would be lost. Edit request.object in place.")
+        after = request.object.to_wire()
+        return patch_response(new, new if after == before else with_edits(new, before, after))
+
+    def _read(self, wire: Json) -> KubeObject:
+        """Another project's kind may have outgrown our model. That is refused only where the model is all the rule."""
+        model = self._declaration.model
+        return model.from_wire(wire) if self._has_method else model.model_validate(wire, by_name=False)
+
+    def _explain(self, error: BaseException, uid: str, warnings: list[str], *, is_late: bool) -> Json:
+        """The user learns only that it failed. An exception's text could hold anything."""
+        if isinstance(error, BaseExceptionGroup) and (denials := error.subgroup(Deny)):
+            return self._explain(denials.exceptions[0], uid, warnings, is_late=is_late)
+        if isinstance(error, Deny):
+            return refusal(403, str(error) or f"{self._title} refused it.")
+        what = f"{self._title} took too long, and was cut off" if is_late else f"{self._title} failed"
+        author_log.bind(request=uid).opt(exception=error).error("{}: {}", what, describe_error(error))
+        message = f"{what}. The operator's log has more, under the request {uid}."
+        if self._webhook.failure_policy == "Ignore":
+            warnings.append(message)
+            return {"allowed": True}
+        return refusal(500, message)
+
+
+def _without_managers(wire: Json | None) -> Json | None:
+    if wire:
+        wire.get("metadata", {}).pop("managedFields", None)
+    return wire
+
+
+def _read_stored(model: type[KubeObject], wire: Json) -> KubeObject:
+    try:
+        return model.from_wire(wire)
+    except ValidationError:
+        return read_unchecked(model, wire)

@@ -1,0 +1,205 @@
+"""The objects that tell the API server to call us. They never let a webhook lock the cluster, or its own operator, out.
+
+Every default of the server's that lies inside a list is spelled out, or each `kubectl apply` would report a change.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, MANAGED_BY, RESOURCES_FINALIZER
+from ctrlfwk._webhook.admission.webhook import Declaration
+from ctrlfwk._webhook.conversion.conversion import Version
+from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, unlinked
+from ctrlfwk._webhook.conversion.handler import GUARD_TIMEOUT
+from ctrlfwk._webhook.hooks import Hooks, name_of_kind, resource_of
+
+MUTATING = GVK("admissionregistration.k8s.io", "v1", "MutatingWebhookConfiguration")
+VALIDATING = MUTATING._replace(kind="ValidatingWebhookConfiguration")
+CONFIGURATION_LABEL = "ctrlfwk.com/webhooks"
+SERVED_BY, SERVED_NAMESPACES = "ctrlfwk.com/served-by", "ctrlfwk.com/served-namespaces"
+"""Annotations, each a list with commas, by which `ctrlfwk release` finds the configurations that it is to remove."""
+SERVICE_PORT = 443
+NAMESPACE_NAME = "kubernetes.io/metadata.name"
+
+_OPERATORS = {"in": "In", "notin": "NotIn", "exists": "Exists", "absent": "DoesNotExist"}
+
+
+def _is_same(new: str, old: str, spared: str) -> str:
+    """CEL for: two maps are equal, but for each key `k` that is spared."""
+    return f"{new}.all(k, {spared} || k in {old} && {new}[k] == {old}[k]) && {old}.all(k, {spared} || k in {new})"
+
+
+def _metadata(name: str, empty: str) -> tuple[str, str]:
+    new, old = (f"(has({each}.metadata.{name}) ? {each}.metadata.{name} : {empty})" for each in ("object", "oldObject"))
+    return new, old
+
+
+_FINALIZERS = _metadata("finalizers", "[]")
+# The API server decides this itself, so such an update passes while we are down: a deletion can always end.
+_IS_NO_BOOKKEEPING = "request.operation != 'UPDATE' || !({})".format(
+    " && ".join(
+        [
+            _is_same("object", "oldObject", "k == 'metadata'"),
+            _is_same("object.metadata", "oldObject.metadata", "k in ['annotations', 'finalizers', 'managedFields']"),
+            _is_same(*_metadata("annotations", "{}"), f"k.startsWith('{INVENTORY}') || k == '{MANAGED_BY}'"),
+            f"{_FINALIZERS[0]}.all(f, f in {_FINALIZERS[1]} "
+            f"|| f.startsWith('{RESOURCES_FINALIZER}') || f == '{DEPENDENCIES_FINALIZER}')",
+        ]
+    )
+)
+# An object that is on its way out has nothing left to lose.
+_IS_INCOMPLETE = (
+    f"has(object.metadata.annotations) && '{INCOMPLETE}' in object.metadata.annotations "
+    "&& !has(object.metadata.deletionTimestamp)"
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where an operator runs, and what it serves."""
+
+    name: str
+    """The name of both configurations."""
+    namespace: str
+    url: str | None = None
+    """For an operator outside the cluster."""
+    service: str = ""
+    """For one inside."""
+    pod_labels: Mapping[str, str] = field(default_factory=dict)
+    served_namespaces: Sequence[str] = ()
+
+    def client_config(self, path: str) -> Json:
+        if self.url:
+            return {"url": self.url + path}
+        return {"service": {"name": self.service, "namespace": self.namespace, "path": path, "port": SERVICE_PORT}}
+
+    @property
+    def spared_namespaces(self) -> list[str]:
+        """Outside the cluster there is no pod to lock out, so an own namespace that is served by name is served."""
+        has_no_pod = self.url and self.namespace in self.served_namespaces
+        return list(dict.fromkeys(["kube-system", *([] if has_no_pod else [self.namespace])]))
+
+
+def secret_name(operator: str) -> str:
+    return f"{operator}-webhook-ca"
+
+
+def path_of(action: str, subject: Declaration | Converter) -> str:
+    return f"/{action}/{subject.name if isinstance(subject, Declaration) else name_of_kind(subject.gvk)}"
+
+
+def build_configurations(hooks: Hooks, placement: Placement, reconcilers: Sequence[str] = ()) -> list[Json]:
+    """Both, even if one is empty: `kubectl apply` would leave the entries of an earlier release in one left out."""
+    # `keep` comes first, so that the author's mutations see the whole object.
+    mutating = [_keep(each, placement) for each in hooks.converters] + list(_entries(hooks, "mutate", placement))
+    validating = [_refuse_loss(each, placement) for each in hooks.converters]
+    validating += _entries(hooks, "validate", placement)
+    annotations = {SERVED_BY: ",".join(sorted([*hooks.classes, *reconcilers]))}
+    if placement.served_namespaces:
+        annotations[SERVED_NAMESPACES] = ",".join(sorted(placement.served_namespaces))
+    return [
+        {
+            "apiVersion": gvk.api_version,
+            "kind": gvk.kind,
+            "metadata": {"name": placement.name, "labels": {CONFIGURATION_LABEL: "true"}, "annotations": annotations},
+            **({"webhooks": entries} if entries else {}),
+        }
+        for gvk, entries in ((MUTATING, mutating), (VALIDATING, validating))
+    ]
+
+
+def build_conversions(hooks: Hooks, models: Iterable[Version], placement: Placement) -> dict[tuple[str, str], Json]:
+    """The `spec.conversion` of each converted kind's CRD, which is made of these models."""
+    converters = {(each.gvk.group, each.gvk.kind): each for each in hooks.converters}
+    for model in models:
+        gvk = gvk_of(model)
+        if (converter := converters.get((gvk.group, gvk.kind))) and gvk.version not in converter.versions:
+            raise unlinked(model, converter.model)
+    return {
+        kind: {
+            "strategy": "Webhook",
+            "webhook": {
+                "conversionReviewVersions": ["v1"],
+                "clientConfig": placement.client_config(path_of("convert", converter)),
+            },
+        }
+        for kind, converter in converters.items()
+    }
+
+
+def entry_name(subject: Declaration | Converter) -> str:
+    return f"{subject.name}.ctrlfwk.com" if isinstance(subject, Declaration) else name_of_kind(subject.gvk)
+
+
+def _entries(hooks: Hooks, method: str, placement: Placement) -> Iterator[Json]:
+    for declaration in hooks.webhooks:
+        if method not in declaration.methods:
+            continue
+        webhook = declaration.webhook
+        plural, _ = resource_of(webhook.kind or declaration.model)
+        resources = [plural, *(f"{plural}/{part.lower()}" for part in webhook.subresources)]
+        namespaces, objects = _expressions(declaration.namespace_selector), _expressions(declaration.selector)
+        if placement.served_namespaces:
+            namespaces.append(_expression(NAMESPACE_NAME, "In", placement.served_namespaces))
+        if declaration.is_foreign:
+            namespaces.append(_expression(NAMESPACE_NAME, "NotIn", placement.spared_namespaces))
+            # By label too, since kustomize moves the pods to another namespace and leaves the line above as it is.
+            objects += [_expression(key, "NotIn", [value]) for key, value in placement.pod_labels.items()]
+        yield _entry(method, declaration, placement) | {
+            "rules": [_rule(declaration.gvk.group, [declaration.gvk.version], resources, declaration.methods[method])],
+            "failurePolicy": webhook.failure_policy,
+            "sideEffects": "NoneOnDryRun" if webhook.writes else "None",
+            "timeoutSeconds": webhook.timeout,
+            "matchConditions": [{"name": "is-no-bookkeeping", "expression": _IS_NO_BOOKKEEPING}],
+            **({"reinvocationPolicy": "IfNeeded"} if method == "mutate" else {}),
+            **({"namespaceSelector": {"matchExpressions": namespaces}} if namespaces else {}),
+            **({"objectSelector": {"matchExpressions": objects}} if objects else {}),
+        }
+
+
+def _keep(converter: Converter, placement: Placement) -> Json:
+    others = sorted(converter.versions.keys() - {converter.gvk.version})
+    return _entry("keep", converter, placement) | {"rules": [_writes(converter, others)], "matchPolicy": "Exact"}
+
+
+def _refuse_loss(converter: Converter, placement: Placement) -> Json:
+    return _entry("refuse-loss", converter, placement) | {
+        "rules": [_writes(converter, [converter.gvk.version])],
+        "matchConditions": [{"name": "is-incomplete", "expression": _IS_INCOMPLETE}],
+    }
+
+
+def _entry(action: str, subject: Declaration | Converter, placement: Placement) -> Json:
+    return {
+        "name": entry_name(subject),
+        "admissionReviewVersions": ["v1"],
+        "clientConfig": placement.client_config(path_of(action, subject)),
+        "matchPolicy": "Equivalent",
+        "failurePolicy": "Fail",
+        "sideEffects": "None",
+        "timeoutSeconds": GUARD_TIMEOUT,
+    }
+
+
+def _writes(converter: Converter, versions: list[str]) -> Json:
+    plural, _ = resource_of(converter.model)
+    return _rule(converter.gvk.group, versions, [plural, f"{plural}/status"], ["CREATE", "UPDATE"])
+
+
+def _rule(group: str, versions: list[str], resources: list[str], operations: list[str]) -> Json:
+    rule = {"apiGroups": [group], "apiVersions": versions, "resources": resources, "operations": operations}
+    return rule | {"scope": "*"}
+
+
+def _expressions(selector: Selector) -> list[Json]:
+    """The terms that the API server can match. The handler matches the rest."""
+    terms = (term for term in selector._terms.labels if term.operator in _OPERATORS)
+    return [_expression(term.key, _OPERATORS[term.operator], term.values) for term in terms]
+
+
+def _expression(key: str, operator: str, values: Sequence[str]) -> Json:
+    return {"key": key, "operator": operator} | ({"values": list(values)} if values else {})

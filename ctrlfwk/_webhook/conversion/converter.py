@@ -1,0 +1,155 @@
+"""Converts one kind between any two of its versions, and loses nothing on the way there and back."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from pydantic import TypeAdapter, ValidationError
+
+from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.identity import version_rank
+from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.model import Json
+from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
+from ctrlfwk._webhook.conversion.mapping import Mapping
+from ctrlfwk._webhook.conversion.schema import body_of
+from ctrlfwk._webhook.residue import Residue, find_residue, restore
+
+KEPT = "conversion.ctrlfwk.com/"
+"""An annotation, followed by a version: what that version says and the object's present one cannot."""
+INCOMPLETE = "conversion.ctrlfwk.com/Incomplete"
+"""An annotation on an object that lacks something, and must not be stored. No version has a capital letter."""
+
+_ANNOTATION_BYTES = 256 * 1024
+_RESIDUE = TypeAdapter(dict[str, Residue])
+
+
+class WouldLoseData(Exception):
+    """An incomplete object is on its way to storage."""
+
+
+class Converter:
+    """For the conversions of one kind. They must link its versions with no loop: a chain, or a hub and its spokes."""
+
+    def __init__(self, conversions: Sequence[Conversion[Any, Any]]) -> None:
+        self.versions: dict[str, Version] = {}
+        self._mappings: dict[str, dict[str, Mapping]] = {}
+        for conversion in conversions:
+            self._link(conversion)
+        self.model = self.versions[min(self.versions, key=version_rank)]
+        """The version that is stored."""
+        self.gvk = gvk_of(self.model)
+        for version, model in self.versions.items():
+            if self._route(version, self.gvk.version) is None:
+                raise unlinked(model, self.model)
+
+    def convert(self, wire: Json, version: str) -> Json:
+        """Raises `WouldLoseData`, or whatever the author's code does."""
+        present = wire["apiVersion"].rpartition("/")[2]
+        route = self._route(present, version) or []
+        if route and version == self.gvk.version and (lack := annotations_of(wire).get(INCOMPLETE)):
+            raise WouldLoseData(lack)
+        for following in route:
+            wire = _hop(wire, self._mappings[present][following], self._mappings[following][present])
+            present = following
+        return wire
+
+    def _link(self, conversion: Conversion[Any, Any]) -> None:
+        old, new = versions_of(conversion)
+        one, other = gvk_of(old).version, gvk_of(new).version
+        for version, model in ((one, old), (other, new)):
+            if (twin := self.versions.setdefault(version, model)) is not model:
+                raise UsageError(f"{twin.__name__} and {model.__name__} are both version {version}. Use one class.")
+        if self._route(one, other) is not None:
+            raise UsageError(
+                f"{type(conversion).__name__} links {one} and {other}, which other conversions link already. "
+                "Two ways could give two results: remove one."
+            )
+        self._mappings.setdefault(one, {})[other] = Mapping(old, new, conversion.up)
+        self._mappings.setdefault(other, {})[one] = Mapping(new, old, conversion.down)
+
+    def _route(self, start: str, end: str, behind: str = "") -> list[str] | None:
+        if start == end:
+            return []
+        for following in self._mappings.get(start, ()):
+            if following != behind and (rest := self._route(following, end, start)) is not None:
+                return [following, *rest]
+        return None
+
+
+def unlinked(model: Version, other: Version) -> UsageError:
+    one, another = model.__name__, other.__name__
+    return UsageError(f"No conversion leads from {one} to {another}. Write a Conversion[{one}, {another}].")
+
+
+def annotations_of(wire: Json) -> dict[str, str]:
+    return (wire.get("metadata") or {}).get("annotations") or {}
+
+
+def with_annotations(wire: Json, annotations: dict[str, str]) -> Json:
+    metadata = {name: value for name, value in (wire.get("metadata") or {}).items() if name != "annotations"}
+    return wire | {"metadata": metadata | ({"annotations": annotations} if annotations else {})}
+
+
+def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
+    source, target = gvk_of(there.source), gvk_of(there.target)
+    metadata = {name: value for name, value in (wire.get("metadata") or {}).items() if name != "managedFields"}
+    annotations, original = dict(annotations_of(wire)), body_of(wire)
+    annotations.pop(KEPT + source.version, None)
+    body = there.apply(original, metadata)
+    if (kept := annotations.pop(KEPT + target.version, None)) is not None:
+        try:
+            body = _put_back(kept, body, there, metadata)
+        except ValueError as error:
+            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
+            annotations[INCOMPLETE] = (
+                f"what the annotation {KEPT}{target.version} keeps does not fit {target.version} ({str(cause)[:300]}). "
+                f"Write it through {target.version}, or to give that data up, remove the annotation"
+            )
+    if (returned := back.apply(body, metadata)) != original:
+        residue = find_residue(original, returned)["fields"]
+        annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
+    if _size(annotations) > _ANNOTATION_BYTES:
+        lack = (
+            f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
+        )
+        annotations = _cut_to_fit(annotations, KEPT + source.version, lack)
+    header = {"apiVersion": target.api_version, "kind": target.kind, "metadata": wire.get("metadata")}
+    return with_annotations(header | body, annotations)
+
+
+def _put_back(kept: str, body: Json, there: Mapping, metadata: Json) -> Json:
+    """Anyone who can write the object can forge the annotation, and the server does not validate a conversion."""
+    restored: Json = restore({"fields": body_of(_RESIDUE.validate_json(kept))}, body)
+    try:
+        checked = there.target.from_wire(restored | {"metadata": metadata})
+    except ValidationError as error:
+        is_piece = any(gap.is_required for gap in there.target_schema.gaps(body))
+        if not (is_piece and all(problem["type"] == "missing" for problem in error.errors())):
+            raise
+    else:
+        if not _has_types_of(restored, checked.to_wire()):  # pydantic takes "5" for 5, and other clients do not.
+            raise ValueError("a value has the wrong type")
+    return restored
+
+
+def _has_types_of(value: Any, checked: Any) -> bool:
+    if isinstance(value, dict) and isinstance(checked, dict):
+        return all(_has_types_of(inner, checked[name]) for name, inner in value.items() if name in checked)
+    if isinstance(value, list) and isinstance(checked, list):
+        return all(map(_has_types_of, value, checked))
+    return type(value) is type(checked) or {type(value), type(checked)} == {int, float}
+
+
+def _size(annotations: dict[str, str]) -> int:
+    return sum(len(name.encode()) + len(text.encode()) for name, text in annotations.items())
+
+
+def _cut_to_fit(annotations: dict[str, str], residue: str, lack: str) -> dict[str, str]:
+    """Reads must go on, so if the warning itself has no room, the largest of the user's annotations give way."""
+    kept = {name: text for name, text in annotations.items() if name not in (residue, INCOMPLETE)}
+    excess = _size(kept | {INCOMPLETE: lack}) - _ANNOTATION_BYTES
+    for name in sorted(kept, key=lambda name: -len(kept[name])):
+        if excess > 0:
+            excess -= _size({name: kept.pop(name)})
+    return kept | {INCOMPLETE: lack}

@@ -1,0 +1,105 @@
+"""Answers the API server's requests about one converted kind: to convert, and to admit a write that was converted."""
+
+import asyncio
+
+from pydantic import ValidationError
+
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import ObjectKey, parse_gvk
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.log import describe_error, log
+from ctrlfwk._runtime.threads import call
+from ctrlfwk._webhook.admission.patch import patch_response
+from ctrlfwk._webhook.conversion.converter import (
+    INCOMPLETE,
+    KEPT,
+    Converter,
+    WouldLoseData,
+    annotations_of,
+    with_annotations,
+)
+from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
+from ctrlfwk._webhook.review import BadReview, admission_review, read_admission, read_conversion, refusal
+
+GUARD_TIMEOUT = 10
+# The API server waits 30 s for a conversion.
+_CONVERSION_SECONDS = 27.0
+_GUARD_SECONDS = GUARD_TIMEOUT * 0.9
+
+
+class ConversionHandler:
+    def __init__(self, converter: Converter) -> None:
+        self._converter = converter
+        self._kinds = [converter.gvk._replace(version=version) for version in converter.versions]
+
+    async def convert(self, body: bytes) -> Json:
+        request = read_conversion(body)
+        objects, converted = request["objects"] or [], list[Json]()
+        wanted = parse_gvk(request["desiredAPIVersion"], self._converter.gvk.kind)
+        for kind in {wanted, *(parse_gvk(each["apiVersion"], each["kind"]) for each in objects)}:
+            if kind not in self._kinds:
+                raise BadReview(f"this operator has no {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
+
+        def convert_all() -> None:
+            for wire in objects:
+                converted.append(self._converter.convert(wire, wanted.version))
+
+        try:
+            async with asyncio.timeout(_CONVERSION_SECONDS):
+                await call(convert_all)  # In a thread, so that a long list or a hang holds up nothing else.
+            response = {"result": {"status": "Success"}, "convertedObjects": converted}
+        except Exception as error:
+            message = _explain(objects[min(len(converted), len(objects) - 1)], wanted.version, error)
+            objects.clear()  # It ends the thread's loop.
+            response = {"result": {"status": "Failure", "message": message}}
+        response = {"uid": request["uid"], **response}
+        return {"apiVersion": "apiextensions.k8s.io/v1", "kind": "ConversionReview", "response": response}
+
+    async def keep(self, body: bytes) -> Json:
+        """For a write through a version that is not stored. What is kept stays, even if the client left it out."""
+        request = read_admission(body, self._kinds)
+        if request["operation"] == "DELETE":
+            raise BadReview("this path does not take a DELETE")
+        wire = edited = request["object"]
+        if old := request.get("oldObject"):
+            theirs = {name: text for name, text in annotations_of(wire).items() if not name.startswith(KEPT)}
+            ours = {name: text for name, text in annotations_of(old).items() if name.startswith(KEPT)}
+            edited = with_annotations(wire, theirs | ours)
+        try:
+            if has_old_entries(edited, self._converter):
+                async with asyncio.timeout(_GUARD_SECONDS):
+                    entries = await call(move_entries, edited, self._converter)
+                edited = edited | {"metadata": edited["metadata"] | {"managedFields": entries}}
+        except TimeoutError as error:
+            return admission_review(request, refusal(500, _explain(wire, self._converter.gvk.version, error)))
+        return admission_review(request, patch_response(wire, edited))
+
+    async def refuse_loss(self, body: bytes) -> Json:
+        """For a write in any version, as it would be stored."""
+        request = read_admission(body, self._kinds)
+        lack = annotations_of(request.get("object") or {}).get(INCOMPLETE)
+        return admission_review(request, {"allowed": True} if lack is None else refusal(422, _would_lose(lack)))
+
+
+def _would_lose(lack: object) -> str:
+    return f"This write would lose data: {lack}."
+
+
+def _explain(wire: Json, version: str, error: Exception) -> str:
+    """Log a failure, and give what the user may be told of it."""
+    metadata = wire.get("metadata") or {}
+    key = ObjectKey(
+        str(metadata.get("name") or metadata.get("generateName") or "(no name)"), metadata.get("namespace", "")
+    )
+    what = f"Cannot convert {wire['kind']} {key} from {wire['apiVersion'].rpartition('/')[2]} to {version}"
+    if isinstance(error, WouldLoseData):
+        cause = _would_lose(error)
+    elif isinstance(error, TimeoutError):
+        cause = "The conversion took too long, and was cut off."
+    elif isinstance(error, ValidationError | UsageError):
+        cause = describe_error(error)
+    else:
+        log.bind(object=str(key)).opt(exception=error).error("{}: {}", what, describe_error(error))
+        return f"{what}. The operator's log has the cause."
+    log.bind(object=str(key)).warning("{}. {}", what, cause)
+    return f"{what}. {cause}"

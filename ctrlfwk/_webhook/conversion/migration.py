@@ -1,0 +1,110 @@
+"""Rewrites a kind's stored objects in the storage version, so that a later release can drop the others.
+
+It keeps no record of its own. Rewriting an object twice changes nothing, so a pass that was cut short just starts over.
+"""
+
+import asyncio
+from collections.abc import Sequence
+
+from ctrlfwk._client.api import MERGE, parse
+from ctrlfwk._client.discovery import Discovery
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.threads import call
+from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, annotations_of
+from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
+
+CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
+_PARAMS = {"fieldManager": "ctrlfwk"}
+# Few, so that users' requests and the reconciles keep most of the server.
+_IN_FLIGHT = 4
+# For every API server to learn of the new storage version, and to end the writes that it began with the old one.
+_SETTLE_SECONDS = 5.0
+
+
+class Unfinished(Exception):
+    """The pass must be made again. The text says why."""
+
+
+async def migrate(discovery: Discovery, converter: Converter, namespaces: Sequence[str]) -> None:
+    """One whole pass. Raises `Unfinished` or `ApiError`."""
+    endpoint, crds, storage = await discovery.find(converter.gvk), await discovery.find(CRD), converter.gvk.version
+    name = ObjectKey(f"{endpoint.plural}.{converter.gvk.group}")
+    before = parse(await crds.get(name) or b"{}")
+    if not _is_converted_to(before, storage):
+        raise Unfinished(f"the CRD {name} does not store {storage} with a conversion webhook; apply this release's")
+    stale = [version for version in before["status"]["storedVersions"] if version != storage]
+    if stale:
+        log.info("Migrating the stored {} from {} to {}", endpoint.plural, ", ".join(stale), storage)
+        await asyncio.sleep(_SETTLE_SECONDS)
+    places = namespaces if endpoint.namespaced and namespaces else [""]
+    count = 0
+    for namespace in places:
+        count += await _rewrite_all(endpoint, namespace, converter, is_forced=bool(stale))
+    if not stale:
+        return
+    if places != [""]:
+        log.warning(
+            "Migrated {} {}, but only in the served namespaces, so the storedVersions of {} stay as they are",
+            *(count, endpoint.plural, name),
+        )
+        return
+    after = parse(await crds.get(name) or b"{}").get("metadata", {})
+    if any(after.get(field) != before["metadata"][field] for field in ("uid", "generation")):
+        raise Unfinished(f"the CRD {name} was changed meanwhile")
+    trimmed = {"metadata": {"resourceVersion": after["resourceVersion"]}, "status": {"storedVersions": [storage]}}
+    await crds.write("PATCH", name, trimmed, MERGE, _PARAMS, "/status")
+    log.info("Migrated {} {}: all are stored as {}", count, endpoint.plural, storage)
+
+
+def _is_converted_to(crd: Json, storage: str) -> bool:
+    spec = crd.get("spec", {})
+    stored = [version["name"] for version in spec.get("versions", ()) if version["storage"]]
+    return stored == [storage] and "webhook" in spec.get("conversion", {})
+
+
+async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter, *, is_forced: bool) -> int:
+    """One object that is refused holds up no other."""
+    count, refusals, slots = 0, [], asyncio.Semaphore(_IN_FLIGHT)
+
+    async def rewrite(item: Json) -> None:
+        try:
+            async with slots:
+                await _rewrite(endpoint, key_of(item), item if is_forced else None, converter)
+        except (ApiError, Unfinished) as error:
+            refusals.append(f"{endpoint.gvk.kind} {key_of(item)}: {error}")
+
+    async for page in endpoint.pages(namespace, {}, whole=is_forced):
+        async with asyncio.TaskGroup() as group:
+            for item in page["items"]:
+                if is_forced or has_old_entries(item, converter):
+                    group.create_task(rewrite(item))
+                    count += 1
+    if refusals:
+        raise Unfinished(f"{len(refusals)} of {count} could not be rewritten, such as {'; '.join(refusals[:3])}")
+    return count
+
+
+async def _rewrite(endpoint: Endpoint, key: ObjectKey, wire: Json | None, converter: Converter) -> None:
+    """The server stores even an empty patch, if the object's bytes in the storage version differ from those it has."""
+    for attempts_left in reversed(range(5)):
+        if wire is None:
+            if (body := await endpoint.get(key)) is None:
+                return
+            wire = parse(body)
+        if lack := annotations_of(wire).get(INCOMPLETE):
+            raise Unfinished(lack)
+        metadata = {"resourceVersion": wire["metadata"]["resourceVersion"]}
+        if has_old_entries(wire, converter):
+            metadata["managedFields"] = await call(move_entries, wire, converter)
+        try:
+            await endpoint.write("PATCH", key, {"metadata": metadata}, MERGE, _PARAMS)
+            return
+        except ApiError as error:
+            if not (attempts_left and error.code in (404, 409)):
+                raise
+            wire = None

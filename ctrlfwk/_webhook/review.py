@@ -1,0 +1,112 @@
+"""What the API server sends to a webhook, checked far enough that the code behind can rely on its form."""
+
+from typing import Annotated, Any, Literal, NotRequired
+
+import orjson
+from pydantic import Field, TypeAdapter, ValidationError, with_config
+from typing_extensions import TypedDict
+
+from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.model import Json
+
+
+class BadReview(Exception):
+    """No API server would have sent this. It is answered with a 400."""
+
+
+@with_config(extra="allow", strict=True)
+class _Metadata(TypedDict, total=False):
+    name: str
+    generateName: str
+    namespace: str
+    labels: dict[str, str] | None
+    annotations: dict[str, str] | None
+
+
+@with_config(extra="allow", strict=True)
+class _Object(TypedDict):
+    apiVersion: str
+    kind: str
+    metadata: NotRequired[_Metadata]
+
+
+class _Kind(TypedDict):
+    group: str
+    version: str
+    kind: str
+
+
+class _User(TypedDict, total=False):
+    username: str
+    uid: str
+    groups: list[str]
+    extra: dict[str, list[str]]
+
+
+class _Admission(TypedDict):
+    uid: str
+    kind: _Kind
+    operation: Literal["CREATE", "UPDATE", "DELETE"]
+    namespace: NotRequired[str]
+    subResource: NotRequired[str]
+    userInfo: NotRequired[_User]
+    dryRun: NotRequired[bool | None]
+    object: NotRequired[_Object | None]
+    oldObject: NotRequired[_Object | None]
+
+
+class _Conversion(TypedDict):
+    uid: str
+    desiredAPIVersion: str
+    objects: Annotated[list[_Object], Field(fail_fast=True)] | None
+
+
+class _AdmissionReview(TypedDict):
+    kind: Literal["AdmissionReview"]
+    request: _Admission
+
+
+class _ConversionReview(TypedDict):
+    kind: Literal["ConversionReview"]
+    request: _Conversion
+
+
+_ADMISSION, _CONVERSION = TypeAdapter(_AdmissionReview), TypeAdapter(_ConversionReview)
+
+
+def read_admission(body: bytes, kinds: list[GVK]) -> Json:
+    """The request of an AdmissionReview about one of these kinds."""
+    request = _read(_ADMISSION, body)
+    if (kind := GVK(**request["kind"])) not in kinds:
+        raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
+    operation = request["operation"]
+    for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):
+        if operation != spared and not request.get(field):
+            raise BadReview(f"a request to {operation} needs an {field}")
+    return request
+
+
+def read_conversion(body: bytes) -> Json:
+    """The request of a ConversionReview."""
+    return _read(_CONVERSION, body)
+
+
+def admission_review(request: Json, response: Json) -> Json:
+    response = {"uid": request["uid"], **response}
+    return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def refusal(code: int, message: str) -> Json:
+    """The response that denies an admission request."""
+    return {"allowed": False, "status": {"code": code, "message": message}}
+
+
+def _read(adapter: TypeAdapter[Any], body: bytes) -> Json:
+    try:
+        request: Json = adapter.validate_python(orjson.loads(body))["request"]
+    except orjson.JSONDecodeError as error:
+        raise BadReview(f"the body is no JSON: {error.msg}") from None
+    except ValidationError as error:
+        raise BadReview(describe_invalid(error)[:500]) from None
+    return request
