@@ -25,6 +25,8 @@ for command in (init, dev, run, plan, crds, models, manifests, release):
 
 
 def main() -> None:
+    # kr8s imports httpx, which loads its own command line, with click, rich and pygments, unless that import fails.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     try:
         app(prog_name="ctrlfwk")
     except Exception as error:
