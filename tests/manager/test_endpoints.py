@@ -1,5 +1,6 @@
 """Probes and metrics."""
 
+import json
 import socket
 
 import pytest
@@ -130,7 +131,8 @@ def test_a_port_that_is_taken_is_one_clear_error(kube):
     ("refused", "code", "shards"), [("/leases", 403, 1), ("^POST .*/leases", 404, 1), (r"/leases\?", 403, 2)]
 )
 def test_readyz_fails_while_the_lease_is_refused_and_recovers(proxy, kube, tmp_path, refused, code, shards):
-    refusal = proxy.answer(refused, code)
+    body = {"kind": "Status", "code": code, "reason": "NotFound" if code == 404 else "Forbidden", "message": "no"}
+    refusal = proxy.answer(refused, code, body=json.dumps(body))
     kube.run(ChoreReconciler(), kubeconfig=proxy.kubeconfig, leader_elect=True, shards=shards, **QUICK_LEASE, **PORTS)
     pages = pages_of(kube)
     kube.wait_until(lambda: refusal.hits > 1)
