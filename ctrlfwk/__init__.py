@@ -28,6 +28,7 @@ if _TYPE_CHECKING:
         NewDependencyBuilder,
         UntypedDependencyBuilder,
     )
+    from ctrlfwk._reconcile.declarations.dependency_list import DependencyListBuilder
     from ctrlfwk._reconcile.declarations.resource import Resource, ResourceBuilder, UntypedResourceBuilder
     from ctrlfwk._reconcile.declarations.step import Step
     from ctrlfwk._reconcile.reconciler import Reconciler
@@ -40,11 +41,11 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "GVK", "AdmissionRequest", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "Conversion",
-    "CustomResource", "Deny", "Dependency", "DependencyBuilder", "EarlyReturn", "Immutable", "KubeObject", "Leadership",
-    "ListMap", "Manager", "Model", "NewDependencyBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn", "Resource",
-    "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step", "TerminalError", "Unstructured",
-    "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook", "child_name", "overlay",
-    "roll_on_change", "steps",
+    "CustomResource", "Deny", "Dependency", "DependencyBuilder", "DependencyListBuilder", "EarlyReturn", "Immutable",
+    "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder", "ObjectKey", "Queue",
+    "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step",
+    "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook",
+    "child_name", "overlay", "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -73,6 +74,7 @@ _MODULES = {
     "_reconcile.answer": ("EarlyReturn", "RequeueIn"),
     "_reconcile.reconciler": ("Reconciler",),
     "_reconcile.declarations.bundle": ("Bundle",),
+    "_reconcile.declarations.dependency_list": ("DependencyListBuilder",),
     "_reconcile.declarations.resource": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),
     "_reconcile.resources.roll": ("roll_on_change",),
     "_reconcile.declarations.step": ("Step",),

@@ -31,17 +31,16 @@ def release(
     from ctrlfwk._cli.targets import load_kinds, load_reconcilers
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.login import Login
-    from ctrlfwk._deploy.release.duties import duties_by_name, duties_of
     from ctrlfwk._deploy.release.marks import Release
+    from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
-    from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
     from ctrlfwk._runtime.cache import Cache
 
     for name in reconciler or ():
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise UsageError(f"{name!r} is no reconciler's name. Give its `name`, or else its kind in lower case.")
-    duties = duties_by_name(load_kinds(targets), reconciler) if reconciler else duties_of(load_reconcilers(targets))
+    scopes = scopes_by_name(load_kinds(targets), reconciler) if reconciler else scopes_of(load_reconcilers(targets))
     given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
     settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
 
@@ -49,8 +48,8 @@ def release(
         login = Login(settings.kubeconfig, settings.context)
         try:
             async with connect(login) as api:
-                done = Release(Cache(api, tag_prefix=OWNER_LABEL), settings.namespace, typer.echo, dry_run=dry_run)
-                await done.run(duties)
+                done = Release(Cache(api), settings.namespace, typer.echo, dry_run=dry_run)
+                await done.run(scopes)
                 return done
         finally:
             await login.close()

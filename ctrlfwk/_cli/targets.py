@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped, is_custom_kind
 from ctrlfwk._manager.parts import Part, sort_parts
-from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of, reconciled_gvk
 from ctrlfwk._runtime.log import describe_error
 
 if TYPE_CHECKING:
@@ -84,10 +84,12 @@ def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
     return shipped
 
 
-def load_kinds(targets: Sequence[str]) -> list[GVK]:
-    """The kinds that the targets reconcile, and the custom resources that they define."""
+def load_kinds(targets: Sequence[str]) -> dict[GVK, bool]:
+    """The kinds that the targets reconcile, and the custom resources that they define. True for a foreign one."""
     found = (kind for each in map(_kinds_in, targets) for kind in (*each.reconciled, *each.defined))
-    return list(dict.fromkeys(gvk_of(kind) for kind in found if kind.__kind__))
+    reconcilers = (each for target in targets for each in _reconcilers_in(import_target(target)))
+    untyped = {reconciled_gvk(each): True for each in reconcilers if not kind_of(each).__kind__}
+    return untyped | {gvk_of(kind): is_foreign(kind) for kind in found if kind.__kind__}
 
 
 def _kinds_in(target: str) -> ModuleKinds:
@@ -98,7 +100,7 @@ def _kinds_in(target: str) -> ModuleKinds:
     defined = [member for member in members if _is_from(member, module)]
     if not (reconcilers or defined or hooks):
         raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
-    lists = (kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns))
+    lists = (kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns, each.patches))
     declared = [kind for kinds in lists if isinstance(kinds, Sequence) for kind in kinds if is_custom_kind(kind)]
     served: list[type[KubeObject]] = [kind_of(each) for each in reconcilers]
     if hooks:

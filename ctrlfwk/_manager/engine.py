@@ -20,12 +20,13 @@ from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._reconcile.executor import Executor
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._reconcile.reconciler import Reconciler, name_of
 from ctrlfwk._reconcile.services import ExecutorServices
+from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.controller import Controller
+from ctrlfwk._runtime.foreign_controller import ForeignController
 from ctrlfwk._runtime.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.order import AFFECTED
@@ -53,8 +54,9 @@ class Engine:
         self.name = name
         self.has_started = False
         self.settings = settings
-        self.cache = Cache(api, namespaces=settings.namespace, tag_prefix=OWNER_LABEL)
+        self.cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
         self.scheduler = Scheduler(settings.max_concurrent_reconciles, observer, self._shard_of)
+        self.executors: list[Executor] = []
         self.controllers: list[Controller] = []
         self.election: LeaseElection | None = None
         self.driver = LeadershipDriver(leadership, self.scheduler) if leadership is not None else None
@@ -136,10 +138,10 @@ class Engine:
                 self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
                 start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
                 await lifespan.entered.wait()
-        executors = [await self._make_executor(reconciler) for reconciler in self._reconcilers]
+        self.executors = [await self._make_executor(reconciler) for reconciler in self._reconcilers]
         on_server = self.settings.watch_strategy == "server"
-        for reconciler, executor in zip(self._reconcilers, executors, strict=True):
-            controller = Controller(
+        for reconciler, executor in zip(self._reconcilers, self.executors, strict=True):
+            controller = (ForeignController if executor.is_foreign else Controller)(
                 executor, self.cache, self.scheduler, reconciler.get_queue(), filter_on_server=on_server
             )
             self.controllers.append(controller)

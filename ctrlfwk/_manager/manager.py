@@ -5,7 +5,7 @@ import gc
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from ctrlfwk._client.api import connect
@@ -18,11 +18,10 @@ from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._manager.signals import stop_signals
 from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._reconcile.reconciler import check_together, kind_of, name_of
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._reconcile.reconciler import check_together, default_lease_name, name_of
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk._runtime.log import author_log, log
 
@@ -76,7 +75,7 @@ class Manager:
         except UsageError as error:
             raise SystemExit(f"Error: {error}") from None
 
-    def enqueue(self, kind: type[CustomResource[Any]], key: ObjectKey) -> bool:
+    def enqueue(self, kind: type[KubeObject] | GVK, key: ObjectKey) -> bool:
         """Ask for a reconcile, from any thread. False if this replica does not serve the object at present."""
         if not (engine := self._engine):
             return False
@@ -177,5 +176,4 @@ class Manager:
             return settings.leader_election_id
         if self._hooks and not self._reconcilers:
             return self._hooks.default_name
-        first = min(self._reconcilers, key=name_of)
-        return f"{name_of(first)}.{gvk_of(kind_of(first)).group}".rstrip(".")
+        return default_lease_name(min(self._reconcilers, key=name_of))

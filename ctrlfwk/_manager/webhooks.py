@@ -19,7 +19,6 @@ from ctrlfwk._manager.settings import configuration_name, split_address
 from ctrlfwk._manager.telemetry import Instrument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log
@@ -83,7 +82,7 @@ class Webhooks:
         async with AsyncExitStack() as stack:
             # With connections of their own, so that no admission waits behind a burst of reconciles.
             apis = [await stack.enter_async_context(connect(wrap)) for wrap in (ReadOnly, Guard, lambda inner: inner)]
-            self._doors = Doors(*(Cache(api, tag_prefix=OWNER_LABEL) for api in apis))
+            self._doors = Doors(*(Cache(api) for api in apis))
             server = self._server = Server(self._routes(), self._observer.webhook_answered)
             await self._listen(server, stack)
             stack.push_async_callback(server.linger)

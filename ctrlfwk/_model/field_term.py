@@ -27,11 +27,7 @@ class FieldTerm(NamedTuple):
     value: str
 
     def matches(self, obj: Mapping[str, Any]) -> bool:
-        path, equal, value = self
-        if path in _BUILT_IN and (rule := _BUILT_IN[path].get((obj.get("apiVersion", ""), obj.get("kind", "")))):
-            sources, otherwise = rule
-            return (next(filter(None, (_read(obj, source) for source in sources)), otherwise) == value) is equal
-        return (_read(obj, path) == value) is equal
+        return (read_field(obj, self.path) == self.value) is self.equal
 
     def __str__(self) -> str:
         return self.path + ("=" if self.equal else "!=") + re.sub(r"[\\,=]", r"\\\g<0>", self.value)
@@ -65,6 +61,14 @@ def parse_field_terms(text: str) -> list[FieldTerm]:
             raise UsageError(f"Bad field selector {text!r}, at character {place + 1}: {error}") from None
         terms.append(term)
     return terms
+
+
+def read_field(obj: Mapping[str, Any], path: str) -> str:
+    """The text that a selector's value is compared with."""
+    if path in _BUILT_IN and (rule := _BUILT_IN[path].get((obj.get("apiVersion", ""), obj.get("kind", "")))):
+        sources, otherwise = rule
+        return next(filter(None, (_read(obj, source) for source in sources)), otherwise)
+    return _read(obj, path)
 
 
 def _read(obj: Mapping[str, Any], path: str) -> str:

@@ -171,6 +171,12 @@ def local_part(selector: Selector) -> Selector:
     return _of(annotations=selector._terms.annotations, predicates=selector._terms.predicates)
 
 
+def without_fields(selector: Selector) -> Selector:
+    """The terms that need only an object's metadata."""
+    labels, fields, annotations, predicates = selector._terms
+    return _of(labels, (), annotations, predicates) if fields else selector
+
+
 def describe(selector: Selector) -> str:
     """For a message: `tier=web, the annotation example.com/copy, where is_recent`."""
     if selector == NOTHING:

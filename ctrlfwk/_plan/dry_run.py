@@ -7,6 +7,7 @@ from typing import Any
 
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import describe
 from ctrlfwk._model.status import Status
 from ctrlfwk._plan.forecast import forecast
 from ctrlfwk._plan.masking import Masker, learn
@@ -17,6 +18,7 @@ from ctrlfwk._reconcile.inventory import decode
 from ctrlfwk._reconcile.metadata_keys import INVENTORY
 from ctrlfwk._reconcile.pause import PAUSE
 from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.workflow import Workflow
 from ctrlfwk._runtime.log import LogScope, format_traceback, log, log_scope
@@ -48,13 +50,13 @@ class DryRunner:
     def __init__(self, overlay: OverlayCache) -> None:
         self._overlay = overlay
         self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
-        self._executors: list[Executor] = []
+        self.executors: list[Executor] = []
         self._secrets: list[Json] = []
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
-            self._executors.append(await Executor.start(reconciler, self._services, DryRunSession(self._overlay)))
+            self.executors.append(await Executor.start(reconciler, self._services, DryRunSession(self._overlay)))
 
     def mask(self, secrets: Sequence[Json]) -> None:
         """Mask these in every later dry run, whether or not it reads them."""
@@ -78,12 +80,12 @@ class DryRunner:
         """Objects do not see each other's writes, so the result does not depend on which came first."""
         dry_run = DryRun(wire)
         overlay = OverlayCache(self._overlay.api, self._overlay)
-        for executor in self._executors:
+        for executor in self.executors:
             if executor.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
                 plan, workflow = await self._execute(executor, wire, overlay)
                 dry_run.plans.append(plan)
-                if workflow and workflow.state.context:
-                    dry_run.statuses[executor.condition] = workflow.state.ctx.custom_resource.status
+                if workflow and workflow.state.context and not executor.is_foreign:
+                    dry_run.statuses[executor.condition] = workflow.state.ctx.object.status
         dry_run.reads = set(overlay.reads)
         dry_run.secrets = [each for each in overlay.seen if each.get("kind") == "Secret"]
         return dry_run
@@ -91,21 +93,26 @@ class DryRunner:
     async def _execute(
         self, executor: Executor, wire: Json, overlay: OverlayCache
     ) -> tuple[ObjectPlan, Workflow | None]:
-        key, is_selected = key_of(wire), executor.selector.matches(wire)
+        key, exists = key_of(wire), "uid" in wire["metadata"]
+        is_selected = exists and executor.selector.matches(wire)
         scope = LogScope(controller=executor.name, object=str(key), step="")
         for secret in self._secrets:
             learn(scope.redactor, secret)
         log_scope.set(scope)
         overlay.client_writes = []
-        workflow = await executor.load(wire, DryRunSession(overlay))
+        session = DryRunSession(overlay)
+        workflow = await executor.load(wire, session) if exists else await executor.load_gone(key, session)
+        if workflow is None and wire["metadata"].get("deletionTimestamp") and executor.is_foreign:
+            message = "Its children are deleted once it is gone."
+            return ObjectPlan(executor.gvk, key, executor.name, "deleting", "Deleting", [message]), None
         if workflow is None and is_selected:
             message = f"It has the label {PAUSE}. To see what would follow, plan a file without it."
             return ObjectPlan(executor.gvk, key, executor.name, "paused", messages=[message]), None
-        if workflow is None:
-            terms = ",".join(filter(None, (executor.selector.labels, executor.selector.fields)))
-            message = f"The reconciler serves only {terms}."
+        outcome = await executor.execute(workflow) if workflow else Outcome(())
+        has_work = workflow and (outcome.blockers or any(result.resources for result in workflow.results))
+        if workflow is None or not (workflow.is_served or has_work or executor.has_claimed(wire["metadata"])):
+            message = f"The reconciler serves only {describe(executor.selector)}."
             return ObjectPlan(executor.gvk, key, executor.name, "unselected", messages=[message]), None
-        outcome = await executor.execute(workflow)
         masker = self._masker(workflow, overlay)
         for blocker in outcome.blockers:
             if blocker.error:
@@ -119,11 +126,16 @@ class DryRunner:
         inputs = {identify(each.dependency._gvk, each.key) for each in workflow.dependencies if each.key}
         public = [owner.wire, *filter(None, staged or ())]
         public += [wire for identity in inputs for wire in overlay.reads.get(identity, ())]
+        public += [wire for each in workflow.dependencies for wire in each.items]
         # A Secret that is missing now, or that the last version read, may have been copied all the same.
         recorded = decode(owner.annotation(INVENTORY + owner.ownership.reconciler), "")
-        kinds = {each.kind for each in overlay.reads} | {each.gvk.kind for each in recorded.dependencies}
+        kinds = (
+            {each.kind for each in overlay.reads}
+            | {each.dependency._gvk.kind for each in workflow.dependencies}
+            | {each.gvk.kind for each in recorded.dependencies}
+        )
         return Masker(
-            [*self._secrets, *overlay.seen],
+            [*self._secrets, *overlay.seen, owner.wire],
             public=public,
             had_secrets="Secret" in kinds,
             redactor=workflow.state.session.redactor,

@@ -7,6 +7,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Severity
 from ctrlfwk._reconcile.results import Action, DependencyResult, StepResult
+from ctrlfwk._runtime.store import key_of
 
 Role = Literal["dependency", "resource", "client"]
 State = Action | Literal["ready"]
@@ -23,20 +24,18 @@ class PlanEntry:
 
 
 def entries_of(result: StepResult) -> list[PlanEntry]:
-    unnamed = ObjectKey("")
-    return [
-        *(
-            PlanEntry("dependency", each.dependency._gvk, each.key or unnamed, _state(each))
-            for each in result.dependencies
-        ),
-        *(
-            PlanEntry("resource", each.gvk, each.key or unnamed, each.action, each.before, each.after)
-            for each in result.resources
-        ),
+    entries = [
+        PlanEntry("dependency", each.dependency._gvk, key, _state(each))
+        for each in result.dependencies
+        for key in list(map(key_of, each.items)) or [each.key or ObjectKey("")]
+    ]
+    return entries + [
+        PlanEntry("resource", each.gvk, each.key or ObjectKey(""), each.action, each.before, each.after)
+        for each in result.resources
     ]
 
 
 def _state(result: DependencyResult) -> State:
     if result.blockers:
         return "waiting" if all(blocker.severity is Severity.WAIT for blocker in result.blockers) else "failed"
-    return "absent" if result.wire is None else "ready"
+    return "ready" if result.wire or result.items else "absent"

@@ -45,11 +45,11 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
 
 
 def _outcome(workflow: Workflow, blockers: Sequence[Blocker], *, waits: bool) -> tuple[Outcome, str]:
-    is_deleted = workflow.state.primary.is_deleted
+    is_deleted = workflow.state.primary.is_deleted or not workflow.state.primary.ownership.uid
     if blockers:
         is_error = any(blocker.severity is Severity.ERROR for blocker in blockers)
         return "error" if is_error else "deleting" if is_deleted else "not-ready", summarize(blockers)[0]
-    if is_deleted or not workflow.is_selected:
+    if is_deleted or not workflow.is_served:
         return "deleted" if is_deleted else "released", ""
     return ("pending", "ResourceNotReady") if waits else ("ready", "Reconciled")
 

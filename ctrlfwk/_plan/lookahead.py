@@ -44,7 +44,7 @@ def _awaited(dry_run: DryRun) -> set[Identity]:
 
 def _gets_ready(dry_run: DryRun) -> bool:
     outcomes = {plan.outcome for plan in dry_run.plans} - {"unselected"}
-    return bool(outcomes) and outcomes <= {"ready", "pending"}
+    return bool(outcomes and dry_run.statuses) and outcomes <= {"ready", "pending"}
 
 
 def _once_ready(dry_run: DryRun) -> Json:

@@ -12,10 +12,11 @@ from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector
 from ctrlfwk._plan.entry import PlanEntry, State
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._reconcile.ownership import field_manager
 from ctrlfwk._reconcile.resources.drift import has_changed
+from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import log_scope
 from ctrlfwk._runtime.store import key_of
@@ -47,7 +48,7 @@ class Staged(NamedTuple):
 class OverlayCache(Cache):
     def __init__(self, api: Api, parent: "OverlayCache | None" = None) -> None:
         """It starts from what `parent` has staged, and never changes that."""
-        super().__init__(api, tag_prefix=OWNER_LABEL)
+        super().__init__(api, tags_of=tags_of)
         self.served: Discovery = parent.served if parent else self.discovery
         self.staged: dict[Identity, Staged] = dict(parent.staged) if parent else {}
         self.definitions: list[Json] = list(parent.definitions) if parent else []
@@ -71,6 +72,14 @@ class OverlayCache(Cache):
         self.reads[identity] = [wire for wire in staged if wire]
         self.seen += self.reads[identity]
         return staged.planned
+
+    async def search(self, endpoint: Endpoint, namespace: str, selector: Selector) -> set[ObjectKey]:
+        found = set() if isinstance(endpoint, _PlannedEndpoint) else await super().search(endpoint, namespace, selector)
+        for (group, kind, key), (_, planned) in self.staged.items():
+            is_here = (group, kind) == (endpoint.gvk.group, endpoint.gvk.kind) and namespace in ("", key.namespace)
+            if is_here and planned and selector.matches(planned):
+                found.add(key)
+        return found
 
     async def patch(
         self,

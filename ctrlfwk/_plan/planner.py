@@ -9,6 +9,8 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.login import Login
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
+from ctrlfwk._deploy.crd.shipping import is_custom_kind
+from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
@@ -20,12 +22,13 @@ from ctrlfwk._plan.dry_run import DryRunner
 from ctrlfwk._plan.edit import Edit, stage_documents
 from ctrlfwk._plan.entry import State
 from ctrlfwk._plan.forecast import UNCHECKED
+from ctrlfwk._plan.foreign import list_foreign
 from ctrlfwk._plan.lookahead import look_ahead
 from ctrlfwk._plan.masking import Masker, digest_of
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
 from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
-from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
 
 
 async def make_plan(
@@ -54,11 +57,13 @@ class _Planner:
         self._overlay = overlay
         self._namespace = namespace
         self._runner = DryRunner(overlay)
-        self._models = {gvk_of(model): model for model in map(kind_of, reconcilers)}
+        self._models = {reconciled_gvk(each): kind_of(each) for each in reconcilers}
         self._schemas = {
             gvk: schema
             for gvk, model in self._models.items()
-            if model.__definition__ and (schema := schema_of(build_crd(model)["spec"], gvk.version))
+            if is_custom_kind(model)
+            and not is_foreign(model)
+            and (schema := schema_of(build_crd(model)["spec"], gvk.version))
         }
         self._warnings: list[str] = []
 
@@ -68,10 +73,12 @@ class _Planner:
             raise UsageError(f"{subject!r} names no object. Write KIND/NAME, as in widget/demo.")
         kinds = list(self._models)
         if word:
-            kinds = await subjects.kinds_called(self._overlay, word, list(self._models.values()))
-        wires = []
+            kinds = await subjects.kinds_called(self._overlay, word, self._models)
         for gvk in kinds:
             await subjects.require(self._overlay, gvk)
+        await self._runner.add(self._reconcilers)
+        wires = []
+        for gvk in kinds:
             await self._check_crd(gvk)
             if name:
                 wires.append(await subjects.get_object(self._overlay, gvk, name, self._namespace))
@@ -80,7 +87,6 @@ class _Planner:
         if not wires:
             where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
             self._warnings.append(f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}.")
-        await self._runner.add(self._reconcilers)
         dry_runs = await self._runner.run_all(wires)
         return Plan([], [plan for each in dry_runs for plan in each.plans], self._warnings)
 
@@ -89,6 +95,7 @@ class _Planner:
         edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
         self._runner.mask(file_secrets)
+        await self._runner.add(self._reconcilers)
         owners = [edit for edit in edits if edit.gvk in self._models]
         others = [edit for edit in edits if edit.gvk not in self._models]
         # An edit of one object matters to whatever reads it, which only a dry run of each can tell.
@@ -98,7 +105,6 @@ class _Planner:
         if others or any(self._is_used(edit.gvk) for edit in owners if edit.identity in changed):
             wires += [wire for wire in await self._bystanders(edits) if identity_of(wire) not in named]
         watched = changed | {edit.identity for edit in others}
-        await self._runner.add(self._reconcilers)
         dry_runs = [
             each
             for each in await self._runner.run_all(wires)
@@ -126,9 +132,16 @@ class _Planner:
             if versions and not has_crds:
                 await subjects.require(self._overlay, given)
 
+    async def _list_in(self, gvk: GVK, namespace: str | None) -> list[Json]:
+        executors = [each for each in self._runner.executors if each.gvk == gvk]
+        if not all(each.is_foreign for each in executors):
+            return await subjects.list_objects(self._overlay, gvk, namespace)
+        found = [wire for each in executors for wire in await list_foreign(self._overlay, each, namespace or "")]
+        return list({identity_of(wire): wire for wire in found}.values())
+
     async def _list(self, gvk: GVK) -> list[Json]:
         try:
-            return await subjects.list_objects(self._overlay, gvk, self._namespace)
+            return await self._list_in(gvk, self._namespace)
         except ApiError as error:
             if error.code != 403 or self._namespace:
                 raise
@@ -138,7 +151,7 @@ class _Planner:
         wires = []
         for gvk in self._models:
             try:
-                wires += await subjects.list_objects(self._overlay, gvk, self._namespace)
+                wires += await self._list_in(gvk, self._namespace)
             except ApiError as error:
                 if error.code != 403 or self._namespace:
                     raise
@@ -146,12 +159,16 @@ class _Planner:
                     f"You may not list {gvk.kind} everywhere, so only the file's namespaces are covered."
                 )
                 for namespace in sorted({edit.key.namespace for edit in edits} - {""}):
-                    wires += await subjects.list_objects(self._overlay, gvk, namespace)
+                    wires += await self._list_in(gvk, namespace)
         return wires
 
     def _is_used(self, gvk: GVK) -> bool:
         """Whether objects of this reconciled kind can be dependencies or resources too."""
-        kinds = (kind for each in self._reconcilers for kind in (*each.reads, *each.annotates, *each.owns))
+        kinds = (
+            kind
+            for each in self._reconcilers
+            for kind in (*each.reads, *each.annotates, *each.owns, *kinds_in(each, "patches"))
+        )
         return any(gvk_of(kind).kind == gvk.kind for kind in kinds if isinstance(kind, type | GVK))
 
     def _is_redefined(self, identity: Identity) -> bool:

@@ -1,7 +1,6 @@
 """Finds the live objects that a command line asks about."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
 
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import group_path
@@ -9,27 +8,26 @@ from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._plan.overlay import OverlayCache
 
-Kind = type[CustomResource[Any]]
+Kind = type[KubeObject]
 
 
-async def kinds_called(overlay: OverlayCache, word: str, models: Sequence[Kind]) -> list[GVK]:
+async def kinds_called(overlay: OverlayCache, word: str, models: Mapping[GVK, Kind]) -> list[GVK]:
     """The versions of the reconciled kind that goes by this word, as kubectl would take it."""
     name, _, qualifier = word.lower().partition(".")
     found = []
-    for model in models:
-        gvk = gvk_of(model)
-        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(overlay, model):
+    for gvk, model in models.items():
+        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(overlay, gvk, model):
             found.append(gvk)
     groups = sorted({f"{gvk.kind.lower()}.{gvk.group}" for gvk in found})
     if len(groups) > 1:
         raise UsageError(f"{word} could be {' or '.join(groups)}. Write one of those.")
     if not found:
-        kinds = ", ".join(sorted({gvk_of(model).kind for model in models}))
+        kinds = ", ".join(sorted({gvk.kind for gvk in models}))
         raise UsageError(f"The target reconciles no kind called {word!r}. Write KIND/NAME with one of: {kinds}.")
     return found
 
@@ -61,9 +59,9 @@ async def list_objects(overlay: OverlayCache, gvk: GVK, namespace: str | None) -
     return await endpoint.items(namespace or "", {}, whole=True)
 
 
-async def _names(overlay: OverlayCache, model: Kind) -> set[str]:
+async def _names(overlay: OverlayCache, gvk: GVK, model: Kind) -> set[str]:
     """The model's names for it and the cluster's, since the CRD may be older, or another project's."""
-    gvk, definition = gvk_of(model), model.__definition__
+    definition = model.__definition__ if issubclass(model, CustomResource) else None
     names = {gvk.kind.lower(), *(definition.short_names if definition else ())}
     try:
         await overlay.served.find(gvk)

@@ -11,7 +11,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.selector import Selector, local_part
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._runtime.controller import selector_params
@@ -60,11 +60,12 @@ class Client:
         selector: Selector | str = "",
         everywhere: bool = False,
     ) -> _List[Any]:
-        """The objects that the server finds for a selector, in one namespace or, with `everywhere`, in all."""
+        """The objects that a selector finds, in one namespace or, with `everywhere`, in all."""
         endpoint = await self._session.discovery.find(gvk_of(kind))
         where = "" if everywhere else namespace or self._namespace
-        found = await self._session.search(endpoint, where, selector_params(Selector() & selector), whole=True)
-        return [load(model_of(kind), wire) for wire in found]
+        selector = Selector() & selector
+        found = await self._session.search(endpoint, where, selector_params(selector), whole=True)
+        return [load(model_of(kind), wire) for wire in filter(local_part(selector).matches, found)]
 
     async def apply(self, obj: _T, *, force: bool = True, field_manager: str | None = None) -> _T:
         """Create or update an object by server-side apply. It gets no owner reference, and is never pruned.

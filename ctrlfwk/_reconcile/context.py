@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic
 from typing_extensions import TypeVar
 
 from ctrlfwk._client.login import Login
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._reconcile.answer import check_delay
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.events import Event
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
     from ctrlfwk._client.kr8s_api import Kr8sApi
 
-_KindT = TypeVar("_KindT", bound=CustomResource[Any])
+_KindT = TypeVar("_KindT", bound=KubeObject)
 _DataT = TypeVar("_DataT", default=None)
 _T = TypeVar("_T")
 
@@ -31,7 +31,7 @@ class Context(Generic[_KindT, _DataT]):
     __slots__ = ("_events", "_login", "_loop", "_requeue_after", "client", "custom_resource", "data", "dry_run")
 
     custom_resource: _KindT
-    """The object. Edit its `status` freely: that is written once, at the end. Other edits are not saved."""
+    """The same as `object`."""
     data: _DataT
     """An instance of the reconciler's data class, which `with_output` fills."""
     client: Client
@@ -48,6 +48,11 @@ class Context(Generic[_KindT, _DataT]):
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._requeue_after: float | None = None
+
+    @property
+    def object(self) -> _KindT:
+        """The reconciled object. Edits to its `status` are written once, at the end. Other edits are not saved."""
+        return self.custom_resource
 
     @property
     def log(self) -> "Logger":

@@ -20,7 +20,7 @@ class ChildScope(NamedTuple):
 
 
 class DependencyRef(NamedTuple):
-    """A dependency that may carry the managed-by annotation."""
+    """An object that is not ours, and may carry our managed-by reference or our fields."""
 
     gvk: GVK
     key: ObjectKey
@@ -36,16 +36,18 @@ class Inventory:
     has_finalize_hooks: bool = False
     condition: str = ""
     """A named reconciler's own condition."""
+    fields: set[DependencyRef] = field(default_factory=set)
+    """Others' objects in which it may own fields."""
 
     def copy(self) -> "Inventory":
         children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
-        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition)
+        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, set(self.fields))
 
     def finalizers(self, reconciler: str) -> set[str]:
         needed = set(self.cleanups)
         if self.dependencies:
             needed.add(DEPENDENCIES_FINALIZER)
-        if self.has_finalize_hooks or any(self.children.values()):
+        if self.has_finalize_hooks or self.fields or any(self.children.values()):
             needed.add(RESOURCES_FINALIZER + reconciler)
         return needed
 
@@ -56,15 +58,24 @@ class Inventory:
                 _reference(scope.gvk, scope.namespace, namespace) | ({"delete": True} if delete else {})
                 for scope, delete in sorted(self.children.items())
             ],
-            "dependencies": [
-                _reference(gvk, key.namespace, namespace) | {"name": key.name} for gvk, key in sorted(self.dependencies)
-            ],
+            "dependencies": _encode_refs(self.dependencies, namespace),
             "cleanups": sorted(self.cleanups),
             "finalizeHooks": self.has_finalize_hooks,
             "condition": self.condition,
+            "fields": _encode_refs(self.fields, namespace),
         }
         record = {name: value for name, value in record.items() if value}
         return orjson.dumps(record).decode() if record else None
+
+
+def _encode_refs(refs: set[DependencyRef], own: str) -> list[Json]:
+    return [_reference(gvk, key.namespace, own) | {"name": key.name} for gvk, key in sorted(refs)]
+
+
+def _decode_refs(entries: Iterable[Json], own: str) -> set[DependencyRef]:
+    return {
+        DependencyRef(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", own)))) for each in entries
+    }
 
 
 def _reference(gvk: GVK, namespace: str, own: str) -> Json:
@@ -86,13 +97,11 @@ def _decode(text: str, namespace: str) -> Inventory:
                 ChildScope(_gvk(each), _text(each.get("namespace", namespace))): each.get("delete") is True
                 for each in record.get("children", ())
             },
-            {
-                DependencyRef(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", namespace))))
-                for each in record.get("dependencies", ())
-            },
+            _decode_refs(record.get("dependencies", ()), namespace),
             set(map(_text, record.get("cleanups", ()))),
             record.get("finalizeHooks") is True,
             _text(record.get("condition", "")),
+            _decode_refs(record.get("fields", ()), namespace),
         )
     except (ValueError, TypeError, AttributeError, KeyError):
         return Inventory()

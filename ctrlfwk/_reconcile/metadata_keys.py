@@ -10,6 +10,8 @@ RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 # On a child.
 OWNER_LABEL = "owner.ctrlfwk.com/"
 """Followed by the reconciler's name. Its value stands for the owner."""
+OWNER_ANNOTATION = "owner.ctrlfwk.com/"
+"""Followed by the reconciler's name. It holds a foreign owner's key and UID, since that owner records nothing."""
 DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
 RETAIN, DELETE = "retain", "delete"
 DIGEST = "ctrlfwk.com/applied"

@@ -4,7 +4,16 @@ import hashlib
 
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import DELETION_POLICY_LABEL, DIGEST, INVENTORY, MANAGED_BY, OWNER_LABEL, RETAIN
+from ctrlfwk._reconcile.metadata_keys import (
+    DELETION_POLICY_LABEL,
+    DIGEST,
+    INVENTORY,
+    MANAGED_BY,
+    OWNER_ANNOTATION,
+    OWNER_LABEL,
+    RETAIN,
+)
+from ctrlfwk._reconcile.tags import fields_manager
 
 
 def field_manager(reconciler: str) -> str:
@@ -19,9 +28,10 @@ def client_manager(reconciler: str) -> str:
 class Ownership:
     """Marks children as those of one owner and one reconciler, and recognises them."""
 
-    __slots__ = ("gvk", "key", "label", "manager", "reconciler", "uid", "value")
+    __slots__ = ("gvk", "is_foreign", "key", "label", "manager", "reconciler", "uid", "value")
 
-    def __init__(self, reconciler: str, gvk: GVK, key: ObjectKey, uid: str) -> None:
+    def __init__(self, reconciler: str, gvk: GVK, key: ObjectKey, uid: str, *, is_foreign: bool = False) -> None:
+        self.is_foreign = is_foreign
         self.reconciler = reconciler
         self.gvk = gvk
         self.key = key
@@ -37,6 +47,19 @@ class Ownership:
         """The label selector that finds the children."""
         return f"{self.label}={self.value}"
 
+    @property
+    def fields_manager(self) -> str:
+        return fields_manager(self.reconciler, self.key)
+
+    @property
+    def annotations(self) -> dict[str, str]:
+        """A foreign owner keeps no inventory, so its children say whose they are."""
+        return {OWNER_ANNOTATION + self.reconciler: f"{self.key}/{self.uid}"} if self.is_foreign else {}
+
+    def is_from_earlier_owner(self, metadata: Json) -> bool:
+        """Whether a child was made for an object that had the foreign owner's name, and another UID."""
+        return not self.annotations.items() <= (metadata.get("annotations") or {}).items()
+
     def can_reference(self, namespace: str) -> bool:
         return not self.key.namespace or namespace == self.key.namespace
 
@@ -44,6 +67,8 @@ class Ownership:
         # A mutator may copy the labels and annotations of its owner, of a dependency or of the live object.
         if annotations := metadata.get("annotations"):
             metadata["annotations"] = {name: text for name, text in annotations.items() if not _is_bookkeeping(name)}
+        if self.is_foreign:
+            metadata["annotations"] = metadata.get("annotations", {}) | self.annotations
         given = metadata.get("labels", {}).items()
         labels = metadata["labels"] = {
             name: value for name, value in given if name != DELETION_POLICY_LABEL and not name.startswith(OWNER_LABEL)
@@ -52,10 +77,11 @@ class Ownership:
         if deletion_policy:
             labels[DELETION_POLICY_LABEL] = deletion_policy
         if deletion_policy != RETAIN and self.can_reference(metadata.get("namespace", "")):
-            reference = {"apiVersion": self.gvk.api_version, "kind": self.gvk.kind, "name": self.key.name}
-            reference |= {"uid": self.uid}
+            reference: Json = {"apiVersion": self.gvk.api_version, "kind": self.gvk.kind, "name": self.key.name}
+            # Blocking a deletion takes the right to update the owner's finalizers, which we lack for a foreign one.
+            flags = {"uid": self.uid, "controller": True} | ({} if self.is_foreign else {"blockOwnerDeletion": True})
             others = [other for other in metadata.get("ownerReferences", ()) if other.get("uid") != self.uid]
-            metadata["ownerReferences"] = [*others, {**reference, "controller": True, "blockOwnerDeletion": True}]
+            metadata["ownerReferences"] = [*others, reference | flags]
 
     def is_ours(self, metadata: Json, *, retained: bool = False) -> bool:
         if controller := _controller(metadata):
@@ -97,7 +123,7 @@ def deletion_policy_of(metadata: Json) -> str | None:
 
 
 def _is_bookkeeping(annotation: str) -> bool:
-    return annotation in (DIGEST, MANAGED_BY) or annotation.startswith(INVENTORY)
+    return annotation in (DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
 
 
 def _controller(metadata: Json) -> Json | None:

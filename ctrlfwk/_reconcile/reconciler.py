@@ -1,5 +1,6 @@
 """The class that an author subclasses."""
 
+import contextlib
 import inspect
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -7,11 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args, get_origin
 
 from typing_extensions import TypeVar
 
-from ctrlfwk._model.custom_resource import CustomResource
+from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.bundle import Bundle
@@ -24,7 +26,7 @@ from ctrlfwk._runtime.order import PriorityQueue, Queue
 if TYPE_CHECKING:
     from ctrlfwk.kinds import PolicyRule
 
-_KindT = TypeVar("_KindT", bound=CustomResource[Any])
+_KindT = TypeVar("_KindT", bound=KubeObject)
 _DataT = TypeVar("_DataT", default=None)
 
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
@@ -33,8 +35,9 @@ _NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 class Reconciler(Generic[_KindT, _DataT]):
     """Declares what one kind depends on and owns: `class WidgetReconciler(Reconciler[Widget, WidgetData])`.
 
-    The data class is made anew for each reconcile, as `ctx.data`, and may be left out. Every method is optional.
-    The `get_*` methods that take a context run on the event loop, and must be quick.
+    The kind is your own custom resource, a built-in one, another project's, or `Unstructured` with the attribute
+    `kind = GVK(...)`. The data class is made anew for each reconcile, as `ctx.data`, and may be left out.
+    Every method is optional. The `get_*` methods that take a context run on the event loop, and must be quick.
     """
 
     name: str = ""
@@ -43,17 +46,21 @@ class Reconciler(Generic[_KindT, _DataT]):
     Two reconcilers for one kind must both be named. A named one has its own condition, which Ready sums up.
     """
     reads: Sequence[type[KubeObject] | GVK] = ()
-    """The kinds that it reads and watches. Like the next three, this only feeds the generated RBAC."""
+    """The kinds that it reads and watches. Like the next four, this feeds the generated RBAC."""
     annotates: Sequence[type[KubeObject] | GVK] = ()
     """The kinds of the dependencies that get the managed-by annotation."""
     owns: Sequence[type[KubeObject] | GVK | Bundle] = ()
-    """The kinds of its resources, and its bundles."""
+    """The kinds of its resources, and its bundles. Children that no inventory lists are looked for in these."""
+    patches: Sequence[type[KubeObject] | GVK] = ()
+    """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""
     extra_rules: "Sequence[PolicyRule]" = ()
     """Any other rights that it needs."""
     watch_dependencies: bool = True
     """Set it to False, and the managed-by annotation starts no watch."""
     selector: Selector | str = ""
     """Which objects it serves. A string selects by label."""
+    delete_children_on_release: bool = False
+    """Whether the children of an object that leaves the selector are deleted. By default they stay."""
 
     _type_arguments: ClassVar[tuple[Any, ...]]
 
@@ -68,6 +75,14 @@ class Reconciler(Generic[_KindT, _DataT]):
     def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step[Context[_KindT, _DataT]]]:
         """What to do, in order. The default resolves the dependencies, then reconciles the resources."""
         return _DEFAULT_STEPS
+
+    def get_watched_fields(self, obj: _KindT) -> object:
+        """Give the parts of the object that matter, and a change to it wakes it only when this value differs.
+
+        By default any change wakes a foreign object, and any outside the status wakes one of your own. One of your own
+        is always woken by a new generation.
+        """
+        return None
 
     def get_log_fields(self, custom_resource: _KindT) -> Mapping[str, object]:
         """More fields for every log line about this object."""
@@ -124,12 +139,53 @@ def is_concrete(cls: type[Reconciler[Any, Any]]) -> bool:
     return isinstance(cls._type_arguments[0], type) and not inspect.isabstract(cls)
 
 
-def kind_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> type[CustomResource[Any]]:
+def kind_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> type[KubeObject]:
     kind = reconciler._type_arguments[0]
-    if not (isinstance(kind, type) and issubclass(kind, CustomResource)):
-        name = (reconciler if isinstance(reconciler, type) else type(reconciler)).__name__
-        raise UsageError(f"{name} names no CustomResource. Declare it as `class {name}(Reconciler[MyKind])`.")
+    if not (isinstance(kind, type) and issubclass(kind, KubeObject)):
+        name = _class_name(reconciler)
+        raise UsageError(f"{name} names no kind. Declare it as `class {name}(Reconciler[MyKind])`.")
     return kind
+
+
+def reconciled_gvk(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> GVK:
+    if not issubclass(model := kind_of(reconciler), Unstructured):
+        return gvk_of(model)
+    if not isinstance(gvk := getattr(reconciler, "kind", None), GVK):
+        raise UsageError(
+            f"{_class_name(reconciler)} reconciles Unstructured objects, and names no kind. "
+            'Give it one, as in `kind = GVK("example.com", "v1", "Thing")`.'
+        )
+    return gvk
+
+
+def _class_name(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> str:
+    return (reconciler if isinstance(reconciler, type) else type(reconciler)).__name__
+
+
+def kinds_in(reconciler: Reconciler[Any, Any], attribute: str) -> list[GVK]:
+    """The kinds in `owns` or `patches`. Anything else there is passed over: it is the manifest that checks them."""
+    given, kinds = getattr(reconciler, attribute), []
+    for each in given if isinstance(given, Sequence) else ():
+        with contextlib.suppress(UsageError):
+            if isinstance(each, Bundle):
+                kinds += [parse_gvk(one.object["apiVersion"], one.object["kind"]) for one in each._documents()]
+            else:
+                kinds.append(gvk_of(each))
+    return list(dict.fromkeys(kinds))
+
+
+def narrows_watch(reconciler: Reconciler[Any, Any]) -> bool:
+    """Whether it has a `get_watched_fields`. In one written for 1.0, that name may stand for something else."""
+    method = reconciler.get_watched_fields
+    if getattr(method, "__func__", None) is Reconciler.get_watched_fields or not callable(method):
+        return False
+    if inspect.iscoroutinefunction(method) and is_foreign(kind_of(reconciler)):
+        raise UsageError(f"{_class_name(reconciler)}.get_watched_fields must be a plain `def`.")
+    return len(inspect.signature(method).parameters) == 1 and not inspect.iscoroutinefunction(method)
+
+
+def default_lease_name(reconciler: Reconciler[Any, Any]) -> str:
+    return f"{name_of(reconciler)}.{reconciled_gvk(reconciler).group}".rstrip(".")
 
 
 def data_class_of(reconciler: Reconciler[Any, Any]) -> type[Any]:
@@ -139,7 +195,7 @@ def data_class_of(reconciler: Reconciler[Any, Any]) -> type[Any]:
 
 
 def name_of(reconciler: Reconciler[Any, Any]) -> str:
-    name = reconciler.name or gvk_of(kind_of(reconciler)).kind.lower()
+    name = reconciler.name or reconciled_gvk(reconciler).kind.lower()
     if not _NAME.fullmatch(name):
         raise UsageError(
             f"{type(reconciler).__name__}.name is {name!r}, and goes into labels. "
@@ -153,10 +209,10 @@ def check_together(reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
     for index, reconciler in enumerate(reconcilers):
         if not isinstance(reconciler, Reconciler):
             raise UsageError(f"{reconciler!r} is no Reconciler instance. Pass one, as in Manager(WidgetReconciler()).")
-        name, gvk = name_of(reconciler), gvk_of(kind_of(reconciler))
+        name, gvk = name_of(reconciler), reconciled_gvk(reconciler)
         for other in reconcilers[:index]:
             pair = f"{type(other).__name__} and {type(reconciler).__name__}"
-            other_gvk = gvk_of(kind_of(other))
+            other_gvk = reconciled_gvk(other)
             if (other_gvk.group, other_gvk.kind) == (gvk.group, gvk.kind) and not (reconciler.name and other.name):
                 raise UsageError(
                     f"{pair} both reconcile {gvk.kind}. Give each a name of its own. If one is deployed already, "

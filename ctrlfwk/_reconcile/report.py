@@ -1,12 +1,16 @@
 """Says how a reconcile went: in the status, and then in the log and in events."""
 
+from pydantic_core import to_jsonable_python
+
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.model import Json, Model
 from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten, summarize
 from ctrlfwk._reconcile.conditions import READY, Verdict, by_type
 from ctrlfwk._reconcile.events import Event, EventRecorder
 from ctrlfwk._reconcile.inventory import if_retired
+from ctrlfwk._reconcile.primary.foreign_status_writer import save_foreign_status
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.state import ReconcileState
@@ -14,11 +18,15 @@ from ctrlfwk._runtime.log import format_traceback, log
 
 
 class Report:
-    def __init__(self, state: ReconcileState, status: StatusWriter, events: EventRecorder) -> None:
-        """Make it before any step runs: it takes note of the status, to tell the author's edits later."""
+    def __init__(self, state: ReconcileState, status: StatusWriter | None, events: EventRecorder, before: Json) -> None:
+        """Make it before any step runs: it takes note of the status, to tell the author's edits later.
+
+        A foreign object has no `status` writer. `before` is what was last said of the object, as a condition.
+        """
         self._state = state
         self._status = status
         self._events = events
+        self._before = before
         self._loaded = self._read_status()
 
     async def publish(self, outcome: Outcome) -> Outcome:
@@ -32,10 +40,18 @@ class Report:
 
     async def save_edits(self) -> None:
         """For a reconcile that was cut short: the author's edits are kept, and Ready is left alone."""
-        await self._status.save(self._loaded, self._read_status(), None)
+        await self._save(self._loaded, self._read_status(), None)
 
     def _read_status(self) -> Json:
-        return self._state.context.custom_resource.status.to_wire() if self._state.context else {}
+        status = getattr(self._state.context.object, "status", None) if self._state.context else None
+        # An `Unstructured` has a plain dict, and so may a model that has just been assigned one.
+        return status.to_wire() if isinstance(status, Model) else without_nulls(to_jsonable_python(status)) or {}
+
+    async def _save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
+        if self._status:
+            await self._status.save(loaded, edited, verdict)
+        else:
+            await save_foreign_status(self._state.primary, loaded, edited, self._state.session.redactor)
 
     async def _write_status(self, outcome: Outcome) -> Outcome:
         try:
@@ -44,22 +60,22 @@ class Report:
                 cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
                 refusal = UsageError(f"The framework sets the condition {name}. {cure}")
                 outcome = _with_blocker(outcome, self._state.explain(refusal))
-            await self._status.save(self._loaded, edited, self._verdict(outcome))
+            await self._save(self._loaded, edited, self.verdict(outcome))
         except Exception as error:
             if isinstance(error, ApiError) and not error._is_invalid:
                 raise
             # What the author put into the status must not keep the condition that says so from being written.
             outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
-            await self._status.save({}, {}, self._verdict(outcome))
+            await self._save({}, {}, self.verdict(outcome))
         return outcome
 
     def _edited_condition(self, edited: Json) -> str | None:
         """A condition of the framework's that the author has set."""
         before, after = by_type(self._loaded), by_type(edited)
-        ours = (READY, self._status.condition)
+        ours = (READY, self._status.condition) if self._status else ()
         return next((name for name in ours if name in after and after[name] != before.get(name)), None)
 
-    def _verdict(self, outcome: Outcome) -> Verdict:
+    def verdict(self, outcome: Outcome) -> Verdict:
         primary = self._state.primary
         if outcome.blockers:
             return Verdict(False, *summarize(outcome.blockers))
@@ -71,7 +87,7 @@ class Report:
 
     async def _announce(self, outcome: Outcome) -> None:
         """Only a change is news, so an object that waits or fails for hours stays quiet."""
-        state, verdict, before = self._state, self._verdict(outcome), self._status.before
+        state, verdict, before = self._state, self.verdict(outcome), self._before
         clean = state.session.redactor.clean
         is_news = (verdict.reason, verdict.message) != (before.get("reason"), before.get("message"))
         gravest = max(outcome.blockers, key=lambda blocker: blocker.severity, default=None)

@@ -19,10 +19,12 @@ Action = Literal["absent", "waiting", "failed", "create", "update", "recreate", 
 class DependencyResult:
     dependency: Dependency
     key: ObjectKey | None = None
-    """`None` where a hook or the key function failed."""
+    """`None` for a list, and where a hook or the key function failed."""
     was_read: bool = False
     is_kind_served: bool = False
     wire: Json | None = field(default=None, repr=False)
+    items: list[Json] = field(default_factory=list, repr=False)
+    """What a list found."""
     is_awaited: bool = False
     blockers: list[Blocker] = field(default_factory=list)
 

@@ -1,8 +1,11 @@
 """What the parts of one reconcile are given. They answer with results, and leave nothing here for each other."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
@@ -24,6 +27,8 @@ class ReconcileState(NamedTuple):
     """`None` for an object that fails validation, or that is only being released."""
     gets_ready_condition: Callable[[GVK], bool] = lambda _: False
     """Whether a reconciler of this process gives that kind a Ready condition."""
+    owned_kinds: Sequence[GVK] = ()
+    patched_kinds: Sequence[GVK] = ()
 
     @property
     def ctx(self) -> Context[Any, Any]:
@@ -33,6 +38,8 @@ class ReconcileState(NamedTuple):
     def explain(self, error: Exception, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
             error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
+        if not kind and self.primary.ownership.is_foreign and _is_about(error, self.primary.endpoint):
+            kind, rbac_list = self.primary.ownership.gvk.kind, "patches"
         return from_error(error, self.session.redactor, type(self.reconciler).__name__, kind, rbac_list)
 
     async def call_hook(self, hook: Hook | None, *args: object, has_effects: bool = False) -> None:
@@ -45,3 +52,9 @@ class ReconcileState(NamedTuple):
     def set_output(self, declaration: Declaration, value: object) -> None:
         if declaration._output:
             setattr(self.ctx.data, declaration._output, value)
+
+
+def _is_about(error: Exception, endpoint: Endpoint) -> bool:
+    """Whether a patch of this kind, or of its status, failed."""
+    attempt = error._attempt if isinstance(error, ApiError) else None
+    return bool(attempt and attempt[0] == "patch" and re.split("[./]", attempt[1])[0] == endpoint.plural)

@@ -18,9 +18,11 @@ from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, 
 from ctrlfwk._reconcile.dependencies.references import References
 from ctrlfwk._reconcile.dependencies.resolver import resolve
 from ctrlfwk._reconcile.inventory import Inventory
-from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, RESOURCES_FINALIZER
+from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.resources import finalization, lifecycle, pruner
+from ctrlfwk._reconcile.release import release
+from ctrlfwk._reconcile.resources import finalization, finder, lifecycle, pruner
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
 from ctrlfwk._reconcile.services import ExecutorServices
@@ -35,11 +37,12 @@ _YIELD_EVERY = 50
 
 class Workflow:
     def __init__(
-        self, state: ReconcileState, services: ExecutorServices, invalid: Blocker | None, *, is_selected: bool
+        self, state: ReconcileState, services: ExecutorServices, invalid: Blocker | None, *, is_served: bool
     ) -> None:
         """`invalid` says why the object could not be loaded."""
         self.state = state
-        self.is_selected = is_selected
+        self.is_served = is_served
+        """False for an object that is only to be released."""
         self.steps: list[Step] = []
         self.results: list[StepResult] = []
         """One for each step that was begun, in order."""
@@ -53,26 +56,31 @@ class Workflow:
     def dependencies(self) -> list[DependencyResult]:
         return [each for result in self.results for each in result.dependencies]
 
-    async def reconcile(self) -> bool:
-        """Run the steps until one is blocked. True if none was."""
+    async def reconcile(self) -> None:
+        """Run the steps until one is blocked."""
+        await self._recover_inventory()
         self._load_steps()
         if self._unloaded:
             self.blockers.append(self._unloaded)
-            return False
+            return
         # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
         if cleanups := self._cleanups():
             self.state.primary.inventory.cleanups.update(cleanups)
             await self.state.inventory_writer.save()
-        return await self._walk(self.steps, self._run)
+        await self._walk(self.steps, self._run)
 
     async def prune(self) -> None:
-        """Only a full pass shows what is declared no more."""
-        if any(isinstance(step, ResourceStep) for step in self.steps):
-            self._end(await pruner.prune(self.state, self._children, self._begin("prune")))
+        """Only a full pass shows what is declared no more. A child that is in the way does not cut one short."""
+        unreached = (step for step in self.steps[len(self.results) :] if not isinstance(step, FinalizerStep))
+        is_full = not any(unreached) and all(blocker.reason == "ResourceInTheWay" for blocker in self.blockers)
+        if is_full and any(isinstance(step, ResourceStep) for step in self.steps):
+            in_the_way = [each for result in self.results for each in result.resources if each.blockers]
+            self._end(await pruner.prune(self.state, self._children, in_the_way, self._begin("prune")))
 
     async def finalize(self, references: References) -> None:
         """Let a deleted object go: the author's cleanups, last first, then our children, then our references."""
         state, primary = self.state, self.state.primary
+        await self._recover_inventory()
         self._load_steps()
         await self._walk(self.steps, self._run, only_reading=True)
         unknowns = find_unknowns(self._unloaded, self.results)
@@ -87,6 +95,10 @@ class Workflow:
             if self._end(result):
                 primary.inventory = Inventory()
         await references.save_inventory()
+
+    async def release(self, references: References, status: StatusWriter | None) -> None:
+        await release(self.state, references, status, result := self._begin("release"))
+        self._end(result)
 
     @contextlib.asynccontextmanager
     async def deadline(self, seconds: float) -> AsyncIterator[None]:
@@ -152,6 +164,13 @@ class Workflow:
 
     # Forwards.
 
+    async def _recover_inventory(self) -> None:
+        """`kubectl replace` wipes the annotation, and a foreign object needs one only for its deletion."""
+        primary = self.state.primary
+        is_unrecorded = primary.annotation(INVENTORY + primary.ownership.reconciler) is None
+        if primary.is_deleted if primary.ownership.is_foreign else is_unrecorded:
+            await finder.recover_inventory(self.state)
+
     def _load_steps(self) -> None:
         if self._unloaded:
             return
@@ -185,14 +204,18 @@ class Workflow:
     async def _reconcile_resources(self, step: ResourceStep, result: StepResult) -> None:
         state = self.state
         declared = state.reconciler.get_resources(state.ctx) if step._resources is None else step._resources
-        for count, resource in enumerate(check_all_built(declared, Resource, "get_resources"), 1):
+        resources = check_all_built(declared, Resource, "get_resources")
+        # A deletion runs before hooks only where a key function may need what they work out.
+        needs_hooks = state.primary.is_deleted and any(
+            callable(each._key) and finalization.is_observed(each) for each in resources
+        )
+        for count, resource in enumerate(resources, 1):
             if state.primary.is_deleted:
-                reconciled = await finalization.observe(resource, state, self._children)
+                reconciled = await finalization.observe(resource, state, self._children, runs_before_hook=needs_hooks)
             else:
                 reconciled = await lifecycle.reconcile(resource, state, self._children, self._services.applier)
-            if reconciled:
-                result.resources.append(reconciled)
-                result.blockers += reconciled.blockers
+            result.resources.append(reconciled)
+            result.blockers += reconciled.blockers
             if count % _YIELD_EVERY == 0:
                 await asyncio.sleep(0)
 

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextvars
-from collections.abc import AsyncIterator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
+from typing import TypeVar, cast
 
 from ctrlfwk._client.api import JSON, Api, parse
 from ctrlfwk._client.discovery import Discovery
@@ -11,22 +12,29 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.related import RelatedInformer
-from ctrlfwk._runtime.store import version_of
+from ctrlfwk._runtime.selector_informer import SelectorInformer
+from ctrlfwk._runtime.store import key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
+
+_InformerT = TypeVar("_InformerT", bound=Informer)
 
 
 class Cache:
-    def __init__(self, api: Api, *, namespaces: Sequence[str] = (), tag_prefix: str) -> None:
+    def __init__(
+        self, api: Api, *, namespaces: Sequence[str] = (), tags_of: Callable[[Json], tuple[str, ...]] = lambda _: ()
+    ) -> None:
         """With `namespaces`, nothing namespaced is watched across the cluster, so a Role is enough."""
         self.api = api
         self.discovery = Discovery(api)
         self.namespaces = namespaces
-        self._tag_prefix = tag_prefix
-        self._primary: dict[Hashable, PrimaryInformer] = {}
+        self.tags_of = tags_of
+        self._informers: dict[Hashable, Informer] = {}
         self._related: dict[tuple[GVK, str], RelatedInformer] = {}
+        """Those of them that reconciles read named objects from."""
         self._by_kind: dict[tuple[str, str], list[Informer]] = {}
         self._group: asyncio.TaskGroup | None = None
         self._tasks: set[asyncio.Task[None]] = set()
@@ -47,19 +55,57 @@ class Cache:
             yield from informers
 
     def primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> PrimaryInformer:
-        identity = gvk, namespace, *sorted(selector.items())
-        if identity not in self._primary:
-            self._primary[identity] = PrimaryInformer(Watcher(self.discovery, gvk, namespace, selector, whole=True))
-            self._start(self._primary[identity])
-        return self._primary[identity]
+        def make() -> PrimaryInformer:
+            return PrimaryInformer(Watcher(self.discovery, gvk, namespace, selector, whole=True))
+
+        return self._shared(("primary", gvk, namespace, *sorted(selector.items())), make)
+
+    def metadata_primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> RelatedInformer:
+        """For a reconciled kind of which most objects are not selected."""
+
+        def make() -> RelatedInformer:
+            return RelatedInformer(Watcher(self.discovery, gvk, namespace, selector, whole=False))
+
+        return self._shared(("metadata", gvk, namespace, *sorted(selector.items())), make)
 
     def related(self, gvk: GVK, namespace: str) -> RelatedInformer:
         identity = gvk, namespace if self.namespaces else ""
         if identity not in self._related:
             watcher = Watcher(self.discovery, *identity, {}, whole=False)
-            self._related[identity] = RelatedInformer(watcher, self._tag_prefix)
-            self._start(self._related[identity])
+            self._related[identity] = self._shared(identity, lambda: RelatedInformer(watcher, self.tags_of))
         return self._related[identity]
+
+    def related_everywhere(self, endpoint: Endpoint) -> list[RelatedInformer]:
+        return [self.related(endpoint.gvk, namespace) for namespace in self.namespaces_of(endpoint)]
+
+    def selecting(self, gvk: GVK, namespace: str, selector: Selector) -> SelectorInformer:
+        """Selectors that use the same fields share one, whatever their values."""
+        namespace, paths = (
+            namespace if self.namespaces else "",
+            tuple(sorted({term.path for term in selector._terms.fields})),
+        )
+
+        def make() -> SelectorInformer:
+            return SelectorInformer(Watcher(self.discovery, gvk, namespace, {}, whole=_needs_whole(selector)), paths)
+
+        return self._shared(("selecting", gvk, namespace, paths), make)
+
+    def namespaces_of(self, endpoint: Endpoint) -> Sequence[str]:
+        """The namespaces in which to look for a kind. `""` stands for all."""
+        return (self.namespaces if endpoint.namespaced else ()) or ("",)
+
+    def tagged(self, tag: str) -> list[tuple[GVK, ObjectKey]]:
+        """The objects with this tag, in all kinds that are watched."""
+        return [(gvk, key) for (gvk, _), informer in self._related.items() for key in informer.store.tagged(tag)]
+
+    def tags(self) -> set[Hashable]:
+        return {tag for informer in self._related.values() for tag in informer.store.tags()}
+
+    async def search(self, endpoint: Endpoint, namespace: str, selector: Selector) -> set[ObjectKey]:
+        """Ask the server which objects a selector finds, for a session that watches nothing."""
+        labels = {"labelSelector": selector.labels} if selector.labels else {}
+        found = await endpoint.items(namespace, labels, whole=_needs_whole(selector))
+        return {key_of(wire) for wire in found if selector.matches(wire)}
 
     def peek(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, if some informer happens to hold it."""
@@ -142,22 +188,36 @@ class Cache:
         informers = self._by_kind.get((endpoint.gvk.group, endpoint.gvk.kind), ())
         return [informer for informer in informers if informer.watcher.namespace in ("", key.namespace)]
 
-    def _start(self, informer: Informer) -> None:
+    def _shared(self, identity: Hashable, make: Callable[[], _InformerT]) -> _InformerT:
+        if identity not in self._informers:
+            self._informers[identity] = make()
+            self._start(identity, self._informers[identity])
+        return cast(_InformerT, self._informers[identity])
+
+    def _start(self, identity: Hashable, informer: Informer) -> None:
         assert self._group, "an informer was asked for outside Cache.watching()"
         gvk = informer.watcher.gvk
         self._by_kind.setdefault((gvk.group, gvk.kind), []).append(informer)
         # A fresh context: the informer outlives the reconcile that first needed it.
-        task = self._group.create_task(self._run(informer), name=f"watch {gvk.kind}", context=contextvars.Context())
+        task = self._group.create_task(
+            self._run(identity, informer), name=f"watch {gvk.kind}", context=contextvars.Context()
+        )
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _run(self, informer: Informer) -> None:
+    async def _run(self, identity: Hashable, informer: Informer) -> None:
         watcher = informer.watcher
         await watcher.run(informer)
         self._by_kind[watcher.gvk.group, watcher.gvk.kind].remove(informer)
-        del self._related[watcher.gvk, watcher.namespace]
+        del self._informers[identity]
+        if self._related.get((watcher.gvk, watcher.namespace)) is informer:
+            del self._related[watcher.gvk, watcher.namespace]
 
 
 def _teach(informer: Informer, wire: Json, body: bytes) -> None:
     if isinstance(informer, RelatedInformer) or wire["apiVersion"] == informer.watcher.gvk.api_version:
         informer.learn(wire, body)
+
+
+def _needs_whole(selector: Selector) -> bool:
+    return not all(term.path.startswith("metadata.") for term in selector._terms.fields)

@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
 from ctrlfwk._client.errors import ApiError
@@ -16,10 +16,11 @@ from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.queue import Result, WorkQueue
-from ctrlfwk._runtime.related import Reader
+from ctrlfwk._runtime.related import Reader, RelatedInformer
 from ctrlfwk._runtime.scheduler import Scheduler
 from ctrlfwk._runtime.session import Interest, Session
 from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.watched_fields import WatchedFields
 
 # A filtered watch shows nothing of an object outside the selector, so it is looked at this often until it is released.
 _STRAY_SECONDS = 30.0
@@ -32,11 +33,23 @@ class Handler(Protocol):
     gvk: GVK
     namespaced: bool
     selector: Selector
+    is_foreign: bool
+    dependent_kinds: Sequence[GVK]
+    """The kinds that it owns or patches."""
+    watched_fields: Callable[[Json], object] | None
+    """Gives the part of an object whose change wakes it."""
 
     def has_claimed(self, metadata: Json) -> bool:
         """Whether the object carries something of ours, which must be taken off when it leaves the selector."""
 
     async def reconcile(self, wire: Json, session: Session) -> Result: ...
+
+    async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
+        """For a foreign object that other objects name as their owner, and that the watch does not show."""
+
+    def owner_of(self, tag: Hashable) -> ObjectKey | None: ...
+
+    def tags_of_owner(self, key: ObjectKey) -> Sequence[str]: ...
 
 
 class Controller:
@@ -65,11 +78,21 @@ class Controller:
         """Those of both that need a reconcile if this replica comes to serve them."""
         self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, tuple[Interest, ...]] = {}
-        self._filter = selector_params(handler.selector) if filter_on_server else {}
-        self._informers: dict[str, PrimaryInformer] = {}
+        self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
+        self._informers: dict[str, PrimaryInformer | RelatedInformer] = {}
         for namespace in (cache.namespaces if handler.namespaced else ()) or ("",):
-            self._informers[namespace] = cache.primary(self.gvk, namespace, self._filter)
+            self._informers[namespace] = self._watch(namespace, filter_on_server=filter_on_server)
             self._informers[namespace].subscribers.append(self)
+
+    def _watch(self, namespace: str, *, filter_on_server: bool) -> PrimaryInformer | RelatedInformer:
+        self._selector = self._handler.selector
+        """What the objects that the watch shows are matched with."""
+        self._filter = selector_params(self._selector) if filter_on_server else {}
+        return self._cache.primary(self.gvk, namespace, self._filter)
+
+    @property
+    def has_work(self) -> bool:
+        return bool(len(self.queue) or (self._watched and self._watched.is_busy))
 
     @property
     def is_synced(self) -> bool:
@@ -79,6 +102,8 @@ class Controller:
         async with asyncio.TaskGroup() as group:
             if self._filter:
                 group.create_task(self._search_after_takeovers())
+            if self._watched:
+                group.create_task(self._watched.run(self._read_member, self._enqueue_edited))
             while True:
                 await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
                 self.enqueue_all("resync")
@@ -120,11 +145,13 @@ class Controller:
     def on_change(self, change: Change, author: object, *, synced: bool) -> None:
         key, old, new, wire = change
         was_member = key in self._members
-        is_member = new is not None and wire is not None and self._handler.selector.matches(wire)
+        is_member = new is not None and wire is not None and self._selects(wire)
         if is_member:
             self._members.add(key)
         else:
             self._members.discard(key)
+            if self._watched:
+                self._watched.forget(key)
             self._unserved.discard(key)
             # To a filtered watch, leaving the selector looks like a deletion.
             claimed = new is not None and wire is not None and self._handler.has_claimed(wire["metadata"])
@@ -139,10 +166,28 @@ class Controller:
                 self.enqueue(key, AFFECTED, f"{self.gvk.kind} {'left the selector' if new else 'deleted'}")
         elif not (was_member and old and new):
             self.enqueue(key, AFFECTED, f"{self.gvk.kind} created")
-        elif (
-            old.generation != new.generation or old.uid != new.uid or (old.shape != new.shape and author != (self, key))
-        ):
-            self.enqueue(key, EDITED, f"{self.gvk.kind} changed")
+        elif old.uid != new.uid or self._is_always_news(change):
+            self._enqueue_edited(key)
+        elif self._watched and self.accepts(key):
+            self._watched.check(key)
+        elif self._is_news(change, author):
+            self._enqueue_edited(key)
+
+    def _selects(self, wire: Json) -> bool:
+        try:
+            return self._selector.matches(wire)
+        except Exception:  # An author's function failed. The reconcile meets the same error, and releases nothing.
+            return True
+
+    def _is_always_news(self, change: Change) -> bool:
+        """Ready speaks of one generation, so each new one needs a reconcile."""
+        return bool(change.old and change.new and change.old.generation != change.new.generation)
+
+    def _is_news(self, change: Change, author: object) -> bool:
+        return bool(change.old and change.new and change.old.shape != change.new.shape) and author != (self, change.key)
+
+    def _enqueue_edited(self, key: ObjectKey) -> None:
+        self.enqueue(key, EDITED, f"{self.gvk.kind} changed")
 
     def on_synced(self, namespace: str) -> None:
         self.enqueue_all("first list", lambda key: namespace in ("", key.namespace))
@@ -152,14 +197,18 @@ class Controller:
         is_stray = key in self._strays and key not in self._members
         self._strays.discard(key)
         try:
-            informer, wire = self._informer(key), None
-            if informer and (informer.is_synced or not informer.error):  # Or else all is enqueued when it syncs again.
-                wire = await self._load(informer, key, is_stray)
-                # A pass can end well and still not let go, so only a later look shows that it has.
-                is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
-            if wire is None:
+            informer = self._informer(key)
+            if not informer or (informer.error and not informer.is_synced):  # All is enqueued when it syncs again.
                 self._scheduler.observer.waiting(self.name, key, frozenset())
                 return Result()
+            await informer.wait_until_synced()
+            wire = await self._read(informer, key, is_stray)
+            # A pass can end well and still not let go, so only a later look shows that it has.
+            is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
+            if wire is None:
+                return await self._reconcile_absent(key, session)
+            if self._watched and key in self._members:
+                self._watched.remember(key, wire)
             result = await self._handler.reconcile(wire, session)
             if is_stray and result.requeue_after is None:
                 return result._replace(requeue_after=_STRAY_SECONDS)
@@ -169,11 +218,19 @@ class Controller:
                 self._strays.add(key)
             self._keep_interests(key, session.interests)
 
-    async def _load(self, informer: PrimaryInformer, key: ObjectKey, is_stray: bool) -> Json | None:
-        await informer.wait_until_synced()
+    async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:
+        assert isinstance(informer, PrimaryInformer)
         if is_stray and self._filter:
             return await self._cache.get(await self._cache.discovery.find(self.gvk), key)
         return informer.read(key)
+
+    async def _read_member(self, key: ObjectKey) -> Json | None:
+        informer = self._informer(key)
+        return await self._read(informer, key, False) if informer else None
+
+    async def _reconcile_absent(self, key: ObjectKey, session: Session) -> Result:
+        self._scheduler.observer.waiting(self.name, key, frozenset())
+        return Result()
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
@@ -214,7 +271,7 @@ class Controller:
                 log.debug("Cannot yet look for objects that left the selector: {}", _brief(error))
                 await asyncio.sleep(reconnect_delay(failures))
 
-    def _informer(self, key: ObjectKey) -> PrimaryInformer | None:
+    def _informer(self, key: ObjectKey) -> PrimaryInformer | RelatedInformer | None:
         return self._informers.get("") or self._informers.get(key.namespace)
 
     def _on_added(self) -> None:

@@ -31,7 +31,9 @@ class PrimaryInformer(Informer):
 
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]
-        metadata.pop("managedFields", None)
+        # Of the server's record of who owns which field, only our own applies are ever looked at.
+        if ours := [entry for entry in metadata.pop("managedFields", None) or () if _is_our_apply(entry)]:
+            metadata["managedFields"] = ours
         try:
             body = bytes(memoryview(orjson.dumps(wire)))  # orjson's own buffer is several times too large to keep.
         except orjson.JSONEncodeError:
@@ -60,3 +62,7 @@ class PrimaryInformer(Informer):
 
     def is_needed(self) -> bool:
         return True
+
+
+def _is_our_apply(entry: Json) -> bool:
+    return entry.get("operation") == "Apply" and entry.get("manager", "").startswith("ctrlfwk-")

@@ -1,6 +1,8 @@
 """The informer of a kind that reconciles read. It watches metadata, and holds whole only what someone tracks."""
 
 import asyncio
+import contextlib
+from collections.abc import Callable, Hashable, Mapping
 from typing import Protocol, TypeAlias
 
 import orjson
@@ -10,7 +12,8 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
-from ctrlfwk._runtime.store import Entry, key_of, shared, version_of
+from ctrlfwk._runtime.primary import Subscriber
+from ctrlfwk._runtime.store import Entry, key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
 
 UNNOTICED = object()
@@ -30,26 +33,28 @@ Reader: TypeAlias = tuple[Wakeable, ObjectKey]
 
 
 class RelatedInformer(Informer):
-    def __init__(self, watcher: Watcher, tag_prefix: str) -> None:
+    def __init__(self, watcher: Watcher, tags_of: Callable[[Json], tuple[str, ...]] = lambda _: ()) -> None:
         super().__init__(watcher)
-        self._tag_prefix = tag_prefix
+        self.subscribers: list[Subscriber] = []
+        """Told of every change, whoever tracks the object."""
+        self._tags_of = tags_of
         self._readers: dict[ObjectKey, set[Reader]] = {}
-        self._collectors: dict[str, Reader] = {}
+        self._collectors: dict[Hashable, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
         self._split: dict[ObjectKey, tuple[bytes, bytes, dict[str, str]]] = {}
         self._was_read_unsynced = False
         self._needed_at = asyncio.get_running_loop().time()
 
-    def track(self, key: ObjectKey | str, reader: Reader) -> None:
+    def track(self, key: Hashable, reader: Reader) -> None:
         """Wake the reader when this object changes or, given a tag, when any object gains it."""
-        if isinstance(key, str):
-            self._collectors[key] = reader
-        else:
+        if isinstance(key, ObjectKey):
             self._readers.setdefault(key, set()).add(reader)
+        else:
+            self._collectors[key] = reader
 
-    def untrack(self, key: ObjectKey | str, reader: Reader) -> None:
-        if isinstance(key, str):
+    def untrack(self, key: Hashable, reader: Reader) -> None:
+        if not isinstance(key, ObjectKey):
             self._collectors.pop(key, None)
             return
         readers = self._readers[key]
@@ -58,6 +63,17 @@ class RelatedInformer(Informer):
             del self._readers[key]
             self.store.drop_body(key)
             self._split.pop(key, None)
+
+    async def fetch_all(self, endpoint: Endpoint, namespace: str, selector: Mapping[str, str]) -> None:
+        """Fill in the tracked objects that a list shows, for far less than a request each."""
+        async for page in endpoint.pages(namespace, selector, whole=True):
+            for wire in page["items"]:
+                if key_of(wire) in self._readers:
+                    with contextlib.suppress(orjson.JSONEncodeError):  # One nested too deeply is fetched by itself.
+                        self.learn(wire, bytes(memoryview(orjson.dumps(wire))))
+
+    def is_held(self, key: ObjectKey) -> bool:
+        return bool((entry := self.store.get(key)) and entry.body)
 
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
@@ -104,10 +120,7 @@ class RelatedInformer(Informer):
 
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]
-        tags: tuple[str, ...] = ()
-        if labels := metadata.get("labels"):
-            tags = tuple([shared(f"{name}={labels[name]}") for name in labels if name.startswith(self._tag_prefix)])
-        return Entry(version_of(wire), metadata.get("uid", ""), tags)
+        return Entry(version_of(wire), metadata.get("uid", ""), self._tags_of(metadata))
 
     def learn(self, wire: Json, body: bytes) -> None:
         key, entry = key_of(wire), self.summarize(wire)
@@ -116,6 +129,8 @@ class RelatedInformer(Informer):
         self.store.learn(key, entry)
 
     def announce(self, change: Change, author: object) -> None:
+        for subscriber in self.subscribers:
+            subscriber.on_change(change, author, synced=self.is_synced)
         readers = self._readers.get(change.key)
         if change.new and change.new.tags and not (change.old and change.old.tags == change.new.tags):
             # A child whose creation we never heard of can show up after the pass that should have pruned it.
@@ -137,12 +152,21 @@ class RelatedInformer(Informer):
     def announce_state(self) -> None:
         if self._was_read_unsynced:
             cause = f"the watch of {self.watcher.gvk.kind} {'began' if self.is_synced else 'failed'}"
-            for readers in self._readers.values():
-                for controller, key in readers:
-                    controller.wake(key, cause)
+            for controller, key in self._all_readers():
+                controller.wake(key, cause)
+        for subscriber in self.subscribers if self.is_synced else ():
+            subscriber.on_synced(self.watcher.namespace)
 
     def is_needed(self) -> bool:
-        now = asyncio.get_running_loop().time()
-        if self._readers:
-            self._needed_at = now
-        return now - self._needed_at < _IDLE_SECONDS
+        if self._has_readers():
+            self.keep_alive()
+        return asyncio.get_running_loop().time() - self._needed_at < _IDLE_SECONDS
+
+    def keep_alive(self) -> None:
+        self._needed_at = asyncio.get_running_loop().time()
+
+    def _all_readers(self) -> set[Reader]:
+        return set().union(*self._readers.values())
+
+    def _has_readers(self) -> bool:
+        return bool(self._readers or self.subscribers)

@@ -4,7 +4,7 @@ A reconcile reaches the cluster and the author's slow code only through its sess
 injects faults, swaps the session and changes nothing else.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal
 
 from ctrlfwk._client.api import APPLY, MERGE
@@ -12,17 +12,21 @@ from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.selector import Selector, local_part
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import LogScope, log, log_scope
 from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
+from ctrlfwk._runtime.selector_informer import Query
 from ctrlfwk._runtime.store import key_of, shared
 
-Interest = tuple[RelatedInformer, ObjectKey | str]
-"""In an object, or in a tag."""
+Interest = tuple[RelatedInformer, Hashable]
+"""In an object, a tag or a query."""
 
 # Many objects that wait for one CRD share a discovery answer that is at most this many seconds old.
 _DISCOVERY_AGE = 0.5
+# From this many missing objects on, one list costs less than a request for each.
+_WORTH_A_LIST = 8
 
 
 class Session:
@@ -38,7 +42,9 @@ class Session:
         self.discovery = cache.discovery
         self.api = cache.api
         self.interests: set[Interest] = set()
+        self.namespaces = cache.namespaces
         self._cache = cache
+        self._replies: dict[str, Json] = {}
         self._reader = reader
 
     async def locate(self, gvk: GVK, key: ObjectKey, *, watch: bool = False) -> tuple[Endpoint, ObjectKey]:
@@ -57,12 +63,12 @@ class Session:
     async def read(self, endpoint: Endpoint, key: ObjectKey, *, watch: bool = False) -> Json | None:
         """From the server, or with `watch` from the cache. The watch comes first, so no change falls in between."""
         if watch and self._reader:
-            return self._learn(await self._track(endpoint.gvk, key, self._reader).read(endpoint, key))
-        return self._learn(await self._cache.get(endpoint, key))
+            return self.learn(await self._track(endpoint.gvk, key, self._reader).read(endpoint, key))
+        return self.learn(await self._cache.get(endpoint, key))
 
     async def refresh(self, endpoint: Endpoint, wire: Json) -> Json | None:
         """What the server has now under the name of the reconciled object."""
-        return self._learn(await self._cache.get(endpoint, key_of(wire)))
+        return self.learn(await self._cache.get(endpoint, key_of(wire)))
 
     def peek(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, if the cache happens to hold it."""
@@ -74,18 +80,56 @@ class Session:
         """List from the server. The namespace `""` stands for all."""
         found = await endpoint.items(namespace, selector, whole=whole)
         for wire in found:
-            self._learn(wire)
+            self.learn(wire)
         return found
 
-    def tagged(self, gvk: GVK, namespace: str, tag: str) -> list[ObjectKey] | None:
-        """The objects that carry a tag, or `None` if this reconcile has no watch that could tell."""
-        for informer in {informer for informer, _ in self.interests}:
-            if informer.watcher.gvk == gvk and informer.watcher.namespace in ("", namespace) and informer.is_synced:
-                assert self._reader, "only a reader has interests"
-                informer.track(tag := shared(tag), self._reader)
-                self.interests.add((informer, tag))
-                return [key for key in informer.store.tagged(tag) if key.namespace == namespace]
-        return None
+    async def select(self, endpoint: Endpoint, namespace: str, selector: Selector) -> list[Json]:
+        """What a selector finds, sorted by namespace and name. The namespace `""` stands for all that are served."""
+        found: list[Json] = []
+        for where in [namespace] if namespace else self._cache.namespaces_of(endpoint):
+            if self._reader:
+                found += await self._select_watched(endpoint, Query(where, selector), self._reader)
+            else:
+                keys = await self._cache.search(endpoint, where, selector)
+                found += [wire for key in keys if (wire := await self.read(endpoint, key))]
+        # An object may have changed between the search and its read.
+        return sorted(filter(selector.matches, found), key=lambda wire: key_of(wire)[::-1])
+
+    async def find_tagged(self, endpoint: Endpoint, tag: str, label: Mapping[str, str]) -> list[ObjectKey]:
+        """The objects of a kind that have a tag, in all that is served. `label` narrows a list, where it takes one."""
+        if not self._reader:
+            found = [
+                wire
+                for where in self._cache.namespaces_of(endpoint)
+                for wire in await self.search(endpoint, where, label, whole=False)
+            ]
+            return [key_of(wire) for wire in found if tag in self._cache.tags_of(wire["metadata"])]
+        informers = self._cache.related_everywhere(endpoint)
+        for informer in informers:
+            informer.keep_alive()
+            await informer.wait_until_synced()
+        return [key for informer in informers for key in informer.store.tagged(tag)]
+
+    def tagged(self, tag: str) -> list[tuple[GVK, ObjectKey]]:
+        """The objects with a tag, as far as the watches that are running show."""
+        return self._cache.tagged(tag)
+
+    def watch_tag(self, gvk: GVK, namespace: str, tag: str) -> bool:
+        """Be woken when an object gains a tag. False if `tagged` cannot be relied on for this kind and namespace."""
+        if not self._reader:
+            return False
+        return self._keep(self._cache.related(gvk, namespace), shared(tag), self._reader).is_synced
+
+    async def watch_existence(self, gvk: GVK, key: ObjectKey) -> bool:
+        """Be woken when an object changes or goes, without fetching it. False if the watch does not show it."""
+        if not self._reader:
+            return True
+        await (informer := self._track(gvk, key, self._reader)).wait_until_synced()
+        return informer.store.get(key) is not None
+
+    def last_reply(self, uid: str) -> Json | None:
+        """An object as this session's latest write to it left it."""
+        return self._replies.get(uid)
 
     async def patch(
         self,
@@ -99,10 +143,11 @@ class Session:
         wakes: Literal["all", "others", "none"] = "others",
     ) -> Json:
         """Write, and give the reply. `wakes` says which of the object's readers the change is news to."""
-        self._learn(body if "kind" in body else {**body, "kind": endpoint.gvk.kind})
+        self.learn(body if "kind" in body else {**body, "kind": endpoint.gvk.kind})
         author = self._reader if wakes == "others" else UNNOTICED if wakes == "none" else None
         wire = await self._cache.patch(endpoint, key, body, content_type, params, part=part, author=author)
-        self._learn(wire)
+        self.learn(wire)
+        self._replies[wire["metadata"].get("uid", "")] = wire
         return wire
 
     async def patch_primary(self, endpoint: Endpoint, wire: Json, patch: Json, manager: str, part: str) -> Json:
@@ -130,14 +175,29 @@ class Session:
         """Run a step, a hook or a cleanup. `has_effects` marks what a dry run has no way to try out."""
         return await threads.call(function, *args)
 
-    def _learn(self, wire: Json | None) -> Json | None:
+    def learn(self, wire: Json | None) -> Json | None:
+        """Have a Secret's values masked from now on. All that this session reads or writes passes through here."""
         self.redactor.learn(wire)
         return wire
 
+    async def _select_watched(self, endpoint: Endpoint, query: Query, reader: Reader) -> list[Json]:
+        informer = self._cache.selecting(endpoint.gvk, *query)
+        await self._keep(informer, query, reader).wait_until_synced()
+        keys = informer.find(query)
+        for key in keys:
+            self._keep(informer, key, reader)
+        # A list is filtered by labels alone, and must not fetch what the other terms leave out.
+        is_exact = not (query.selector.fields or local_part(query.selector))
+        if is_exact and sum(not informer.is_held(key) for key in keys) >= _WORTH_A_LIST:
+            await informer.fetch_all(endpoint, query.namespace, {"labelSelector": query.selector.labels})
+        return [wire for key in keys if (wire := self.learn(await informer.read(endpoint, key)))]
+
     def _track(self, gvk: GVK, key: ObjectKey, reader: Reader) -> RelatedInformer:
-        informer = self._cache.related(gvk, key.namespace)
-        informer.track(key, reader)
-        self.interests.add((informer, key))
+        return self._keep(self._cache.related(gvk, key.namespace), key, reader)
+
+    def _keep(self, informer: RelatedInformer, subject: Hashable, reader: Reader) -> RelatedInformer:
+        informer.track(subject, reader)
+        self.interests.add((informer, subject))
         return informer
 
 
@@ -171,7 +231,7 @@ class DryRunSession(Session):
 
     async def create(self, endpoint: Endpoint, key: ObjectKey, body: Json, manager: str) -> Json:
         if (endpoint.gvk, key) in self._deleted:  # The server still has the old object, and would refuse a new one.
-            self._learn(body)
+            self.learn(body)
             return body
         return await super().create(endpoint, key, body, manager)
 

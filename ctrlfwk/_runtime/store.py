@@ -1,7 +1,7 @@
 """What is known of one kind's objects: the watch's view, with our own newer reads and writes laid over it."""
 
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
@@ -16,7 +16,7 @@ class Entry:
     version: int
     """Negative for an object that we saw deleted. That has no version, so this is `~` the last one known."""
     uid: str
-    tags: tuple[str, ...] = ()
+    tags: tuple[Hashable, ...] = ()
     """What `Store.tagged` finds it by."""
     body: bytes | None = None
     """The whole object. As bytes it is small, hidden from the garbage collector, and safe from its readers."""
@@ -44,7 +44,7 @@ class Store:
         """The watch has shown everything up to this version."""
         self._watched: dict[ObjectKey, Entry] = {}
         self._ahead: dict[ObjectKey, Entry] = {}
-        self._tagged: dict[str, set[ObjectKey]] = {}
+        self._tagged: dict[Hashable, set[ObjectKey]] = {}
 
     def __len__(self) -> int:
         return len(self._watched)
@@ -53,8 +53,14 @@ class Store:
         entry = self._ahead.get(key) or self._watched.get(key)
         return None if entry is None or entry.version < 0 else entry
 
-    def tagged(self, tag: str) -> list[ObjectKey]:
+    def tagged(self, tag: Hashable) -> list[ObjectKey]:
         return list(self._tagged.get(tag, ()))
+
+    def count_tagged(self, tag: Hashable) -> int:
+        return len(self._tagged.get(tag, ()))
+
+    def tags(self) -> Iterable[Hashable]:
+        return self._tagged.keys()
 
     def watched_versions(self) -> dict[ObjectKey, int]:
         return {key: entry.version for key, entry in self._watched.items()}
@@ -128,7 +134,7 @@ class Store:
         old, new = before.tags if before else (), after.tags if after else ()
         if old == new:
             return
-        for tag in old:
+        for tag in set(old):
             self._tagged[tag].discard(key)
             if not self._tagged[tag]:
                 del self._tagged[tag]

@@ -17,7 +17,6 @@ from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._accounts import Accounts
@@ -110,7 +109,7 @@ class Cluster:
         login = Login(self.kubeconfig, self.context)
         self._stack.push_async_callback(login.close)
         self.api = await self._stack.enter_async_context(connect(login))
-        self.cache = Cache(self.api, tag_prefix=OWNER_LABEL)
+        self.cache = Cache(self.api)
         folder = self._stack.enter_context(tempfile.TemporaryDirectory(prefix="ctrlfwk-accounts-"))
         self.accounts = Accounts(self.api, server, Path(folder))
         self.minor_version = int((await self.api.request("GET", "/version"))["minor"].rstrip("+"))

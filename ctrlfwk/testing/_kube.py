@@ -8,7 +8,6 @@ from typing import Any, TypeVar, overload
 
 from ctrlfwk._manager.leadership import Leadership
 from ctrlfwk._manager.parts import Part
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
@@ -64,7 +63,7 @@ class Kube(Sandbox):
     def check_safety(
         self,
         make: Callable[[], Reconciler[Any, Any] | Sequence[Reconciler[Any, Any]]],
-        create: CustomResource[Any],
+        create: KubeObject,
         *changes: "KubeObject | Callable[[Kube], object]",
         given: "Sequence[KubeObject | Callable[[Kube], object]]" = (),
         outside: "Callable[[Kube], object] | None" = None,
@@ -79,7 +78,7 @@ class Kube(Sandbox):
 
         Args:
             make: Makes a new reconciler, or several, for each start of the operator. A class will do.
-            create: The custom resource. Without a name it is called `demo`.
+            create: The object to reconcile. Without a name it is called `demo`.
             *changes: Each is an object to apply, such as the same one with another spec, or a function that acts.
                 It may happen while the operator is down, so it must not wait for the operator.
             given: What exists beforehand, in the same two forms.

@@ -141,7 +141,7 @@ class Operator:
         return (
             engine.has_started
             and not engine.scheduler.in_flight()
-            and not any(len(each.queue) for each in engine.controllers)
+            and not any(each.has_work for each in engine.controllers)
         )
 
     async def _is_settled(self) -> bool:

@@ -10,6 +10,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
 from ctrlfwk._client.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
+from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
 from ctrlfwk._manager.leadership import Leadership
 from ctrlfwk._manager.log_sink import to_text
@@ -21,7 +22,7 @@ from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.reconciler import kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._address import Address
@@ -83,18 +84,19 @@ class Sandbox:
             for operator in self._operators:
                 stack.callback(operator.stop)
 
-    def install(self, *models: type[CustomResource[Any]]) -> None:
+    def install(self, *models: type[KubeObject]) -> None:
         """Install these kinds' CRDs. `run` does it for the kinds that it reconciles.
 
         A CRD that ctrlfwk did not make is never replaced. An `external=True` kind that the cluster lacks gets a
         stand-in, which takes any fields.
         """
-        self._models.update(models)
+        custom = list(filter(is_custom_kind, models))
+        self._models.update(custom)
         # Alone, one version of a converted kind would replace the CRD that serves them all.
         converted = [model for model in self._models if (gvk_of(model).group, gvk_of(model).kind) in self._conversions]
-        own = [model for model in (*models, *converted) if not is_foreign(model)]
+        own = [model for model in (*custom, *converted) if not is_foreign(model)]
         self._cluster.install(build_crds(own, self._conversions))
-        for crd in stand_in_crds(models):
+        for crd in stand_in_crds(custom):
             self._cluster.install_given(crd, replace=False)
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
@@ -115,7 +117,7 @@ class Sandbox:
         defaults: dict[str, Any] = {
             "kubeconfig": cluster.kubeconfig,
             "context": None if "kubeconfig" in settings else cluster.context,
-            "namespace": self._namespaces,
+            "namespace": self._served_namespaces(parts),
             "leader_election_namespace": self.namespace,
             "graceful_shutdown_timeout": 2,
             "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
@@ -143,6 +145,13 @@ class Sandbox:
             self.wait_until(lambda: not webhooks.faults, "the webhooks to be registered")
             cluster.call(wait_until_called(cluster.api, self.namespace))
         return operator
+
+    def _served_namespaces(self, parts: Sequence[Part]) -> list[str]:
+        """The children of a foreign object are found only where the operator watches, so it gets all that were made."""
+        if not any(isinstance(each, Reconciler) and is_foreign(kind_of(each)) for each in parts):
+            return self._namespaces
+        made = (each.name for each in self._write_log.made_by_test.values() if each.resource == "namespaces")
+        return list(dict.fromkeys([*self._namespaces, *made]))
 
     def _prepare_webhooks(self, manager: Manager, settings: Settings, home: str) -> tuple[list[Json], list[Json]]:
         """Install their kinds. Gives the rules that they need everywhere, and those in the operator's namespace."""

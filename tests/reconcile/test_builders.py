@@ -145,7 +145,7 @@ def test_the_kind_and_data_class_are_found_through_generic_base_classes():
         pass
 
     assert (kind_of(Subclass()), data_class_of(Subclass()), name_of(Subclass())) == (Gadget, Data, "gadget")
-    with pytest.raises(UsageError, match="Base names no CustomResource"):
+    with pytest.raises(UsageError, match="Base names no kind"):
         Manager(Base())
 
 

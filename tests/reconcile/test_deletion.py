@@ -1,6 +1,17 @@
 import pytest
 
-from ctrlfwk import GVK, ApiError, DependencyBuilder, RequeueIn, ResourceBuilder, Step, UntypedResourceBuilder, steps
+from ctrlfwk import (
+    GVK,
+    ApiError,
+    CustomResource,
+    DependencyBuilder,
+    ObjectKey,
+    RequeueIn,
+    ResourceBuilder,
+    Step,
+    UntypedResourceBuilder,
+    steps,
+)
 from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
 from tests.support.kubectl import Kubectl
@@ -284,3 +295,81 @@ def test_a_finalize_hook_runs_though_its_childs_kind_is_gone(kube):
     kube.delete(demo)
     kube.wait_until_gone(demo)
     assert called == [None]
+
+
+@pytest.mark.parametrize("where", ["before hook", "key function", "after hook", "get_dependencies"])
+def test_a_cleanup_never_takes_a_dependency_that_failed_for_a_missing_one(kube, where):
+    kube.apply(Secret(), "target")
+    broken, seen = [], []
+
+    def act(place):
+        if broken and place == where:
+            raise OSError("the vault is down")
+        return ObjectKey("target")
+
+    def dependencies(ctx):
+        act("get_dependencies")
+        builder = DependencyBuilder(ctx, Secret).with_key_func(lambda: act("key function")).with_output("secret")
+        builder.with_before_reconcile(lambda _: act("before hook")).with_after_reconcile(lambda *_: act("after hook"))
+        return [builder.build()]
+
+    operator = kube.run(cleaning(lambda ctx: seen.append(ctx.data.secret.name), dependencies=dependencies))
+    demo = kube.wait_for_ready(gadget(kube))
+    broken.append(True)
+    kube.delete(demo)
+    assert "the vault is down" in kube.wait_for_condition(demo, status=False).message
+    broken.clear()
+    operator.advance(1000)
+    assert (seen, live(kube, demo)) == (["target"], None)
+
+
+def test_a_dependency_that_is_named_by_one_that_is_gone_counts_as_gone_too(kube):
+    def dependencies(ctx):
+        second = DependencyBuilder(ctx, ConfigMap).with_key_func(lambda: ObjectKey(ctx.data.secret.name))
+        return [DependencyBuilder(ctx, Secret).with_name("target").with_output("secret").build(), second.build()]
+
+    secret, _ = kube.apply(Secret(), "target"), kube.apply(ConfigMap(), "target")
+    kube.run(cleaning(lambda _: None, dependencies=dependencies))
+    demo = kube.wait_for_ready(gadget(kube))
+    kube.delete(secret)
+    kube.delete(demo)
+    kube.wait_until_gone(demo)
+
+
+def test_children_of_one_kind_name_in_two_groups_are_told_apart(kube):
+    class Ours(CustomResource, group=GROUP, version="v1", kind="ConfigMap", plural="ourconfigmaps"):
+        pass
+
+    deleted = []
+
+    def resources(ctx):
+        return [
+            ResourceBuilder(ctx, kind)
+            .with_name("twin")
+            .with_require_manual_deletion_for_finalize()
+            .with_after_delete(lambda _, obj, kind=kind: deleted.append((kind, type(obj), obj.api_version)))
+            .build()
+            for kind in (ConfigMap, Ours)
+        ]
+
+    kube.install(Ours)
+    kube.run(reconciler(resources=resources))
+    kube.delete(demo := kube.wait_for_ready(gadget(kube)))
+    kube.wait_until_gone(demo)
+    assert deleted == [(ConfigMap, ConfigMap, "v1"), (Ours, Ours, f"{GROUP}/v1")]
+
+
+def test_a_before_hook_feeds_its_key_function_in_a_deletion_too(kube):
+    finalized = []
+
+    def resources(ctx):
+        builder = ResourceBuilder(ctx, ConfigMap).with_before_reconcile(
+            lambda ctx: setattr(ctx.data, "anything", "fed")
+        )
+        builder.with_key_func(lambda: ObjectKey(ctx.data.anything))
+        return [builder.with_after_finalize(lambda _, obj: finalized.append(obj.name)).build()]
+
+    kube.run(reconciler(resources=resources))
+    kube.delete(demo := kube.wait_for_ready(gadget(kube)))
+    kube.wait_until_gone(demo)
+    assert finalized == ["fed"]

@@ -181,3 +181,43 @@ def test_a_child_that_is_given_its_owners_annotations_can_still_be_deleted(kube)
     kube.patch(parent, {"spec": {"count": 0}})
     kube.wait_until_gone(child)
     assert referrers(kube, secret) == ["parent"]
+
+
+@pytest.mark.parametrize("found_by", ["owns", "a watch"])
+def test_a_child_is_pruned_though_kubectl_replace_wiped_the_inventory(kube, found_by):
+    far = kube.new_namespace()
+
+    def resources(ctx):
+        dropped = [ResourceBuilder(ctx, Secret).with_name("old").with_namespace(each) for each in (None, far)]
+        return [*numbered(ctx), *(each.build() for each in dropped if not ctx.object.spec.text)]
+
+    operator = kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    if found_by == "owns":
+        operator.stop()
+    kube.patch(demo, {"metadata": {"annotations": None, "finalizers": None}, "spec": {"text": "new"}})
+    if found_by == "owns":
+        kube.run(reconciler(resources=resources, owns=(ConfigMap, Secret)))
+    kube.wait_for_ready(demo)
+    assert (kube.list(Secret), kube.list(Secret, namespace=far), config_maps(kube)) == ([], [], ["demo-0"])
+
+
+@pytest.mark.parametrize("is_gated", [False, True])
+def test_a_child_in_the_way_holds_back_only_its_own_kind_and_namespace(kube, is_gated):
+    far = kube.new_namespace()
+
+    def resources(ctx):
+        if ctx.object.spec.text:
+            return [ResourceBuilder(ctx, ConfigMap).with_name("theirs").build()]
+        places = ((ConfigMap, None), (ConfigMap, far), (Secret, None))
+        return [ResourceBuilder(ctx, kind).with_name("old").with_namespace(each).build() for kind, each in places]
+
+    theirs, gate = kube.apply(ConfigMap(), "theirs"), [Step("migrate", lambda _: None)] * is_gated
+    kube.run(reconciler(resources=resources, steps=lambda _: [steps.reconcile_resources(), *gate]))
+    demo = kube.patch(kube.wait_for_ready(gadget(kube)), {"spec": {"text": "new"}})
+    kube.wait_for_condition(demo, status=False, reason="ResourceInTheWay")
+    assert config_maps(kube) == ["old", "theirs"]
+    assert len(config_maps(kube, far)) == len(kube.list(Secret)) == is_gated
+    kube.delete(theirs)
+    kube.wait_for_ready(demo)
+    assert config_maps(kube) == ["theirs"]

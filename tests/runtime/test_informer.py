@@ -23,7 +23,7 @@ class Causes(list):
 
 
 def new_informer(discovery=None):
-    return RelatedInformer(Watcher(discovery, SECRET, "", {}, whole=False), "owner")
+    return RelatedInformer(Watcher(discovery, SECRET, "", {}, whole=False))
 
 
 @pytest.mark.parametrize("made", ["before the list", "while the list is awaited"])

@@ -14,7 +14,6 @@ from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
 from ctrlfwk._runtime.cache import Cache
 
 
@@ -48,7 +47,7 @@ class DevCluster:
         login = Login(self.variables["CTRLFWK_KUBECONFIG"] or None, self.variables["CTRLFWK_CONTEXT"] or None)
         try:
             async with connect(login) as api:
-                return await install_crds(Cache(api, tag_prefix=OWNER_LABEL), crds)
+                return await install_crds(Cache(api), crds)
         finally:
             await login.close()
 

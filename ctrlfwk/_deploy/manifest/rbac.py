@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any, NamedTuple
 
+from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, parse_gvk
@@ -13,7 +14,7 @@ from ctrlfwk._model.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._reconcile.declarations.bundle import Bundle
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, reconciled_gvk
 from ctrlfwk.kinds._index import KINDS
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -63,9 +64,15 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
     """`scoped` is for an operator that serves only some namespaces."""
     catalog, rights = _Catalog(reconcilers), set[Right]()
     for reconciler in reconcilers:
-        own = gvk_of(kind_of(reconciler))
-        rights |= catalog.rights(own, (*_WATCH, "patch")) | catalog.rights(own, ["patch"], part="/status")
-        if reconciler.owns:  # An owner reference that blocks the owner's deletion needs it.
+        own, is_ours = reconciled_gvk(reconciler), not is_foreign(kind_of(reconciler))
+        # In a reconciler written for 1.0, `patches` may stand for something else.
+        patched = kinds_in(reconciler, "patches") if is_ours else list(declared_kinds(reconciler, "patches"))
+        rights |= catalog.rights(own, _WATCH)
+        for gvk in patched:
+            rights |= catalog.rights(gvk, (*_WATCH, "patch"))
+        if is_ours or own in patched:
+            rights |= catalog.rights(own, ["patch"]) | catalog.rights(own, ["patch"], part="/status")
+        if is_ours and reconciler.owns:  # An owner reference that blocks the owner's deletion needs it.
             rights |= catalog.rights(own, ["update"], part="/finalizers")
         home = SERVED if catalog.is_namespaced(own) else "default"
         rights |= {Right(verb, "", "events", namespace=home) for verb in ("create", "patch")}
@@ -88,7 +95,7 @@ def cleanup_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
     for reconciler in reconcilers:
         for gvk, namespace in _owned(reconciler, scoped=scoped):
             rights |= catalog.rights(gvk, _PRUNE, namespace)
-        for gvk in declared_kinds(reconciler, "annotates"):
+        for gvk in (*declared_kinds(reconciler, "annotates"), *kinds_in(reconciler, "patches")):
             rights |= catalog.rights(gvk, _ANNOTATE)
     return rights
 
@@ -122,7 +129,8 @@ class _Catalog:
         self._kinds = {kind: (entry.plural, entry.namespaced) for kind, entry in KINDS.items()}
         for reconciler in reconcilers:
             listed = (each for name in ("reads", "annotates", "owns") for each in _declared(reconciler, name))
-            for model in (kind_of(reconciler), *listed):
+            patched = reconciler.patches if isinstance(reconciler.patches, Sequence) else ()
+            for model in (kind_of(reconciler), *listed, *patched):
                 if isinstance(info := getattr(model, "__kind__", None), KindInfo):
                     found = info.plural or plural_of(info.gvk.kind), info.namespaced
                     self._kinds.setdefault((info.gvk.group, info.gvk.kind), found)

@@ -10,9 +10,8 @@ from ctrlfwk._deploy.manifest.quantity import canonical_cpu, canonical_memory
 from ctrlfwk._deploy.manifest.volume import Volume
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, name_of
+from ctrlfwk._reconcile.reconciler import Reconciler, default_lease_name
 
 OPERATOR_LABEL = "ctrlfwk.com/operator"
 """On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""
@@ -115,7 +114,7 @@ def default_name(module: str) -> str:
 
 
 def qualified_name(reconciler: Reconciler[Any, Any]) -> str:
-    return f"{name_of(reconciler)}.{gvk_of(kind_of(reconciler)).group}"
+    return default_lease_name(reconciler)
 
 
 def build_deployment(workload: Workload, served: Sequence[str]) -> Json:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Sequence
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._deploy.release.duties import Duty, Party
 from ctrlfwk._deploy.release.presence import find_live_lease
+from ctrlfwk._deploy.release.scope import ReconcilerRef, ReleaseScope
 from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.survey import Survey
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
@@ -23,8 +23,11 @@ from ctrlfwk._reconcile.primary.inventory_writer import InventoryWriter
 from ctrlfwk._reconcile.primary.primary import Primary, Superseded
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.resources.pruner import list_children
+from ctrlfwk._reconcile.resources.field_applier import remove_manager
+from ctrlfwk._reconcile.resources.fieldset import owned_fields
+from ctrlfwk._reconcile.resources.finder import list_children
 from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._reconcile.tags import owner_of, tags_of
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.session import DryRunSession, Session
 from ctrlfwk._runtime.store import key_of
@@ -37,19 +40,22 @@ class Release:
     """One run of `ctrlfwk release`. `say` gets what was done as it happens, so that an interruption hides nothing."""
 
     def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
-        self.released: list[tuple[Endpoint, ObjectKey, Sequence[Party]]] = []
+        self.released: list[tuple[Endpoint, ObjectKey, Sequence[ReconcilerRef]]] = []
         self.failures = 0
         self._cache = cache
         self._namespaces = namespaces
         self._say = say
         self._dry_run = dry_run
         self._annotator = Annotator()
+        self._given_up: set[tuple[str, str]] = set()
         self._survey = Survey(cache, namespaces)
         self.strays = Strays(self._survey, self._annotator, say, dry_run=dry_run)
 
-    async def run(self, duties: Sequence[Duty]) -> None:
-        await self._refuse_if_running({f"{party.name}.{duty.gvk.group}" for duty in duties for party in duty.parties})
-        for gvk, parties, annotates in duties:
+    async def run(self, scopes: Sequence[ReleaseScope]) -> None:
+        await self._refuse_if_running(
+            {f"{reconciler.name}.{scope.gvk.group}".rstrip(".") for scope in scopes for reconciler in scope.reconcilers}
+        )
+        for gvk, reconcilers, annotates, patches in scopes:
             endpoint = await self._survey.find(gvk)
             if endpoint is None:
                 self._say(f"The cluster has no kind {gvk.kind}.")
@@ -57,7 +63,9 @@ class Release:
                 self._say(f"{gvk.kind} is in no namespace, so it is left alone. Leave out --namespace to release it.")
                 continue
             else:
-                await self._release_all(endpoint, parties)
+                await self._release_all(endpoint, reconcilers)
+            for patched in patches:
+                await self._release_fields(patched, reconcilers)
             for annotated in annotates:
                 try:
                     await self.strays.sweep(annotated, gvk, endpoint)
@@ -79,14 +87,19 @@ class Release:
                 raise UsageError(f"{running} Delete the objects, so that it cleans up, or stop it and try again.")
             self._say(f"{running} Stop it before a real run.")
 
-    async def _release_all(self, endpoint: Endpoint, parties: Sequence[Party]) -> None:
-        keys = iter([key_of(item) for item in await self._survey.metadata(endpoint)])
+    async def _release_all(self, endpoint: Endpoint, reconcilers: Sequence[ReconcilerRef]) -> None:
+        # A condition does not show in the metadata. A foreign object has none, and most of them need no request.
+        is_foreign = all(each.is_foreign for each in reconcilers)
+        found = await self._survey.metadata(endpoint)
+        keys = iter(
+            [key_of(wire) for wire in found if not is_foreign or any(_is_marked(wire, each) for each in reconcilers)]
+        )
 
         async def work() -> None:
             for key in keys:
                 lines: list[str] = []
                 try:
-                    await self._release_object(endpoint, key, parties, lines)
+                    await self._release_object(endpoint, key, reconcilers, lines)
                 except (ApiError, UsageError) as error:
                     self.failures += 1
                     lines.append(f"FAILED: {error}")
@@ -99,16 +112,16 @@ class Release:
                 group.create_task(work())
 
     async def _release_object(
-        self, endpoint: Endpoint, key: ObjectKey, parties: Sequence[Party], lines: list[str]
+        self, endpoint: Endpoint, key: ObjectKey, reconcilers: Sequence[ReconcilerRef], lines: list[str]
     ) -> None:
         for _ in range(_ATTEMPTS):
             if (wire := await self._cache.get(endpoint, key)) is None:
-                wire = {"metadata": {"deletionTimestamp": bool(lines)}}  # One party's release may have ended it.
+                wire = {"metadata": {"deletionTimestamp": bool(lines)}}  # One reconciler's release may have ended it.
                 break
             try:
-                for party in parties:
-                    if _is_marked(wire, party):
-                        wire = await self._release_party(endpoint, wire, party, lines)
+                for reconciler in reconcilers:
+                    if _is_marked(wire, reconciler):
+                        wire = await self._release_from(endpoint, wire, reconciler, lines)
                 break
             except Superseded:
                 continue
@@ -117,51 +130,79 @@ class Release:
         metadata = wire["metadata"]
         finalizers = metadata.get("finalizers") or []
         if lines:
-            self.released.append((endpoint, key, parties))
+            self.released.append((endpoint, key, reconcilers))
         if DEPENDENCIES_FINALIZER not in finalizers:
             self.strays.freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
-        if lines or any(party.condition for party in parties):
+        if lines or any(reconciler.condition for reconciler in reconcilers):
             for name in sorted(inventory.others(metadata, "")):
                 lines.append(f"keep the marks of the reconciler {name}; if it is gone, use --reconciler {name}")
             if metadata.get("deletionTimestamp"):
                 waits = f"its deletion still waits for {', '.join(finalizers)}"
                 lines.append(waits if finalizers else "its deletion ends")
 
-    async def _release_party(self, endpoint: Endpoint, wire: Json, party: Party, lines: list[str]) -> Json:
+    async def _release_from(self, endpoint: Endpoint, wire: Json, reconciler: ReconcilerRef, lines: list[str]) -> Json:
         """The references go first: the inventory is all that can find them again if this is cut short."""
         session = DryRunSession(self._cache) if self._dry_run else Session(self._cache)
-        owner = Primary(wire, endpoint, party.name, session)
+        owner = Primary(wire, endpoint, reconciler.name, session)
         state = ReconcileState(Reconciler(), session, owner, writer := InventoryWriter(owner))
         references = References(state, self._annotator)
-        writer.finalizers.add(RESOURCES_FINALIZER + party.name)
-        if party.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put the finalizer there.
+        writer.finalizers.add(RESOURCES_FINALIZER + reconciler.name)
+        if reconciler.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put the finalizer there.
             writer.finalizers.add(DEPENDENCIES_FINALIZER)
         record, children = owner.inventory, await _children_left(state)
         await self._release_references(owner, references, lines)
-        condition = record.condition or party.condition or READY
+        for ref in sorted(record.fields):
+            if (target := await self._survey.find(ref.gvk)) and (live := await session.read(target, ref.key)):
+                lines += await self._remove_manager(target, live, owner.ownership.fields_manager)
+        condition = record.condition or reconciler.condition or READY
         try:
-            had_condition = condition in by_type(owner.wire.get("status"))
-            await StatusWriter(owner, condition, lambda _: (), session.redactor).withdraw()
-            if had_condition and not (condition == READY and _sums_up_others(owner.wire, party)):
+            had_condition = not reconciler.is_foreign and condition in by_type(owner.wire.get("status"))
+            if not reconciler.is_foreign:
+                await StatusWriter(owner, condition, lambda _: (), session.redactor).withdraw()
+            if had_condition and not (condition == READY and _sums_up_others(owner.wire, reconciler)):
                 lines.append(f"remove the condition {condition}")
         except (ApiError, UsageError) as error:  # A stale condition holds nothing up, and a finalizer does.
             lines.append(f"keep the condition {condition}: {error}")
         before, owner.inventory = owner.metadata, Inventory()
-        patch = inventory.metadata_patch(before, party.name, owner.inventory, writer.finalizers)
+        patch = inventory.metadata_patch(before, reconciler.name, owner.inventory, writer.finalizers)
         await references.save_inventory()
         removed = sorted(set(before["finalizers"]) - set(patch["finalizers"])) if "finalizers" in patch else []
         if "annotations" in patch:
-            lines.append(f"remove the annotation {INVENTORY}{party.name}")
+            lines.append(f"remove the annotation {INVENTORY}{reconciler.name}")
         for name in removed:
             lines.append(f"remove the finalizer {name}")
             if name in record.cleanups:
                 lines.append(f"SKIP the cleanup {name}: what it would undo must be undone by hand")
         if record.has_finalize_hooks:
-            lines.append(f"SKIP the after_finalize hooks of the reconciler {party.name}")
+            lines.append(f"SKIP the after_finalize hooks of the reconciler {reconciler.name}")
         lines += children
         # A dry run writes nothing, and the write that ends a deletion is answered with the object as it was before.
         is_unseen = self._dry_run or before.get("deletionTimestamp")
         return merged(owner.wire, {"metadata": patch}) if is_unseen else owner.wire
+
+    async def _release_fields(self, gvk: GVK, reconcilers: Sequence[ReconcilerRef]) -> None:
+        """Each owner's field manager names it, so its fields are found with no inventory."""
+        endpoint = await self._survey.find(gvk)
+        for wire in await self._survey.metadata(endpoint) if endpoint else ():
+            for tag in tags_of(wire["metadata"]):
+                owners = filter(None, (owner_of(each.name, tag) for each in reconcilers))
+                if endpoint and any(not self._namespaces or key.namespace in self._namespaces for key in owners):
+                    try:
+                        lines = await self._remove_manager(endpoint, wire, tag)
+                    except ApiError as error:
+                        self.failures += 1
+                        lines = [f"FAILED: {error}"]
+                    if lines:
+                        self.released.append((endpoint, key_of(wire), ()))
+                        self._say("\n  ".join([f"{gvk.kind} {key_of(wire)}", *lines]))
+
+    async def _remove_manager(self, endpoint: Endpoint, live: Json, manager: str) -> list[str]:
+        if owned_fields(live, manager) is None or (identity := (live["metadata"]["uid"], manager)) in self._given_up:
+            return []
+        self._given_up.add(identity)
+        if not self._dry_run:
+            await remove_manager(endpoint, live, manager, Session(self._cache))
+        return [f"give up the fields of {manager} in {endpoint.gvk.kind} {key_of(live)}"]
 
     async def _release_references(self, owner: Primary, references: References, lines: list[str]) -> None:
         targets = sorted(owner.inventory.dependencies)
@@ -182,10 +223,10 @@ class Release:
         if self._dry_run or not self.released:
             return
         await _settle()
-        for endpoint, key, parties in self.released[:_IN_FLIGHT]:
+        for endpoint, key, reconcilers in self.released[:_IN_FLIGHT]:
             wire = await self._cache.get(endpoint, key)
             annotations = (wire["metadata"].get("annotations") or {}) if wire else {}
-            if any(INVENTORY + party.name in annotations for party in parties):
+            if any(INVENTORY + reconciler.name in annotations for reconciler in reconcilers):
                 self.failures += 1
                 self._say(f"FAILED: {endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it.")
                 return
@@ -196,20 +237,23 @@ async def _settle() -> None:
     await asyncio.sleep(1)
 
 
-def _is_marked(wire: Json, party: Party) -> bool:
+def _is_marked(wire: Json, reconciler: ReconcilerRef) -> bool:
     metadata = wire["metadata"]
     finalizers = metadata.get("finalizers") or ()
-    if INVENTORY + party.name in (metadata.get("annotations") or ()) or RESOURCES_FINALIZER + party.name in finalizers:
+    if (
+        INVENTORY + reconciler.name in (metadata.get("annotations") or ())
+        or RESOURCES_FINALIZER + reconciler.name in finalizers
+    ):
         return True
-    has_condition = party.condition in by_type(wire.get("status"))
-    if party.condition != READY:
+    has_condition = reconciler.condition in by_type(wire.get("status"))
+    if reconciler.condition != READY:
         return has_condition
     # These two carry no name, so they are ours only where no other reconciler may have put them.
-    return (has_condition or DEPENDENCIES_FINALIZER in finalizers) and not inventory.others(metadata, party.name)
+    return (has_condition or DEPENDENCIES_FINALIZER in finalizers) and not inventory.others(metadata, reconciler.name)
 
 
-def _sums_up_others(wire: Json, party: Party) -> bool:
-    return any(other.condition for other in inventory.others(wire["metadata"], party.name).values())
+def _sums_up_others(wire: Json, reconciler: ReconcilerRef) -> bool:
+    return any(other.condition for other in inventory.others(wire["metadata"], reconciler.name).values())
 
 
 async def _children_left(state: ReconcileState) -> list[str]:

@@ -55,9 +55,9 @@ class Declaration:
 
 
 class Builder(Generic[ObjectT, ContextT]):
-    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK) -> None:
+    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK, _name: str = "") -> None:
         if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
-            name = type(self).__name__
+            name = _name or type(self).__name__
             second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
             raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
         self._data_class: type = type(ctx.data)
@@ -72,7 +72,7 @@ class Builder(Generic[ObjectT, ContextT]):
         return self._set("_key", ObjectKey(name))
 
     def with_namespace(self, namespace: str | None) -> Self:
-        """Its namespace. The default, also for `None` and `""`, is the custom resource's."""
+        """Its namespace. The default, also for `None` and `""`, is the reconciled object's."""
         return self._set("_namespace", namespace) if namespace else self
 
     def with_key(self, key: ObjectKey) -> Self:
@@ -156,7 +156,7 @@ def quick(fn: _T, method: str) -> _T:
 def check_built(value: object, expected: type[_T], where: str) -> _T:
     if isinstance(value, expected):
         return value
-    cure = "End it with .build()." if isinstance(value, Builder) else f"Give it a {expected.__name__}."
+    cure = "End it with .build()." if hasattr(value, "build") else f"Give it a {expected.__name__}."
     raise UsageError(f"{where} got a {type(value).__name__}. {cure}")
 
 

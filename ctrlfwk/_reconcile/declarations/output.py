@@ -27,9 +27,10 @@ def new_data(data_class: type[Any]) -> object:
 
 
 @functools.lru_cache(maxsize=1024)
-def check_output(data_class: type, field: str, model: type, may_be_none: str) -> None:
+def check_output(data_class: type, field: str, model: type, may_be_none: str, *, is_list: bool = False) -> None:
     """`may_be_none` says why the output can be `None`, and is empty if it cannot."""
-    wanted = f"{field}: {model.__name__}{' | None' if may_be_none else ''}"
+    held = f"list[{model.__name__}]" if is_list else model.__name__
+    wanted = f"{field}: {held}{' | None' if may_be_none else ''}"
     if data_class is types.NoneType:
         raise UsageError(
             f"with_output({field!r}) needs a data class. Write one with the field `{wanted}`, "
@@ -49,7 +50,15 @@ def check_output(data_class: type, field: str, model: type, may_be_none: str) ->
     options = get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
     if Any in options or object in options:
         return
-    if not any(isinstance(option, type) and issubclass(model, option) for option in options):
-        raise UsageError(f"with_output({field!r}): {where} cannot hold a {model.__name__}. Declare it as `{wanted}`.")
+    if not any(_can_hold(option, model, is_list) for option in options):
+        raise UsageError(f"with_output({field!r}): {where} cannot hold a {held}. Declare it as `{wanted}`.")
     if may_be_none and types.NoneType not in options:
         raise UsageError(f"with_output({field!r}): {may_be_none}, so {where} can be None. Declare it as `{wanted}`.")
+
+
+def _can_hold(hint: Any, model: type, is_list: bool) -> bool:
+    if not is_list:
+        return hint is Any or (isinstance(hint, type) and issubclass(model, hint))
+    container = get_origin(hint) or hint
+    is_sequence = isinstance(container, type) and issubclass(list, container)
+    return is_sequence and all(_can_hold(item, model, False) for item in get_args(hint))

@@ -9,6 +9,14 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, Hook, ObjectT, quick
 
+_ABOUT_WHOLE_OBJECTS = {
+    "_create_only": "with_create_only",
+    "_retain": "with_retain",
+    "_recreate": "with_recreate_on_immutable_change",
+    "_delete_on_finalize": "with_require_manual_deletion_for_finalize",
+    "_after_create": "with_after_create",
+    "_after_delete": "with_after_delete",
+}
 _HOLD_USERS_DATA = {
     ("", "PersistentVolumeClaim"),
     ("", "Namespace"),
@@ -30,6 +38,7 @@ class Resource(Declaration):
     _is_retained: bool = False
     """That, or else the default for the kind."""
     _adopt: bool = False
+    _fields_only: bool = False
     _recreate: bool = False
     _after_create: Hook | None = None
     _after_update: Hook | None = None
@@ -71,8 +80,12 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         """No owner reference, pruning or cleanup. The default for PersistentVolumeClaims, CRDs and Namespaces."""
         return self._switch("_retain", retain, "with_retain")
 
+    def with_fields_only(self, fields_only: bool = True) -> Self:
+        """Own just the mutator's fields, in an object that is someone else's. It is never created or deleted."""
+        return self._switch("_fields_only", fields_only, "with_fields_only")
+
     def with_adopt(self, adopt: bool = True) -> Self:
-        """Take over an object of this name that has no other owner."""
+        """Take over an object that has no other owner or, with `with_fields_only`, fields that have one."""
         return self._switch("_adopt", adopt, "with_adopt")
 
     def with_recreate_on_immutable_change(self, recreate: bool = True) -> Self:
@@ -103,6 +116,11 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
             raise UsageError("with_retain keeps what with_require_manual_deletion_for_finalize deletes. Drop one.")
         if fields.get("_retain") and fields.get("_recreate"):
             raise UsageError("with_retain keeps what with_recreate_on_immutable_change deletes. Drop one.")
+        if fields.get("_fields_only"):
+            for field, method in _ABOUT_WHOLE_OBJECTS.items():
+                if fields.get(field):
+                    raise UsageError(f"{method} is for a whole object, and with_fields_only owns none. Drop one.")
+            fields.setdefault("_wait", False)  # Whether the object is ready is its own controller's concern.
         gvk, retain = fields["_gvk"], fields.get("_retain")
         if retain is None:
             retain = (gvk.group, gvk.kind) in _HOLD_USERS_DATA and not fields.get("_delete_on_finalize")

@@ -5,6 +5,8 @@ from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
+from ctrlfwk._reconcile.dependencies.list_resolver import read_list
 from ctrlfwk._reconcile.readiness import assess
 from ctrlfwk._reconcile.results import DependencyResult
 from ctrlfwk._reconcile.state import ReconcileState
@@ -12,45 +14,60 @@ from ctrlfwk._reconcile.state import ReconcileState
 
 async def resolve(dependency: Dependency, state: ReconcileState) -> DependencyResult:
     """Every failure comes back as a blocker, so that the other dependencies are still tried."""
-    result, obj, session = DependencyResult(dependency), None, state.session
+    result = DependencyResult(dependency)
+    found: KubeObject | list[KubeObject] | None = None
     if dependency._optional or state.primary.is_deleted:
         state.set_output(dependency, None)
     try:
         await state.call_hook(dependency._before)
-        result.key = dependency._resolve_key()
-        watch = dependency._watch or (dependency._managed_by and state.reconciler.watch_dependencies)
-        try:
-            endpoint, result.key = await session.locate(dependency._gvk, result.key, watch=watch)
-            result.wire = await session.read(endpoint, result.key, watch=watch)
-            result.is_kind_served, absence = True, "it does not exist"
-        except UnknownKind as error:
-            absence = str(error)
-        result.was_read = True
-        if result.wire is not None:
-            state.set_output(dependency, obj := load(dependency._model, result.wire))
-        if not state.primary.is_deleted and (blocker := _judge(result, obj, absence, state)):
-            result.is_awaited = True
-            result.blockers.append(blocker)
+        if isinstance(dependency, DependencyList):
+            found, waits = await read_list(dependency, state, result)
+        else:
+            found, absence = await _read(dependency, state, result)
+            waits = [] if state.primary.is_deleted else _judge(result, found, absence, state)
+        result.is_awaited = bool(waits) and not state.primary.is_deleted
+        result.blockers += waits
     except Exception as error:
         result.blockers.append(_explain(error, result, state))
     try:
-        await state.call_hook(dependency._after, obj)
+        await state.call_hook(dependency._after, found)
     except Exception as error:
         result.blockers.append(_explain(error, result, state))
     return result
 
 
-def _judge(result: DependencyResult, obj: KubeObject | None, absence: str, state: ReconcileState) -> Blocker | None:
-    dependency = result.dependency
+async def _read(
+    dependency: Dependency, state: ReconcileState, result: DependencyResult
+) -> tuple[KubeObject | None, str]:
+    """The object, or else what to say of its absence."""
+    result.key = dependency._resolve_key()
+    watch = dependency._watch or (dependency._managed_by and state.reconciler.watch_dependencies)
+    try:
+        endpoint, result.key = await state.session.locate(dependency._gvk, result.key, watch=watch)
+        result.wire = await state.session.read(endpoint, result.key, watch=watch)
+        result.is_kind_served, absence = True, "it does not exist"
+    except UnknownKind as error:
+        absence = str(error)
+    result.was_read = True
     if result.wire is None:
-        if dependency._optional:
-            return None
+        return None, absence
+    state.set_output(dependency, obj := load(dependency._model, result.wire))
+    return obj, ""
+
+
+def _judge(result: DependencyResult, obj: KubeObject | None, absence: str, state: ReconcileState) -> list[Blocker]:
+    dependency = result.dependency
+    if result.wire is None and not dependency._optional:
         message = f"Waiting for {dependency._describe(result.key)}: {absence}"
-        return Blocker(Severity.WAIT, "DependencyNotFound", message)
-    if not dependency._wait:
-        return None
+        return [Blocker(Severity.WAIT, "DependencyNotFound", message)]
+    if result.wire is None or not dependency._wait:
+        return []
     verdict = assess(dependency._gvk, result.wire, obj, dependency._is_ready, expects_ready=True)
-    return verdict and waiting_for("Dependency", dependency._describe(result.key), verdict, state.session.redactor)
+    return (
+        [waiting_for("Dependency", dependency._describe(result.key), verdict, state.session.redactor)]
+        if verdict
+        else []
+    )
 
 
 def _explain(error: Exception, result: DependencyResult, state: ReconcileState) -> Blocker:

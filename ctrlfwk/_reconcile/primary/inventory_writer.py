@@ -31,7 +31,7 @@ class InventoryWriter:
             return True
         needed = inventory.finalizers(self._reconciler)
         self.finalizers |= needed
-        primary.check_generation()
+        primary.check_unchanged()
         changes = metadata_patch(primary.metadata, self._reconciler, inventory, self.finalizers)
         if changes and not await primary.try_patch({"metadata": changes}):
             return False

@@ -6,14 +6,19 @@ from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_error, shorten
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.output import new_data
 from ctrlfwk._reconcile.ownership import client_manager
+from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of
+from ctrlfwk._reconcile.tags import tags_of
+from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.store import key_of
 
 
 class Loader:
@@ -25,9 +30,12 @@ class Loader:
     def load(self, primary: Primary, session: Session) -> tuple[Context[Any, Any] | None, Blocker | None]:
         """The context, or else why there is none."""
         wire, ownership = primary.wire, primary.ownership
+        # The status is copied, or its free-form parts would be shared with `wire` and edits to them go unseen.
+        status = (
+            {"status": without_nulls(wire.get("status") or {})} if "status" in wire or not ownership.is_foreign else {}
+        )
         try:
-            # The status is copied, or its free-form parts would be shared with `wire` and edits to them go unseen.
-            obj = load(self._model, wire | {"status": without_nulls(wire.get("status") or {})})
+            obj = load(self._model, wire | status)
         except ValidationError as error:
             # A change to the status wakes nobody, so a fault there is looked at again.
             in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
@@ -46,6 +54,23 @@ class Loader:
         except Exception as error:
             return None, self._explain(error, session).about("get_log_fields")
         return context, None
+
+    def watched_fields(self, wire: Json) -> object:
+        """What the author watches, and what must wake an object whatever the author says."""
+        metadata = wire["metadata"]
+        ours = [
+            each.get("fieldsV1")
+            for each in metadata.get("managedFields", ())
+            if each.get("manager") in tags_of(metadata)
+        ]
+        try:
+            value = self._reconciler.get_watched_fields(load(self._model, wire))
+        except Exception as error:
+            name = f"{type(self._reconciler).__name__}.get_watched_fields"
+            # The error's text is left out: no reconcile is there to mask a Secret's values in it.
+            log.warning("{} raised {} for {}, so any change wakes it", name, type(error).__name__, key_of(wire))
+            value = object()
+        return value, metadata.get("deletionTimestamp"), is_paused(wire), ours
 
     def _explain(self, error: Exception, session: Session) -> Blocker:
         return from_error(error, session.redactor, type(self._reconciler).__name__, "", "extra_rules")

@@ -10,11 +10,13 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._reconcile.ownership import field_manager
 from ctrlfwk._reconcile.resources import drift
 from ctrlfwk._reconcile.resources.child import Child
+from ctrlfwk._reconcile.resources.field_applier import FieldApplier
 from ctrlfwk._reconcile.results import Action
 from ctrlfwk._reconcile.state import ReconcileState
 
@@ -27,6 +29,7 @@ class Applier:
         self._settled: LRUCache[str, str] = LRUCache(4096)
         """The versions of objects that look drifted even right after an apply, as when a webhook rewrites them."""
         self._schema_changed_at = float("-inf")
+        self._fields = FieldApplier()
 
     @property
     def schemas_may_lag(self) -> bool:
@@ -67,6 +70,9 @@ class Applier:
         else:
             self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
+    async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
+        return await self._fields.apply(child, live, _wanted(child, _detached(child.resource._model, live)), state)
+
     async def withdraw(self, child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
         """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
         identity = {name: live["metadata"][name] for name in ("name", "uid")}
@@ -74,18 +80,7 @@ class Applier:
         await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
 
     def _body(self, child: Child, live: KubeObject | None, state: ReconcileState) -> Json:
-        resource = child.resource
-        wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
-        if not isinstance(wanted, resource._model):
-            raise UsageError(
-                f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}."
-            )
-        if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
-            raise UsageError(
-                "The mutator returned the live object, or a copy of one, which would make every field ours. "
-                f"Return a new {resource._model.__name__} with just the fields that the operator should own."
-            )
-        child.body = body = to_applicable(wanted, child.endpoint.gvk, child.key)
+        child.body = body = _wanted(child, live)
         state.primary.ownership.mark(body["metadata"], child.deletion_policy)
         drift.stamp(body)
         return body
@@ -107,6 +102,8 @@ class Applier:
         }
         ownership.mark(new, child.deletion_policy)
         del new["namespace"]
+        if not ownership.is_from_earlier_owner(metadata):
+            new.pop("annotations", None)
         if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
             new["ownerReferences"] = old["ownerReferences"]
         if changes := difference(old, new):
@@ -114,6 +111,19 @@ class Applier:
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
             await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
             child.action = "update"
+
+
+def _wanted(child: Child, live: KubeObject | None) -> Json:
+    resource = child.resource
+    wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
+    if not isinstance(wanted, resource._model):
+        raise UsageError(f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}.")
+    if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
+        raise UsageError(
+            "The mutator returned the live object, or a copy of one, which would make every field ours. "
+            f"Return a new {resource._model.__name__} with just the fields that the operator should own."
+        )
+    return to_applicable(wanted, child.endpoint.gvk, child.key)
 
 
 async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> Json:

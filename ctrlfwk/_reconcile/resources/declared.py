@@ -2,10 +2,11 @@
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._reconcile.inventory import ChildScope
+from ctrlfwk._reconcile.inventory import ChildScope, DependencyRef
 from ctrlfwk._reconcile.metadata_keys import DELETE, RETAIN
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._reconcile.resources.child import Child
+from ctrlfwk._reconcile.tags import owner_of
 
 
 class DeclaredChildren:
@@ -13,20 +14,30 @@ class DeclaredChildren:
         self.scopes: dict[ChildScope, bool] = {}
         """As in the inventory."""
         self.has_finalize_hooks = False
+        self.fields: set[DependencyRef] = set()
+        """As in the inventory."""
         self._primary = primary
         self._identities: set[tuple[str, str, ObjectKey]] = set()
 
     def add(self, child: Child, *, skipped: bool = False) -> None:
         """Note the child here and in the inventory, which is saved before anything is written to the child."""
-        gvk, inventory = child.endpoint.gvk, self._primary.inventory
+        gvk, inventory, ownership = child.endpoint.gvk, self._primary.inventory, self._primary.ownership
         if self.has(gvk, child.key):
             raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
         self._identities.add((gvk.group, gvk.kind, child.key))
         if child.resource._after_finalize:
             self.has_finalize_hooks = inventory.has_finalize_hooks = True
-        if child.deletion_policy != RETAIN and not (skipped and child.live is None):
+        if child.resource._fields_only:
+            # The reconciled object takes its own fields with it, and a foreign one is found by its manager's name.
+            is_found = ownership.is_foreign and owner_of(ownership.reconciler, ownership.fields_manager) is not None
+            if not (is_found or self._primary.is_same(gvk, child.key) or (skipped and child.live is None)):
+                inventory.fields.add(ref := DependencyRef(gvk, child.key))
+                self.fields.update(() if skipped else [ref])
+        elif ownership.is_foreign and child.deletion_policy != DELETE:
+            pass  # It is found by its labels, so that its owner need not be written to.
+        elif child.deletion_policy != RETAIN and not (skipped and child.live is None):
             scope = ChildScope(gvk, child.key.namespace)
-            we_delete = child.deletion_policy == DELETE or not self._primary.ownership.can_reference(scope.namespace)
+            we_delete = child.deletion_policy == DELETE or not ownership.can_reference(scope.namespace)
             for scopes in (self.scopes, inventory.children):
                 scopes[scope] = scopes.get(scope, False) or we_delete
 

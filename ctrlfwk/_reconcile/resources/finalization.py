@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Blocker, Severity
 from ctrlfwk._reconcile.declarations.resource import Resource
@@ -12,7 +12,8 @@ from ctrlfwk._reconcile.metadata_keys import DELETE, RESOURCES_FINALIZER
 from ctrlfwk._reconcile.ownership import Ownership, deletion_policy_of
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
-from ctrlfwk._reconcile.resources.pruner import list_children
+from ctrlfwk._reconcile.resources.finder import list_children
+from ctrlfwk._reconcile.resources.pruner import give_up_undeclared_fields
 from ctrlfwk._reconcile.resources.removal import remove
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
@@ -23,19 +24,28 @@ from ctrlfwk._runtime.store import key_of
 _POLL_SECONDS = 2.0
 
 
-async def observe(resource: Resource, state: ReconcileState, declared: DeclaredChildren) -> ResourceResult | None:
-    """Read a child of an owner that is being deleted. Gives `None` where the deletion has no use for it."""
-    state.set_output(resource, None)
-    # The label on a child may be older than a `with_retain` in the declaration, which has the last word.
+def is_observed(resource: Resource) -> bool:
+    """Whether a deletion has a use for the child. Its label may be older than a `with_retain`, which counts more."""
     uses = (resource._output, resource._after_finalize, resource._after_delete, resource._delete_on_finalize)
-    if not (resource._retain or any(uses)):
-        return None
+    return bool(resource._retain or any(uses))
+
+
+async def observe(
+    resource: Resource, state: ReconcileState, declared: DeclaredChildren, *, runs_before_hook: bool
+) -> ResourceResult:
+    """Read a child of an owner that is being deleted."""
+    state.set_output(resource, None)
     result = ResourceResult(resource._gvk, resource=resource, action="unchanged")
     try:
+        if runs_before_hook:
+            await state.call_hook(resource._before)
+        if not is_observed(resource):
+            return result
         result.key = resource._resolve_key()
         endpoint, result.key = await state.session.locate(resource._gvk, result.key)
         live = await state.session.read(endpoint, result.key)
-        if live and state.primary.ownership.is_ours(live["metadata"], retained=resource._is_retained):
+        ownership = state.primary.ownership
+        if live and (resource._fields_only or ownership.is_ours(live["metadata"], retained=resource._is_retained)):
             declared.add(child := Child(resource, endpoint, result.key, live))
             result.obj = child.typed()
             state.set_output(resource, result.obj)
@@ -53,11 +63,12 @@ async def finalize_children(
     primary = state.primary
     for scope, we_delete in sorted(primary.inventory.children.items()):
         if we_delete and "orphan" not in primary.finalizers:
-            declared = {each.key: each for each in observed if each.gvk.kind == scope.gvk.kind}
+            declared = {each.key: each for each in observed if _is_same_kind(each.gvk, scope.gvk)}
             try:
                 await _delete_children(state, scope, declared, result)
             except Exception as error:
                 result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"deleting {scope.gvk.kind}"))
+    await give_up_undeclared_fields(state, None, result)
     if result.blockers or RESOURCES_FINALIZER + primary.ownership.reconciler not in primary.finalizers:
         return
     if primary.inventory.has_finalize_hooks and (cause := unknowns.resources or unknowns.unread):
@@ -90,6 +101,10 @@ async def _delete_children(
         if wire["metadata"]["uid"] in going:
             message = f"Waiting for {scope.gvk.kind} {key_of(wire)}: it is being deleted"
             result.blockers.append(Blocker(Severity.WAIT, "CleanupPending", message, _POLL_SECONDS))
+
+
+def _is_same_kind(one: GVK, other: GVK) -> bool:
+    return (one.group, one.kind) == (other.group, other.kind)
 
 
 def _is_ours_to_delete(ownership: Ownership, metadata: Json, observed: ResourceResult | None) -> bool:

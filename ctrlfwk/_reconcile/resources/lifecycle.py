@@ -13,6 +13,7 @@ from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.drift import has_changed, is_same_intent
+from ctrlfwk._reconcile.resources.field_applier import give_up_fields
 from ctrlfwk._reconcile.resources.immutability import immutable_fields
 from ctrlfwk._reconcile.resources.removal import remove
 from ctrlfwk._reconcile.results import ResourceResult
@@ -35,15 +36,21 @@ async def reconcile(
             state.set_output(resource, None)
         try:
             endpoint, key = await session.locate(resource._gvk, key, watch=True)
-            result.key, result.before = key, await session.read(endpoint, key, watch=True)
+            result.key = key
+            # The reconciled object is watched already, and only as far as `get_watched_fields` allows.
+            is_self = resource._fields_only and state.primary.is_same(endpoint.gvk, key)
+            result.before = state.primary.wire if is_self else await session.read(endpoint, key, watch=True)
         except UnknownKind as error:
             result.action = "absent" if skipped else "waiting"
             blocker = None if skipped else _waiting_for(resource, key, NotReady(str(error)), state)
         else:
             declared.add(child := Child(resource, endpoint, key, result.before), skipped=skipped)
-            blocker = await (_skip(child, state) if skipped else _converge(child, state, applier))
+            if resource._fields_only:
+                blocker = await _converge_fields(child, state, applier, skipped=skipped)
+            else:
+                blocker = await (_skip(child, state) if skipped else _converge(child, state, applier))
             result.action, result.after = child.action, child.live
-            if child.live is not None and not blocker:
+            if child.live is not None and not (blocker or skipped):
                 result.obj = await _deliver(child, state)
                 blocker = _judge(child, child.live, result.obj, state)
                 is_rollout = blocker and blocker.severity is Severity.WAIT and child.action != "unchanged"
@@ -58,6 +65,20 @@ async def reconcile(
     except Exception as error:
         result.blockers.append(_explain(error, resource, result.key, state, applier))
     return result
+
+
+async def _converge_fields(child: Child, state: ReconcileState, applier: Applier, *, skipped: bool) -> Blocker | None:
+    live = child.live
+    if live is None:
+        child.action = "absent" if skipped else "waiting"
+        return None if skipped else _waiting_for(child.resource, child.key, NotReady("it does not exist"), state)
+    if child.resource._can_be_paused and is_paused(live):
+        return None
+    if not skipped:
+        return await applier.update_fields(child, live, state)
+    child.live = await give_up_fields(child.endpoint, live, state)
+    child.action = "update" if child.live else "absent"
+    return None
 
 
 async def _skip(child: Child, state: ReconcileState) -> Blocker | None:
@@ -188,5 +209,7 @@ def _waiting_for(resource: Resource, key: ObjectKey, verdict: NotReady, state: R
 def _explain(
     error: Exception, resource: Resource, key: ObjectKey | None, state: ReconcileState, applier: Applier
 ) -> Blocker:
-    blocker = state.explain(error, resource._gvk.kind, "owns").about(resource._describe(key))
+    blocker = state.explain(error, resource._gvk.kind, "patches" if resource._fields_only else "owns").about(
+        resource._describe(key)
+    )
     return blocker._replace(again_in=1) if blocker.reason == "Invalid" and applier.schemas_may_lag else blocker

@@ -1,60 +1,113 @@
-"""Finds children by their label, and deletes those that nothing declares."""
+"""Deletes the children, and gives up the fields, that nothing declares."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.errors import TerminalError
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.inventory import ChildScope
+from ctrlfwk._reconcile.inventory import ChildScope, DependencyRef
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
+from ctrlfwk._reconcile.resources.field_applier import give_up_fields
+from ctrlfwk._reconcile.resources.finder import find_children, find_patched, list_children, read_all
 from ctrlfwk._reconcile.resources.removal import remove
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.store import key_of
 
 
-async def prune(state: ReconcileState, declared: DeclaredChildren, result: StepResult) -> StepResult:
+async def prune(
+    state: ReconcileState, declared: DeclaredChildren, in_the_way: Sequence[ResourceResult], result: StepResult
+) -> StepResult:
     """After a full pass: delete what it did not declare, and strike from the inventory the scopes left empty."""
-    inventory = state.primary.inventory
-    for scope in sorted(inventory.children):
+    primary, session, inventory = state.primary, state.session, state.primary.inventory
+    tag, is_foreign = primary.ownership.tag, primary.ownership.is_foreign
+    # A child that could not be made may be the successor of an undeclared one of its kind and namespace.
+    held_back = {(each.gvk.group, each.gvk.kind, each.key and each.key.namespace) for each in in_the_way}
+    undeclared: defaultdict[ChildScope, list[tuple[GVK, ObjectKey]]] = defaultdict(list)
+    for gvk, key in await _find_children(state, result) if is_foreign else session.tagged(tag):
+        if not declared.has(gvk, key):
+            undeclared[ChildScope(gvk, key.namespace)].append((gvk, key))
+    for scope in sorted({*inventory.children, *undeclared} if is_foreign else inventory.children):
+        if (scope.gvk.group, scope.gvk.kind, scope.namespace) in held_back:
+            continue
         try:
-            endpoint, undeclared = await _find_undeclared(state, declared, scope)
-            for wire in undeclared:
-                is_ours = state.primary.ownership.may_remove(wire["metadata"])
-                if endpoint and is_ours and await remove(state, endpoint, wire):
-                    result.resources.append(ResourceResult(scope.gvk, key_of(wire), "prune", wire))
+            if scope not in inventory.children or (scope in declared.scopes and session.watch_tag(*scope, tag)):
+                found = await read_all(state, sorted(undeclared.get(scope, ())))
+            else:
+                endpoint, listed = await list_children(state, scope)
+                found = [(endpoint, wire) for wire in listed if endpoint and not declared.has(scope.gvk, key_of(wire))]
+            await _delete(state, found, result)
         except ApiError as error:
             result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"pruning {scope.gvk.kind}"))
         else:
             if scope in declared.scopes:
                 inventory.children[scope] = declared.scopes[scope]
             else:
-                del inventory.children[scope]
+                inventory.children.pop(scope, None)
+    await give_up_undeclared_fields(state, declared, result)
     inventory.has_finalize_hooks = declared.has_finalize_hooks
     return result
 
 
-async def _find_undeclared(
-    state: ReconcileState, declared: DeclaredChildren, scope: ChildScope
-) -> tuple[Endpoint | None, list[Json]]:
-    session, gvk = state.session, scope.gvk
-    keys = session.tagged(gvk, scope.namespace, state.primary.ownership.tag) if scope in declared.scopes else None
-    if keys is None:
-        listed_from, found = await list_children(state, scope)
-        return listed_from, [wire for wire in found if not declared.has(gvk, key_of(wire))]
-    endpoint = await session.discovery.find(gvk)
-    undeclared = sorted(key for key in keys if not declared.has(gvk, key))
-    return endpoint, [wire for key in undeclared if (wire := await session.read(endpoint, key, watch=True))]
+async def collect_garbage(state: ReconcileState, result: StepResult) -> None:
+    """Delete what was made for a foreign owner that is gone, whether or not a new one has its name."""
+    primary, ownership = state.primary, state.primary.ownership
+    found = await read_all(state, await _find_children(state, result))
+    # The garbage collector sees to the children that have an owner reference.
+    found = [each for each in found if not ownership.can_reference(key_of(each[1]).namespace)]
+    orphans = [each for each in found if ownership.is_from_earlier_owner(each[1]["metadata"])]
+    await _delete(state, orphans, result)
+    # The kept children are still to go when their owner does, and a filtered watch would not show that.
+    is_owed = not primary.is_gone and len(orphans) < len(found)
+    if is_owed and not await state.session.watch_existence(ownership.gvk, primary.key):
+        await primary.confirm(afresh=True)
 
 
-async def list_children(state: ReconcileState, scope: ChildScope) -> tuple[Endpoint | None, list[Json]]:
-    """The metadata of all that carry our label, from the server. This needs no right but `list`."""
-    session, selector = state.session, {"labelSelector": state.primary.ownership.tag}
+async def give_up_undeclared_fields(
+    state: ReconcileState, declared: DeclaredChildren | None, result: StepResult
+) -> None:
+    """With no declarations, all of them."""
+    primary, session, recorded = state.primary, state.session, state.primary.inventory.fields
+    refs = set(recorded)
+    if primary.ownership.is_foreign:
+        try:
+            refs.update(DependencyRef(*each) for each in await find_patched(state) if not primary.is_same(*each))
+        except ApiError as error:
+            result.blockers.append(state.explain(error, "", "patches").about("looking for its fields"))
+    if "managedFields" in primary.metadata and not primary.is_deleted:
+        refs.add(DependencyRef(primary.ownership.gvk, primary.key))
+    for ref in sorted(refs):
+        try:
+            if not (declared and declared.has(*ref)):
+                if primary.is_same(*ref):
+                    endpoint, live = primary.endpoint, primary.wire
+                else:
+                    endpoint = await session.discovery.find_any_version(ref.gvk)
+                    live = await session.read(endpoint, ref.key) or {}
+                if live and (after := await give_up_fields(endpoint, live, state)):
+                    result.resources.append(ResourceResult(ref.gvk, ref.key, "update", live, after))
+        except (UnknownKind, TerminalError):
+            pass  # The kind is gone, or the inventory was edited to name something that cannot exist.
+        except ApiError as error:
+            subject = f"giving up its fields in {ref.gvk.kind} {ref.key}"
+            result.blockers.append(state.explain(error, ref.gvk.kind, "patches").about(subject))
+            continue
+        if not (declared and ref in declared.fields):
+            recorded.discard(ref)
+
+
+async def _find_children(state: ReconcileState, result: StepResult) -> list[tuple[GVK, ObjectKey]]:
     try:
-        endpoint = await session.discovery.find_any_version(scope.gvk)
-    except (UnknownKind, TerminalError):
-        return None, []  # The kind is gone, or the inventory was edited to name something that cannot exist.
-    try:  # An UnknownKind from here is about one version only. The retry looks for the children in another.
-        found = await session.search(endpoint, scope.namespace, selector, whole=False)
-    except TerminalError:
-        return None, []
-    return endpoint, [wire for wire in found if key_of(wire).namespace == scope.namespace]
+        return await find_children(state)
+    except ApiError as error:
+        result.blockers.append(state.explain(error, "", "owns").about("looking for its children"))
+        return []
+
+
+async def _delete(state: ReconcileState, found: Iterable[tuple[Endpoint, Json]], result: StepResult) -> None:
+    for endpoint, wire in found:
+        if state.primary.ownership.may_remove(wire["metadata"]) and await remove(state, endpoint, wire):
+            result.resources.append(ResourceResult(endpoint.gvk, key_of(wire), "prune", wire))

@@ -24,6 +24,8 @@ class Environment:
         self._write_log = write_log
         self._home = Address("/api/v1", "namespaces", "", namespace)
         self._ticks = 0
+        self.is_seen_by_others = False
+        """Whether the operator selects cluster-scoped objects, and so could find this trial's namespaces in another."""
 
     async def read_objects(self) -> dict[Address, Json]:
         """Each object that the trial or its operators have written, and that exists."""
@@ -107,6 +109,8 @@ class Environment:
         return [address for address in self._write_log.written if not (address in made or self._is_private(address))]
 
     def _is_private(self, address: Address) -> bool:
+        if self.is_seen_by_others and address.resource == "namespaces" and address != self._home:
+            return False
         name = address.name if address.resource == "namespaces" else address.namespace
         return name.startswith(self._home.name)
 

@@ -3,15 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ctrlfwk._model.identity import parse_gvk
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._runtime.selector_informer import SelectorInformer
 from ctrlfwk.testing._crash_point import on_crash_point
 from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._sandbox import Sandbox
 
 _FOR_EVER = 1e9
+UNSELECTED = {"status": "True", "reason": "Unselected"}
 
 
 class OperatorUnderTest:
@@ -35,6 +40,23 @@ class OperatorUnderTest:
         __tracebackhide__ = True
         self._call(self.injector.kill())
         self.operator.stop()
+
+    def ready_of(self, subject: Json | None) -> Json:
+        """The Ready condition. A foreign object has none of ours, so its reconcilers are asked."""
+        if subject is None:
+            return {}
+        gvk = parse_gvk(subject["apiVersion"], subject["kind"])
+        foreign = [each for each in self.operator._engine.executors if each.is_foreign and each.gvk == gvk]
+        if not foreign:
+            return by_type(subject.get("status")).get(READY, {})
+        verdicts = [each.ready_of(subject) for each in foreign if each.selector.matches(subject)]
+        return min(verdicts, key=lambda verdict: verdict["status"] == "True", default=UNSELECTED)
+
+    def selects_across_namespaces(self) -> bool:
+        """Whether a list of its could find another trial's objects."""
+        engine = self.operator._manager._engine
+        informers = list(engine.cache.informers()) if engine else []
+        return any(isinstance(each, SelectorInformer) and not each.watcher.namespace for each in informers)
 
     async def is_settled(self) -> bool:
         return await self.operator._is_settled()

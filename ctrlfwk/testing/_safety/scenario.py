@@ -3,10 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, reconciled_gvk
 from ctrlfwk.testing._sandbox import Sandbox
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
@@ -23,7 +22,7 @@ class Scenario:
     def __init__(
         self,
         make: Callable[[], Reconciler[Any, Any] | Reconcilers],
-        create: CustomResource[Any],
+        create: KubeObject,
         changes: Sequence[Action],
         given: Sequence[Action],
         outside: Callable[[Any], object] | None,
@@ -42,8 +41,10 @@ class Scenario:
                 "Pass the class, or `lambda: MyReconciler(...)`."
             )
         self.models = list(dict.fromkeys(map(kind_of, first)))
-        if not isinstance(create, CustomResource) or gvk_of(create) not in map(gvk_of, self.models):
-            raise UsageError(f"The object to create must be a {self.models[0].__name__}. Put others into `given`.")
+        if not isinstance(create, KubeObject) or gvk_of(create) not in map(reconciled_gvk, first):
+            raise UsageError(
+                f"The object to create must be a {reconciled_gvk(first[0]).kind}. Put others into `given`."
+            )
         if not isinstance(given, Sequence):
             raise UsageError("`given` is no list. Write one item as `given=[item]`.")
         self.subject = _named(create, "demo")

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._deadline import Deadline
@@ -63,12 +62,12 @@ class SettleDetector:
     def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:
         """What a waiting operator waits for may have come between its rest and our look."""
         subject, tested = objects.get(self.subject), self.tested
-        is_waiting = subject is not None and ready_of(subject).get("status") != "True"
+        is_waiting = subject is not None and self.tested.ready_of(subject).get("status") != "True"
         return self.cluster.call(tested.is_settled() if is_waiting else tested.has_served_its_cache())
 
     def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
         """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
-        ready = ready_of(subject := objects.get(self.subject))
+        ready = self.tested.ready_of(subject := objects.get(self.subject))
         if self.cluster.call(self.tested.is_failing()):
             return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
         # Any other wait is for something that may yet come, such as an outside system.
@@ -95,7 +94,3 @@ class SettleDetector:
     def _pause(self, deadline: Deadline) -> None:
         if not deadline.pause():
             raise Unsafe(f"It did not come to rest within {deadline.seconds:g} s of {self.stage}.\n{self.diagnose()}")
-
-
-def ready_of(subject: Json | None) -> Json:
-    return by_type(subject.get("status")).get(READY, {}) if subject else {}

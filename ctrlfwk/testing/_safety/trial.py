@@ -9,10 +9,10 @@ from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.environment import Environment
 from ctrlfwk.testing._safety.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
+from ctrlfwk.testing._safety.operator_under_test import UNSELECTED, OperatorUnderTest
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
-from ctrlfwk.testing._safety.settle_detector import Crashed, SettleDetector, Unsafe, ready_of
+from ctrlfwk.testing._safety.settle_detector import Crashed, SettleDetector, Unsafe
 from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
 from ctrlfwk.testing._sandbox import Sandbox
 
@@ -144,7 +144,8 @@ class Trial:
         return self._call(take())
 
     def _note(self, index: int, subject: Json | None) -> None:
-        self.was_ready |= ready_of(subject).get("status") == "True"
+        ready = self._running.ready_of(subject)
+        self.was_ready |= ready.get("status") == "True" and ready is not UNSELECTED
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
             if not self.was_ready and self.plan.probe == "reconcile":
@@ -183,6 +184,7 @@ class Trial:
     def _stop(self) -> None:
         tested, self._tested = self._tested, None
         if tested:
+            self._environment.is_seen_by_others |= tested.selects_across_namespaces()
             tested.stop()
 
     def _clear(self) -> None:

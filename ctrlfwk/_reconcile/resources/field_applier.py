@@ -1,0 +1,87 @@
+"""Owns some fields of an object that is someone else's, and gives them up again. It never creates or deletes one."""
+
+import orjson
+from cachetools import LRUCache
+
+from ctrlfwk._client.api import APPLY, MERGE
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten
+from ctrlfwk._reconcile.resources.child import Child
+from ctrlfwk._reconcile.resources.drift import has_changed
+from ctrlfwk._reconcile.resources.fieldset import is_applied, owned_fields
+from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.store import key_of
+
+
+class FieldApplier:
+    def __init__(self) -> None:
+        self._settled: LRUCache[tuple[str, str], int] = LRUCache(4096)
+        """By UID and manager: applies that change nothing though they look new, as when `0.5` is stored as `500m`."""
+
+    async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
+        manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
+        if is_applied(body, live, manager) or self._settled.get((uid, manager)) == _digest(body, live, manager):
+            return None
+        await state.inventory_writer.save()
+        try:
+            child.live = await _apply(child.endpoint, live, body, manager, state.session, force=child.resource._adopt)
+        except ApiError as error:
+            if conflicts := [cause for cause in error._causes if cause.get("reason") == "FieldManagerConflict"]:
+                child.action = "failed"
+                fields = ", ".join(f"{cause['field'].lstrip('.')} ({cause['message']})" for cause in conflicts)
+                cure = "Have the other manager give that up, or take it over with with_adopt"
+                message = shorten(state.session.redactor.clean(f"{child}: {fields}"))
+                return Blocker(Severity.FAILURE, "FieldConflict", f"{message}. {cure}")
+            raise
+        if has_changed(live, child.live):
+            child.action = "update"
+            state.session.log_change("Updated fields of", child.endpoint.gvk, child.key)
+        if not is_applied(body, child.live, manager):
+            self._settled[uid, manager] = _digest(body, child.live, manager)
+        return None
+
+
+async def give_up_fields(endpoint: Endpoint, live: Json, state: ReconcileState) -> Json | None:
+    """Gives the object as it then is, if the owner had any fields in it."""
+    manager = state.primary.ownership.fields_manager
+    if owned_fields(live, manager) is None:
+        return None
+    await state.primary.confirm()
+    return await remove_manager(endpoint, live, manager, state.session)
+
+
+async def remove_manager(endpoint: Endpoint, live: Json, manager: str, session: Session) -> Json | None:
+    """The server removes each of the manager's fields that no other manager has. Gives `None` if the object is gone."""
+    key = key_of(live)
+    nothing = {"apiVersion": endpoint.gvk.api_version, "kind": endpoint.gvk.kind, "metadata": {"name": key.name}}
+    try:
+        after = await _apply(endpoint, live, nothing, manager, session, force=False)
+    except ApiError as error:
+        fresh = await session.read(endpoint, key)
+        if fresh is None or fresh["metadata"]["uid"] != live["metadata"]["uid"]:
+            return None
+        if not error._is_invalid:
+            raise
+        # The object cannot do without one of the fields, such as an adopted image. So they stay, with no manager.
+        kept = [entry for entry in fresh["metadata"].get("managedFields", ()) if entry.get("manager") != manager]
+        # The server ignores an empty list here, and takes one empty entry to mean none.
+        patch = {"metadata": {"managedFields": kept or [{}], "resourceVersion": fresh["metadata"]["resourceVersion"]}}
+        after = await session.patch(endpoint, key, patch, MERGE, {"fieldManager": manager})
+    session.log_change("Gave up its fields in", endpoint.gvk, key)
+    return after
+
+
+async def _apply(endpoint: Endpoint, live: Json, body: Json, manager: str, session: Session, *, force: bool) -> Json:
+    # With a UID, an apply never creates. It names no version, which a busy object would outrun. So its reply may show
+    # someone else's change, and that must wake us too.
+    guarded = {**body, "metadata": body["metadata"] | {"uid": live["metadata"]["uid"]}}
+    params = {"fieldManager": manager} | ({"force": "true"} if force else {})
+    return await session.patch(endpoint, key_of(live), guarded, APPLY, params, wakes="all")
+
+
+def _digest(body: Json, live: Json, manager: str) -> int:
+    """Whoever changes a field's value takes it from its manager, so the same fields mean the same values."""
+    return hash(orjson.dumps([body, owned_fields(live, manager)], option=orjson.OPT_SORT_KEYS))
