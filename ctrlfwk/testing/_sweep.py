@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Mapping
 
 from ctrlfwk._client.api import MERGE, Api
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, NoSuchPath
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._address import Address
 
@@ -46,5 +46,6 @@ async def _remove(api: Api, uid: str, address: Address) -> None:
             with contextlib.suppress(ApiError):
                 await api.request("PATCH", address.path, body=patch, content_type=MERGE)
     except ApiError as error:
-        if error.code not in (404, 409):
+        # There is no such path once the test has deleted the object's CRD.
+        if error.code not in (404, 409) and not isinstance(error, NoSuchPath):
             raise

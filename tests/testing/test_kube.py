@@ -231,6 +231,18 @@ def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):
     assert kube.apply(Memo(), "again").metadata.uid
 
 
+def test_a_test_may_end_with_the_crd_of_its_objects_deleted(_ctrlfwk_cluster):
+    class Slip(CustomResource, group="slips.test.ctrlfwk.com", version="v1", scope="Cluster"):
+        pass
+
+    with Kube(_ctrlfwk_cluster, rbac=False) as kube:
+        kube.install(Slip)
+        assert kube.apply(Slip(), "slip").metadata.uid
+        crd = kube.get(CustomResourceDefinition, "slips.slips.test.ctrlfwk.com")
+        kube.delete(crd)
+        kube.wait_until_gone(crd)
+
+
 def test_events_are_found_for_an_object_that_names_no_namespace(kube):
     kube.apply(Event(involved_object=ObjectReference(kind="ConfigMap", name="page", namespace=kube.namespace)), "news")
     assert [event.name for event in kube.events(ConfigMap(metadata=ObjectMeta(name="page")))] == ["news"]
