@@ -1,6 +1,8 @@
 """`ctrlfwk run`."""
 
 import gc
+import os
+import signal
 from typing import Annotated, Any
 
 import typer
@@ -52,6 +54,10 @@ def run(
 
     Each flag is also a variable: --log-level is CTRLFWK_LOG_LEVEL.
     """
+    if os.getpid() == 1:
+        # A container's first process gets no signal that it does not handle, and the Manager's handler comes only
+        # after the imports. A pod deleted meanwhile would start work, and be killed at the end of its grace period.
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
     gc.set_threshold(_YOUNG_OBJECTS)
     from ctrlfwk._cli.targets import load_parts
     from ctrlfwk._manager.manager import Manager

@@ -2,12 +2,15 @@
 
 import json
 import sys
+import tempfile
+from pathlib import Path
 
 import yaml
 
 from tests.e2e import images
 from tests.support.command import ctrlfwk
 from tests.support.images import run
+from tests.support.tools import Helm
 from tests.support.waiting import eventually
 
 NAME = "operator"
@@ -35,19 +38,37 @@ class Installation:
     def install(self, *arguments, image=images.SAMPLES):
         self.apply(self.manifests(*arguments, image=image))
 
-    def apply(self, manifest):
-        self.kubectl("apply", "-f", "-", stdin=manifest)
-        self.wait_for_rollout(manifest)
+    def install_file(self, path, *, wait=True):
+        """An operator that the image does not hold: its one file is mounted, by the values of its chart."""
+        self.run("create", "configmap", "code", f"--from-file={path}")
+        values = {
+            "volumes": [{"name": "code", "configMap": {"name": "code"}}],
+            "volumeMounts": [{"name": "code", "mountPath": "/code"}],
+            "env": [{"name": "PYTHONPATH", "value": "/code"}],
+        }
+        with tempfile.TemporaryDirectory() as chart:
+            self.manifests(path, "--format=helm", f"--output={chart}")
+            flags = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+            manifest = Helm(Path(chart))("template", chart, f"--namespace={self.namespace}", *flags)
+        self.apply(manifest, wait=wait)
 
-    def wait_for_rollout(self, manifest):
+    def apply(self, manifest, *, wait=True):
+        self.kubectl("apply", "-f", "-", stdin=manifest)
+        self.note_crds(manifest)
+        if wait:
+            self.wait_for_rollout()
+
+    def note_crds(self, manifest):
         objects = filter(None, yaml.safe_load_all(manifest))
         self.crds |= {each["metadata"]["name"] for each in objects if each["kind"] == "CustomResourceDefinition"}
+
+    def wait_for_rollout(self):
         eventually(lambda: self.run("rollout", "status", f"deployment/{NAME}", "--timeout=60s").returncode == 0, 120)
         eventually(lambda: not [pod for pod in self.pods().values() if pod["metadata"].get("deletionTimestamp")])
 
     def restart(self):
         assert self.run("rollout", "restart", f"deployment/{NAME}").returncode == 0
-        self.wait_for_rollout("")
+        self.wait_for_rollout()
 
     def run(self, *arguments):
         return self.kubectl.run("--namespace", self.namespace, *arguments, check=False)

@@ -217,6 +217,7 @@ class Node:
             "imageGCHighThresholdPercent": 100,
             "evictionHard": {"memory.available": "10Mi"},
             "resolvConf": "",
+            "clusterDNS": ["198.19.0.10"],  # Nothing answers there. Without one, each pod gets a warning.
             # Only what is inside these namespaces can reach it.
             "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
             "authorization": {"mode": "AlwaysAllow"},

@@ -10,6 +10,7 @@ from samples.ensemble import LABEL, Ensemble, EnsembleSpec
 from samples.webapp import DatabaseRef, WebApp, WebAppSpec
 from samples.widget import Ref, Widget, WidgetSpec
 from tests.e2e import images
+from tests.e2e.operators import sluggard
 from tests.e2e.traffic import traffic
 
 SAMPLES = ("samples.widget", "samples.ensemble", "samples.webapp")
@@ -79,6 +80,14 @@ def test_the_standby_takes_over_from_a_killed_leader(operator, kube):
         kube.wait_until(lambda: operator.pods().keys() == {standby})
         assert operator.leader() == standby
     assert_settled(kube, choirs)
+
+
+def test_a_pod_that_is_deleted_while_it_imports_ends_without_being_killed(operator, kube):
+    operator.install_file(sluggard.__file__, wait=False)
+    [pod] = kube.wait_until(operator.pods)
+    kube.wait_until(lambda: "Importing" in operator.run("logs", pod).stdout)
+    # The kubelet would wait an hour before it sent SIGKILL.
+    assert operator.run("delete", "pod", pod, "--grace-period=3600", "--timeout=60s").returncode == 0
 
 
 def test_an_upgrade_from_the_released_image_and_back_disturbs_nothing(operator, kube):

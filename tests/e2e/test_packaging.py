@@ -13,7 +13,8 @@ def test_a_release_upgrades_rolls_back_and_is_uninstalled_without_its_objects(op
     release = ("widgets", "--namespace", operator.namespace)
     operator.manifests("samples.widget", "--format=helm", f"--output={tmp_path}")
     helm("install", *release, tmp_path)
-    operator.wait_for_rollout(helm("get", "manifest", *release))
+    operator.note_crds(helm("get", "manifest", *release))
+    operator.wait_for_rollout()
     widget = kube.apply(Widget(spec=WidgetSpec(secret_ref=Ref(name="login"))), "demo")
     rotate_to("ada")
 
