@@ -2,6 +2,10 @@
 # Any image with python3 (3.11 or later) and its venv module will do.
 ARG BASE_IMAGE=python:3.13-slim
 
+FROM ${BASE_IMAGE} AS libraries
+COPY pyproject.toml .
+RUN python3 -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > /libraries.txt
+
 FROM ${BASE_IMAGE} AS build
 # For a private package index. Neither reaches the final image.
 ARG PIP_INDEX_URL
@@ -9,10 +13,9 @@ ARG PIP_CERT
 ENV PATH=/opt/venv/bin:$PATH PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
 WORKDIR /src
 # The libraries come first, so that a change to the source reuses their layer.
-COPY pyproject.toml .
+COPY --from=libraries /libraries.txt .
 # The pod's root is read-only, so what is not compiled here is compiled at every start.
 RUN python3 -m venv /opt/venv \
-    && python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" > libraries.txt \
     && pip install --no-compile --requirement libraries.txt \
     && python -m compileall -q -f -j 0 --invalidation-mode unchecked-hash /opt/venv/lib \
     && chmod -R a+rX /opt/venv
