@@ -231,11 +231,11 @@ def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):
     assert kube.apply(Memo(), "again").metadata.uid
 
 
-def test_a_test_may_end_with_the_crd_of_its_objects_deleted(_ctrlfwk_cluster):
+def test_a_test_may_end_with_the_crd_of_its_objects_deleted(request):
     class Slip(CustomResource, group="slips.test.ctrlfwk.com", version="v1", scope="Cluster"):
         pass
 
-    with Kube(_ctrlfwk_cluster, rbac=False) as kube:
+    with Kube(request.getfixturevalue("_ctrlfwk_cluster"), rbac=False) as kube:
         kube.install(Slip)
         assert kube.apply(Slip(), "slip").metadata.uid
         crd = kube.get(CustomResourceDefinition, "slips.slips.test.ctrlfwk.com")
