@@ -3,6 +3,7 @@
 import itertools
 import re
 
+from tests.bench import features
 from tests.bench.contenders import CONTENDERS, OURS, WATCHING
 from tests.bench.failure import BenchError
 from tests.bench.results import Results
@@ -20,6 +21,7 @@ class Report:
         self._judged = 0
         self.misses: list[str] = []
         self._tables = [self._comparison(), self._requests(), self._growth(), self._limits(), self._shards()]
+        self._tables.append(_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS)))
 
     def markdown(self, picture: str = "") -> str:
         setting, sizes, repeats = self._results.setting, self._results.sizes, self._results.repeats
@@ -78,8 +80,8 @@ class Report:
         return _table("Growth", ["For each Widget", *sizes, "ratio", "at most", ""], rows)
 
     def _limits(self) -> str:
-        rows, large, count = [], self._results.sizes["large"], self._results.sizes["unrelated"]
-        for title, figure, unit, limit in (
+        large, count = self._results.sizes["large"], self._results.sizes["unrelated"]
+        limits = (
             ("Baseline, with one Widget: CPU", "idle_cpu", "s", None),
             ("Baseline, with one Widget: peak RSS", "idle_rss", "MiB", None),
             (f"Cold start of {large:,}: all Ready", "separate_large_ready", "s", None),
@@ -89,13 +91,19 @@ class Report:
             (f"RSS for each of the next {count:,}", "unrelated_further_kib", "KiB", 1),
             (f"Peak RSS added by all {2 * count:,}", "unrelated_peak", "MiB", None),
             ("`ctrlfwk --help`", "help", "s", 0.3),
-        ):
-            if (value := self._ours(figure)) is not None:
-                rows.append([title, show(value, unit), show(limit, unit), self._judge(title, value, limit, unit)])
+        )
+        rows = self._limit_rows(limits)
         text = _table("Fairness, unrelated objects and start-up", ["", OURS.name, "at most", ""], rows)
         if modules := self._results.details.get(OURS.name, {}).get("kinds_modules"):
             text += f"\n\nOf `ctrlfwk.kinds`, the running operator has imported {', '.join(f'`{m}`' for m in modules)}."
         return text
+
+    def _limit_rows(self, limits) -> list[list[str]]:
+        return [
+            [title, show(value, unit), show(limit, unit), self._judge(title, value, limit, unit)]
+            for title, figure, unit, limit in limits
+            if (value := self._ours(figure)) is not None
+        ]
 
     def _shards(self) -> str:
         columns = (("widgets", ""), ("cpu", "s"), ("rss", "MiB"))

@@ -11,6 +11,7 @@ from contextlib import asynccontextmanager
 
 from ctrlfwk._manager.sharing import shard_of
 from tests.bench.failure import BenchError
+from tests.bench.features import FEATURES
 from tests.bench.process import Process, bare_variables
 from tests.bench.server import Server, total
 from tests.bench.trial import Trial
@@ -198,7 +199,7 @@ async def shards(trial: Trial) -> None:
 
 COMPARED = {each.__name__: each for each in (separate, crowded, shared)}
 OURS_ALONE = {each.__name__: each for each in (fairness, growth, unrelated, startup, shards)}
-SCENARIOS = COMPARED | OURS_ALONE
+SCENARIOS = COMPARED | OURS_ALONE | FEATURES
 TIMED = (separate.__name__, shared.__name__)
 """Their ratios suffer when the machine's speed drifts between two contenders, so they are the ones to repeat."""
 
