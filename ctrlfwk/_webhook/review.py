@@ -28,7 +28,16 @@ class _Metadata(TypedDict, total=False):
 class _Object(TypedDict):
     apiVersion: str
     kind: str
-    metadata: NotRequired[_Metadata]
+    metadata: _Metadata
+
+
+@with_config(extra="allow", strict=True)
+class _Piece(TypedDict):
+    """An object, or what a server-side apply has left of one."""
+
+    apiVersion: str
+    kind: str
+    metadata: NotRequired[_Metadata | None]
 
 
 class _Kind(TypedDict):
@@ -59,7 +68,7 @@ class _Admission(TypedDict):
 class _Conversion(TypedDict):
     uid: str
     desiredAPIVersion: str
-    objects: Annotated[list[_Object], Field(fail_fast=True)] | None
+    objects: Annotated[list[_Piece], Field(fail_fast=True)] | None
 
 
 class _AdmissionReview(TypedDict):

@@ -125,7 +125,7 @@ class AdmissionHandler:
 
 def _without_managers(wire: Json | None) -> Json | None:
     if wire:
-        wire.get("metadata", {}).pop("managedFields", None)
+        wire["metadata"].pop("managedFields", None)
     return wire
 
 

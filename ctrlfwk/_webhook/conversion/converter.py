@@ -9,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
@@ -93,8 +94,8 @@ def with_annotations(wire: Json, annotations: dict[str, str]) -> Json:
 
 def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
     source, target = gvk_of(there.source), gvk_of(there.target)
-    metadata = {name: value for name, value in (wire.get("metadata") or {}).items() if name != "managedFields"}
-    annotations, original = dict(annotations_of(wire)), body_of(wire)
+    metadata = without_nulls((wire.get("metadata") or {}) | {"managedFields": None})
+    annotations, original = dict(annotations_of(wire)), there.source_schema.drop_nulls(body_of(wire))
     annotations.pop(KEPT + source.version, None)
     body = there.apply(original, metadata)
     if (kept := annotations.pop(KEPT + target.version, None)) is not None:
@@ -106,7 +107,11 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
                 f"what the annotation {KEPT}{target.version} keeps does not fit {target.version} ({str(cause)[:300]}). "
                 f"Write it through {target.version}, or to give that data up, remove the annotation"
             )
-    if (returned := back.apply(body, metadata)) != original:
+    returned = back.apply(body, metadata)
+    if returned != original and not there.source_schema.is_whole(original):
+        # An annotation that says only what a piece lacks would keep an apply from removing the whole object's.
+        returned = _within(returned, original)
+    if returned != original:
         residue = find_residue(original, returned)["fields"]
         annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
     if _size(annotations) > _ANNOTATION_BYTES:
@@ -139,6 +144,12 @@ def _has_types_of(value: Any, checked: Any) -> bool:
     if isinstance(value, list) and isinstance(checked, list):
         return all(map(_has_types_of, value, checked))
     return type(value) is type(checked) or {type(value), type(checked)} == {int, float}
+
+
+def _within(value: Any, frame: Any) -> Any:
+    if isinstance(value, dict) and isinstance(frame, dict):
+        return {name: _within(inner, frame[name]) for name, inner in value.items() if name in frame}
+    return value
 
 
 def _size(annotations: dict[str, str]) -> int:

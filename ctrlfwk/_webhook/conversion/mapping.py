@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.model import Json, Model
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
@@ -29,7 +29,7 @@ class Mapping:
 
     def apply(self, body: Json, metadata: Json) -> Json:
         """The body in the other version, as the server would keep it. Raises whatever the author's code does."""
-        if next(self.source_schema.gaps(body), None) is None:
+        if self.source_schema.is_whole(body):
             mapped = self._call(body, metadata)
             self.target_schema.fill_defaults(mapped)
             return mapped
@@ -47,26 +47,26 @@ class Mapping:
         if "status" not in body and not status:
             mapped.pop("status", None)
         elif "status" not in mapped:
-            mapped |= self._carry_status(body["status"])
+            mapped |= self._carry_status(body["status"], type(result.status))
         return mapped
 
-    def _carry_status(self, status: Json) -> Json:
+    def _carry_status(self, status: Json, model: type[Model]) -> Json:
         """The fields that the other version has too, if they fit there."""
         carried: Json = self.target_schema.prune({"status": status}, {"status": status})
         try:
-            self.target.model_fields["status"].get_default(call_default_factory=True).from_wire(carried["status"])
+            model.from_wire(carried["status"])
         except ValueError:
             return {"status": {"conditions": status.get("conditions", [])}}
         return carried
 
     def _apply_to_piece(self, piece: Json, metadata: Json) -> Json:
         results, failures = [], []
-        for seed in range(_FILLINGS):
+        for seed in range(_FILLINGS if any(gap.is_required for gap in self.source_schema.gaps(piece)) else 1):
             try:
                 results.append(self._call(self._fill(piece, seed, vary_defaults=False)[0], metadata))
             except Exception as error:
                 failures.append(error)
-        if len(results) < 2:
+        if failures and len(results) < 2:
             raise failures[0]
         mapped: Json = _common(results)
         # A field that only repeats the default of an absent one must be absent too, or no apply could remove it.

@@ -51,6 +51,22 @@ class Schema:
         for inner, field in _children(node, value):
             yield from self.gaps(inner, field)
 
+    def drop_nulls(self, value: Any, node: Json | None = None) -> Any:
+        """Those in fields that take none. The server leaves one where it has taken all out of a list or a map."""
+        node = self._branch(self.root if node is None else node, value)
+        if isinstance(value, list) and isinstance(items := node.get("items"), dict):
+            return [self.drop_nulls(item, items) for item in value]
+        if not (node and isinstance(value, dict)):
+            return value
+        fields, others = node.get("properties", {}), _other_fields(node) or {}
+        kept = ((name, inner, fields.get(name, others)) for name, inner in value.items())
+        return {
+            name: self.drop_nulls(inner, field) for name, inner, field in kept if inner is not None or _takes_null(field)
+        }
+
+    def is_whole(self, body: Json) -> bool:
+        return next(self.gaps(body), None) is None
+
     def fill_defaults(self, body: Json) -> None:
         for gap in self.gaps(body):
             if not gap.is_required:
@@ -100,6 +116,12 @@ def _fit(branch: Json, value: Json) -> tuple[bool, int, bool]:
     known = {name: field for name, field in branch.get("properties", {}).items() if name in value}
     has_tag = all(field.get("const", value[name]) == value[name] for name, field in known.items())
     return has_tag, len(known), all(name in value for name in branch.get("required", ()))
+
+
+def _takes_null(field: Json) -> bool:
+    """Without a default, a null means no more than an absent field does."""
+    is_free_form = not field.keys() & {"type", "$ref", "anyOf", "oneOf"}
+    return is_free_form or ("default" in field and {"type": "null"} in field.get("anyOf", ()))
 
 
 def _other_fields(node: Json) -> Json | None:
