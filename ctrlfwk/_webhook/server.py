@@ -41,7 +41,7 @@ class Server:
     @asynccontextmanager
     async def listening(self, host: str, port: int, tls: ssl.SSLContext) -> AsyncIterator[int]:
         """Gives the port. Raises `OSError` if it cannot be had."""
-        server = web.Server(self._handle, access_log=None, logger=_SILENT, auto_decompress=False)
+        server = web.Server(self._handle, access_log=None, logger=_SILENT, auto_decompress=False, lingering_time=1)
         runner = web.ServerRunner(server, shutdown_timeout=_LAST_REPLIES_SECONDS)
         await runner.setup()
         try:

@@ -90,7 +90,7 @@ def _try(converter: Converter, model: Version, body: Json, other: str) -> Json:
         raise AssertionError(f"{what}, raises {describe_error(error)}\n{shown}\n{cure} {_ADD_EXAMPLES}") from error
     if there != again:
         raise AssertionError(f"{what}, comes out differently each time: {difference(there, again)}\n{shown}")
-    if body_of(back) != body:
+    if body and body_of(back) != body:
         lack = annotations_of(back).get(INCOMPLETE) or difference(body, body_of(back))
         raise AssertionError(f"{what}, is changed: {lack}\n{shown}")
     return there

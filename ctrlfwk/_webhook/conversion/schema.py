@@ -61,7 +61,9 @@ class Schema:
         fields, others = node.get("properties", {}), _other_fields(node) or {}
         kept = ((name, inner, fields.get(name, others)) for name, inner in value.items())
         return {
-            name: self.drop_nulls(inner, field) for name, inner, field in kept if inner is not None or _takes_null(field)
+            name: self.drop_nulls(inner, field)
+            for name, inner, field in kept
+            if inner is not None or _takes_null(field)
         }
 
     def is_whole(self, body: Json) -> bool:
