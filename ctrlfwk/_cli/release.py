@@ -21,18 +21,19 @@ def release(
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
 ) -> None:
-    """Remove the finalizers, annotations and conditions of an operator that is gone.
+    """Remove the finalizers, annotations, conditions and webhook configurations of an operator that is gone.
 
     No cleanup runs and no child is deleted. To have that done, delete the objects while the operator runs.
     """
     import asyncio
     import re
 
-    from ctrlfwk._cli.targets import load_kinds, load_reconcilers
+    from ctrlfwk._cli.targets import load_kinds, load_parts
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.login import Login
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
+    from ctrlfwk._manager.parts import sort_parts
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
     from ctrlfwk._runtime.cache import Cache
@@ -40,7 +41,11 @@ def release(
     for name in reconciler or ():
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name):
             raise UsageError(f"{name!r} is no reconciler's name. Give its `name`, or else its kind in lower case.")
-    scopes = scopes_by_name(load_kinds(targets), reconciler) if reconciler else scopes_of(load_reconcilers(targets))
+    if reconciler:
+        scopes, hooks, webhooks = scopes_by_name(load_kinds(targets), reconciler), None, None
+    else:
+        reconcilers, hooks = sort_parts(load_parts(targets))
+        scopes, webhooks = scopes_of(reconcilers), hooks.classes if hooks else []
     given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
     settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
 
@@ -49,12 +54,14 @@ def release(
         try:
             async with connect(login) as api:
                 done = Release(Cache(api), settings.namespace, typer.echo, dry_run=dry_run)
-                await done.run(scopes)
+                await done.run(scopes, webhooks)
                 return done
         finally:
             await login.close()
 
     done = asyncio.run(work())
+    for converter in hooks.converters if hooks else ():
+        print(f"With its conversion webhook gone, {converter.gvk.kind} works only as {converter.gvk.version}.")
     summary = f"{_count(len(done.released), 'object')} and {_count(done.strays.count, 'stray reference')}"
     print(f"Would release {summary}. Nothing was changed." if dry_run else f"Released {summary}.")
     if done.failures:

@@ -95,7 +95,7 @@ def test_with_cert_manager_the_operator_gets_the_certificate_and_no_power_over_t
 
 @pytest.mark.parametrize("volume", ["tls", "secret:tls:tls", "host:a:/a", "secret:A:/a", "emptydir:a:/tmp/"])
 def test_a_bad_volume_is_refused(volume):
-    done = ctrlfwk("manifests", "samples.widget", "--image=a", "-n=ops", f"--volume={volume}")
+    done = ctrlfwk("manifests", "samples.widget", "--image=a", "-nops", f"--volume={volume}")
     assert done.returncode == 2 and "--volume" in done.stderr
 
 

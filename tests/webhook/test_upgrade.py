@@ -7,14 +7,22 @@ import sys
 import pytest
 import yaml
 
+from ctrlfwk._cluster.embedded import EmbeddedCluster
 from tests.support.command import ctrlfwk
-from tests.support.kubectl import ROOT
+from tests.support.kubectl import ROOT, Kubectl
 from tests.support.program import Program
 from tests.support.waiting import eventually
 from tests.support.webhook_port import free_port
 
 CRD, COUNT = "crd/cards.releases.test", 30
 SERVER_SIDE = "--server-side"
+
+
+@pytest.fixture
+def kubectl():
+    """With this flag the API server follows an ExternalName, where it would look for a Service's endpoints."""
+    with EmbeddedCluster(apiserver_args=["--enable-aggregator-routing=false"]) as cluster:
+        yield Kubectl(cluster)
 
 
 class Installation:
@@ -75,9 +83,8 @@ webhooks:
 
 
 @pytest.mark.parametrize("how", [SERVER_SIDE, pytest.param("--server-side=false", marks=pytest.mark.soak)])
-def test_no_object_is_lost_though_the_migration_is_killed_halfway(kube, kubectl, tmp_path, how):
-    kubectl.folder = tmp_path
-    installation = Installation(kubectl, kube.namespace)
+def test_no_object_is_lost_though_the_migration_is_killed_halfway(kubectl, how):
+    installation = Installation(kubectl, "default")
 
     def stored_versions():
         return kubectl.get(CRD)["status"]["storedVersions"]
@@ -114,7 +121,8 @@ def test_no_object_is_lost_though_the_migration_is_killed_halfway(kube, kubectl,
         pod.expect(f"Migrated {COUNT} cards")
         assert stored_versions() == ["v1"] and child() == ("hello 0", "releases.test/v1")
         before = kubectl.get(CRD)["metadata"]["generation"]
-        assert "configured" not in installation.apply("both", how).replace("service/cards-webhook configured", "")
+        # kubectl always sends a budget's selector anew, though the server then finds nothing to change.
+        assert "configured" not in installation.apply("both", how).replace("policy/cards configured", "")
         assert kubectl.get(CRD)["metadata"]["generation"] == before
         kubectl("apply", "-f-", how, stdin=cards("v1alpha1", old_spec, [COUNT]))  # A late writer of the old version.
         installation.apply("current", how)
@@ -128,8 +136,6 @@ def test_no_object_is_lost_though_the_migration_is_killed_halfway(kube, kubectl,
         kubectl("apply", "-f-", SERVER_SIDE, "--force-conflicts", stdin=cards("v1", new_spec, everything))
         eventually(lambda: child() == ("HELLO 0", "releases.test/v1"))
     assert kubectl.get("configmap/card-00")["metadata"]["uid"] == uid
-    kubectl("delete", CRD)
-    kubectl("delete", "mutatingwebhookconfigurations,validatingwebhookconfigurations", "-lctrlfwk.com/operator=cards")
 
 
 def old_spec(text):

@@ -9,6 +9,7 @@ from ctrlfwk._deploy.release.presence import find_live_lease
 from ctrlfwk._deploy.release.scope import ReconcilerRef, ReleaseScope
 from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.survey import Survey
+from ctrlfwk._deploy.release.webhooks import remove_configurations
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.merge import merged
@@ -51,10 +52,13 @@ class Release:
         self._survey = Survey(cache, namespaces)
         self.strays = Strays(self._survey, self._annotator, say, dry_run=dry_run)
 
-    async def run(self, scopes: Sequence[ReleaseScope]) -> None:
-        await self._refuse_if_running(
-            {f"{reconciler.name}.{scope.gvk.group}".rstrip(".") for scope in scopes for reconciler in scope.reconcilers}
-        )
+    async def run(self, scopes: Sequence[ReleaseScope], webhooks: Sequence[str] | None) -> None:
+        """`webhooks` names the classes of the operator's own. With `None`, its configurations are left alone."""
+        names = {f"{each.name}.{scope.gvk.group}".rstrip(".") for scope in scopes for each in scope.reconcilers}
+        names.update(webhooks or ())
+        await self._refuse_if_running(names)
+        if webhooks is not None:
+            await self._remove_configurations(names, is_expected=bool(webhooks))
         for gvk, reconcilers, annotates, patches in scopes:
             endpoint = await self._survey.find(gvk)
             if endpoint is None:
@@ -72,6 +76,16 @@ class Release:
                 except ApiError as error:
                     self._say(f"Did not look for stray references on {annotated.kind}: {error}")
         await self._check_it_holds()
+
+    async def _remove_configurations(self, names: set[str], *, is_expected: bool) -> None:
+        """They are looked for in any case, since an earlier release may have had webhooks."""
+        try:
+            discovery = self._cache.discovery
+            await remove_configurations(discovery, names, self._namespaces, self._say, dry_run=self._dry_run)
+        except ApiError as error:
+            if is_expected or error.code != 403:
+                self.failures += 1
+                self._say(f"FAILED: {error}")
 
     async def _refuse_if_running(self, names: set[str]) -> None:
         try:
