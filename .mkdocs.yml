@@ -13,6 +13,7 @@ nav:
       - dependencies.md
       - resources.md
       - steps.md
+      - background.md
       - controllers.md
       - testing.md
       - plan.md

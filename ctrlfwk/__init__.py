@@ -19,6 +19,7 @@ if _TYPE_CHECKING:
     from ctrlfwk._model.status import Condition, Status
     from ctrlfwk._model.unstructured import Unstructured
     from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
+    from ctrlfwk._reconcile.background.task import TaskContext
     from ctrlfwk._reconcile.client import Client
     from ctrlfwk._reconcile.context import Context
     from ctrlfwk._reconcile.declarations.bundle import Bundle
@@ -44,8 +45,8 @@ __all__ = [
     "CustomResource", "Deny", "Dependency", "DependencyBuilder", "DependencyListBuilder", "EarlyReturn", "Immutable",
     "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder", "ObjectKey", "Queue",
     "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step",
-    "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook",
-    "child_name", "overlay", "roll_on_change", "steps",
+    "TaskContext", "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError",
+    "Webhook", "child_name", "overlay", "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -63,6 +64,7 @@ _MODULES = {
     "_model.selector": ("Selector",),
     "_model.status": ("Condition", "Status"),
     "_model.unstructured": ("Unstructured",),
+    "_reconcile.background.task": ("TaskContext",),
     "_reconcile.client": ("Client",),
     "_reconcile.context": ("Context",),
     "_reconcile.declarations.dependency": (

@@ -3,9 +3,14 @@
 from collections.abc import Awaitable as _Awaitable
 from collections.abc import Callable as _Callable
 from collections.abc import Sequence as _Sequence
+from datetime import datetime as _datetime
+from datetime import timedelta as _timedelta
+from datetime import tzinfo as _tzinfo
 from typing import Any as _Any
 
 from ctrlfwk._reconcile.answer import Answer as _Answer
+from ctrlfwk._reconcile.background import declarations as _background
+from ctrlfwk._reconcile.background.task import TaskContext as _TaskContext
 from ctrlfwk._reconcile.declarations import step as _step
 from ctrlfwk._reconcile.declarations.builder import ContextT as _ContextT
 from ctrlfwk._reconcile.declarations.builder import check_all_built as _check_all_built
@@ -14,11 +19,13 @@ from ctrlfwk._reconcile.declarations.dependency import Dependency as _Dependency
 from ctrlfwk._reconcile.declarations.resource import Resource as _Resource
 
 __all__ = [
+    "every",
     "finalizer",
     "reconcile_resource",
     "reconcile_resources",
     "resolve_dependency",
     "resolve_dynamic_dependencies",
+    "task",
 ]
 
 
@@ -62,3 +69,37 @@ def finalizer(
         dry_run_safe: Let `ctrlfwk plan` run it.
     """
     return _step.FinalizerStep(name, cleanup, dry_run_safe=dry_run_safe)
+
+
+def every(
+    name: str,
+    period: float | _timedelta | str,
+    fn: _Callable[[_ContextT, _datetime], _Answer],
+    *,
+    timezone: str | _tzinfo | None = None,
+    dry_run_safe: bool = False,
+) -> _step.Step[_ContextT]:
+    """Run `fn` when it is due. At other times the later steps go on.
+
+    Args:
+        name: Keys the record of its last run, so keep it.
+        period: Seconds, a `timedelta`, or a cron expression. A period's first run is at once.
+        fn: Takes the context and the time when it was due, and answers as a `Step` does. Until it has succeeded, also
+            across a crash, it is called again with the same time.
+        timezone: For a cron expression, such as `"Europe/Paris"`. The default is UTC.
+        dry_run_safe: Let `ctrlfwk plan` run it, if it is due.
+    """
+    return _background.TimerStep(name, period, fn, timezone, dry_run_safe)
+
+
+def task(name: str, fn: _Callable[[_TaskContext[_Any]], _Awaitable[object]]) -> _step.Step[_Any]:
+    """Start one long task for the object, unless it has been started, and go on.
+
+    It is started again, with backoff, if it raises. It is cancelled when the object's generation changes, when the
+    object is deleted, paused or released, and when this replica no longer serves it.
+
+    Args:
+        name: Names it in logs and metrics.
+        fn: An `async def` that takes a `TaskContext`.
+    """
+    return _background.TaskStep(name, fn)

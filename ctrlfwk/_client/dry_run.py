@@ -9,7 +9,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.transport import Request, Transport
 
 # Others, such as exec and proxy, act whatever the method is, and take no notice of dryRun.
-_SUBRESOURCES: tuple[list[str], ...] = ([], ["status"], ["scale"])
+_SUBRESOURCES: tuple[list[str], ...] = ([], ["status"], ["scale"], ["eviction"])
 
 
 class Guard:

@@ -77,8 +77,8 @@ class Endpoint:
     async def write(
         self, method: str, key: ObjectKey, body: Json, content_type: str, params: Mapping[str, str], part: str = ""
     ) -> bytes:
-        """PATCH or DELETE an object or a part of it, such as `/status`, or POST a new one."""
-        path = self._collection(key.namespace) if method == "POST" else self._path(key) + part
+        """PATCH or DELETE an object or a part of it, such as `/status`, or POST a new one or a subresource."""
+        path = self._collection(key.namespace) if method == "POST" and not part else self._path(key) + part
         if content_type == APPLY:
             # Or the server parses the body a second time, only to warn of duplicate keys, which ours cannot have.
             # It refuses an unknown field in an apply either way.

@@ -86,13 +86,13 @@ class LeaseElection:
         self._campaigning = True
         self._tasks: asyncio.TaskGroup | None = None
         self._wake_gate, self._wake_member, self._wake_assigner = asyncio.Event(), asyncio.Event(), asyncio.Event()
-        self._refusals: dict[object, str] = {}
+        self._refusals: dict[object, tuple[str, float]] = {}
         self._warned: dict[tuple[int, str], float] = {}
 
     @property
     def fault(self) -> str:
-        """Why this replica cannot lead, if the server refuses it. An outage is no fault of this replica's."""
-        return next(iter(self._refusals.values()), "")
+        """Why this replica cannot lead. A server that cannot be reached at all is no fault of this replica's."""
+        return next((text for text, counts_from in self._refusals.values() if now() >= counts_from), "")
 
     def lease_name(self, shard: int) -> str:
         return self._shards[shard].lease.name
@@ -157,8 +157,8 @@ class LeaseElection:
             except (ApiError, UsageError) as error:
                 self._warn(error)
                 # Leases that cannot be swept are only clutter.
-                if isinstance(error, ApiError) and not error._is_transient and step != self._sweep:
-                    self._refusals[step] = f"the Lease {self._namespace}/{self._name} is refused: {error}"
+                if isinstance(error, ApiError) and error.code and step != self._sweep:
+                    self._note_refusal(step, error)
             self._start_and_stop_work()
             with suppress(TimeoutError):
                 async with asyncio.timeout(again - now()):
@@ -280,6 +280,12 @@ class LeaseElection:
         if shard.serving:
             shard.serving = False
             self._work.lose(shard.number)
+
+    def _note_refusal(self, step: object, error: ApiError) -> None:
+        """An error that may pass, such as a broken webhook's, counts once it has outlasted a Lease."""
+        _, earlier = self._refusals.get(step, ("", math.inf))
+        counts_from = min(earlier, now() + self._timing.duration * error._is_transient)
+        self._refusals[step] = f"the Lease {self._namespace}/{self._name} is refused: {error}", counts_from
 
     def _warn(self, error: ApiError | UsageError) -> None:
         kind = (error.code, error.reason) if isinstance(error, ApiError) else (0, "Login")

@@ -30,6 +30,7 @@ from ctrlfwk._runtime.foreign_controller import ForeignController
 from ctrlfwk._runtime.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.order import AFFECTED
+from ctrlfwk._runtime.related import Reader
 from ctrlfwk._runtime.scheduler import Scheduler
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.supervisor import supervise
@@ -49,7 +50,8 @@ class Engine:
         lease_api: Api,
         observer: Observer,
         name: str,
-        leadership: Leadership | None = None,
+        leadership: Leadership | None,
+        new_session: Callable[[Cache, Reader], Session],
     ) -> None:
         self.name = name
         self.has_started = False
@@ -64,7 +66,8 @@ class Engine:
         """The operator's own."""
         self.lifespans: list[Lifespan] = []
         self._reconcilers = reconcilers
-        self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout)
+        self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout, tasks=self.scheduler.tasks)
+        self._new_session = new_session
         self._loop = asyncio.get_running_loop()
         self._is_stopping = self._is_stopped = False
         self._listeners: list[asyncio.Task[None]] = []
@@ -142,7 +145,12 @@ class Engine:
         on_server = self.settings.watch_strategy == "server"
         for reconciler, executor in zip(self._reconcilers, self.executors, strict=True):
             controller = (ForeignController if executor.is_foreign else Controller)(
-                executor, self.cache, self.scheduler, reconciler.get_queue(), filter_on_server=on_server
+                executor,
+                self.cache,
+                self.scheduler,
+                reconciler.get_queue(),
+                filter_on_server=on_server,
+                new_session=self._new_session,
             )
             self.controllers.append(controller)
             self.scheduler.controllers.append(controller)
@@ -209,7 +217,9 @@ class Engine:
                     for shard in range(self.settings.shards):
                         await self.scheduler.drain(shard)
                 return True
-            log.warning("Giving up on {} reconciles in flight", len(self.scheduler.in_flight()))
+            tasks = self.scheduler.tasks.count().total()
+            left = len(self.scheduler.in_flight())
+            log.warning("Giving up on {} reconciles in flight{}", left, f", and {tasks} tasks" * bool(tasks))
             for shard in range(self.settings.shards):
                 self.scheduler.lose(shard)
         return False

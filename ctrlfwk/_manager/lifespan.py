@@ -74,10 +74,9 @@ class Lifespan:
 
     async def run(self, cache: Cache, namespace: str, redactor: Redactor) -> None:
         self._task = asyncio.current_task()
-        log_scope.set(scope := LogScope(controller=name_of(self._reconciler)))
-        scope.redactor = redactor
+        log_scope.set(scope := LogScope(redactor, controller=name_of(self._reconciler)))
         fence.set(lambda: True)  # It runs on a standby too.
-        stay_open = partial(self._stay_open, Session(cache), namespace)
+        stay_open = partial(self._stay_open, Session(cache).detach(scope), namespace)
         await supervise(self.name, stay_open, self._closing.is_set, self._note_failure)
 
     async def close(self, timeout: float) -> None:

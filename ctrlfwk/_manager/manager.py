@@ -22,8 +22,11 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import check_together, default_lease_name, name_of
+from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk._runtime.log import author_log, log
+from ctrlfwk._runtime.related import Reader
+from ctrlfwk._runtime.session import Session
 
 if TYPE_CHECKING:
     from ctrlfwk._manager.webhooks import Webhooks
@@ -54,6 +57,8 @@ class Manager:
         self._entered: AbstractAsyncContextManager[None] | None = None
         self._wrap_transport: Callable[[Transport], Transport] = lambda transport: transport
         """Where the test harness records and perturbs the traffic."""
+        self._new_session: Callable[[Cache, Reader], Session] = Session
+        """Where it moves the timers' clock, and learns of crash points."""
         self._webhooks: Webhooks | None = None
         self._tell_dev: Callable[[], object] | None = None
         """Set by `ctrlfwk dev`, to learn that the webhooks are in place."""
@@ -145,7 +150,16 @@ class Manager:
 
         # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
         api, lease_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(2)]
-        engine = Engine(self._reconcilers, settings, api, lease_api, observer, self._name(settings), self._leadership)
+        engine = Engine(
+            self._reconcilers,
+            settings,
+            api,
+            lease_api,
+            observer,
+            self._name(settings),
+            self._leadership,
+            self._new_session,
+        )
         if self._hooks:
             from ctrlfwk._manager.webhooks import Webhooks
 

@@ -53,6 +53,12 @@ class Metrics(Instrument):
         self._webhook_time = histogram(
             "controller_runtime_webhook_latency_seconds", "How long one takes.", ("webhook",)
         )
+        self._timer_runs = counter("ctrlfwk_timer_runs_total", "Runs of a timer.", ("controller", "step", "result"))
+        self._lateness = histogram(
+            "ctrlfwk_timer_delay_seconds", "How long after it was due a timer starts.", ("controller", "step")
+        )
+        self._task_failures = counter("ctrlfwk_task_failures_total", "Tasks that raised.", ("controller", "step"))
+        self._tasks_seen: set[tuple[str, str]] = set()
         for name in controllers:  # A series that appears only with its first event breaks rate().
             for result in ("success", "error", "requeue", "requeue_after"):
                 self._total.labels(name, result)
@@ -97,6 +103,21 @@ class Metrics(Instrument):
             self._awaited.update((controller, gvk.group, gvk.kind) for gvk in kinds)
         else:
             self._waiting.pop((controller, key), None)
+
+    @contextmanager
+    def timer(self, controller: str, name: str, lateness: float) -> Iterator[None]:
+        self._lateness.labels(controller, name).observe(lateness)
+        runs = {result: self._timer_runs.labels(controller, name, result) for result in ("success", "error")}
+        try:
+            yield
+        except BaseException:
+            runs["error"].inc()
+            raise
+        runs["success"].inc()
+
+    def task_failed(self, controller: str, name: str) -> None:
+        self._tasks_seen.add((controller, name))
+        self._task_failures.labels(controller, name).inc()
 
     @contextmanager
     def request(self, request: Request, reply: Reply) -> Iterator[None]:
@@ -152,5 +173,10 @@ class Metrics(Instrument):
         # Where a kind has several watches, the one that has been silent longest is set last.
         for watcher in sorted((each.watcher for each in engine.cache.informers()), key=lambda each: -each.heard_at):
             age.labels(watcher.gvk.group, watcher.gvk.kind, watcher.namespace).set(now - watcher.heard_at)
+        running = gauge("ctrlfwk_tasks_running", "Objects whose task runs.", ("controller", "step"))
+        tasks = engine.scheduler.tasks.count()
+        self._tasks_seen.update(tasks)
+        for task in self._tasks_seen:
+            running.labels(*task).set(tasks[task])
         gauge("ctrlfwk_asyncio_tasks", "Tasks on the event loop.", ()).set(len(asyncio.all_tasks()))
         return registry

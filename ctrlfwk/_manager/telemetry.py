@@ -58,6 +58,13 @@ class Telemetry(Instrument):
         for each in self._instruments:
             each.waiting(controller, key, kinds)
 
+    def timer(self, controller: str, name: str, lateness: float) -> AbstractContextManager[object]:
+        return _nested([each.timer(controller, name, lateness) for each in self._instruments])
+
+    def task_failed(self, controller: str, name: str) -> None:
+        for each in self._instruments:
+            each.task_failed(controller, name)
+
     def request(self, request: Request, reply: Reply) -> AbstractContextManager[object]:
         return _nested([each.request(request, reply) for each in self._instruments])
 

@@ -114,6 +114,24 @@ class OverlayCache(Cache):
             self._record(endpoint, key, "update" if is_change else "unchanged" if before else "create", before, after)
         return after
 
+    async def post(self, endpoint: Endpoint, key: ObjectKey, body: Json, params: Mapping[str, str], part: str) -> Json:
+        self.seen.append(body)
+        before = await self.get(endpoint, key) if part else None
+        try:
+            reply = await super().post(endpoint, key, body, params, part)
+        except ApiError as error:
+            if part or not self.explains(endpoint, error):
+                raise
+            key = key._replace(name=key.name or body["metadata"].get("generateName", ""))
+            reply = self.presume(endpoint, key, merged(body, {"metadata": {"name": key.name}}))
+        if part:  # An eviction, since no other subresource that is posted has a dry run.
+            self.put(endpoint, key, before, None)
+            self._record(endpoint, key, "delete", before, None)
+        elif reply["metadata"].get("uid"):  # A review is answered, and not stored.
+            self.put(endpoint, key_of(reply), None, reply)
+            self._record(endpoint, key_of(reply), "create", None, reply)
+        return reply
+
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json, *, author: object) -> Json | None:
         """Only `ctx.client` gets here, since the framework sends no delete in a dry run."""
         before = await self.get(endpoint, key)

@@ -23,6 +23,7 @@ from ctrlfwk._plan.edit import Edit, stage_documents
 from ctrlfwk._plan.entry import State
 from ctrlfwk._plan.forecast import UNCHECKED
 from ctrlfwk._plan.foreign import list_foreign
+from ctrlfwk._plan.lifespans import open_lifespans
 from ctrlfwk._plan.lookahead import look_ahead
 from ctrlfwk._plan.masking import Masker, digest_of
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
@@ -42,8 +43,8 @@ async def make_plan(
     """Plan the `documents`, or the `subject` (KIND/NAME, or KIND for all of it), or else every object."""
     check_together(reconcilers)
     try:
-        async with connect(login, Guard) as api:
-            planner = _Planner(reconcilers, OverlayCache(api), namespace)
+        async with connect(login, Guard) as api, open_lifespans(reconcilers, api) as secrets:
+            planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
             return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
     finally:
         await login.close()
@@ -51,12 +52,17 @@ async def make_plan(
 
 class _Planner:
     def __init__(
-        self, reconcilers: Sequence[Reconciler[Any, Any]], overlay: OverlayCache, namespace: str | None
+        self,
+        reconcilers: Sequence[Reconciler[Any, Any]],
+        overlay: OverlayCache,
+        namespace: str | None,
+        secrets: Sequence[Json],
     ) -> None:
         self._reconcilers = reconcilers
         self._overlay = overlay
         self._namespace = namespace
         self._runner = DryRunner(overlay)
+        self._runner.mask(secrets)
         self._models = {reconciled_gvk(each): kind_of(each) for each in reconcilers}
         self._schemas = {
             gvk: schema

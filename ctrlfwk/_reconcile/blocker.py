@@ -57,7 +57,7 @@ def from_answer(answer: object, default: str, redactor: Redactor) -> Blocker | N
     return Blocker(Severity.WAIT, "Waiting", shorten(redactor.clean(answer.message)) or default, again_in)
 
 
-def from_error(error: Exception, redactor: Redactor, reconciler: str, kind: str, rbac_list: str) -> Blocker:
+def from_error(error: BaseException, redactor: Redactor, reconciler: str, kind: str, rbac_list: str) -> Blocker:
     """A missing permission is cured by adding `kind` to the `rbac_list` of the class named `reconciler`."""
     if isinstance(error, TerminalError):
         return Blocker(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)

@@ -19,6 +19,11 @@ from ctrlfwk._runtime.session import Session
 
 _T = TypeVar("_T", bound=KubeObject)
 _List = list
+# The kinds that are posted to a part of another object.
+_SUBRESOURCES = {
+    GVK("policy", "v1", "Eviction"): (GVK("", "v1", "Pod"), "/eviction"),
+    GVK("authentication.k8s.io", "v1", "TokenRequest"): (GVK("", "v1", "ServiceAccount"), "/token"),
+}
 
 
 class Client:
@@ -66,6 +71,21 @@ class Client:
         selector = Selector() & selector
         found = await self._session.search(endpoint, where, selector_params(selector), whole=True)
         return [load(model_of(kind), wire) for wire in filter(local_part(selector).matches, found)]
+
+    async def create(self, obj: _T) -> _T:
+        """Create an object, and give it as the server made it. It gets no owner reference, and is never pruned.
+
+        It may have a `generate_name` in place of a name. If the name is taken, that is a 409. An `Eviction` evicts the
+        Pod of its name, a `TokenRequest` gives a token for the ServiceAccount of its name, and a review is answered.
+        """
+        gvk = gvk_of(obj)
+        target, part = _SUBRESOURCES.get(gvk, (gvk, ""))
+        if part and not obj.name:
+            raise UsageError(f'The {gvk.kind} needs the name of its {target.kind}: metadata=ObjectMeta(name="web").')
+        endpoint = await self._session.discovery.find(target)
+        key = endpoint.key(obj.name, obj.namespace or self._namespace)
+        reply = await self._session.post(endpoint, key, to_applicable(obj, gvk, key), self._manager, part)
+        return obj if reply.get("kind") == "Status" else load(type(obj), reply)
 
     async def apply(self, obj: _T, *, force: bool = True, field_manager: str | None = None) -> _T:
         """Create or update an object by server-side apply. It gets no owner reference, and is never pruned.

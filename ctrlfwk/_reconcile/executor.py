@@ -13,6 +13,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
+from ctrlfwk._reconcile.background.task import version_of
 from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, to_result
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict, condition_type
@@ -38,6 +39,7 @@ from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.queue import Result
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.tasks import Owner
 
 _VERDICTS_REMEMBERED = 10_000
 _READY = {"status": "True", "reason": RECONCILED.reason, "message": RECONCILED.message}
@@ -70,6 +72,7 @@ class Executor:
 
     async def reconcile(self, wire: Json, session: Session) -> Result:
         workflow = await self.load(wire, session)
+        await self._end_outdated_tasks(wire, is_served=bool(workflow and workflow.is_served))
         if workflow is None:
             return self._to_result(key_of(wire), None, Outcome(()))
         state = workflow.state
@@ -77,7 +80,7 @@ class Executor:
         try:
             outcome = await self.execute(workflow)
             if workflow.is_served:
-                outcome = await report.publish(outcome)
+                outcome = await self._publish(workflow, report, outcome)
             self._remember(state.primary.ownership.uid, report.verdict(outcome))
         except Superseded:
             return await self._abandon(workflow, report)
@@ -156,6 +159,12 @@ class Executor:
         """A foreign object's Ready condition, as it would be if we could set one."""
         return self._verdicts.get(wire["metadata"]["uid"], _READY)
 
+    def forget(self, key: ObjectKey) -> None:
+        self._services.observer.waiting(self.name, key, frozenset())
+        self._services.last_runs.pop((self.name, key), None)
+        if tasks := self._services.tasks:
+            tasks.cancel_all_of(Owner(self.name, self.gvk, key))
+
     def has_claimed(self, metadata: Json) -> bool:
         key = key_of({"metadata": metadata})
         return self._has_inventory(metadata) or fields_manager(self.name, key) in tags_of(metadata)
@@ -189,6 +198,16 @@ class Executor:
         before = status.before if status else self.ready_of(state.primary.wire)
         return Report(state, status, self._events, before)
 
+    async def _end_outdated_tasks(self, wire: Json, *, is_served: bool) -> None:
+        if tasks := self._services.tasks:
+            is_wanted = is_served and not wire["metadata"].get("deletionTimestamp")
+            await tasks.keep_only(Owner(self.name, self.gvk, key_of(wire)), version_of(wire) if is_wanted else None)
+
+    async def _publish(self, workflow: Workflow, report: Report, outcome: Outcome) -> Outcome:
+        """A timer's edits to the status are part of its run, which so counts only if they were stored."""
+        published = await report.publish(outcome)
+        return await workflow.timers.record(outcome) if published == outcome else published
+
     def _remember(self, uid: str, verdict: Verdict) -> None:
         if self.is_foreign and verdict != RECONCILED:
             self._verdicts[uid] = {
@@ -204,6 +223,7 @@ class Executor:
         primary = workflow.state.primary
         with contextlib.suppress(Superseded):
             await report.save_edits()
+            workflow.timers.remember()
         if primary.is_gone:
             await References(workflow.state, self._services.annotator).take_back(workflow.dependencies)
         self._to_result(primary.key, None, Outcome(()))
@@ -217,6 +237,5 @@ class Executor:
             self._has_checked_steps = True
             workflow.warn_of_unused_declarations()
         delay = workflow.state.context._requeue_after if workflow and workflow.state.context else None
-        if outcome.warnings:
-            delay = WAIT_SECONDS if delay is None else min(delay, WAIT_SECONDS)
-        return to_result(outcome.blockers, delay)
+        delays = delay, workflow.timers.next_in if workflow else None, WAIT_SECONDS if outcome.warnings else None
+        return to_result(outcome.blockers, min((each for each in delays if each is not None), default=None))

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 import orjson
@@ -10,6 +11,8 @@ import orjson
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+
+_LATEST_TIME = 1e11  # A later one might not fit a `datetime`.
 
 
 class ChildScope(NamedTuple):
@@ -38,10 +41,13 @@ class Inventory:
     """A named reconciler's own condition."""
     fields: set[DependencyRef] = field(default_factory=set)
     """Others' objects in which it may own fields."""
+    timers: dict[str, float] = field(default_factory=dict)
+    """When each last ran, in seconds since the epoch."""
 
     def copy(self) -> "Inventory":
         children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
-        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, set(self.fields))
+        fields, timers = set(self.fields), dict(self.timers)
+        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, fields, timers)
 
     def finalizers(self, reconciler: str) -> set[str]:
         needed = set(self.cleanups)
@@ -63,6 +69,7 @@ class Inventory:
             "finalizeHooks": self.has_finalize_hooks,
             "condition": self.condition,
             "fields": _encode_refs(self.fields, namespace),
+            "timers": {name: _encode_time(last) for name, last in sorted(self.timers.items())},
         }
         record = {name: value for name, value in record.items() if value}
         return orjson.dumps(record).decode() if record else None
@@ -76,6 +83,15 @@ def _decode_refs(entries: Iterable[Json], own: str) -> set[DependencyRef]:
     return {
         DependencyRef(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", own)))) for each in entries
     }
+
+
+def _encode_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _decode_times(entries: Json) -> dict[str, float]:
+    times = {name: round(datetime.fromisoformat(text).timestamp(), 3) for name, text in entries.items()}
+    return {name: seconds for name, seconds in times.items() if 0 <= seconds < _LATEST_TIME}
 
 
 def _reference(gvk: GVK, namespace: str, own: str) -> Json:
@@ -102,6 +118,7 @@ def _decode(text: str, namespace: str) -> Inventory:
             record.get("finalizeHooks") is True,
             _text(record.get("condition", "")),
             _decode_refs(record.get("fields", ()), namespace),
+            timers=_decode_times(record.get("timers", {})),
         )
     except (ValueError, TypeError, AttributeError, KeyError):
         return Inventory()

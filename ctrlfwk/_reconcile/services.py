@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.tasks import TaskPool
 
 
 class ReadyCondition(NamedTuple):
@@ -27,6 +28,10 @@ class ExecutorServices:
     annotator: Annotator = field(default_factory=Annotator)
     applier: Applier = field(default_factory=Applier)
     conditions: list[ReadyCondition] = field(default_factory=list)
+    tasks: TaskPool | None = None
+    """`None` in a plan, which starts none."""
+    last_runs: dict[tuple[str, ObjectKey], tuple[str, dict[str, float]]] = field(default_factory=dict)
+    """The runs of timers that no inventory holds: by reconciler and object, its UID and the last run of each."""
 
     def gets_ready_condition(self, gvk: GVK) -> bool:
         return any(self._conditions_of(gvk))

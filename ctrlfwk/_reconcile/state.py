@@ -35,7 +35,7 @@ class ReconcileState(NamedTuple):
         assert self.context
         return self.context
 
-    def explain(self, error: Exception, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
+    def explain(self, error: BaseException, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
             error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
         if not kind and self.primary.ownership.is_foreign and _is_about(error, self.primary.endpoint):
@@ -54,7 +54,7 @@ class ReconcileState(NamedTuple):
             setattr(self.ctx.data, declaration._output, value)
 
 
-def _is_about(error: Exception, endpoint: Endpoint) -> bool:
+def _is_about(error: BaseException, endpoint: Endpoint) -> bool:
     """Whether a patch of this kind, or of its status, failed."""
     attempt = error._attempt if isinstance(error, ApiError) else None
     return bool(attempt and attempt[0] == "patch" and re.split("[./]", attempt[1])[0] == endpoint.plural)

@@ -10,6 +10,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.answer import RequeueIn
+from ctrlfwk._reconcile.background.declarations import TaskStep, TimerStep, check_names, names_of
+from ctrlfwk._reconcile.background.task import keep_tasks, start_task
+from ctrlfwk._reconcile.background.timers import Timers
 from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_answer
 from ctrlfwk._reconcile.declarations.builder import check_all_built
 from ctrlfwk._reconcile.declarations.dependency import Dependency
@@ -30,6 +33,7 @@ from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.unknowns import Unknowns, find_unknowns
 from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 # Unchanged children involve no waiting, so a long list of them would keep the loop from all else.
 _YIELD_EVERY = 50
@@ -47,6 +51,7 @@ class Workflow:
         self.results: list[StepResult] = []
         """One for each step that was begun, in order."""
         self.blockers: list[Blocker] = []
+        self.timers = Timers(state, services)
         self._services = services
         self._unloaded = invalid
         """Why the steps are not known."""
@@ -63,6 +68,8 @@ class Workflow:
         if self._unloaded:
             self.blockers.append(self._unloaded)
             return
+        self.timers.keep_only(names_of(self.steps, TimerStep))
+        await keep_tasks(names_of(self.steps, TaskStep), self.state, self._services.tasks)
         # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
         if cleanups := self._cleanups():
             self.state.primary.inventory.cleanups.update(cleanups)
@@ -71,7 +78,11 @@ class Workflow:
 
     async def prune(self) -> None:
         """Only a full pass shows what is declared no more. A child that is in the way does not cut one short."""
-        unreached = (step for step in self.steps[len(self.results) :] if not isinstance(step, FinalizerStep))
+        unreached = (
+            step
+            for step in self.steps[len(self.results) :]
+            if not isinstance(step, FinalizerStep | TimerStep | TaskStep)
+        )
         is_full = not any(unreached) and all(blocker.reason == "ResourceInTheWay" for blocker in self.blockers)
         if is_full and any(isinstance(step, ResourceStep) for step in self.steps):
             in_the_way = [each for result in self.results for each in result.resources if each.blockers]
@@ -146,7 +157,7 @@ class Workflow:
                 try:
                     await visit(step, result)
                     result.is_complete = True
-                except Exception as error:
+                except AUTHOR_ERRORS as error:
                     result.blockers.append(self.state.explain(error).about(f"Step {step.name}"))
             if not (only_reading or self._end(result)):
                 return False
@@ -181,7 +192,9 @@ class Workflow:
                     raise UsageError(
                         f"The finalizer {name} is declared twice, and one cleanup would not run. Rename one."
                     )
-        except Exception as error:
+            if not self.state.primary.is_deleted:
+                check_names(self.steps)
+        except AUTHOR_ERRORS as error:
             self._unloaded = self.state.explain(error).about("get_steps")
 
     async def _run(self, step: Step, result: StepResult) -> None:
@@ -189,7 +202,13 @@ class Workflow:
             await self._resolve_dependencies(step, result)
         elif isinstance(step, ResourceStep):
             await self._reconcile_resources(step, result)
-        elif not (isinstance(step, FinalizerStep) or self.state.primary.is_deleted):
+        elif isinstance(step, FinalizerStep) or self.state.primary.is_deleted:
+            return
+        elif isinstance(step, TimerStep):
+            result.blockers += await self.timers.run(step)
+        elif isinstance(step, TaskStep):
+            await start_task(step, self.state, self._services.tasks)
+        else:
             await self._run_authors_step(step, result)
 
     async def _resolve_dependencies(self, step: DependencyStep, result: StepResult) -> None:

@@ -153,6 +153,10 @@ class Cache:
             for informer in informers:
                 informer.end_write(key)
 
+    async def post(self, endpoint: Endpoint, key: ObjectKey, body: Json, params: Mapping[str, str], part: str) -> Json:
+        """The informers learn of a new object from their watches, since its name may not be known beforehand."""
+        return parse(await endpoint.write("POST", key, body, JSON, params, part))
+
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json, *, author: object) -> Json | None:
         """Delete the object whose UID `options` names as a precondition. Gives it back if it is not yet gone."""
         uid = options["preconditions"]["uid"]

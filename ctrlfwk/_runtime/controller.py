@@ -47,6 +47,9 @@ class Handler(Protocol):
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
         """For a foreign object that other objects name as their owner, and that the watch does not show."""
 
+    def forget(self, key: ObjectKey) -> None:
+        """The object is gone, or is served elsewhere."""
+
     def owner_of(self, tag: Hashable) -> ObjectKey | None: ...
 
     def tags_of_owner(self, key: ObjectKey) -> Sequence[str]: ...
@@ -140,7 +143,7 @@ class Controller:
         for key in [key for key in self._interests if chosen(key)]:
             self._keep_interests(key, set())
         for key in filter(chosen, self._members):
-            self._scheduler.observer.waiting(self.name, key, frozenset())
+            self._handler.forget(key)
 
     def on_change(self, change: Change, author: object, *, synced: bool) -> None:
         key, old, new, wire = change
@@ -199,13 +202,14 @@ class Controller:
         try:
             informer = self._informer(key)
             if not informer or (informer.error and not informer.is_synced):  # All is enqueued when it syncs again.
-                self._scheduler.observer.waiting(self.name, key, frozenset())
+                self._handler.forget(key)
                 return Result()
             await informer.wait_until_synced()
             wire = await self._read(informer, key, is_stray)
             # A pass can end well and still not let go, so only a later look shows that it has.
             is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
             if wire is None:
+                self._handler.forget(key)
                 return await self._reconcile_absent(key, session)
             if self._watched and key in self._members:
                 self._watched.remember(key, wire)
@@ -229,7 +233,6 @@ class Controller:
         return await self._read(informer, key, False) if informer else None
 
     async def _reconcile_absent(self, key: ObjectKey, session: Session) -> Result:
-        self._scheduler.observer.waiting(self.name, key, frozenset())
         return Result()
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:

@@ -29,9 +29,9 @@ class LogScope:
 
     __slots__ = ("fields", "redactor")
 
-    def __init__(self, **fields: object) -> None:
+    def __init__(self, redactor: Redactor | None = None, /, **fields: object) -> None:
         self.fields = fields
-        self.redactor = Redactor()
+        self.redactor = redactor or Redactor()
 
 
 log_scope: ContextVar[LogScope | None] = ContextVar("log_scope", default=None)

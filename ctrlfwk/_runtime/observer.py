@@ -25,3 +25,10 @@ class Observer:
 
     def waiting(self, controller: str, key: ObjectKey, kinds: frozenset[GVK]) -> None:
         """The kinds of dependency that an object now waits for: none once it is gone or served elsewhere."""
+
+    def timer(self, controller: str, name: str, lateness: float) -> AbstractContextManager[object]:
+        """Surrounds each run of a timer, which starts this many seconds after it was due."""
+        return _NOTHING
+
+    def task_failed(self, controller: str, name: str) -> None:
+        """An object's task has raised."""

@@ -10,7 +10,7 @@ from ctrlfwk._runtime.backoff import LONGEST_RETRY, retry_delay
 from ctrlfwk._runtime.order import AFFECTED, Queue
 from ctrlfwk._runtime.retry_limiter import RetryLimiter
 
-_RETRY = "retry"
+RETRY = "retry"
 
 
 class Item(NamedTuple):
@@ -66,11 +66,11 @@ class WorkQueue:
 
     def finish(self, key: ObjectKey, result: Result) -> None:
         """The one place where a reconcile's outcome becomes a queue action."""
-        was_retry = self._running.pop(key) == _RETRY
+        was_retry = self._running.pop(key) == RETRY
         delay, cause = result.requeue_after, "requeue"
         if result.failed and result.retry_within is not None:
             self._failures[key] = failures = self._failures.get(key, 0) + 1
-            delay, cause = retry_delay(failures, result.retry_within), _RETRY
+            delay, cause = retry_delay(failures, result.retry_within), RETRY
         else:
             self._failures.pop(key, None)
         if waiting := self._waiting.get(key):
@@ -90,7 +90,7 @@ class WorkQueue:
     def advance(self, seconds: float) -> None:
         """Let this much time pass for the timers alone, so that tests need not wait."""
         delays = {key: (timer.when() - self._loop.time(), cause) for key, (timer, cause) in self._timers.items()}
-        for key, (delay, cause) in (delays | dict.fromkeys(self._limited, (0.0, _RETRY))).items():
+        for key, (delay, cause) in (delays | dict.fromkeys(self._limited, (0.0, RETRY))).items():
             self._cancel_delay(key)
             if delay > seconds:
                 self._start_timer(key, delay - seconds, cause)
@@ -98,14 +98,14 @@ class WorkQueue:
                 self.add(key, AFFECTED, cause)
 
     def retrying(self) -> list[ObjectKey]:
-        return [*self._limited, *(key for key, (_, cause) in self._timers.items() if cause == _RETRY)]
+        return [*self._limited, *(key for key, (_, cause) in self._timers.items() if cause == RETRY)]
 
     def _start_timer(self, key: ObjectKey, delay: float, cause: str) -> None:
         self._timers[key] = self._loop.call_later(delay, self._fire, key, context=self._context), cause
 
     def _fire(self, key: ObjectKey) -> None:
         _, cause = self._timers.pop(key)
-        if cause == _RETRY:
+        if cause == RETRY:
             self._limited.add(key)
             self._limiter.request((self, key), lambda: self._retry(key))
         else:
@@ -113,7 +113,7 @@ class WorkQueue:
 
     def _retry(self, key: ObjectKey) -> None:
         self._limited.remove(key)
-        self.add(key, AFFECTED, _RETRY)
+        self.add(key, AFFECTED, RETRY)
 
     def _cancel_delay(self, key: ObjectKey) -> None:
         if timer := self._timers.pop(key, None):

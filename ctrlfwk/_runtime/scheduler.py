@@ -18,9 +18,8 @@ from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue import Item, Result, WorkQueue
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk._runtime.retry_limiter import RetryLimiter
+from ctrlfwk._runtime.tasks import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
-
-Chosen = Callable[[GVK, ObjectKey], bool]
 
 
 class Scheduled(Protocol):
@@ -77,6 +76,7 @@ class Scheduler:
         self._runner: asyncio.Task[None] | None = None
         self._work = asyncio.Event()
         self._unlocked = asyncio.Event()
+        self.tasks = TaskPool(observer, self.admits, self.may_write, self._unlocked.set)
 
     def in_flight(self) -> list[ActiveReconcile]:
         return [active for line in self._locks.values() for active in line]
@@ -113,10 +113,11 @@ class Scheduler:
             self._close(shard)
 
     def _close(self, shard: int) -> None:
-        """Take no more work for a shard, and drop what is pending. Reconciles in flight go on."""
+        """Take no more work for a shard, drop what is pending, and cancel its tasks. Reconciles in flight go on."""
         self._open.discard(shard)
         for controller in self.controllers:
             controller.queue.clear(lambda key: self._shard_of(key) == shard)
+        self.tasks.cancel(lambda _, key: self._shard_of(key) == shard, fenced=False)
 
     async def drain(self, shard: int) -> None:
         self._close(shard)
@@ -124,7 +125,9 @@ class Scheduler:
 
     async def wait_for(self, chosen: Chosen) -> None:
         """Return once no work on these objects is left."""
-        while any(chosen(active.controller.gvk, active.item.key) for active in self.in_flight()):
+        while self.tasks.is_running(chosen) or any(
+            chosen(each.controller.gvk, each.item.key) for each in self.in_flight()
+        ):
             self._unlocked.clear()
             await self._unlocked.wait()
 
@@ -134,6 +137,7 @@ class Scheduler:
 
     def revoke(self, chosen: Chosen) -> None:
         """Cancel the work on these objects, and drop all that is held for them."""
+        self.tasks.cancel(chosen, fenced=True)
         for active in self.in_flight():
             if chosen(active.controller.gvk, active.item.key):
                 active.is_revoked = True

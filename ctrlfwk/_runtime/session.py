@@ -4,8 +4,9 @@ A reconcile reaches the cluster and the author's slow code only through its sess
 injects faults, swaps the session and changes nothing else.
 """
 
+import copy
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
@@ -15,6 +16,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector, local_part
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.log import LogScope, log, log_scope
 from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
 from ctrlfwk._runtime.selector_informer import Query
@@ -34,6 +36,7 @@ class Session:
     """What `ctx.dry_run` tells the author."""
     waits_for_rollouts = True
     """Whether a child that was just written holds up the later steps until it is ready."""
+    clock = Clock()
 
     def __init__(self, cache: Cache, reader: Reader | None = None) -> None:
         """With no `reader`, nothing is watched and every read goes to the server."""
@@ -44,8 +47,15 @@ class Session:
         self.interests: set[Interest] = set()
         self.namespaces = cache.namespaces
         self._cache = cache
-        self._replies: dict[str, Json] = {}
+        self._replies: dict[str, Json] | None = {}
         self._reader = reader
+
+    def detach(self, scope: LogScope) -> Self:
+        """A session for work that outlasts this one: it watches nothing, and gathers nothing as it goes."""
+        other = copy.copy(self)
+        other.scope, other.redactor, other._reader, other._replies = scope, scope.redactor, None, None
+        del other.interests
+        return other
 
     async def locate(self, gvk: GVK, key: ObjectKey, *, watch: bool = False) -> tuple[Endpoint, ObjectKey]:
         """Where an object would be. Raises `UnknownKind`; with `watch`, the kind's arrival wakes the reader."""
@@ -129,7 +139,7 @@ class Session:
 
     def last_reply(self, uid: str) -> Json | None:
         """An object as this session's latest write to it left it."""
-        return self._replies.get(uid)
+        return self._replies.get(uid) if self._replies else None
 
     async def patch(
         self,
@@ -147,7 +157,8 @@ class Session:
         author = self._reader if wakes == "others" else UNNOTICED if wakes == "none" else None
         wire = await self._cache.patch(endpoint, key, body, content_type, params, part=part, author=author)
         self.learn(wire)
-        self._replies[wire["metadata"].get("uid", "")] = wire
+        if self._replies is not None:
+            self._replies[wire["metadata"].get("uid", "")] = wire
         return wire
 
     async def patch_primary(self, endpoint: Endpoint, wire: Json, patch: Json, manager: str, part: str) -> Json:
@@ -159,6 +170,14 @@ class Session:
         # No object has version 1, so this apply cannot touch an object that we have not seen.
         guarded = {**body, "metadata": body["metadata"] | {"resourceVersion": "1"}}
         return await self.patch(endpoint, key, guarded, APPLY, {"fieldManager": manager})
+
+    async def post(self, endpoint: Endpoint, key: ObjectKey, body: Json, manager: str, part: str) -> Json:
+        """Create an object, which may have no name yet, or send the body of a subresource such as `/eviction`."""
+        self.learn(body)
+        params = {"fieldManager": manager, "fieldValidation": "Strict"}
+        reply = await self._cache.post(endpoint, key, body, params, part)
+        self.learn({"kind": "Secret", "stringData": {"": reply["status"]["token"]}} if part == "/token" else reply)
+        return reply
 
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
         """`options` must name a UID as a precondition."""

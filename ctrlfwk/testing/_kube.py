@@ -23,6 +23,7 @@ from ctrlfwk.testing._diagnosis import events_about
 from ctrlfwk.testing._operator import Operator
 from ctrlfwk.testing._rollout import rolled_out_status
 from ctrlfwk.testing._safety.check import check_safety
+from ctrlfwk.testing._safety.plan import ExtraFault
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._sandbox import Sandbox
 
@@ -70,6 +71,7 @@ class Kube(Sandbox):
         ignore: Sequence[str] = (),
         rbac: bool | None = None,
         timeout: float = 60,
+        extra_faults: Sequence[ExtraFault] = (),
     ) -> _List[str]:
         """Check that a reconciler settles, and survives crashes, lost replies, missed events and stale caches.
 
@@ -86,6 +88,8 @@ class Kube(Sandbox):
             ignore: Paths that may differ, as a failure prints them. `*` matches any text.
             rbac: As for `run`.
             timeout: The seconds that each stage may take to come to rest.
+            extra_faults: More to try: `"gateway_404"`, for a gateway that answers in the API server's place, and
+                `"restore"`, for a restore from a backup.
 
         Returns:
             The name of each trial that was played.
@@ -94,7 +98,7 @@ class Kube(Sandbox):
             AssertionError: It names the fault, and shows the difference.
         """
         __tracebackhide__ = True
-        return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout))
+        return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout, extra_faults))
 
     def apply(self, obj: _ObjectT, name: str | None = None, *, namespace: str | None = None) -> _ObjectT:
         """Create or update an object, and give it as it is stored. `name` and `namespace` replace its own."""

@@ -9,6 +9,7 @@ from ctrlfwk._client.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._reconcile.blocker import grant_cure
+from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.controller import Controller
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.store import key_of, version_of
@@ -26,6 +27,7 @@ class Operator:
         self,
         cluster: Cluster,
         write_log: WriteLog,
+        clock: Clock,
         wait_until: Callable[..., object],
         manager: Manager,
         wrap: Callable[[Transport], Transport] | None = None,
@@ -33,6 +35,8 @@ class Operator:
         rbac: bool = False,
     ) -> None:
         self._cluster = cluster
+        self._clock = clock
+        self._recorders: list[Recorder] = []
         self._wait_until = wait_until
         self._manager = manager
         self._calls: list[Call] = []
@@ -42,7 +46,8 @@ class Operator:
 
         def record(inner: Transport) -> Transport:
             inner = WriteLogTransport(inner, write_log)
-            return Recorder(wrap(inner) if wrap else inner, self._calls, self._refusals)
+            self._recorders.append(Recorder(wrap(inner) if wrap else inner, self._calls, self._refusals))
+            return self._recorders[-1]
 
         manager._wrap_transport = record
         self._cluster.call(self._start())
@@ -68,9 +73,10 @@ class Operator:
         self._wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
 
     def advance(self, seconds: float) -> None:
-        """Let this much time pass for pending requeues and retries, and settle. `advance(30)` ends a usual wait."""
+        """Let this much time pass for timers, requeues and retries, and settle. `advance(30)` ends a usual wait."""
         __tracebackhide__ = True
         self.settle()
+        self._clock.offset += seconds
         self._for_each_controller(lambda controller: controller.queue.advance(seconds))
         self.settle()
 
@@ -141,6 +147,7 @@ class Operator:
         return (
             engine.has_started
             and not engine.scheduler.in_flight()
+            and not any(recorder.awaited for recorder in self._recorders)
             and not any(each.has_work for each in engine.controllers)
         )
 

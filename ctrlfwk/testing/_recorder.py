@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
+from ctrlfwk._client.fence import fence
 from ctrlfwk._client.transport import Request, Transport
 from ctrlfwk.testing._address import parse_target
 
@@ -50,13 +51,19 @@ class Recorder:
         self._inner = inner
         self._calls = calls
         self._refusals = refusals
+        self.awaited = 0
+        """How many replies a reconcile, a task or a lifespan waits for."""
 
     async def send(self, request: Request) -> tuple[int, bytes]:
+        is_work = fence.get() is not None
+        self.awaited += is_work
         try:
             code, body = await self._inner.send(request)
         except ApiError as error:
             self._note_failure(request, error)
             raise
+        finally:
+            self.awaited -= is_work
         self._calls.append(describe(request, code))
         return code, body
 

@@ -3,6 +3,7 @@
 import contextlib
 import secrets
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from loguru import logger
@@ -23,6 +24,7 @@ from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
+from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._address import Address
@@ -31,6 +33,7 @@ from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._deadline import Deadline
 from ctrlfwk.testing._diagnosis import diagnose
 from ctrlfwk.testing._operator import Operator
+from ctrlfwk.testing._session import SandboxSession
 from ctrlfwk.testing._stand_in import stand_in_crds
 from ctrlfwk.testing._write_log import WriteLog
 
@@ -65,6 +68,7 @@ class Sandbox:
         self._redactor = session.redactor
         self._client = Client(session, self.namespace, "ctrlfwk-test")
         self._write_log = WriteLog()
+        self._clock = Clock()
         self._operators: list[Operator] = []
         self._namespaces: list[str] = []
         self._models: set[type[CustomResource[Any]]] = set()
@@ -112,6 +116,7 @@ class Sandbox:
         *,
         rbac: bool | None = None,
         leadership: Leadership | None = None,
+        on_crash_point: Callable[[str], None] | None = None,
     ) -> Operator:
         cluster = self._cluster
         defaults: dict[str, Any] = {
@@ -124,6 +129,7 @@ class Sandbox:
         }
         chosen = _KeywordSettings(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
+        manager._new_session = partial(SandboxSession, clock=self._clock, reached=on_crash_point)
         reconcilers, hooks = manager._reconcilers, manager._hooks
         home = chosen.leader_election_namespace or "default"
         if hooks and not (chosen.webhook_url or chosen.webhook_bind_address):
@@ -168,7 +174,9 @@ class Sandbox:
     def _start(
         self, manager: Manager, wrap: Callable[[Transport], Transport] | None = None, *, rbac: bool = False
     ) -> Operator:
-        self._operators.append(Operator(self._cluster, self._write_log, self.wait_until, manager, wrap, rbac=rbac))
+        self._operators.append(
+            Operator(self._cluster, self._write_log, self._clock, self.wait_until, manager, wrap, rbac=rbac)
+        )
         return self._operators[-1]
 
     def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:

@@ -128,16 +128,16 @@ def test_a_port_that_is_taken_is_one_clear_error(kube):
 
 
 @pytest.mark.parametrize(
-    ("refused", "code", "shards"), [("/leases", 403, 1), ("^POST .*/leases", 404, 1), (r"/leases\?", 403, 2)]
+    ("refused", "code", "shards"), [("/leases", 403, 1), ("^POST .*/leases", 500, 1), (r"/leases\?", 403, 2)]
 )
 def test_readyz_fails_while_the_lease_is_refused_and_recovers(proxy, kube, tmp_path, refused, code, shards):
     body = {"kind": "Status", "code": code, "reason": "NotFound" if code == 404 else "Forbidden", "message": "no"}
     refusal = proxy.answer(refused, code, body=json.dumps(body))
     kube.run(ChoreReconciler(), kubeconfig=proxy.kubeconfig, leader_elect=True, shards=shards, **QUICK_LEASE, **PORTS)
     pages = pages_of(kube)
-    kube.wait_until(lambda: refusal.hits > 1)
-    status, text = pages.get("/readyz")
-    assert status == 500 and f"the Lease {kube.namespace}/chore.faults.ctrlfwk.com is refused" in text
+    kube.wait_until(lambda: f"Lease {kube.namespace}/chore.faults.ctrlfwk.com is refused" in pages.get("/readyz")[1])
+    assert pages.get("/readyz")[0] == 500
+    assert (refusal.hits > 5) or code == 403, "an error that may pass counts only once it has outlasted a Lease"
     assert pages.get("/healthz")[0] == 200
     refusal.lift()
     kube.wait_for_ready(kube.apply(chore(tmp_path), "one"))

@@ -11,7 +11,7 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
-from ctrlfwk.testing._safety.plan import Plan, plan_trials
+from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trial import Trial
@@ -48,14 +48,18 @@ class _Check:
         scenario = self._scenario
         self._clean += [self._play(self._clean_plan) for _ in range(2)]
         first = self._clean[0]
+        stages = [stage.name for stage in scenario.stages]
         plans = plan_trials(
-            [stage.name for stage in scenario.stages],
+            stages,
             scenario.deletion,
             first.schedule.visits,
             has_finalizers=first.has_finalizers,
             has_given=bool(first.given),
         )
-        pending = list(plans)
+        pending = [
+            *plans,
+            *plan_extra_trials(stages, scenario.deletion, scenario.extra_faults, first.schedule.resources),
+        ]
         # Nothing tells us that the outside system keeps namespaces apart.
         at_once = 1 if first.is_shared or scenario.outside else _AT_ONCE
         played = []
@@ -112,12 +116,10 @@ class _Check:
         )
 
     def _first_difference(self, trial: Trial) -> tuple[str, list[Difference]] | None:
-        plan, snapshots = trial.plan, trial.snapshots
+        plan, snapshots, ignore = trial.plan, trial.snapshots, trial.ignore
         if plan.remakes:  # What is derived from the old objects' UIDs may rightly be made anew.
             stage = self._scenario.stages[plan.unseen[0]].name
-            ignore, snapshots = [*self._scenario.ignore, "creates", "deletes"], {stage: snapshots[stage]}
-        else:
-            ignore = list(self._scenario.ignore)
+            ignore, snapshots = [*ignore, "creates", "deletes"], {stage: snapshots[stage]}
         clean_runs = [run.snapshots for run in self._clean]
         for stage, differences in compare(clean_runs, snapshots, skips_states=plan.skips_states):
             if kept := without(differences, ignore):

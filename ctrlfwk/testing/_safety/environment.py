@@ -85,6 +85,29 @@ class Environment:
                 made = await self._api.request("POST", address._replace(name="").path, body=wire)
                 self._write_log.made_by_test[made["metadata"]["uid"]] = address
 
+    async def back_up(self, subject: Address) -> dict[Address, Json]:
+        """The object, and all that the operator has created but for what holds other objects."""
+        return {
+            address: wire
+            for address, wire in (await self.read_objects()).items()
+            if address == subject or (wire["metadata"]["uid"] in self._write_log.created and not is_container(address))
+        }
+
+    async def wipe(self, backup: Mapping[Address, Json]) -> bool:
+        """True once all of it is gone."""
+        await sweep(self._api, {wire["metadata"]["uid"]: address for address, wire in backup.items()})
+        return backup.keys().isdisjoint(await self.read_objects())
+
+    async def restore(self, backup: Mapping[Address, Json]) -> None:
+        """As Velero does by default: with new UIDs, and no status, owner references or managed fields."""
+        for address, wire in backup.items():
+            kept = {name: wire["metadata"].get(name) for name in ("name", "labels", "annotations", "finalizers")}
+            body = {name: part for name, part in wire.items() if name != "status"} | {"metadata": kept}
+            if address.resource == "jobs" and not body["spec"].get("manualSelector"):
+                _drop_generated_selector(body)
+            made = await self._api.request("POST", address._replace(name="").path, body=body)
+            self._write_log.made_by_test[made["metadata"]["uid"]] = address
+
     async def clear(self) -> bool:
         """Remove what the next trial could meet. True once it is all gone."""
         made = self._write_log.made_by_test | self._write_log.created
@@ -126,6 +149,14 @@ class Environment:
             made = self._write_log.made_by_test | self._write_log.created
             await sweep(self._api, {uid: at for uid, at in made.items() if at.namespace == address.name})
             await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
+
+
+def _drop_generated_selector(job: Json) -> None:
+    """The server refuses a Job whose selector names the UID of an earlier one."""
+    del job["spec"]["selector"]
+    for metadata in (job["metadata"], job["spec"]["template"]["metadata"]):
+        for label in ("controller-uid", "batch.kubernetes.io/controller-uid"):
+            (metadata["labels"] or {}).pop(label, None)
 
 
 def _version(wire: Json) -> Json:

@@ -3,14 +3,14 @@
 import asyncio
 import threading
 from collections import Counter
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
 from urllib.parse import parse_qsl
 
 import orjson
 
 from ctrlfwk._client.api import parse, target
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.transport import Request, Transport
 from ctrlfwk.testing._address import Address, parse_target
@@ -25,6 +25,8 @@ class FaultSchedule:
         self.stage: int | None = None
         """`None` between stages, where no fault is due."""
         self.visits: list[Visit] = []
+        self.resources: set[str] = set()
+        """Those that were asked for."""
         self.has_fired = False
         self._fault = fault
         self._counts: Counter[object] = Counter()
@@ -57,6 +59,8 @@ class FaultInjector:
         self._loop = asyncio.get_running_loop()
         self._flowing = asyncio.Event()
         self._gaps = 0
+        self._behind_gateway = ""
+        self._watches: dict[asyncio.Timeout, Address] = {}
         self._in_flight: set[asyncio.Task[tuple[int, bytes]]] = set()
 
     def wrap(self, inner: Transport) -> Transport:
@@ -71,6 +75,14 @@ class FaultInjector:
         self._past = None
         self._gaps += lose
         self._flowing.set()
+
+    async def fail_at_gateway(self, resource: str) -> None:
+        """Have a gateway answer discovery and this resource with its own 404, and cut their watches. `""` ends that."""
+        self._behind_gateway = resource
+        for timeout, address in self._watches.items():
+            if address.resource == resource and not timeout.expired():
+                timeout.reschedule(self._loop.time())
+        await asyncio.sleep(0.01)  # The watchers meet the cut before anything is reconciled.
 
     async def kill(self) -> None:
         """A write that has left lands all the same, so it is waited for."""
@@ -88,6 +100,7 @@ class FaultInjector:
 
     async def send(self, inner: Transport, request: Request) -> tuple[int, bytes]:
         address, part = parse_target(request.target)
+        self._pass_gateway(address)
         when = None
         if not self.is_dead and request.method != "GET" and not address.is_bookkeeping:
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
@@ -103,20 +116,40 @@ class FaultInjector:
         if when:
             write.exception()  # The operator is never to learn how it went.
         if when == "lost":
-            raise ApiError(0, "Interrupted", "the connection to the API server broke")
+            raise _with_no_pause(ApiError(0, "Interrupted", "the connection to the API server broke"))
         if when == "after":
             await self._crash()
         return write.result()
 
     async def stream(self, inner: Transport, request: Request) -> AsyncGenerator[list[bytes], None]:
-        gaps = self._gaps
+        gaps, address = self._gaps, parse_target(request.target)[0]
+        self._pass_gateway(address)
         async with aclosing(inner.stream(request)) as batches:
-            async for batch in batches:
+            while (batch := await self._next_batch(batches, address)) is not None:
                 if batch:
                     await self._flowing.wait()
                 if gaps != self._gaps:
                     raise ApiError(410, "Expired", "too old resource version")
                 yield batch
+
+    async def _next_batch(self, batches: AsyncIterator[list[bytes]], address: Address) -> list[bytes] | None:
+        cut = asyncio.timeout(None)
+        try:
+            async with cut:
+                self._watches[cut] = address
+                return await anext(batches, None)
+        except TimeoutError:
+            if not cut.expired():
+                raise
+            raise _gateway_404() from None
+        finally:
+            del self._watches[cut]
+
+    def _pass_gateway(self, address: Address) -> None:
+        if address.resource and not address.is_bookkeeping:
+            self._schedule.resources.add(address.resource)
+        if self._behind_gateway and address.resource in ("", self._behind_gateway):
+            raise _gateway_404()
 
     def _die(self) -> None:
         self.is_dead = True
@@ -148,6 +181,16 @@ class FaultInjector:
             if error.code != 410:  # That moment has been compacted away, so no server could show it.
                 raise
         return await inner.send(request)
+
+
+def _gateway_404() -> ApiError:
+    return _with_no_pause(from_reply(404, b"404 page not found", None))
+
+
+def _with_no_pause(error: ApiError) -> ApiError:
+    """The client's pauses between its tries would slow each trial, and make a task that is at work look idle."""
+    error._retry_after = 1e-6
+    return error
 
 
 class _FaultyTransport:

@@ -1,16 +1,10 @@
 """An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.conditions import READY, by_type
-from ctrlfwk._reconcile.context import Context
-from ctrlfwk._reconcile.declarations.step import Step
-from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._runtime.queue import RETRY
 from ctrlfwk._runtime.selector_informer import SelectorInformer
-from ctrlfwk.testing._crash_point import on_crash_point
 from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._sandbox import Sandbox
@@ -29,11 +23,11 @@ class OperatorUnderTest:
         self._call = kube._cluster.call
         self.injector = self._call(make_injector())
         reconcilers = scenario.reconcilers()
-        for reconciler in reconcilers:
-            self._arm(reconciler)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
-        self.operator = kube._run(reconcilers, settings, self.injector.wrap, rbac=scenario.rbac)
+        self.operator = kube._run(
+            reconcilers, settings, self.injector.wrap, rbac=scenario.rbac, on_crash_point=self.injector.pass_mark
+        )
         self._call(self._wire_up())
 
     def stop(self) -> None:
@@ -59,12 +53,23 @@ class OperatorUnderTest:
         return any(isinstance(each, SelectorInformer) and not each.watcher.namespace for each in informers)
 
     async def is_settled(self) -> bool:
-        return await self.operator._is_settled()
+        return await self.operator._is_settled() and not self.operator._engine.scheduler.tasks.is_failing()
 
     async def has_served_its_cache(self) -> bool:
         """Like `is_settled`, but for a cache that is kept from catching up."""
         informers = self.operator._engine.cache.informers()
         return self.operator._is_idle() and all(each.is_synced or each.error for each in informers)
+
+    async def has_tried_all(self) -> bool:
+        """Whether nothing is left but retries."""
+        engine = self.operator._engine
+        is_retrying = all(each.item.cause == RETRY for each in engine.scheduler.in_flight())
+        return is_retrying and not any(len(each.queue) for each in engine.controllers)
+
+    async def end_outage(self) -> None:
+        await self.injector.fail_at_gateway("")
+        for informer in self.operator._engine.cache.informers():
+            informer.watcher.retry_now()
 
     async def fire_timers(self) -> bool:
         """Bring every requeue and retry forward. False if there is none, and nothing else to do."""
@@ -89,13 +94,3 @@ class OperatorUnderTest:
         self.injector.halt = halt
         if self.injector.is_dead:
             halt()
-
-    def _arm(self, reconciler: Reconciler[Any, Any]) -> None:
-        """Each reconcile has a fresh context, and calls `get_steps` before any step, hook or cleanup."""
-        get_steps = reconciler.get_steps
-
-        def armed(ctx: Context[Any, Any]) -> Sequence[Step]:
-            on_crash_point.set(self.injector.pass_mark)
-            return get_steps(ctx)
-
-        vars(reconciler)["get_steps"] = armed

@@ -1,8 +1,10 @@
 """Which trials to play, worked out from what a clean run did."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
+
+ExtraFault = Literal["gateway_404", "restore"]
 
 
 class Point(NamedTuple):
@@ -49,6 +51,10 @@ class Plan:
     """After this stage it restarts, with a cache that shows that moment."""
     probe: Literal["reconcile", "restart"] | None = None
     """What must change nothing after each stage."""
+    gateway: str = ""
+    """The resource for which a gateway answers 404, as it does for discovery, during each stage and after it."""
+    restores: int | None = None
+    """After this stage, the object and its children are restored from a backup."""
 
     @property
     def skips_states(self) -> bool:
@@ -77,6 +83,16 @@ def plan_trials(
             # A restart mends most things by doing the same again. Here it gets no such chance.
             unseen = range(point.stage + 1, deletion + 1)
             yield Plan(f"{crash}, and no restart until it is deleted", deletion, Fault(point, "before"), unseen)
+
+
+def plan_extra_trials(
+    stages: Sequence[str], deletion: int, faults: Collection[ExtraFault], resources: Collection[str]
+) -> Iterator[Plan]:
+    """`resources` are those that the operator asked for in a clean run."""
+    for resource in sorted(resources) if "gateway_404" in faults else ():
+        yield Plan(f"a gateway's 404 for {resource}", deletion, gateway=resource)
+    for stage in range(deletion) if "restore" in faults else ():
+        yield Plan(f"a restore from backup after {stages[stage]}", deletion, restores=stage)
 
 
 def _missed_events(stages: Sequence[str], deletion: int, *, has_finalizers: bool, has_given: bool) -> Iterator[Plan]:

@@ -1,11 +1,12 @@
 """What the author asks to have checked, as a list of stages."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, reconciled_gvk
+from ctrlfwk.testing._safety.plan import ExtraFault
 from ctrlfwk.testing._sandbox import Sandbox
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
@@ -29,12 +30,21 @@ class Scenario:
         ignore: Sequence[str],
         rbac: bool | None,
         timeout: float,
+        extra_faults: Sequence[ExtraFault],
     ) -> None:
         self._make = make
         self.outside = outside
         self.ignore = [ignore] if isinstance(ignore, str) else ignore
         self.rbac = rbac
         self.timeout = timeout
+        self.extra_faults = extra_faults
+        if isinstance(extra_faults, str):
+            raise UsageError(f"`extra_faults` is no list. Write `extra_faults=[{extra_faults!r}]`.")
+        for fault in extra_faults:
+            if fault not in get_args(ExtraFault):
+                raise UsageError(
+                    f"There is no extra fault {fault!r}. Use {' or '.join(map(repr, get_args(ExtraFault)))}."
+                )
         if not callable(make) or {*map(id, first := self.reconcilers())} & {*map(id, self.reconcilers())}:
             raise UsageError(
                 "A crash loses all memory, so check_safety needs a way to make a new reconciler each time. "

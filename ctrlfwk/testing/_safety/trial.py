@@ -1,10 +1,13 @@
 """Plays the scenario once, in a namespace of its own, with the faults of one plan."""
 
 import contextlib
+import time
+from collections.abc import Iterator
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.resources.roll import ROLL
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.environment import Environment
@@ -24,10 +27,13 @@ class Trial:
         self.snapshots: dict[str, Json] = {}
         self.was_ready = self.has_finalizers = self.is_shared = False
         self.given: list[Address] = []
+        # A restore gives new UIDs, and `roll_on_change` rightly rolls the pods for that.
+        self.ignore = [*scenario.ignore, *[f"*.{ROLL}"] * (plan.restores is not None)]
         self._scenario = scenario
         self._call = parent._cluster.call
         self._log = parent.log
         self._kube = kube = type(parent)(parent._cluster, rbac=parent._rbac)
+        kube._clock.stopped_at = time.time()
         kube._models = set(parent._models)
         self.redactor = kube._redactor
         self._environment = Environment(parent._cluster, kube._write_log, kube.namespace)
@@ -84,7 +90,7 @@ class Trial:
             objects = self._detector.settle()
         self.snapshots[self._stage] = self._snapshot(objects)
         self._note(index, objects.get(self._subject))
-        if plan.probe:
+        if plan.probe or plan.gateway or plan.restores == index:
             self._probe()
 
     def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
@@ -95,9 +101,10 @@ class Trial:
         injector = self._running.injector
         self._call(injector.hold())  # So that the operator meets all of the action at once, in every run.
         self.schedule.stage = index
-        self._act(action)
-        self._remember(Past(index, is_answered=False))
-        self._call(injector.release())
+        with self._gateway_outage():
+            self._act(action)
+            self._remember(Past(index, is_answered=False))
+            self._call(injector.release())
         objects = None
         with contextlib.suppress(Crashed):
             objects = self._detector.settle()
@@ -108,23 +115,48 @@ class Trial:
         self._remember(Past(index, is_answered=True))
         return objects
 
+    @contextlib.contextmanager
+    def _gateway_outage(self) -> Iterator[None]:
+        """If the plan has one, it lasts through the block and one reconcile of every object."""
+        if not self.plan.gateway:
+            yield
+            return
+        tested = self._running
+        self._call(tested.injector.fail_at_gateway(self.plan.gateway))
+        yield
+        self._call(tested.reconcile_all())
+        self._detector.wait(tested.has_tried_all)
+        self._call(tested.end_outage())
+
     def _probe(self) -> None:
-        before, tested = self.snapshots[self._stage], self._running
-        writes = len(tested.operator.writes)
-        if self.plan.probe == "restart":
-            self._stop()
-            self._reconnect()
-            objects, sent = self._detector.settle(), []
-        else:
+        """Do to an operator at rest what must change nothing."""
+        plan, before, sent = self.plan, self.snapshots[self._stage], []
+        if plan.probe == "reconcile":
+            what, tested = "one more reconcile", self._running
+            writes = len(tested.operator.writes)
             self._call(tested.reconcile_all())
             self._detector.wait(tested.is_settled)
             objects, sent = self._call(self._environment.read_objects()), tested.operator.writes[writes:]
-        changed = without(changes(before, self._snapshot(objects)), self._scenario.ignore)
+        else:
+            what = "the 404" if plan.gateway else "a restart" if plan.probe else "the restore"
+            with self._gateway_outage():
+                if not plan.gateway:
+                    self._stop()
+                    if plan.restores is not None:
+                        self._restore()
+                    self._reconnect()
+            objects = self._detector.settle()
+        changed = without(changes(before, self._snapshot(objects)), self.ignore)
         if sent or changed:
-            what = "a restart" if self.plan.probe == "restart" else "one more reconcile"
             did = f"wrote again: {', '.join(map(str, sent[:10]))}" if sent else "changed the state"
-            story = f"It does not settle. After {self._stage}, {what} {did}."
+            story = f"{'It does not settle. ' * bool(plan.probe)}After {self._stage}, {what} {did}."
             raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
+
+    def _restore(self) -> None:
+        environment, what = self._environment, "the objects of a backup to go"
+        backup = self._call(environment.back_up(self._subject))
+        self._kube.wait_until(lambda: self._call(environment.wipe(backup)), what, timeout=self._scenario.timeout)
+        self._call(environment.restore(backup))
 
     def _diagnose(self) -> str:
         return self._kube._diagnose(self._scenario.subject, self.last_lines())

@@ -1,0 +1,1 @@
+"""Work beside the reconcile: timers, and a long task for each object."""

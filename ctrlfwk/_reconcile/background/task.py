@@ -1,0 +1,99 @@
+"""What the function of a `steps.task` is handed, and how it is started."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Collection
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+import orjson
+
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._reconcile.background.declarations import TaskStep
+from ctrlfwk._reconcile.client import Client, load
+from ctrlfwk._reconcile.ownership import client_manager
+from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._runtime.log import LogScope, author_log
+from ctrlfwk._runtime.tasks import Owner, TaskPool
+
+if TYPE_CHECKING:
+    from loguru import Logger
+
+    from ctrlfwk._client.kr8s_api import Kr8sApi
+
+_KindT = TypeVar("_KindT", bound=KubeObject)
+
+
+class TaskContext(Generic[_KindT]):
+    """One object's long task. The framework makes it; name its type as `TaskContext[Widget]`."""
+
+    __slots__ = ("_endpoint", "_fn", "_loop", "_model", "_owner", "_reader", "_session", "_started_with", "client")
+
+    client: Client
+    """As `ctx.client`. Its writes stop when this replica no longer serves the object."""
+
+    def __init__(self, state: ReconcileState, step: TaskStep, owner: Owner) -> None:
+        primary, session = state.primary, state.session
+        # Nothing else of the reconcile is kept, since there may be a task for each of thousands of objects.
+        self._session = session.detach(LogScope(session.redactor, **session.scope.fields))
+        self._reader = session._reader
+        self._fn = step._fn
+        self._owner = owner
+        self._loop = asyncio.get_running_loop()
+        self._model: type[Any] = type(state.ctx.object)
+        self._endpoint = primary.endpoint
+        wire = {**primary.wire, "metadata": {**primary.metadata, "managedFields": None}}
+        self._started_with = bytes(memoryview(orjson.dumps(wire)))
+        self.client = Client(self._session, primary.key.namespace, client_manager(owner.controller))
+
+    @property
+    def object(self) -> _KindT:
+        """The object as the cache now has it, in a new copy each time. Edits to it are not saved."""
+        wire = self._session.peek(self._endpoint, self._owner.key)
+        first = orjson.loads(self._started_with)
+        # A task that is about to be cancelled must not meet a spec that it was not started for, or none.
+        if wire is None or (wire["apiVersion"], version_of(wire)) != (first["apiVersion"], version_of(first)):
+            wire = first
+        obj: _KindT = load(self._model, wire)
+        return obj
+
+    @property
+    def log(self) -> "Logger":
+        """As `ctx.log`."""
+        return author_log
+
+    def enqueue(self) -> None:
+        """Have the object reconciled, as when the task has learnt something for its status. Any thread may call it."""
+        if self._reader:
+            controller, key = self._reader
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(controller.wake, key, "its task")
+
+    async def kr8s(self) -> "Kr8sApi":
+        """As `ctx.kr8s()`, for following a log."""
+        return await self._session.api.login.kr8s_api()
+
+    def _run(self) -> Awaitable[Any]:
+        return self._session.call(self._fn, self, has_effects=True)
+
+
+def version_of(wire: dict[str, Any]) -> tuple[str, int]:
+    """A task lives for as long as this stays the same."""
+    return wire["metadata"]["uid"], wire["metadata"].get("generation", 0)
+
+
+async def start_task(step: TaskStep, state: ReconcileState, pool: TaskPool | None) -> None:
+    primary, owner = state.primary, _owner_of(state)
+    if pool and not pool.has(owner, step.name):
+        if primary.inventory.cleanups:  # A stale cache could show an object whose cleanup has already run.
+            await primary.confirm()
+        context: TaskContext[Any] = TaskContext(state, step, owner)
+        pool.start(owner, step.name, version_of(primary.wire), context._run, context._session.scope)
+
+
+async def keep_tasks(declared: Collection[str], state: ReconcileState, pool: TaskPool | None) -> None:
+    if pool:
+        await pool.keep_only(_owner_of(state), version_of(state.primary.wire), declared)
+
+
+def _owner_of(state: ReconcileState) -> Owner:
+    return Owner(state.primary.ownership.reconciler, state.primary.ownership.gvk, state.primary.key)

@@ -1,0 +1,109 @@
+"""The safety check's opt-in faults, and what it makes of lifespans, timers and tasks."""
+
+import asyncio
+
+import pytest
+
+from ctrlfwk import ApiError, DependencyBuilder, ResourceBuilder, Step, UsageError, steps
+from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
+from ctrlfwk.testing import crash_point
+from ctrlfwk.testing._safety import check
+from tests.support.gadgets import Gadget, reconciler
+
+SETTINGS = Secret(metadata=ObjectMeta(name="settings"))
+
+
+@pytest.fixture
+def only(monkeypatch):
+    """Of the usual trials, play just those with this text in their names."""
+    plan_trials = check.plan_trials
+
+    def choose(text):
+        monkeypatch.setattr(check, "plan_trials", lambda *a, **k: [p for p in plan_trials(*a, **k) if text in p.title])
+
+    choose("none of them")
+    return choose
+
+
+def page_if(ctx, wanted):
+    return [ResourceBuilder(ctx, ConfigMap).with_name("page").build()] if wanted else []
+
+
+@pytest.mark.parametrize("watch", [False, True])
+def test_a_gateways_404_takes_no_child_from_an_optional_dependency(kube, only, watch):
+    def dependencies(ctx):
+        builder = DependencyBuilder(ctx, Secret).with_name("settings").with_optional().with_output("maybe")
+        return [(builder.with_watch() if watch else builder).build()]
+
+    def make():
+        return reconciler(dependencies=dependencies, resources=lambda ctx: page_if(ctx, ctx.data.maybe))
+
+    trials = kube.check_safety(make, Gadget(), given=[SETTINGS], extra_faults=["gateway_404"])
+    assert trials == [f"a gateway's 404 for {each}" for each in ("configmaps", "gadgets", "secrets")]
+
+
+def test_a_step_that_takes_any_error_for_absence_fails_only_once_the_gateway_is_asked_for(kube, only):
+    async def look(ctx):
+        try:
+            ctx.data.maybe = await ctx.client.get(Secret, "settings")
+        except ApiError:
+            ctx.data.maybe = None
+
+    def make():
+        declared = [Step("look", look), steps.reconcile_resources()]
+        return reconciler(steps=lambda ctx: declared, resources=lambda ctx: page_if(ctx, ctx.data.maybe))
+
+    assert kube.check_safety(make, Gadget(), given=[SETTINGS]) == []
+    with pytest.raises(AssertionError, match=r"(?s)a gateway's 404 for .*configmaps\.page"):
+        kube.check_safety(make, Gadget(), given=[SETTINGS], extra_faults=["gateway_404"])
+
+
+def test_an_unknown_fault_is_refused(kube):
+    with pytest.raises(UsageError, match="Use 'gateway_404' or 'restore'"):
+        kube.check_safety(reconciler, Gadget(), extra_faults=["flood"])
+
+
+@pytest.mark.parametrize(("period", "uses_due"), [(0.05, True), ("@yearly", False)])
+def test_a_timer_runs_once_in_each_trial_and_must_be_safe_to_repeat(kube, only, period, uses_due):
+    mails = {}
+
+    async def send(ctx, due):
+        mails.setdefault(ctx.custom_resource.namespace, set()).add(due if uses_due else object())
+        crash_point("sent")
+
+    async def forget(ctx):
+        mails.pop(ctx.custom_resource.namespace, None)
+
+    def run():
+        return kube.check_safety(
+            lambda: reconciler(steps=lambda ctx: [steps.finalizer("mail", forget), steps.every("mail", period, send)]),
+            Gadget(),
+            outside=lambda trial: len(mails.get(trial.namespace, ())),
+        )
+
+    only("in the creation")
+    if uses_due:
+        assert 'a crash at the crash point "sent" in the creation' in run()
+    else:
+        with pytest.raises(AssertionError, match=r"(?s)a crash .*outside\n +clean run: +1\n +this trial: 2"):
+            run()
+
+
+def test_a_tasks_writes_and_crash_points_are_tried_inside_a_lifespan(kube, only):
+    async def lifespan(client):
+        yield
+        await client.list(ConfigMap)
+
+    async def follow(task):
+        await task.client.apply(ConfigMap(metadata=ObjectMeta(name="first")))
+        crash_point("half way")
+        await task.client.apply(ConfigMap(metadata=ObjectMeta(name="second")))
+        await asyncio.Event().wait()
+
+    def make():
+        return reconciler(steps=lambda ctx: [steps.task("follow", follow)], lifespan=lifespan)
+
+    only("in the creation")
+    trials = kube.check_safety(make, Gadget(), ignore=["configmaps"])
+    assert 'a crash at the crash point "half way" in the creation' in trials
+    assert "a lost reply to `apply configmaps second` in the creation" in trials
