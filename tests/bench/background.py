@@ -1,0 +1,60 @@
+"""The cost of a timer and a task for each of many objects, over that of the same objects with neither."""
+
+import asyncio
+import dataclasses
+import re
+
+import aiohttp
+
+from tests.bench.failure import BenchError
+from tests.bench.process import Process
+from tests.bench.server import fresh_server, total
+from tests.bench.trial import Trial
+from tests.bench.workload import WIDGETS, Workload
+
+_OPERATORS = "tests.bench.operators.widget_background"
+_REST_SECONDS = 20
+
+
+async def background(trial: Trial) -> None:
+    """A cold start, in which each timer runs. Then a restart with timers and tasks, and one without."""
+    size, resting = trial.sizes.large, {}
+
+    def operator(name: str, label: str):
+        contender = dataclasses.replace(trial.contender, target=f"{_OPERATORS}:{name}")
+        flags = ("--metrics-bind-address", "127.0.0.1:0")
+        return dataclasses.replace(trial, contender=contender).operator(server, f"background-{label}", *flags)
+
+    async with fresh_server() as server:
+        workload = Workload(server, trial.progress, size, shared=True)
+        await workload.install(trial.crd)
+        await workload.seed()
+        async with server.watch(WIDGETS) as widgets, operator("WithBackground", "cold") as process:
+            await workload.all_ready(widgets)
+            await widgets.aclose()
+            await _expect(process, ctrlfwk_timer_runs_total=size, ctrlfwk_tasks_running=size)
+        trial.progress.say("restart")
+        before = await server.requests()
+        async with operator("WithBackground", "restart") as process:
+            await _expect(process, ctrlfwk_timer_runs_total=0, ctrlfwk_tasks_running=size)
+            cpu = process.cpu()
+            await asyncio.sleep(_REST_SECONDS)
+            trial.figures["background_rest"] = 100 * (process.cpu() - cpu) / _REST_SECONDS
+            resting["with"] = process.rss()
+        trial.figures["background_restart_writes"] = total(await server.requests() - before)
+        async with operator("Bare", "bare") as process:
+            await _expect(process, ctrlfwk_tasks_running=0)
+            resting["without"] = process.rss()
+    trial.figures["background_kib"] = (resting["with"] - resting["without"]) * 1024 / size
+    trial.details["background_rss"] = resting
+
+
+async def _expect(process: Process, **expected: int) -> None:
+    """Wait until it has come to rest. Its metrics must then show that it has done the work."""
+    await process.rest()
+    port = re.search(r"on port (\d+)", process.output())[1]
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
+        page = await reply.text()
+    found = {name: sum(map(float, re.findall(rf"^{name}\{{.*\}} (\S+)$", page, re.MULTILINE))) for name in expected}
+    if found != expected:
+        raise BenchError(f"The operator came to rest with {found}, where {expected} was due. See {process.log}.")
