@@ -1,6 +1,6 @@
 """The scenarios that measure one feature each. A module gives them, and `ROWS`: title, figure, unit and limit."""
 
-from tests.bench import any_kind
+from tests.bench import any_kind, webhooks
 
-FEATURES = {each.__name__: each for each in (any_kind.replicator, any_kind.lists, any_kind.pods)}
-ROWS = (*any_kind.ROWS,)
+FEATURES = {each.__name__: each for each in (any_kind.replicator, any_kind.lists, any_kind.pods, webhooks.webhooks)}
+ROWS = (*any_kind.ROWS, *webhooks.ROWS)
