@@ -59,6 +59,11 @@ class ApiError(Exception):
         return self.code == 422 or self._is_too_large or (self.code == 500 and bool(_BAD_BODY.search(self.message)))
 
     @property
+    def _is_denied(self) -> bool:
+        """Whether admission control refused what the body says, with a code of its own choice."""
+        return "denied the request" in self.message or "denied request" in self.message
+
+    @property
     def _is_too_large(self) -> bool:
         return self.code == 413 or (self.code == 500 and bool(_TOO_LARGE.search(self.message)))
 

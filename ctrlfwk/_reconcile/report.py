@@ -55,6 +55,9 @@ class Report:
 
     async def _write_status(self, outcome: Outcome) -> Outcome:
         try:
+            context = self._state.context
+            if self._status and context and self._state.primary.wire.get("status") != self._loaded:
+                await self._status.drop_misfits(type(context.object), self._loaded)
             edited = self._read_status()
             if edited != self._loaded and (name := self._edited_condition(edited)):
                 cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
@@ -62,7 +65,7 @@ class Report:
                 outcome = _with_blocker(outcome, self._state.explain(refusal))
             await self._save(self._loaded, edited, self.verdict(outcome))
         except Exception as error:
-            if isinstance(error, ApiError) and not error._is_invalid:
+            if isinstance(error, ApiError) and not (error._is_invalid or error._is_denied):
                 raise
             # What the author put into the status must not keep the condition that says so from being written.
             outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))

@@ -5,14 +5,16 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_error, shorten
+from ctrlfwk._reconcile.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.output import new_data
 from ctrlfwk._reconcile.ownership import client_manager
 from ctrlfwk._reconcile.pause import is_paused
+from ctrlfwk._reconcile.primary.misfits import fitting_status
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of
 from ctrlfwk._reconcile.tags import tags_of
@@ -35,12 +37,9 @@ class Loader:
             {"status": without_nulls(wire.get("status") or {})} if "status" in wire or not ownership.is_foreign else {}
         )
         try:
-            obj = load(self._model, wire | status)
+            obj = load(self._model, wire | status) if ownership.is_foreign else self._load_own(wire | status)
         except ValidationError as error:
-            # A change to the status wakes nobody, so a fault there is looked at again.
-            in_status = any(problem["loc"][:1] == ("status",) for problem in error.errors(include_input=False))
-            again_in = WAIT_SECONDS if in_status else None
-            return None, Blocker(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), again_in)
+            return None, Blocker(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), None)
         except Exception as error:
             return None, self._explain(error, session).about(f"a validator of {ownership.gvk.kind}")
         try:
@@ -71,6 +70,16 @@ class Loader:
             log.warning("{} raised {} for {}, so any change wakes it", name, type(error).__name__, key_of(wire))
             value = object()
         return value, metadata.get("deletionTimestamp"), is_paused(wire), ours
+
+    def _load_own(self, wire: Json) -> KubeObject:
+        """The status is ours, so what does not fit there is left out, and the report removes it."""
+        try:
+            return load(self._model, wire)
+        except ValidationError:
+            status, misfits = fitting_status(self._model, wire)
+        obj = load(self._model, wire | {"status": status})
+        log.warning("Dropping what does not fit the model from {}", ", ".join(f"status.{name}" for name in misfits))
+        return obj
 
     def _explain(self, error: Exception, session: Session) -> Blocker:
         return from_error(error, session.redactor, type(self._reconciler).__name__, "", "extra_rules")

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterable
 
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.merge import contains, difference, without_nulls
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import conditions
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict
+from ctrlfwk._reconcile.primary.misfits import fitting_status
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.redaction import Redactor
@@ -35,6 +38,16 @@ class StatusWriter:
                 "The server did not store {} as written. If the CRD is older than the code, apply `ctrlfwk crds` again",
                 ", ".join(f"status.{name}" for name in lost),
             )
+
+    async def drop_misfits(self, model: type[KubeObject], loaded: Json) -> None:
+        """Remove the parts of the stored status that the model refused, and so are not in `loaded`."""
+
+        def changes(wire: Json) -> Json:
+            stored = wire.get("status") or {}
+            return {} if contains(loaded, stored) else difference(without_nulls(stored), fitting_status(model, wire)[0])
+
+        if not self._primary.is_gone:
+            await self._patch(changes)
 
     async def withdraw(self) -> None:
         """Remove the condition from an object that is no longer this reconciler's, where it would only go stale."""

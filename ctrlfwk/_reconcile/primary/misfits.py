@@ -1,0 +1,51 @@
+"""Takes out of a stored status what the model refuses, such as a field whose type has changed since it was written."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.model import Json
+
+
+def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]]:
+    """A copy of the status that the model takes, and the fields that lost something."""
+    status: Json = without_nulls(wire.get("status") or {})
+    dropped: dict[str, None] = {}
+    while status and (locations := _refused(model, wire | {"status": without_nulls(status)})):
+        # Each place is found before any is emptied, and a list's last goes first, since the later indexes shift.
+        places = {(id(parent), key): (parent, key, name) for at in locations for parent, key, name in _find(status, at)}
+        for parent, key, name in sorted(places.values(), key=lambda place: -_index(place[1])):
+            del parent[key]
+            dropped[name] = None
+    return status, sorted(dropped)
+
+
+def _refused(model: type[KubeObject], wire: Json) -> list[Sequence[str | int]]:
+    try:
+        model.from_wire(wire)
+    except ValidationError as error:
+        locations = (problem["loc"] for problem in error.errors(include_input=False))
+        return [location[1:] for location in locations if location[:1] == ("status",)]
+    return []
+
+
+def _find(status: Json, location: Sequence[str | int]) -> list[tuple[Any, Any, str]]:
+    """The innermost stored value on the way to an error, as its parent, its key, and the status field that holds it."""
+    parent: Any = None
+    key: Any = None
+    value: Any = status
+    for step in location:  # It may end in a field that is missing, or in the name of a union's member.
+        if not (step in value if isinstance(value, dict) else isinstance(value, list) and isinstance(step, int)):
+            break
+        parent, key, value = value, step, value[step]
+    if parent is not None:
+        return [(parent, key, str(location[0]))]
+    # A validator of the whole status names no field. Others may have written conditions, so those go last.
+    return [(status, name, name) for name in [name for name in status if name != "conditions"] or list(status)]
+
+
+def _index(key: str | int) -> int:
+    return key if isinstance(key, int) else 0
