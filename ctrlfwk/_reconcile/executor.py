@@ -103,7 +103,7 @@ class Executor:
                 troubles = await references.update(*workflow.declared_dependencies())
         except ApiError as error:
             return Outcome([*workflow.blockers, state.explain(error)])
-        return Outcome(workflow.blockers, [trouble.message for trouble in troubles])
+        return Outcome(workflow.blockers, [*workflow.warnings, *(trouble.message for trouble in troubles)])
 
     async def load(self, wire: Json, session: Session) -> Workflow | None:
         """Gives `None` for an object that is left alone."""

@@ -91,12 +91,15 @@ class Ownership:
             return False
         return self.value in _owner_labels(metadata).values()
 
+    def has_label(self, metadata: Json) -> bool:
+        return bool((metadata.get("labels") or {}).get(self.label) == self.value)
+
     def may_remove(self, metadata: Json) -> bool:
         """Whether an undeclared object may be deleted. Labels and references get copied; a manager does not."""
         managers = {entry.get("manager") for entry in metadata.get("managedFields") or ()}
         return (
             self.is_ours(metadata)
-            and _owner_labels(metadata).get(self.reconciler) == self.value
+            and self.has_label(metadata)
             and self.manager in managers
             and deletion_policy_of(metadata) != RETAIN
         )

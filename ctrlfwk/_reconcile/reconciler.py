@@ -55,6 +55,8 @@ class Reconciler(Generic[_KindT, _DataT]):
     """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""
     extra_rules: "Sequence[PolicyRule]" = ()
     """Any other rights that it needs."""
+    former_field_managers: Sequence[str] = ()
+    """The field managers of an operator that this one replaces. Their fields in its resources become its own."""
     watch_dependencies: bool = True
     """Set it to False, and the managed-by annotation starts no watch."""
     selector: Selector | str = ""

@@ -43,6 +43,8 @@ class ResourceResult:
     """What its output and its hooks were given."""
     skipped_wait: str = ""
     """What the reconcile would have waited for, in a session that waits for no rollout."""
+    warning: str = ""
+    """A trouble that holds nothing else up."""
     blockers: list[Blocker] = field(default_factory=list)
 
 

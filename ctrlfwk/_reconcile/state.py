@@ -1,7 +1,7 @@
 """What the parts of one reconcile are given. They answer with results, and leave nothing here for each other."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from ctrlfwk._client.endpoint import Endpoint
@@ -34,6 +34,14 @@ class ReconcileState(NamedTuple):
     def ctx(self) -> Context[Any, Any]:
         assert self.context
         return self.context
+
+    @property
+    def former_managers(self) -> Collection[str]:
+        names: object = self.reconciler.former_field_managers
+        if isinstance(names, (tuple, list, set, frozenset)):
+            return names
+        # A reconciler that was written for 1.0 may use this name for something else.
+        return (names,) if isinstance(names, str) else ()
 
     def explain(self, error: BaseException, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:

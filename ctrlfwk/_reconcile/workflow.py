@@ -27,6 +27,7 @@ from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.release import release
 from ctrlfwk._reconcile.resources import finalization, finder, lifecycle, pruner
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
+from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.state import ReconcileState
@@ -60,6 +61,12 @@ class Workflow:
     @property
     def dependencies(self) -> list[DependencyResult]:
         return [each for result in self.results for each in result.dependencies]
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            each.warning for result in self.results for each in result.resources if each.warning and not each.blockers
+        ]
 
     async def reconcile(self) -> None:
         """Run the steps until one is blocked."""
@@ -232,11 +239,18 @@ class Workflow:
             if state.primary.is_deleted:
                 reconciled = await finalization.observe(resource, state, self._children, runs_before_hook=needs_hooks)
             else:
-                reconciled = await lifecycle.reconcile(resource, state, self._children, self._services.applier)
+                reconciled = await lifecycle.reconcile(
+                    resource, state, self._children, self._services.applier, self._inputs
+                )
             result.resources.append(reconciled)
             result.blockers += reconciled.blockers
             if count % _YIELD_EVERY == 0:
                 await asyncio.sleep(0)
+
+    def _inputs(self) -> Inputs:
+        read = [wire for each in self.dependencies for wire in (each.wire, *each.items) if wire]
+        versions = [wire["metadata"].get("resourceVersion") for wire in read]
+        return Inputs(self.state.primary.hash_of_edits(), hash(tuple(versions)))
 
     async def _run_authors_step(self, step: Step, result: StepResult) -> None:
         state = self.state

@@ -11,7 +11,9 @@ from typing import Any, Literal, Self
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._model.field_set import predict_apply
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector, local_part
 from ctrlfwk._runtime import threads
@@ -179,6 +181,21 @@ class Session:
         self.learn({"kind": "Secret", "stringData": {"": reply["status"]["token"]}} if part == "/token" else reply)
         return reply
 
+    async def apply(
+        self, endpoint: Endpoint, live: Json, body: Json, manager: str, *, first: Json | None = None
+    ) -> Json:
+        """Apply by force. `first` is a patch to the metadata that sets `managedFields`, for the apply to start from."""
+        key = key_of(live)
+        if first:
+            patch = {"metadata": first | {"resourceVersion": live["metadata"]["resourceVersion"]}}
+            live = await self.patch(endpoint, key, patch, MERGE, {"fieldManager": manager})
+            body = {**body, "metadata": body["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}}
+        return await self.patch(endpoint, key, body, APPLY, {"fieldManager": manager, "force": "true"})
+
+    async def try_patch(self, endpoint: Endpoint, key: ObjectKey, manager: str, patch: Json) -> None:
+        """Raises what the server would say to this merge patch. Nothing is stored."""
+        await endpoint.write("PATCH", key, patch, MERGE, {"fieldManager": manager, "dryRun": "All"})
+
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
         """`options` must name a UID as a precondition."""
         await self._cache.delete(endpoint, key, options, author=self._reader)
@@ -253,6 +270,15 @@ class DryRunSession(Session):
             self.learn(body)
             return body
         return await super().create(endpoint, key, body, manager)
+
+    async def apply(
+        self, endpoint: Endpoint, live: Json, body: Json, manager: str, *, first: Json | None = None
+    ) -> Json:
+        if not first:
+            return await super().apply(endpoint, live, body, manager)
+        # The server would try the apply on the stored managedFields, so it is given the apply's result to try.
+        result = predict_apply(live, body, first["managedFields"], manager)
+        return await self.patch(endpoint, key_of(live), difference(live, result), MERGE, {"fieldManager": manager})
 
     async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
         self._deleted.add((endpoint.gvk, key))

@@ -57,6 +57,11 @@ class Primary:
     def finalizers(self) -> list[str]:
         return self.metadata.get("finalizers") or []
 
+    def hash_of_edits(self) -> int:
+        """Changes with each edit by a user, and not with our bookkeeping or the status."""
+        content, *marks = _intent(self._loaded)
+        return hash(repr((self.generation or content, marks)))
+
     def annotation(self, name: str) -> str | None:
         text: str | None = (self.metadata.get("annotations") or {}).get(name)
         return text

@@ -1,22 +1,29 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+import functools
 import marshal
 
+import orjson
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model import field_set
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import Blocker
+from ctrlfwk._reconcile.blocker import Blocker, shorten
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.desired import to_applicable
+from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.ownership import field_manager
-from ctrlfwk._reconcile.resources import drift
+from ctrlfwk._reconcile.resources import drift, field_managers
 from ctrlfwk._reconcile.resources.child import Child
+from ctrlfwk._reconcile.resources.collisions import find_collisions
 from ctrlfwk._reconcile.resources.field_applier import FieldApplier
+from ctrlfwk._reconcile.resources.write_loops import ChildId, Write, WriteLoops
 from ctrlfwk._reconcile.results import Action
 from ctrlfwk._reconcile.state import ReconcileState
 
@@ -30,18 +37,34 @@ class Applier:
         """The versions of objects that look drifted even right after an apply, as when a webhook rewrites them."""
         self._schema_changed_at = float("-inf")
         self._fields = FieldApplier()
+        self._loops = WriteLoops()
 
     @property
     def schemas_may_lag(self) -> bool:
         return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
 
+    def is_stray(self, child: Child, live: Json, state: ReconcileState) -> bool:
+        """Whether a child is the owner's though it has no reference to it, as after a restore or a replace."""
+        ownership, metadata = state.primary.ownership, live["metadata"]
+        if not ownership.has_label(metadata) or ownership.other_owner(metadata):
+            return False
+        # Only one that was orphaned was last written by us before this owner was made. A restore that keeps
+        # managedFields leaves them older than the child itself.
+        written = field_managers.last_written(live, ownership.manager)
+        born = state.primary.metadata.get("creationTimestamp", "")
+        if written == born:  # The times are in whole seconds.
+            return self._loops.last_owner(_identity(child, state)) in (None, ownership.uid)
+        return not metadata.get("creationTimestamp", "") <= written < born
+
     async def create(self, child: Child, state: ReconcileState) -> None:
-        """Raises a 409 if the object exists after all."""
+        """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
         body = self._body(child, None, state)
-        await state.inventory_writer.save()
-        await state.primary.confirm()
-        child.live = await state.session.create(child.endpoint, child.key, body, state.primary.ownership.manager)
-        self._note_change(child, "create", "Created", state)
+        if write := self._admit(child, body, None, state):
+            await state.inventory_writer.save()
+            await state.primary.confirm()
+            child.live = await state.session.create(child.endpoint, child.key, body, state.primary.ownership.manager)
+            self._loops.note_write(write, child.live)
+            self._note_change(child, "create", "Created", state)
 
     async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
@@ -51,27 +74,40 @@ class Applier:
             await self._update_metadata(child, live, state)
             return
         body = self._body(child, _detached(child.resource._model, live), state)
-        metadata = live["metadata"]
-        if drift.is_same_intent(body, live) and (
-            self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
-            or drift.is_intact(body, live, state.primary.ownership.manager)
+        metadata, manager, former = live["metadata"], state.primary.ownership.manager, state.former_managers
+        if (
+            drift.is_same_intent(body, live)
+            and (
+                drift.is_intact(body, live, manager)
+                or self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
+            )
+            and not (former and field_managers.has_former(live, former, manager))
         ):
-            return
-        await state.inventory_writer.save()
-        # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned since
-        # we read it. A child of ours that was just read gets no version, or one whose status never rests would starve.
-        guard = {"uid": metadata["uid"]}
-        if adopting or not is_fresh:
-            guard["resourceVersion"] = metadata["resourceVersion"]
-        params = {"fieldManager": state.primary.ownership.manager, "force": "true"}
-        after = await _patch(child, {**body, "metadata": body["metadata"] | guard}, APPLY, params, state)
-        if drift.has_changed(live, after):
-            self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
-        else:
-            self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
+            self._loops.note_no_write(_identity(child, state))
+        elif write := self._admit(child, body, live, state):
+            await state.inventory_writer.save()
+            # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
+            # since we read it. A child of ours that was just read gets none, or a busy one would starve.
+            guard = {"uid": metadata["uid"]}
+            if adopting or not is_fresh:
+                guard["resourceVersion"] = metadata["resourceVersion"]
+            child.live = after = await _force(child, live, {**body, "metadata": body["metadata"] | guard}, state)
+            if drift.has_changed(live, after):
+                self._loops.note_write(write, after)
+                self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
+            else:
+                self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
     async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
-        return await self._fields.apply(child, live, _wanted(child, _detached(child.resource._model, live)), state)
+        body = _wanted(child, _detached(child.resource._model, live))
+        if not self._fields.is_due(live, body, state):
+            self._loops.note_no_write(_identity(child, state))
+        elif write := self._admit(child, body, live, state):
+            blocker = await self._fields.apply(child, live, body, state)
+            if child.live and child.action == "update":
+                self._loops.note_write(write, child.live)
+            return blocker
+        return None
 
     async def withdraw(self, child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
         """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
@@ -85,6 +121,28 @@ class Applier:
         drift.stamp(body)
         return body
 
+    def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
+        """The write, unless the child must rest from a write loop."""
+        intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
+        write = Write(
+            _identity(child, state),
+            state.primary.ownership.uid,
+            intent,
+            child.inputs(),
+            live,
+            now,
+            child.resource._fields_only,
+        )
+        if cause := self._loops.cause(write):
+            child.warning = shorten(
+                state.session.redactor.clean(f"{child} is in a write loop, and is held back: {cause}")
+            )
+        if rest := self._loops.rest(write):
+            state.ctx.requeue_after(rest)
+            state.ctx.event("WriteLoop", child.warning, warning=True)
+            return None
+        return write
+
     def _note_change(self, child: Child, action: Action, verb: str, state: ReconcileState) -> None:
         child.action = action
         state.session.log_change(verb, child.endpoint.gvk, child.key)
@@ -94,6 +152,17 @@ class Applier:
     async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
         """A create-only child is never applied again, but it can be adopted, or become retained."""
         ownership, metadata = state.primary.ownership, live["metadata"]
+        if not field_managers.last_written(live, ownership.manager):
+            # It is pruned only once we are among its managers, which a patch that changes nothing would not make us.
+            marks = {
+                name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion") if name in metadata
+            }
+            ownership.mark(marks, child.deletion_policy)
+            await state.inventory_writer.save()
+            body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
+            child.live = live = await state.session.apply(child.endpoint, live, body, ownership.manager)
+            self._note_change(child, "update", "Adopted", state)
+            metadata = live["metadata"]
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
         new: Json = {
             "namespace": child.key.namespace,
@@ -111,6 +180,35 @@ class Applier:
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
             await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
             child.action = "update"
+
+
+async def _force(child: Child, live: Json, body: Json, state: ReconcileState) -> Json:
+    """Apply. What a former manager wrote becomes ours first, and so does whatever makes the body invalid."""
+    session, ownership, version = state.session, state.primary.ownership, body["apiVersion"]
+    entries = field_managers.after_restore(live, ownership)
+    entries = field_managers.taking_over(entries, state.former_managers, ownership.manager, version)
+
+    async def apply(entries: list[Json]) -> Json:
+        # With its digest gone, the child is applied again after a crash between the two writes.
+        first = {"managedFields": entries, "annotations": {DIGEST: None}}
+        is_changed = entries != field_managers.entries_of(live)
+        return await session.apply(child.endpoint, live, body, ownership.manager, first=first if is_changed else None)
+
+    try:
+        return await apply(entries)
+    except ApiError as error:
+        try_patch = functools.partial(session.try_patch, child.endpoint, child.key, ownership.manager)
+        collisions = await find_collisions(error, live, child.body or body, entries, ownership.manager, try_patch)
+    # If the first try changed managedFields, this one conflicts, and the child is read again.
+    after = await apply(field_managers.taking(entries, collisions, ownership.manager, version))
+    fields = ", ".join(map(field_set.describe, collisions))
+    state.ctx.event("FieldRemoved", f"{child}: removed {fields}, which the server refuses beside what is declared")
+    return after
+
+
+def _identity(child: Child, state: ReconcileState) -> ChildId:
+    ownership = state.primary.ownership
+    return ownership.fields_manager if child.resource._fields_only else ownership.manager, child.endpoint.gvk, child.key
 
 
 def _wanted(child: Child, live: KubeObject | None) -> Json:

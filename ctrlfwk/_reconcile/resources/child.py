@@ -1,5 +1,6 @@
 """A declared resource, located in the cluster."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ctrlfwk._client.endpoint import Endpoint
@@ -9,6 +10,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.metadata_keys import DELETE, RETAIN
+from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import Action
 
 
@@ -18,9 +20,11 @@ class Child:
     endpoint: Endpoint
     key: ObjectKey
     live: Json | None = None
+    inputs: Callable[[], Inputs] = Inputs
     body: Json | None = None
     """What was last to be applied."""
     action: Action = "unchanged"
+    warning: str = ""
 
     def __str__(self) -> str:
         return self.resource._describe(self.key)

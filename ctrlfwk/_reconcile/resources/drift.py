@@ -10,6 +10,7 @@ from typing import Any
 
 import orjson
 
+from ctrlfwk._model.field_set import is_applied_by
 from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.desired import is_secret
@@ -40,7 +41,7 @@ def is_same_intent(body: Json, live: Json) -> bool:
 def is_intact(body: Json, live: Json, manager: str) -> bool:
     """Whether each of the body's fields is still ours, or has just the value that we want."""
     for entry in live["metadata"].get("managedFields") or ():
-        if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
+        if is_applied_by(entry, manager):
             return _holds(body, live, entry.get("fieldsV1") or None)
     return False
 

@@ -21,10 +21,12 @@ class FieldApplier:
         self._settled: LRUCache[tuple[str, str], int] = LRUCache(4096)
         """By UID and manager: applies that change nothing though they look new, as when `0.5` is stored as `500m`."""
 
+    def is_due(self, live: Json, body: Json, state: ReconcileState) -> bool:
+        manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
+        return not is_applied(body, live, manager) and self._settled.get((uid, manager)) != _digest(body, live, manager)
+
     async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
-        if is_applied(body, live, manager) or self._settled.get((uid, manager)) == _digest(body, live, manager):
-            return None
         await state.inventory_writer.save()
         try:
             child.live = await _apply(child.endpoint, live, body, manager, state.session, force=child.resource._adopt)

@@ -1,10 +1,12 @@
 """Takes one declared resource through a reconcile: is it ours, should it exist, is it ready?"""
 
+from collections.abc import Callable
+
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
+from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.inventory import if_retired
 from ctrlfwk._reconcile.pause import is_paused
@@ -16,15 +18,21 @@ from ctrlfwk._reconcile.resources.drift import has_changed, is_same_intent
 from ctrlfwk._reconcile.resources.field_applier import give_up_fields
 from ctrlfwk._reconcile.resources.immutability import immutable_fields
 from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import ResourceResult
 from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk.kinds._index import KINDS
 
 # How often one reconcile starts over on a child that turned out to be other than the cache said.
 _MOST_CONFLICTS = 3
 
 
 async def reconcile(
-    resource: Resource, state: ReconcileState, declared: DeclaredChildren, applier: Applier
+    resource: Resource,
+    state: ReconcileState,
+    declared: DeclaredChildren,
+    applier: Applier,
+    inputs: Callable[[], Inputs],
 ) -> ResourceResult:
     """Every failure comes back as a blocker, so that the other resources are still tried."""
     result, session = ResourceResult(resource._gvk, resource=resource), state.session
@@ -44,12 +52,12 @@ async def reconcile(
             result.action = "absent" if skipped else "waiting"
             blocker = None if skipped else _waiting_for(resource, key, NotReady(str(error)), state)
         else:
-            declared.add(child := Child(resource, endpoint, key, result.before), skipped=skipped)
+            declared.add(child := Child(resource, endpoint, key, result.before, inputs), skipped=skipped)
             if resource._fields_only:
                 blocker = await _converge_fields(child, state, applier, skipped=skipped)
             else:
                 blocker = await (_skip(child, state) if skipped else _converge(child, state, applier))
-            result.action, result.after = child.action, child.live
+            result.action, result.after, result.warning = child.action, child.live, child.warning
             if child.live is not None and not (blocker or skipped):
                 result.obj = await _deliver(child, state)
                 blocker = _judge(child, child.live, result.obj, state)
@@ -101,8 +109,7 @@ async def _converge(child: Child, state: ReconcileState, applier: Applier) -> Bl
         try:
             if live is not None:
                 return await _update(child, live, state, applier, is_fresh=conflicts > 0)
-            await applier.create(child, state)
-            return None
+            return await _create(child, state, applier)
         except ApiError as error:
             conflicts += 1
             is_conflict = error.code == 409 or any(cause.get("field") == "metadata.uid" for cause in error._causes)
@@ -118,6 +125,14 @@ async def _converge(child: Child, state: ReconcileState, applier: Applier) -> Bl
                     child.action = "update"
 
 
+async def _create(child: Child, state: ReconcileState, applier: Applier) -> Blocker | None:
+    await applier.create(child, state)
+    if child.live is None:
+        child.action = "waiting"
+        return Blocker(Severity.WAIT, "ResourceNotReady", child.warning)
+    return None
+
+
 async def _update(
     child: Child, live: Json, state: ReconcileState, applier: Applier, *, is_fresh: bool
 ) -> Blocker | None:
@@ -126,7 +141,8 @@ async def _update(
         child.action = "waiting"
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)
-    if obstacle := _obstacle(resource, live, state, is_ours=is_ours):
+    is_stray = not is_ours and applier.is_stray(child, live, state)
+    if obstacle := _obstacle(resource, live, state, is_ours=is_ours or is_stray):
         child.action = "failed"
         return Blocker(Severity.FAILURE, "ResourceInTheWay", f"{child} is in the way: {obstacle}")
     if resource._can_be_paused and is_paused(live):
@@ -140,9 +156,10 @@ async def _update(
         if resource._recreate and is_ours and not resource._is_retained:
             return await _recreate(child, live, state, applier)
         child.action = "failed"
-        cure = "Undo the change, or delete the object so that it is made anew"
+        anew = "" if resource._is_retained else ", or have it made anew with with_recreate_on_immutable_change"
+        cure = f"Undo the change{anew}"
         message = f"{child}: {', '.join(fields)} cannot be changed. {cure}"
-        return Blocker(Severity.TERMINAL, "ImmutableField", message, None)
+        return Blocker(Severity.TERMINAL, "ImmutableField", message)
     for earlier in ownership.other_reconcilers(metadata):
         if earlier not in state.primary.other_inventories() and not resource._create_only:
             await applier.withdraw(child, live, state, earlier)
@@ -155,9 +172,9 @@ async def _recreate(child: Child, live: Json, state: ReconcileState, applier: Ap
     child.live = await state.session.read(child.endpoint, child.key, watch=True)
     if child.live is not None:
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted, to be made anew")
-    await applier.create(child, state)
-    child.action = "recreate"
-    return None
+    blocker = await _create(child, state, applier)
+    child.action = "waiting" if blocker else "recreate"
+    return blocker
 
 
 def _obstacle(resource: Resource, live: Json, state: ReconcileState, *, is_ours: bool) -> str | None:
@@ -166,7 +183,7 @@ def _obstacle(resource: Resource, live: Json, state: ReconcileState, *, is_ours:
         return rival and f"it belongs to the reconciler {rival}. {if_retired(rival)}"
     if holder := state.primary.ownership.other_owner(live["metadata"]):
         return f"it belongs to {holder}. Use another name"
-    return None if resource._adopt else "it is not ours. Remove it, or use another name"
+    return None if resource._adopt else "it is not ours. Take it over with with_adopt, or use another name"
 
 
 def _rival(live: Json, state: ReconcileState) -> str | None:
@@ -212,4 +229,7 @@ def _explain(
     blocker = state.explain(error, resource._gvk.kind, "patches" if resource._fields_only else "owns").about(
         resource._describe(key)
     )
-    return blocker._replace(again_in=1) if blocker.reason == "Invalid" and applier.schemas_may_lag else blocker
+    if blocker.reason != "Invalid":
+        return blocker
+    is_custom = (resource._gvk.group, resource._gvk.kind) not in KINDS  # A newer CRD may know a field that this lacks.
+    return blocker._replace(again_in=1 if applier.schemas_may_lag else WAIT_SECONDS if is_custom else blocker.again_in)
