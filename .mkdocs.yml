@@ -11,9 +11,11 @@ nav:
   - Writing an operator:
       - models.md
       - dependencies.md
+      - dependency-lists.md
       - resources.md
       - steps.md
       - background.md
+      - any-kind.md
       - controllers.md
       - testing.md
       - plan.md

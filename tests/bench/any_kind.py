@@ -86,7 +86,8 @@ async def lists(trial: Trial) -> None:
 async def pods(trial: Trial) -> None:
     """A few selected Pods, and then many others beside them."""
     async with fresh_server() as server:
-        await server.call("APPLY", f"{_HOME}/serviceaccounts/default", {"apiVersion": "v1", "kind": "ServiceAccount"})
+        account = {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "default"}}
+        await server.call("APPLY", f"{_HOME}/serviceaccounts/default", account)
         sizes, others = [], trial.sizes.large - _SELECTED_PODS
         for numbers in (range(_SELECTED_PODS), range(_SELECTED_PODS, trial.sizes.large)):
             trial.progress.say(f"{numbers.stop:,} Pods")
