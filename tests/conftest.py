@@ -5,6 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
+from ctrlfwk._runtime.redaction import recent_secrets
 from tests.support.fault_proxy import FaultProxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -26,6 +27,12 @@ def no_cluster_by_default(tmp_path_factory):
             if name.startswith(("CTRLFWK_", "KUBERNETES_SERVICE_")) and name != "CTRLFWK_KUBERNETES_VERSION":
                 patch.delenv(name)
         yield
+
+
+@pytest.fixture(autouse=True)
+def no_secrets_of_earlier_tests():
+    """The process remembers Secret values for uncaught errors, and one such as "no" would be masked in a later test."""
+    recent_secrets.__init__()
 
 
 @pytest.fixture

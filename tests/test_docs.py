@@ -77,13 +77,14 @@ def test_every_public_name_is_in_the_reference_and_every_go_name_in_its_table():
 
 
 @pytest.mark.parametrize("framework", ["kopf", "ctrlfwk"])
-def test_both_versions_of_the_greeter_follow_their_secret(kube, embedded, framework):
+def test_both_versions_of_the_greeter_follow_their_secret(kube, embedded, tmp_path, framework):
     page = MODULES["from_kopf"]
     kube.install(page.Greeter)
     kube.apply(Secret(string_data={"user": "Ada"}), "who")
     kube.apply(page.Greeter(spec=page.GreeterSpec(secret="who")), "greeter")
+    (source := tmp_path / "greeter.py").write_text("\n\n".join(blocks("from_kopf", "python")[:2]))
     flags = ["--standalone"] if framework == "kopf" else []
-    command = [sys.executable, "-m", framework, "run", *flags, "--namespace", kube.namespace, page.__file__]
+    command = [sys.executable, "-m", framework, "run", *flags, "--namespace", kube.namespace, source]
     with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": str(embedded.kubeconfig)}) as operator:
         try:
             config = kube.wait_until(lambda: kube.get(ConfigMap, "greeter"), timeout=60)

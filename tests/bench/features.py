@@ -1,6 +1,9 @@
 """The scenarios that measure one feature each. A module gives them, and `ROWS`: title, figure, unit and limit."""
 
-from tests.bench import any_kind, webhooks
+from tests.bench import any_kind, background, webhooks
 
-FEATURES = {each.__name__: each for each in (any_kind.replicator, any_kind.lists, any_kind.pods, webhooks.webhooks)}
-ROWS = (*any_kind.ROWS, *webhooks.ROWS)
+FEATURES = {
+    each.__name__: each
+    for each in (any_kind.replicator, any_kind.lists, any_kind.pods, background.background, webhooks.webhooks)
+}
+ROWS = (*any_kind.ROWS, *background.ROWS, *webhooks.ROWS)
