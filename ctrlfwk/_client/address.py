@@ -1,5 +1,6 @@
 """Where requests go: the server's URL, and the proxy that kubectl would reach it through."""
 
+import os
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
@@ -47,6 +48,8 @@ def is_loopback(server: URL) -> bool:
 
 
 def _proxy_from_environment(server: URL) -> str | None:
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None  # Spares the import, which brings an HTTP client along.
     import urllib.request
 
     proxies = urllib.request.getproxies_environment()

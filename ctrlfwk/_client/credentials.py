@@ -10,8 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from ctrlfwk._client.address import is_host, is_loopback, proxy_url, server_url
+from ctrlfwk._client.deferred import deferring
 from ctrlfwk._client.kubeconfig import Profile, User
 from ctrlfwk._model.errors import UsageError
+
+# kr8s imports these for its own requests, exec and `whoami`. They would be a fifth of an operator's memory.
+_UNUSED_BY_LOGIN = ("cryptography.x509", "httpx", "httpx_ws", "jsonpath")
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,8 @@ def read_secrets(profile: Profile) -> Secrets:
 
 async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None) -> Credentials:
     """Pass `tls` to keep a context whose certificates have not changed."""
-    from kr8s.asyncio import Api
+    with deferring(*_UNUSED_BY_LOGIN):
+        from kr8s.asyncio import Api
 
     server = server_url(profile.cluster)
     _check(profile, secrets)
