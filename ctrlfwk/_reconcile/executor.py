@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Self
 
 from cachetools import LRUCache
@@ -33,6 +33,7 @@ from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.services import ExecutorServices, ReadyCondition
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.tags import child_tag, fields_manager, owner_of, tags_of
+from ctrlfwk._reconcile.users import users_of
 from ctrlfwk._reconcile.workflow import Workflow
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.log import log
@@ -174,6 +175,9 @@ class Executor:
 
     def tags_of_owner(self, key: ObjectKey) -> Sequence[str]:
         return child_tag(self.name, key), fields_manager(self.name, key)
+
+    def users_of(self, metadata: Json) -> Iterable[ObjectKey]:
+        return users_of(self.name, self.gvk, metadata)
 
     def _has_inventory(self, metadata: Json) -> bool:
         return INVENTORY + self.name in (metadata.get("annotations") or ())

@@ -15,7 +15,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.primary import PrimaryInformer
-from ctrlfwk._runtime.related import RelatedInformer
+from ctrlfwk._runtime.related import Foresight, RelatedInformer
 from ctrlfwk._runtime.selector_informer import SelectorInformer
 from ctrlfwk._runtime.store import key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
@@ -32,6 +32,9 @@ class Cache:
         self.discovery = Discovery(api)
         self.namespaces = namespaces
         self.tags_of = tags_of
+        self.foresights: list[Foresight] = []
+        self._partly_selected: set[tuple[str, str]] = set()
+        """The kinds of which a controller selects only some. The others of those must never be fetched."""
         self._informers: dict[Hashable, Informer] = {}
         self._related: dict[tuple[GVK, str], RelatedInformer] = {}
         """Those of them that reconciles read named objects from."""
@@ -58,6 +61,8 @@ class Cache:
         def make() -> PrimaryInformer:
             return PrimaryInformer(Watcher(self.discovery, gvk, namespace, selector, whole=True))
 
+        if selector:
+            self._partly_selected.add((gvk.group, gvk.kind))
         return self._shared(("primary", gvk, namespace, *sorted(selector.items())), make)
 
     def metadata_primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> RelatedInformer:
@@ -66,13 +71,16 @@ class Cache:
         def make() -> RelatedInformer:
             return RelatedInformer(Watcher(self.discovery, gvk, namespace, selector, whole=False))
 
+        self._partly_selected.add((gvk.group, gvk.kind))
         return self._shared(("metadata", gvk, namespace, *sorted(selector.items())), make)
 
     def related(self, gvk: GVK, namespace: str) -> RelatedInformer:
         identity = gvk, namespace if self.namespaces else ""
         if identity not in self._related:
             watcher = Watcher(self.discovery, *identity, {}, whole=False)
-            self._related[identity] = self._shared(identity, lambda: RelatedInformer(watcher, self.tags_of))
+            informer = self._related[identity] = self._shared(identity, lambda: RelatedInformer(watcher, self.tags_of))
+            informer.foresights = self.foresights
+            informer.prefetcher.may_pass_unused = (gvk.group, gvk.kind) not in self._partly_selected
         return self._related[identity]
 
     def related_everywhere(self, endpoint: Endpoint) -> list[RelatedInformer]:
@@ -211,7 +219,7 @@ class Cache:
 
     async def _run(self, identity: Hashable, informer: Informer) -> None:
         watcher = informer.watcher
-        await watcher.run(informer)
+        await informer.run()
         self._by_kind[watcher.gvk.group, watcher.gvk.kind].remove(informer)
         del self._informers[identity]
         if self._related.get((watcher.gvk, watcher.namespace)) is informer:

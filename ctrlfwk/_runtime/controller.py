@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol
 
 from ctrlfwk._client.errors import ApiError
@@ -54,6 +54,9 @@ class Handler(Protocol):
 
     def tags_of_owner(self, key: ObjectKey) -> Sequence[str]: ...
 
+    def users_of(self, metadata: Json) -> Iterable[ObjectKey]:
+        """The reconciled objects that own or use another object, by what they have left in its metadata."""
+
 
 class Controller:
     def __init__(
@@ -80,12 +83,13 @@ class Controller:
         self._unserved: set[ObjectKey] = set()
         """Those of both that need a reconcile if this replica comes to serve them."""
         self._took_over = asyncio.Event()
-        self._interests: dict[ObjectKey, tuple[Interest, ...]] = {}
+        self._interests: dict[ObjectKey, list[Interest]] = {}
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
         self._informers: dict[str, PrimaryInformer | RelatedInformer] = {}
         for namespace in (cache.namespaces if handler.namespaced else ()) or ("",):
             self._informers[namespace] = self._watch(namespace, filter_on_server=filter_on_server)
             self._informers[namespace].subscribers.append(self)
+        cache.foresights.append(self._foresee)
 
     def _watch(self, namespace: str, *, filter_on_server: bool) -> PrimaryInformer | RelatedInformer:
         self._selector = self._handler.selector
@@ -237,16 +241,23 @@ class Controller:
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
-        before = self._interests.get(key, ())
-        if len(before) == len(interests) and interests.issuperset(before):
-            return
-        for informer, related in self._interests.pop(key, ()):
-            if (informer, related) not in interests:
+        if (before := set(self._interests.pop(key, ()))) != interests:
+            for informer, related in before - interests:
                 informer.untrack(related, (self, key))
-        for informer, related in interests:
-            informer.track(related, (self, key))
+            for informer, related in interests:
+                informer.track(related, (self, key))
         if interests:
-            self._interests[key] = tuple(interests)
+            self._interests[key] = list(interests)
+
+    def _foresee(self, informer: RelatedInformer, related: ObjectKey, metadata: Json) -> None:
+        """After a start, track what each object read in the past, so that one list can fetch it for all of them.
+
+        A wrong guess lasts only until that object's reconcile, which is why one must be due.
+        """
+        for key in self._handler.users_of(metadata):
+            if self.queue.is_due(key):
+                informer.track(related, (self, key))
+                self._interests.setdefault(key, []).append((informer, related))
 
     async def _search_after_takeovers(self) -> None:
         while True:

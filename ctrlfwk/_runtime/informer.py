@@ -66,6 +66,10 @@ class Informer(ABC):
     @abstractmethod
     def is_needed(self) -> bool: ...
 
+    async def run(self) -> None:
+        """Until it is needed no more."""
+        await self.watcher.run(self)
+
     async def wait_until_synced(self) -> None:
         """Raises what keeps it from syncing."""
         if self.is_synced:
@@ -106,10 +110,13 @@ class Informer(ABC):
 
     # The watcher's sink.
 
+    def wants_whole_events(self) -> bool:
+        return False
+
     def begin_list(self) -> None:
-        self._unlisted = set(self.store.watched_versions())
+        self._unlisted = {key for key, _ in self.store.watched()}
         self._learnt_before_list = self.store.overlay()
-        for writes in self._writes.values():  # These are older than what the list will show.
+        for writes in self._writes.values():  # Announce held changes now: the list will show newer ones.
             held, writes.held = writes.held, []
             for change in held:
                 self.announce(change, None)

@@ -47,6 +47,10 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    def is_due(self, key: ObjectKey) -> bool:
+        """Whether a reconcile of the object is waiting or running."""
+        return key in self._waiting or key in self._running
+
     def add(self, key: ObjectKey, priority: int, cause: str) -> None:
         waiting = self._waiting.get(key)
         if waiting is None or priority < waiting.priority:

@@ -1,8 +1,12 @@
-"""The informer of a kind that reconciles read. It watches metadata, and holds whole only what someone tracks."""
+"""The informer of a kind that reconciles read. It holds whole only what someone tracks.
+
+It lists and watches metadata, and a tracked object reaches it whole in one of four ways: as the reply to our own write,
+in a list that fetches many at once, in an event while most of the kind is in use, or else by a request of its own.
+"""
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol, TypeAlias
 
 import orjson
@@ -12,6 +16,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
+from ctrlfwk._runtime.prefetch import Prefetcher
 from ctrlfwk._runtime.primary import Subscriber
 from ctrlfwk._runtime.store import Entry, key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
@@ -22,6 +27,9 @@ UNNOTICED = object()
 # A kind that nothing has tracked for this long is watched no more.
 _IDLE_SECONDS = 300
 _LARGE_BYTES = 4096
+# An event that would be of use whole scores a point, and any other loses four. Whole events begin at the first of these
+# scores and end at 0, and the score stops at the second.
+_SCORE_FOR_WHOLE, _TOP_SCORE, _PENALTY = 16, 32, 4
 
 
 class Wakeable(Protocol):
@@ -31,14 +39,20 @@ class Wakeable(Protocol):
 Reader: TypeAlias = tuple[Wakeable, ObjectKey]
 """A controller and one of its objects."""
 
+Foresight: TypeAlias = Callable[["RelatedInformer", ObjectKey, Json], None]
+"""Is shown each object's metadata in a first list, and may track it for those who are about to read it."""
+
 
 class RelatedInformer(Informer):
     def __init__(self, watcher: Watcher, tags_of: Callable[[Json], tuple[str, ...]] = lambda _: ()) -> None:
         super().__init__(watcher)
         self.subscribers: list[Subscriber] = []
         """Told of every change, whoever tracks the object."""
+        self.foresights: Sequence[Foresight] = ()
         self._tags_of = tags_of
         self._readers: dict[ObjectKey, set[Reader]] = {}
+        self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold)
+        self._score, self._wants_whole = 0, False
         self._collectors: dict[Hashable, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
@@ -46,10 +60,17 @@ class RelatedInformer(Informer):
         self._was_read_unsynced = False
         self._needed_at = asyncio.get_running_loop().time()
 
+    async def run(self) -> None:
+        async with self.prefetcher.running():
+            await super().run()
+
     def track(self, key: Hashable, reader: Reader) -> None:
         """Wake the reader when this object changes or, given a tag, when any object gains it."""
         if isinstance(key, ObjectKey):
-            self._readers.setdefault(key, set()).add(reader)
+            if key not in self._readers:
+                self._readers[key] = set()
+                self.prefetcher.note_miss()
+            self._readers[key].add(reader)
         else:
             self._collectors[key] = reader
 
@@ -64,20 +85,11 @@ class RelatedInformer(Informer):
             self.store.drop_body(key)
             self._split.pop(key, None)
 
-    async def fetch_all(self, endpoint: Endpoint, namespace: str, selector: Mapping[str, str]) -> None:
-        """Fill in the tracked objects that a list shows, for far less than a request each."""
-        async for page in endpoint.pages(namespace, selector, whole=True):
-            for wire in page["items"]:
-                if key_of(wire) in self._readers:
-                    with contextlib.suppress(orjson.JSONEncodeError):  # One nested too deeply is fetched by itself.
-                        self.learn(wire, bytes(memoryview(orjson.dumps(wire))))
-
-    def is_held(self, key: ObjectKey) -> bool:
-        return bool((entry := self.store.get(key)) and entry.body)
-
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
         await self.wait_until_synced()
+        if (entry := self.store.get(key)) and entry.body is None:
+            await self.prefetcher.wait_for(endpoint, key, entry)
         while entry := self.store.get(key):
             if entry.body is not None:
                 return self._parse(key, entry.body)
@@ -127,6 +139,41 @@ class RelatedInformer(Informer):
         if key in self._readers and wire.get("apiVersion") == self.watcher.gvk.api_version:
             entry.body = body
         self.store.learn(key, entry)
+
+    def _hold(self, key: ObjectKey, wire: Json) -> None:
+        """Keep a whole object from a list or an event, if it is tracked."""
+        if key in self._readers:
+            with contextlib.suppress(orjson.JSONEncodeError):  # One that is nested too deeply is fetched by itself.
+                self.learn(wire, bytes(memoryview(orjson.dumps(wire))))
+
+    def show(self, wire: Json, *, deleted: bool) -> None:
+        super().show(wire, deleted=deleted)
+        key = key_of(wire)
+        if self._unlisted is None:
+            self._score_event(key)
+        elif not self.is_synced:
+            for foresee in self.foresights:
+                foresee(self, key, wire["metadata"])
+        # The reply to a write in flight brings the object anyway.
+        if key in self._readers and key not in self._writes and (entry := self.store.get(key)) and not entry.body:
+            if wire.get("kind") == self.watcher.gvk.kind and not deleted:
+                self._hold(key, wire)
+            else:
+                self.prefetcher.note_miss()
+
+    def end_list(self, version: str) -> None:
+        self.prefetcher.note_list()
+        super().end_list(version)
+
+    def wants_whole_events(self) -> bool:
+        return self._wants_whole
+
+    def _score_event(self, key: ObjectKey) -> None:
+        if self.prefetcher.may_pass_unused and key in self._readers and 2 * len(self._readers) > len(self.store):
+            self._score = min(self._score + 1, _TOP_SCORE)
+        else:
+            self._score = max(self._score - _PENALTY, 0)
+        self._wants_whole = self._score >= (1 if self._wants_whole else _SCORE_FOR_WHOLE)
 
     def announce(self, change: Change, author: object) -> None:
         for subscriber in self.subscribers:

@@ -20,6 +20,7 @@ from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.prefetch import Scope
 from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
 from ctrlfwk._runtime.selector_informer import Query
 from ctrlfwk._runtime.store import key_of, shared
@@ -29,8 +30,6 @@ Interest = tuple[RelatedInformer, Hashable]
 
 # Many objects that wait for one CRD share a discovery answer that is at most this many seconds old.
 _DISCOVERY_AGE = 0.5
-# From this many missing objects on, one list costs less than a request for each.
-_WORTH_A_LIST = 8
 
 
 class Session:
@@ -223,9 +222,8 @@ class Session:
         for key in keys:
             self._keep(informer, key, reader)
         # A list is filtered by labels alone, and must not fetch what the other terms leave out.
-        is_exact = not (query.selector.fields or local_part(query.selector))
-        if is_exact and sum(not informer.is_held(key) for key in keys) >= _WORTH_A_LIST:
-            await informer.fetch_all(endpoint, query.namespace, {"labelSelector": query.selector.labels})
+        if not (query.selector.fields or local_part(query.selector)):
+            informer.prefetcher.fetch(endpoint, Scope(query.namespace, query.selector.labels), keys)
         return [wire for key in keys if (wire := self.learn(await informer.read(endpoint, key)))]
 
     def _track(self, gvk: GVK, key: ObjectKey, reader: Reader) -> RelatedInformer:

@@ -62,6 +62,9 @@ class Store:
     def tags(self) -> Iterable[Hashable]:
         return self._tagged.keys()
 
+    def watched(self) -> Iterable[tuple[ObjectKey, Entry]]:
+        return self._watched.items()
+
     def watched_versions(self) -> dict[ObjectKey, int]:
         return {key: entry.version for key, entry in self._watched.items()}
 

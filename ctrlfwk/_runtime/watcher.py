@@ -46,6 +46,9 @@ class Sink(Protocol):
 
     def is_needed(self) -> bool: ...
 
+    def wants_whole_events(self) -> bool:
+        """Whether a watch of metadata should carry whole objects for now."""
+
 
 class Watcher:
     def __init__(
@@ -109,23 +112,21 @@ class Watcher:
     async def _try_watch(self, endpoint: Endpoint, version: str) -> None:
         self._refused_at = None
         try:
-            async with contextlib.aclosing(self._events(endpoint, version)) as events:
+            async with contextlib.aclosing(self._events(endpoint, version, whole=self._whole)) as events:
                 await anext(events)
         except ApiError as error:
             if error.code == 403:
                 self._refused_at = version
                 raise
 
-    def _events(self, endpoint: Endpoint, version: str) -> AsyncGenerator[tuple[str, Json], None]:
+    def _events(self, endpoint: Endpoint, version: str, *, whole: bool) -> AsyncGenerator[tuple[str, Json], None]:
         seconds = random.randint(*WATCH_SECONDS)
-        return endpoint.watch(
-            self.namespace, self.selector, version, whole=self._whole, seconds=seconds, grace=SILENCE_GRACE
-        )
+        return endpoint.watch(self.namespace, self.selector, version, whole=whole, seconds=seconds, grace=SILENCE_GRACE)
 
     async def _watch(self, endpoint: Endpoint, version: str, sink: Sink) -> bool:
         """Follow one stream to its end. True if it was sound."""
-        clock = asyncio.get_running_loop().time
-        async with contextlib.aclosing(self._events(endpoint, version)) as events:
+        clock, is_wanted_whole = asyncio.get_running_loop().time, sink.wants_whole_events()
+        async with contextlib.aclosing(self._events(endpoint, version, whole=self._whole or is_wanted_whole)) as events:
             try:
                 await anext(events)
             except ApiError as error:
@@ -145,6 +146,8 @@ class Watcher:
                     else:
                         sink.show(wire, deleted=change == "DELETED")
                     self._version = wire["metadata"]["resourceVersion"]
+                    if sink.wants_whole_events() != is_wanted_whole:
+                        return True  # The next stream goes on from this version, in the other form.
             finally:
                 # However it ended: a load balancer that cuts idle streams must not make the pauses grow.
                 if is_sound := clock() - opened >= _SOUND_SECONDS:

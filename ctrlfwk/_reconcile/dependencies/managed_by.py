@@ -30,6 +30,12 @@ class Edit(NamedTuple):
     """How many found no room."""
 
 
+def referrers(annotations: Mapping[str, str], gvk: GVK) -> list[ObjectKey]:
+    """The objects of one kind that the annotation lists."""
+    identities = map(_identity, _entries(annotations.get(MANAGED_BY)) or ())
+    return [ObjectKey(each[3], each[2]) for each in identities if each[:2] == (gvk.group, gvk.kind)]
+
+
 def room(annotations: Mapping[str, str]) -> int:
     """The longest that the annotation may be on this object."""
     taken = sum(len(name) + len(text.encode()) for name, text in annotations.items() if name != MANAGED_BY)
@@ -39,12 +45,8 @@ def room(annotations: Mapping[str, str]) -> int:
 def edit(annotations: Mapping[str, str], changes: Mapping[Referrer, bool]) -> Edit:
     """Add the referrers marked True and remove the others. Entries that we do not understand are kept."""
     old = annotations.get(MANAGED_BY)
-    try:
-        entries = orjson.loads(old or "[]")
-    except orjson.JSONDecodeError:
-        entries = None
-    if was_garbage := not isinstance(entries, list):
-        entries = []
+    parsed = _entries(old)
+    entries, was_garbage = parsed or [], parsed is None
     # The version is no part of an entry's identity: the operator may have moved on to another.
     leaving = {_identity_of(referrer) for referrer, wanted in changes.items() if not wanted}
     kept = [entry for entry in entries if _identity(entry) not in leaving]
@@ -64,6 +66,15 @@ def edit(annotations: Mapping[str, str], changes: Mapping[Referrer, bool]) -> Ed
     if len(parts) == len(kept) == len(entries):
         return Edit(old, was_garbage, left_out)
     return Edit(f"[{','.join(parts)}]" if parts else None, was_garbage, left_out)
+
+
+def _entries(text: str | None) -> list[Any] | None:
+    """`None` for a value that is no JSON list."""
+    try:
+        entries = orjson.loads(text or "[]")
+    except orjson.JSONDecodeError:
+        return None
+    return entries if isinstance(entries, list) else None
 
 
 def _identity_of(referrer: Referrer) -> tuple[str, ...]:

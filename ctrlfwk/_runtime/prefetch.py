@@ -1,0 +1,152 @@
+"""Fetches many objects of one kind with a paged list, where that costs less than a request for each."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.log import describe_error, log
+from ctrlfwk._runtime.store import Entry, Store, key_of
+from ctrlfwk._runtime.watcher import Watcher
+
+WORTH_A_LIST = 8
+"""From this many missing objects on, one list costs less than a request for each."""
+# A reader waits this long for a list, and then asks for its own object. So a long list holds up no edit.
+PATIENCE_SECONDS = 0.5
+# Counting looks at every object, so it is done again only when this share of them has newly gone missing.
+_RECOUNT_SHARE = 1 / 16
+
+
+class Scope(NamedTuple):
+    """What one list covers."""
+
+    namespace: str
+    """`""` stands for all."""
+    labels: str
+    """A label selector, or `""`."""
+
+    def with_wider(self) -> set["Scope"]:
+        return {Scope(namespace, labels) for namespace in (self.namespace, "") for labels in (self.labels, "")}
+
+
+class Batch(NamedTuple):
+    missing: list[ObjectKey]
+    listed: int
+    """How many objects the list brings, these among them."""
+
+
+def scope_of(key: ObjectKey, entry: Entry) -> Scope:
+    """The narrowest list that shows an object. A tag is a label, as `name=value`, unless it has a colon."""
+    tag = entry.tags[0] if entry.tags else None
+    return Scope(key.namespace, tag.partition("=")[0] if isinstance(tag, str) and ":" not in tag else "")
+
+
+def plan(missing: Iterable[tuple[ObjectKey, Entry]], present: Iterable[tuple[ObjectKey, Entry]]) -> dict[Scope, Batch]:
+    """The scopes in which many objects are missing."""
+    narrowest: dict[Scope, list[ObjectKey]] = {}
+    for key, entry in missing:
+        narrowest.setdefault(scope_of(key, entry), []).append(key)
+    wanted: dict[Scope, list[ObjectKey]] = {}
+    for scope, keys in narrowest.items():
+        for each in scope.with_wider():
+            wanted.setdefault(each, []).extend(keys)
+    if not (wanted := {scope: keys for scope, keys in wanted.items() if len(keys) >= WORTH_A_LIST}):
+        return {}
+    listed: Counter[Scope] = Counter()
+    for scope, count in Counter(scope_of(*each) for each in present).items():
+        listed.update(dict.fromkeys(scope.with_wider(), count))
+    return {scope: Batch(keys, listed[scope]) for scope, keys in wanted.items()}
+
+
+class Prefetcher:
+    def __init__(
+        self, watcher: Watcher, store: Store, tracked: Collection[ObjectKey], keep: Callable[[ObjectKey, Json], None]
+    ) -> None:
+        self.may_pass_unused = False
+        """Whether a list may bring objects that nobody tracks, if they are the fewer. They are dropped at once."""
+        self._watcher = watcher
+        self._store = store
+        self._tracked = tracked
+        self._keep = keep
+        self._group: asyncio.TaskGroup | None = None
+        self._planned: dict[Scope, Batch] = {}
+        self._misses = 0
+        """The objects that may have gone missing since the last plan."""
+        self._coming: set[ObjectKey] = set()
+        self._page_arrived = asyncio.Event()
+
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        async with asyncio.TaskGroup() as self._group:
+            try:
+                yield
+            finally:
+                self._group = None
+
+    def note_miss(self) -> None:
+        self._misses += 1
+
+    def note_list(self) -> None:
+        """The informer has listed its kind, so any number of objects may be missing."""
+        self._misses += len(self._store)
+
+    def fetch(self, endpoint: Endpoint, scope: Scope, keys: Iterable[ObjectKey], listed: int = 0) -> None:
+        """Start a list for those of these objects that are missing, unless they are too few."""
+        missing = [key for key, _ in self._missing(keys)]
+        share = 0.5 if self.may_pass_unused or scope.labels else 1
+        if self._group and len(missing) >= max(WORTH_A_LIST, share * listed):
+            self._coming.update(missing)
+            # A fresh context: the list serves many reconciles, and may outlive the one that started it.
+            self._group.create_task(self._list(endpoint, scope, missing), context=contextvars.Context())
+
+    async def wait_for(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
+        """Give a list the time to bring a missing object, if one is under way or is worth starting."""
+        if key not in self._coming:
+            self._start_best_list(endpoint, key, entry)
+        if key in self._coming:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    while key in self._coming:
+                        await self._page_arrived.wait()
+
+    def _start_best_list(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
+        if self._misses >= max(WORTH_A_LIST, len(self._store) * _RECOUNT_SHARE):
+            self._misses = 0
+            self._planned = plan(self._missing(self._tracked), self._store.watched())
+        if not self._planned:
+            return
+        batches = {each: self._planned.pop(each) for each in scope_of(key, entry).with_wider() & self._planned.keys()}
+        for scope, (keys, listed) in sorted(batches.items(), key=lambda item: (-len(item[1].missing), item[1].listed)):
+            self.fetch(endpoint, scope, keys, listed)
+
+    def _missing(self, keys: Iterable[ObjectKey]) -> Iterator[tuple[ObjectKey, Entry]]:
+        """Those that exist, are tracked and can be cached, but are neither held nor on their way."""
+        for key in keys:
+            entry = self._store.get(key)
+            if entry and entry.version and not entry.body and key in self._tracked and key not in self._coming:
+                yield key, entry
+
+    async def _list(self, endpoint: Endpoint, scope: Scope, missing: list[ObjectKey]) -> None:
+        selector = dict(self._watcher.selector)
+        if scope.labels:
+            selector["labelSelector"] = ",".join(filter(None, [selector.get("labelSelector"), scope.labels]))
+        try:
+            async for page in endpoint.pages(scope.namespace or self._watcher.namespace, selector, whole=True):
+                for wire in page.pop("items"):
+                    self._keep(key := key_of(wire), wire)
+                    self._coming.discard(key)
+                self._announce_page()
+        except Exception as error:  # Each reader asks for its own object instead, and reports what fails then.
+            log.debug("Cannot list {} ahead of its readers: {}", endpoint.gvk.kind, describe_error(error))
+        finally:
+            self._coming = self._coming.difference(missing)  # A new set, since one that is emptied keeps its size.
+            self._announce_page()
+
+    def _announce_page(self) -> None:
+        self._page_arrived.set()
+        self._page_arrived = asyncio.Event()
