@@ -8,6 +8,7 @@ import statistics
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import psutil
 import pytest
@@ -21,7 +22,9 @@ from tests.support.fault_proxy import FaultProxy
 from tests.support.replica import PORTS, QUICK_LEASE, Replica
 from tests.support.scenes import credentials, own_cluster, widget
 
-WIDGETS, SECRETS = 200, 40
+WIDGETS, SECRETS, NOTES = 200, 40, 40
+CHURN = "tests.support.churn"
+NOTE_FOR = "note-for"
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
 
@@ -34,6 +37,8 @@ class World:
         self.random = random.Random(seed)
         self.widgets = {}
         self.secrets = {}
+        self.notes = {}
+        """The Secrets that a Widget finds by selector, each with that Widget's name. The Widget may be gone."""
         self.edits = 0
         self._serial = WIDGETS
 
@@ -49,9 +54,11 @@ class World:
         self.edits += 1
         roll, name = self.random.random(), self.random.choice(list(self.widgets))
         secret = f"s{self.random.randrange(SECRETS)}"
-        if roll < 0.45:
+        if roll < 0.25:
             self._put(name)
-        elif roll < 0.6:  # Ever new names, so that whatever is kept for a name shows as growth.
+        elif roll < 0.4:
+            self._add_note(name)
+        elif roll < 0.65:  # Ever new names, so that whatever is kept for a name shows as growth.
             self._delete(Widget, name)
             del self.widgets[name]
             self._serial += 1
@@ -83,7 +90,8 @@ class World:
                 for child, each in list(children.items())
                 if [owner.uid for owner in each.metadata.owner_references or ()] == [live.metadata.uid]
             }
-            wanted = {config.name: {**config.data, "username": username}} if config.enabled else {}
+            notes = {note: "noted" for note, reader in self.notes.items() if reader == name}
+            wanted = {config.name: {**config.data, **notes, "username": username}} if config.enabled else {}
             if password and own != wanted:  # A Widget that waits keeps the children that it had.
                 found.append(f"{name} has the children {own}, not {wanted}")
         found += [f"ConfigMap {name} is stray" for name in children]
@@ -110,6 +118,14 @@ class World:
     def _put(self, name):
         secret, config = self.widgets[name] = self._spec(name)
         self._insist(self.kube.apply, widget(secret, config=config), name)
+
+    def _add_note(self, reader):
+        if len(self.notes) == NOTES:
+            self._delete(Secret, oldest := next(iter(self.notes)))
+            del self.notes[oldest]
+        self.notes[name := f"note{self.edits}"] = reader
+        note = Secret(metadata={"labels": {NOTE_FOR: reader}}, string_data={"text": f"the text of {name}"})
+        self._insist(self.kube.apply, note, name)
 
     def _delete(self, kind, name):
         """At a known version. Otherwise the server may ignore a finalizer that arrives meanwhile."""
@@ -144,7 +160,7 @@ class Havoc:
         self._started += 1
         settings = {"kubeconfig": self._proxy.kubeconfig, "leader_election_namespace": self._kube.namespace}
         log = self._folder / f"replica-{self._started}.log"
-        self.replicas.append(Replica("samples.widget", log, leader_elect=True, **settings, **QUICK_LEASE, **PORTS))
+        self.replicas.append(Replica(CHURN, log, leader_elect=True, **settings, **QUICK_LEASE, **PORTS))
 
     def strike(self, fault):
         self.calm()
@@ -226,9 +242,9 @@ def test_after_chaos_the_cluster_equals_the_model(tmp_path):
 @pytest.mark.soak
 @pytest.mark.timeout(0)
 def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
-    """Operators are killed in the first quarter only: a process must live long for a leak to show."""
+    """Operators are killed in the first two rounds only: a process must live long for a leak to show."""
     seconds, seed = float(os.environ.get("SOAK_SECONDS", 600)), int(os.environ.get("SOAK_SEED", 1))
-    dice, rounds = random.Random(seed), 8
+    pause, dice, rounds = float(os.environ.get("SOAK_PAUSE", 0)), random.Random(seed), max(8, int(seconds / 180))
     with stage(tmp_path, seed) as (world, havoc):
 
         def rage(faults, first):
@@ -238,6 +254,7 @@ def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
                 havoc.strike(dice.choice(faults))
                 for _ in range(50):
                     world.edit()
+                    time.sleep(pause)
             havoc.calm()
             world.settle()
 
@@ -245,17 +262,46 @@ def test_memory_and_tasks_stay_flat_through_a_long_chaos(tmp_path):
             rage([*NETWORK, "kill_leader"], first)
         havoc.replicas.pop().kill()  # With no rival, the one that is measured does all the work.
         (replica,), rows = havoc.replicas, []
-        print(f"\nseed {seed}\nround  edits  reconciles  RSS MB  tasks  files")
+        print(f"\nseed {seed}\nround  edits  reconciles  RSS MiB  objects   blocks  tasks  files")
         for number in range(3, rounds + 1):
             rage(NETWORK, "kill_apiserver" if number % 3 == 0 else "cut")
-            process, pages = psutil.Process(replica.pid), replica.pages
-            tasks = min(time.sleep(0.2) or pages.total("ctrlfwk_asyncio_tasks") for _ in range(5))
-            rows.append((memory := process.memory_info().rss / 1e6, tasks, files := process.num_fds()))
-            done = pages.total("controller_runtime_reconcile_total")
-            print(f"{number:5} {world.edits:6} {done:11.0f} {memory:7.1f} {tasks:6.0f} {files:6}")
+            rows.append(row := min((time.sleep(0.2) or measure(replica) for _ in range(5)), key=lambda row: row[:2]))
+            done = replica.pages.total("controller_runtime_reconcile_total")
+            print(
+                f"{number:5} {world.edits:6} {done:11.0f} {row.rss:8.1f} {row.census.total():8} {row.blocks:8} "
+                f"{row.tasks:6} {row.files:6}",
+                flush=True,
+            )
         print("faults:", dict(havoc.counts))
-    early, late = ([statistics.median(column) for column in zip(*part, strict=True)] for part in (rows[:3], rows[3:]))
-    assert late[0] <= early[0] * 1.08, "memory grew"
-    assert late[1] <= early[1] + 2, "tasks piled up"
+    middle = len(rows) // 2
+    print("most grown in the second half:", (rows[-1].census - rows[middle].census).most_common(8))
+
+    def growth(figure):
+        early, late = (statistics.median(map(figure, part)) for part in (rows[:middle], rows[middle:]))
+        return late - early, late / early
+
+    assert growth(lambda row: row.rss)[1] <= 1.03, "memory grew"
+    assert growth(lambda row: row.census.total())[1] <= 1.05, "objects piled up"
+    assert growth(lambda row: row.blocks)[1] <= 1.02, "allocations piled up"
+    assert growth(lambda row: row.tasks)[0] <= 2, "tasks piled up"
     workers = Settings().max_concurrent_reconciles
-    assert late[2] <= early[2] + workers, "more connections stayed open than the workers can use"
+    assert growth(lambda row: row.files)[0] <= workers, "more connections stayed open than the workers can use"
+
+
+class Row(NamedTuple):
+    tasks: int
+    """All but the one that each Widget has, since how many of those run depends on how many Widgets are blocked."""
+    blocks: int
+    rss: float
+    files: int
+    census: Counter
+
+
+def measure(replica):
+    process, totals, census = psutil.Process(replica.pid), Counter(), Counter()
+    for sample in replica.pages.samples():
+        totals[sample.name] += sample.value
+        if sample.name == "churn_objects":
+            census[sample.labels["type"]] = int(sample.value)
+    tasks = int(totals["ctrlfwk_asyncio_tasks"] - totals["ctrlfwk_tasks_running"])
+    return Row(tasks, int(totals["churn_blocks"]), process.memory_info().rss / 2**20, process.num_fds(), census)
