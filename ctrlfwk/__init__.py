@@ -27,10 +27,17 @@ if _TYPE_CHECKING:
         Dependency,
         DependencyBuilder,
         NewDependencyBuilder,
+        NewUntypedDependencyBuilder,
         UntypedDependencyBuilder,
     )
     from ctrlfwk._reconcile.declarations.dependency_list import DependencyListBuilder
-    from ctrlfwk._reconcile.declarations.resource import Resource, ResourceBuilder, UntypedResourceBuilder
+    from ctrlfwk._reconcile.declarations.resource import (
+        NewResourceBuilder,
+        NewUntypedResourceBuilder,
+        Resource,
+        ResourceBuilder,
+        UntypedResourceBuilder,
+    )
     from ctrlfwk._reconcile.declarations.step import Step
     from ctrlfwk._reconcile.reconciler import Reconciler
     from ctrlfwk._reconcile.resources.roll import roll_on_change
@@ -43,10 +50,11 @@ if _TYPE_CHECKING:
 __all__ = [
     "GVK", "AdmissionRequest", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "Conversion",
     "CustomResource", "Deny", "Dependency", "DependencyBuilder", "DependencyListBuilder", "EarlyReturn", "Immutable",
-    "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder", "ObjectKey", "Queue",
-    "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step",
-    "TaskContext", "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError",
-    "Webhook", "child_name", "overlay", "roll_on_change", "steps",
+    "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder", "NewResourceBuilder",
+    "NewUntypedDependencyBuilder", "NewUntypedResourceBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn",
+    "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step", "TaskContext",
+    "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook",
+    "child_name", "overlay", "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -71,13 +79,20 @@ _MODULES = {
         "Dependency",
         "DependencyBuilder",
         "NewDependencyBuilder",
+        "NewUntypedDependencyBuilder",
         "UntypedDependencyBuilder",
     ),
     "_reconcile.answer": ("EarlyReturn", "RequeueIn"),
     "_reconcile.reconciler": ("Reconciler",),
     "_reconcile.declarations.bundle": ("Bundle",),
     "_reconcile.declarations.dependency_list": ("DependencyListBuilder",),
-    "_reconcile.declarations.resource": ("Resource", "ResourceBuilder", "UntypedResourceBuilder"),
+    "_reconcile.declarations.resource": (
+        "NewResourceBuilder",
+        "NewUntypedResourceBuilder",
+        "Resource",
+        "ResourceBuilder",
+        "UntypedResourceBuilder",
+    ),
     "_reconcile.resources.roll": ("roll_on_change",),
     "_reconcile.declarations.step": ("Step",),
     "_runtime.order": ("Queue",),

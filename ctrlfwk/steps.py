@@ -8,9 +8,11 @@ from datetime import timedelta as _timedelta
 from datetime import tzinfo as _tzinfo
 from typing import Any as _Any
 
+from ctrlfwk._model.errors import UsageError as _UsageError
 from ctrlfwk._reconcile.answer import Answer as _Answer
 from ctrlfwk._reconcile.background import declarations as _background
 from ctrlfwk._reconcile.background.task import TaskContext as _TaskContext
+from ctrlfwk._reconcile.declarations import object_steps as _object_steps
 from ctrlfwk._reconcile.declarations import step as _step
 from ctrlfwk._reconcile.declarations.builder import ContextT as _ContextT
 from ctrlfwk._reconcile.declarations.builder import check_all_built as _check_all_built
@@ -31,24 +33,31 @@ __all__ = [
 
 def resolve_dynamic_dependencies() -> _step.Step[_Any]:
     """Resolve all that `get_dependencies` gives. It tries every one before it stops; an error outranks a wait."""
-    return _step.DependencyStep(None)
+    return _object_steps.DependencyStep(None)
 
 
 def resolve_dependency(dependency: _Dependency) -> _step.Step[_Any]:
     """Resolve one dependency."""
-    return _step.DependencyStep(_check_built(dependency, _Dependency, "steps.resolve_dependency"))
+    return _object_steps.DependencyStep(_check_built(dependency, _Dependency, "steps.resolve_dependency"))
 
 
-def reconcile_resources(resources: _Sequence[_Resource] | None = None) -> _step.Step[_Any]:
-    """Reconcile these, or else all that `get_resources` gives, in order. It tries every one before it stops."""
-    if resources is None:
-        return _step.ResourceStep(None)
-    return _step.ResourceStep(_check_all_built(resources, _Resource, "the argument of steps.reconcile_resources"))
+def reconcile_resources(resources: _Sequence[_Resource] | None = None, *, concurrency: int = 1) -> _step.Step[_Any]:
+    """Reconcile these, or else all that `get_resources` gives. It tries all that it can before it stops.
+
+    Args:
+        resources: They go in this order, except that each comes after those that it depends on.
+        concurrency: How many that do not depend on each other may be applied at once.
+    """
+    if type(concurrency) is not int or concurrency < 1:
+        raise _UsageError(f"concurrency takes a whole number, 1 or more, and {concurrency!r} is not.")
+    if resources is not None:
+        resources = _check_all_built(resources, _Resource, "the argument of steps.reconcile_resources")
+    return _object_steps.ResourceStep(resources, concurrency=concurrency)
 
 
 def reconcile_resource(resource: _Resource) -> _step.Step[_Any]:
     """Reconcile one resource. The steps after it wait until it is ready."""
-    return _step.ResourceStep([_check_built(resource, _Resource, "steps.reconcile_resource")], "reconcile_resource")
+    return _object_steps.as_step(_check_built(resource, _Resource, "steps.reconcile_resource"))
 
 
 def finalizer(

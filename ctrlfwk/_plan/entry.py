@@ -21,6 +21,7 @@ class PlanEntry:
     state: State
     before: Json | None = field(default=None, repr=False)
     after: Json | None = field(default=None, repr=False)
+    depends_on: list[tuple[GVK, ObjectKey]] = field(default_factory=list, kw_only=True)
 
 
 def entries_of(result: StepResult) -> list[PlanEntry]:
@@ -30,7 +31,15 @@ def entries_of(result: StepResult) -> list[PlanEntry]:
         for key in list(map(key_of, each.items)) or [each.key or ObjectKey("")]
     ]
     return entries + [
-        PlanEntry("resource", each.gvk, each.key or ObjectKey(""), each.action, each.before, each.after)
+        PlanEntry(
+            "resource",
+            each.gvk,
+            each.key or ObjectKey(""),
+            each.action,
+            each.before,
+            each.after,
+            depends_on=[(other.gvk, other.key or ObjectKey("")) for other in each.prerequisites],
+        )
         for each in result.resources
     ]
 

@@ -10,9 +10,10 @@ from ctrlfwk._plan.masking import Masker
 from ctrlfwk._plan.overlay import OverlayCache, identify
 from ctrlfwk._plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
 from ctrlfwk._reconcile import results
-from ctrlfwk._reconcile.blocker import Blocker, Severity, summarize
-from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, ResourceStep, Step
-from ctrlfwk._reconcile.metadata_keys import OWNER_LABEL
+from ctrlfwk._reconcile.blocker import Blocker, Severity, causes, summarize
+from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep
+from ctrlfwk._reconcile.declarations.step import FinalizerStep, Step
+from ctrlfwk._reconcile.metadata_keys import DEPENDS_ON, OWNER_LABEL
 from ctrlfwk._reconcile.workflow import Workflow
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
@@ -38,7 +39,7 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
         begun[-1].state = "stopped"
     waits = [each.skipped_wait for result in workflow.results for each in result.resources if each.skipped_wait]
     outcome, reason = _outcome(workflow, blockers, waits=bool(waits))
-    messages = [*map(_message, blockers), *ended.warnings, *_hints(blockers, steps, waits=bool(waits))]
+    messages = [*map(_message, causes(blockers)), *ended.warnings, *_hints(blockers, steps, waits=bool(waits))]
     messages = [masker.clean(message) for message in (messages if blockers else [*waits, *messages])]
     ownership = primary.ownership
     return ObjectPlan(ownership.gvk, primary.key, ownership.reconciler, outcome, reason, messages, steps)
@@ -108,15 +109,20 @@ def _masked(entry: PlanEntry, overlay: OverlayCache, masker: Masker) -> Entry:
         diff = masker.changes(entry.gvk, before, after, with_status=with_status, by_mutator=entry.role == "resource")
     notes = [UNCHECKED] if entry.state in WRITES and identify(entry.gvk, entry.key) in overlay.unchecked else []
     key = entry.key if entry.role == "dependency" else entry.key._replace(name=masker.name(entry.key.name))
-    return Entry(entry.role, entry.gvk, key, entry.state, diff, notes)
+    depends_on = [(gvk, other._replace(name=masker.name(other.name))) for gvk, other in entry.depends_on]
+    return Entry(entry.role, entry.gvk, key, entry.state, diff, notes, depends_on)
 
 
 def _without_marks(wire: Json) -> Json:
-    """The tree already says whose a new child is."""
+    """The tree already says whose a new child is, and what it depends on."""
     metadata = wire["metadata"]
     labels = {name: text for name, text in (metadata.get("labels") or {}).items() if not name.startswith(OWNER_LABEL)}
     references = [each for each in metadata.get("ownerReferences") or () if not each.get("controller")]
-    return {**wire, "metadata": {**metadata, "labels": labels, "ownerReferences": references}}
+    annotations = {name: text for name, text in (metadata.get("annotations") or {}).items() if name != DEPENDS_ON}
+    return {
+        **wire,
+        "metadata": {**metadata, "labels": labels, "annotations": annotations, "ownerReferences": references},
+    }
 
 
 def _message(blocker: Blocker) -> str:

@@ -36,6 +36,7 @@ def _entry(entry: Entry) -> Json:
         "role": entry.role,
         "state": entry.state,
         "notes": entry.notes,
+        "dependsOn": [_reference(gvk, key) for gvk, key in entry.depends_on],
         "diff": [{"path": change.path, "before": change.before, "after": change.after} for change in entry.diff],
     }
 

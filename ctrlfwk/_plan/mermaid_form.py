@@ -32,6 +32,7 @@ def to_mermaid(plan: Plan) -> str:
         for entry in each.entries:
             other = node(entry.gvk, entry.key, entry.state)
             edges.append(f"{other} -.-> {owner}" if entry.role == "dependency" else f"{owner} --> {other}")
+            edges += [f"{node(gvk, key)} ==>|before| {other}" for gvk, key in entry.depends_on]
     lines = [
         f'{name}["{_escape(f"{kind} {key}")}<br/>{", ".join(states)}"]'
         for (_, kind, key), (name, states) in nodes.items()

@@ -29,6 +29,7 @@ class Entry:
     state: State
     diff: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    depends_on: list[tuple[GVK, ObjectKey]] = field(default_factory=list)
 
 
 @dataclass

@@ -99,6 +99,8 @@ def _entry(entry: Entry) -> _Node:
     head = [(_COLOURS.get(entry.state, _DIM), f"{entry.state:<9}"), ("", f" {entry.gvk.kind} {entry.key}")]
     if entry.role == "client":
         head.append((_DIM, " (by ctx.client)"))
+    if entry.depends_on:
+        head.append((_DIM, f" (after {', '.join(f'{gvk.kind} {key.name}'.rstrip() for gvk, key in entry.depends_on)})"))
     notes = [[(_YELLOW, note)] for note in entry.notes]
     return _Node(head, [*notes, *(line for change in entry.diff for line in _change(change))])
 

@@ -35,6 +35,10 @@ class Blocker(NamedTuple):
     error: BaseException | None = None
     """Set where a traceback would help."""
     step: str = ""
+    is_consequence: bool = False
+    """It only waits behind another blocker, so it goes unnamed."""
+    unset_output: str = ""
+    """The field of `ctx.data` that the author's code read too early."""
 
     def about(self, subject: str) -> "Blocker":
         return self._replace(message=f"{subject}: {self.message}")
@@ -93,9 +97,13 @@ def shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 3] + "..."
 
 
+def causes(blockers: Sequence[Blocker]) -> list[Blocker]:
+    return [blocker for blocker in blockers if not blocker.is_consequence] or list(blockers)
+
+
 def summarize(blockers: Sequence[Blocker]) -> tuple[str, str]:
-    """The reason of the gravest, and a message that names them all."""
-    ranked = sorted(blockers, key=lambda blocker: -blocker.severity)
+    """The reason of the gravest, and a message that names all the causes."""
+    ranked = sorted(causes(blockers), key=lambda blocker: -blocker.severity)
     messages = [blocker.message for blocker in ranked[:_NAMED]]
     if len(ranked) > _NAMED:
         messages.append(f"and {len(ranked) - _NAMED} more")

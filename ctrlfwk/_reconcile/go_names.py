@@ -8,9 +8,6 @@ _BUILT_IN = "nothing: the executor does this by itself"
 
 # The Go names whose Python name is not simply their snake_case.
 RENAMED = {
-    "NewUntypedDependencyBuilder": "UntypedDependencyBuilder",
-    "NewResourceBuilder": "ResourceBuilder",
-    "NewUntypedResourceBuilder": "UntypedResourceBuilder",
     "GenericDependency": "Dependency",
     "GenericResource": "Resource",
     "ContextWithData": "Context[MyKind, MyData]",

@@ -43,11 +43,15 @@ class Inventory:
     """Others' objects in which it may own fields."""
     timers: dict[str, float] = field(default_factory=dict)
     """When each last ran, in seconds since the epoch."""
+    is_ordered: bool = False
+    """Whether a child may have stored edges, which a deletion must then look for."""
 
     def copy(self) -> "Inventory":
         children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
         fields, timers = set(self.fields), dict(self.timers)
-        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, fields, timers)
+        return Inventory(
+            children, dependencies, cleanups, self.has_finalize_hooks, self.condition, fields, timers, self.is_ordered
+        )
 
     def finalizers(self, reconciler: str) -> set[str]:
         needed = set(self.cleanups)
@@ -68,6 +72,7 @@ class Inventory:
             "cleanups": sorted(self.cleanups),
             "finalizeHooks": self.has_finalize_hooks,
             "condition": self.condition,
+            "ordered": self.is_ordered,
             "fields": _encode_refs(self.fields, namespace),
             "timers": {name: _encode_time(last) for name, last in sorted(self.timers.items())},
         }
@@ -119,6 +124,7 @@ def _decode(text: str, namespace: str) -> Inventory:
             _text(record.get("condition", "")),
             _decode_refs(record.get("fields", ()), namespace),
             timers=_decode_times(record.get("timers", {})),
+            is_ordered=record.get("ordered") is True,
         )
     except (ValueError, TypeError, AttributeError, KeyError):
         return Inventory()

@@ -15,6 +15,7 @@ OWNER_ANNOTATION = "owner.ctrlfwk.com/"
 DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
 RETAIN, DELETE = "retain", "delete"
 DIGEST = "ctrlfwk.com/applied"
+DEPENDS_ON = "ctrlfwk.com/depends-on"
 
 # On a dependency.
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"

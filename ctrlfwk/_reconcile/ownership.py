@@ -6,6 +6,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import (
     DELETION_POLICY_LABEL,
+    DEPENDS_ON,
     DIGEST,
     INVENTORY,
     MANAGED_BY,
@@ -126,7 +127,7 @@ def deletion_policy_of(metadata: Json) -> str | None:
 
 
 def _is_bookkeeping(annotation: str) -> bool:
-    return annotation in (DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
+    return annotation in (DEPENDS_ON, DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
 
 
 def _controller(metadata: Json) -> Json | None:

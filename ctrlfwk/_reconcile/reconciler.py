@@ -18,8 +18,9 @@ from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.bundle import Bundle
 from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep
 from ctrlfwk._reconcile.declarations.resource import Resource
-from ctrlfwk._reconcile.declarations.step import DependencyStep, ResourceStep, Step
+from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.go_names import refuse_go_methods
 from ctrlfwk._runtime.order import PriorityQueue, Queue
 

@@ -29,6 +29,18 @@ class DependencyResult:
     blockers: list[Blocker] = field(default_factory=list)
 
 
+class Order(NamedTuple):
+    """A child's place in the order of deletion."""
+
+    edges: frozenset[str] = frozenset()
+    """To the children that must outlast it."""
+    is_ours_to_delete: bool = False
+    """The operator deletes one of those with the owner, so it cannot leave this one to the garbage collector."""
+
+
+UNORDERED = Order()
+
+
 @dataclass(slots=True)
 class ResourceResult:
     gvk: GVK
@@ -45,6 +57,9 @@ class ResourceResult:
     """What the reconcile would have waited for, in a session that waits for no rollout."""
     warning: str = ""
     """A trouble that holds nothing else up."""
+    prerequisites: Sequence["ResourceResult"] = field(default=(), repr=False)
+    """Of the resources that it depends on."""
+    order: Order = UNORDERED
     blockers: list[Blocker] = field(default_factory=list)
 
 

@@ -44,11 +44,14 @@ class ReconcileState(NamedTuple):
         return (names,) if isinstance(names, str) else ()
 
     def explain(self, error: BaseException, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
+        unset = ""
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
             error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
+            unset = error.name or ""
         if not kind and self.primary.ownership.is_foreign and _is_about(error, self.primary.endpoint):
             kind, rbac_list = self.primary.ownership.gvk.kind, "patches"
-        return from_error(error, self.session.redactor, type(self.reconciler).__name__, kind, rbac_list)
+        blocker = from_error(error, self.session.redactor, type(self.reconciler).__name__, kind, rbac_list)
+        return blocker._replace(unset_output=unset)
 
     async def call_hook(self, hook: Hook | None, *args: object, has_effects: bool = False) -> None:
         answer = hook and await self.session.call(hook, self.ctx, *args, has_effects=has_effects)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
-from ctrlfwk._reconcile.declarations.step import DependencyStep, ResourceStep
+from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
 from ctrlfwk._runtime.log import log
 

@@ -6,6 +6,7 @@ own part of a deletion works from the inventory, so nothing in the spec or in th
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 
 from ctrlfwk._model.errors import UsageError
@@ -16,17 +17,20 @@ from ctrlfwk._reconcile.background.timers import Timers
 from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_answer
 from ctrlfwk._reconcile.declarations.builder import check_all_built
 from ctrlfwk._reconcile.declarations.dependency import Dependency
+from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep, as_step
 from ctrlfwk._reconcile.declarations.resource import Resource
-from ctrlfwk._reconcile.declarations.step import DependencyStep, FinalizerStep, ResourceStep, Step
+from ctrlfwk._reconcile.declarations.step import FinalizerStep, Step
 from ctrlfwk._reconcile.dependencies.references import References
 from ctrlfwk._reconcile.dependencies.resolver import resolve
 from ctrlfwk._reconcile.inventory import Inventory
 from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._reconcile.outputs import await_producers
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._reconcile.release import release
-from ctrlfwk._reconcile.resources import finalization, finder, lifecycle, pruner
+from ctrlfwk._reconcile.resources import finalization, finder, pruner
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
+from ctrlfwk._reconcile.resources.runner import ResourceRunner
 from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
 from ctrlfwk._reconcile.services import ExecutorServices
@@ -35,9 +39,6 @@ from ctrlfwk._reconcile.unknowns import Unknowns, find_unknowns
 from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
-
-# Unchanged children involve no waiting, so a long list of them would keep the loop from all else.
-_YIELD_EVERY = 50
 
 
 class Workflow:
@@ -57,6 +58,7 @@ class Workflow:
         self._unloaded = invalid
         """Why the steps are not known."""
         self._children = DeclaredChildren(state.primary)
+        self._runner = ResourceRunner(state, self._children, services.applier)
 
     @property
     def dependencies(self) -> list[DependencyResult]:
@@ -193,7 +195,8 @@ class Workflow:
         if self._unloaded:
             return
         try:
-            self.steps = check_all_built(self.state.reconciler.get_steps(self.state.ctx), Step, "get_steps")
+            declared = check_all_built(self.state.reconciler.get_steps(self.state.ctx), Step, "get_steps")
+            self.steps = list(map(as_step, declared))
             for name in (cleanups := self._cleanups()) if not self.state.primary.is_deleted else ():
                 if cleanups.count(name) > 1:
                     raise UsageError(
@@ -224,6 +227,8 @@ class Workflow:
         for dependency in check_all_built(declared, Dependency, "get_dependencies"):
             result.dependencies.append(resolved := await resolve(dependency, state))
             result.blockers += resolved.blockers
+        if result.blockers and not state.primary.is_deleted:
+            result.blockers = await_producers(result.dependencies)
         # In the inventory by now, they are stored by the same write as the children, and need none of their own.
         state.primary.inventory.dependencies.update(References.annotated(result.dependencies))
 
@@ -231,21 +236,14 @@ class Workflow:
         state = self.state
         declared = state.reconciler.get_resources(state.ctx) if step._resources is None else step._resources
         resources = check_all_built(declared, Resource, "get_resources")
-        # A deletion runs before hooks only where a key function may need what they work out.
-        needs_hooks = state.primary.is_deleted and any(
-            callable(each._key) and finalization.is_observed(each) for each in resources
+        if state.primary.is_deleted:
+            await finalization.observe_all(resources, state, self._children, result)
+            return
+        later = (
+            each for each in itertools.islice(self.steps, len(self.results), None) if isinstance(each, ResourceStep)
         )
-        for count, resource in enumerate(resources, 1):
-            if state.primary.is_deleted:
-                reconciled = await finalization.observe(resource, state, self._children, runs_before_hook=needs_hooks)
-            else:
-                reconciled = await lifecycle.reconcile(
-                    resource, state, self._children, self._services.applier, self._inputs
-                )
-            result.resources.append(reconciled)
-            result.blockers += reconciled.blockers
-            if count % _YIELD_EVERY == 0:
-                await asyncio.sleep(0)
+        upcoming = (resource for each in later for resource in each._resources or ())
+        await self._runner.run(resources, step._concurrency, result, self._inputs, upcoming)
 
     def _inputs(self) -> Inputs:
         read = [wire for each in self.dependencies for wire in (each.wire, *each.items) if wire]

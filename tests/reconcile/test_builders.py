@@ -112,6 +112,15 @@ def test_the_two_best_known_go_names_work():
     assert WithRequest().get_dependencies(offline_context()) == ["home/demo"]
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("NewResourceBuilder", Secret), ("NewUntypedResourceBuilder", THING), ("NewUntypedDependencyBuilder", THING)],
+)
+def test_each_builder_has_its_go_name_and_builds_a_step(name, kind):
+    assert getattr(ctrlfwk, name) is getattr(ctrlfwk, name.removeprefix("New"))
+    assert isinstance(named(getattr(ctrlfwk, name), kind).build(), ctrlfwk.Step)
+
+
 def test_any_other_go_name_is_answered_with_the_python_one():
     with pytest.raises(AttributeError, match="use with_add_managed_by_annotation"):
         named().WithAddManagedByAnnotation(True)
@@ -119,8 +128,8 @@ def test_any_other_go_name_is_answered_with_the_python_one():
         named().Build()
     with pytest.raises(AttributeError, match="use custom_resource"):
         offline_context().GetCustomResource()
-    with pytest.raises(ImportError, match="use ResourceBuilder"):
-        from ctrlfwk import NewResourceBuilder  # noqa: F401
+    with pytest.raises(ImportError, match="use Resource"):
+        from ctrlfwk import GenericResource  # noqa: F401
     for method, python in {"GetResources": "get_resources", "Reconcile": "get_steps"}.items():
         with pytest.raises(UsageError, match=f"Mine.{method} is a name from Go ctrlfwk. In Python, use {python}"):
             type("Mine", (Reconciler,), {method: lambda self, ctx: []})

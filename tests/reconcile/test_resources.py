@@ -6,7 +6,6 @@ import pytest
 from ctrlfwk import GVK, ResourceBuilder, Step, Unstructured, UntypedResourceBuilder, steps
 from ctrlfwk.kinds import ConfigMap, Deployment, Job, ObjectMeta, OwnerReference, Secret, Service
 from tests.support.gadgets import Gadget, GlobalGadget, config_maps, gadget, live, ready, reconciler
-from tests.support.kubectl import Kubectl
 from tests.support.manifests import crd_yaml, deployment, job, stateful_set
 from tests.support.wiretap import Wiretap
 
@@ -366,34 +365,28 @@ def test_an_owner_that_was_deleted_during_its_reconcile_adopts_nothing(kube, cre
     assert live(kube, orphan) == orphan
 
 
-def racing(kube, act):
-    """Acts just before each of the operator's updates to the child arrives."""
+def racing(kube, make_patch):
+    """Patches the child just before each of the operator's updates to it arrives."""
 
     async def before(request):
         if "/configmaps/" in request.target and "force=true" in request.target:
-            await asyncio.to_thread(act)
+            await asyncio.to_thread(lambda: kube.patch(kube.get(ConfigMap, "target"), make_patch()))
 
     operator = kube._run([owning()], {}, Wiretap(before).wrap)
     demo = kube.patch(kube.wait_for_ready(gadget(kube, text="early")), {"spec": {"text": "late"}})
     operator.settle()
-    return demo, kube.get(ConfigMap, "target")
+    return ready(kube, demo).reason, kube.get(ConfigMap, "target")
 
 
-def test_a_child_that_was_orphaned_after_it_was_read_is_not_taken_back(kube, embedded):
+def test_a_child_that_was_orphaned_after_it_was_read_is_not_taken_back(kube):
     """With its reference restored, the garbage collector would delete it after all."""
-
-    def orphan():
-        Kubectl(embedded)("delete", "gadget", "demo", "-n", kube.namespace, "--cascade=orphan")
-
-    child = racing(kube, orphan)[1]
-    assert (child.data, child.metadata.owner_references) == ({"text": "early"}, [])
+    reason, child = racing(kube, lambda: {"metadata": {"ownerReferences": None}})
+    assert (reason, child.data, child.metadata.owner_references) == ("ResourceInTheWay", {"text": "early"}, [])
 
 
 def test_a_child_that_others_never_stop_writing_to_is_still_updated(kube):
-    demo, child = racing(
-        kube, lambda: kube.patch(kube.get(ConfigMap, "target"), {"data": {"theirs": secrets.token_hex()}})
-    )
-    assert (ready(kube, demo).reason, child.data["text"], len(child.data)) == ("Reconciled", "late", 2)
+    reason, child = racing(kube, lambda: {"data": {"theirs": secrets.token_hex()}})
+    assert (reason, child.data["text"], len(child.data)) == ("Reconciled", "late", 2)
 
 
 def test_an_update_whose_reply_is_lost_still_runs_its_hook_once(kube):

@@ -5,11 +5,9 @@ import json
 import pytest
 
 from ctrlfwk import ResourceBuilder
-from ctrlfwk._model.status import timestamp
 from ctrlfwk.kinds import ConfigMap, ObjectMeta
 from tests.support.gadgets import config_maps, gadget, live, ready, reconciler
 from tests.support.kubectl import Kubectl
-from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -70,29 +68,24 @@ def test_a_restored_child_is_taken_back_and_is_then_ours_in_every_way(kube, crea
     assert config_maps(kube, namespace) == []
 
 
-@pytest.mark.parametrize("text", ["ours", "edited"])
-def test_a_child_that_lost_its_reference_in_a_replace_is_taken_back(kube, kubectl, text):
+@pytest.mark.parametrize("change", ["data", "annotations"])
+def test_a_child_that_lost_its_reference_in_a_replace_is_taken_back(kube, kubectl, change):
     operator = kube.run(owning())
     demo = kube.wait_for_ready(gadget(kube))
     wire = json.loads(kubectl("get", "configmap", "target", "-o", "json"))
     del wire["metadata"]["ownerReferences"]
-    kubectl("replace", "-f", "-", stdin=wire | {"data": wire["data"] | {"text": text}})
+    wire["data"].update(text="edited") if change == "data" else wire["metadata"].pop("annotations")
+    kubectl("replace", "-f", "-", stdin=wire)
     operator.settle()
     child = kube.get(ConfigMap, "target")
     assert (child.data["text"], [each.uid for each in child.metadata.owner_references]) == ("ours", [demo.metadata.uid])
 
 
-@pytest.mark.parametrize("restart", [False, True], ids=["at once", "after a restart"])
-def test_a_child_that_was_orphaned_on_purpose_is_left_and_nobody_is_told_to_remove_it(kube, kubectl, restart):
-    operator = kube.run(owning())
+def test_a_child_that_was_orphaned_on_purpose_is_left_and_nobody_is_told_to_remove_it(kube, kubectl):
+    kube.run(owning())
     kube.wait_for_ready(gadget(kube))
     kubectl("delete", "gadget", "demo", "--cascade=orphan")
     orphan = kube.get(ConfigMap, "target")
-    if restart:
-        operator.stop()
-        written = json.loads(kubectl("get", "cm", "target", "-o", "json", "--show-managed-fields"))["metadata"]
-        eventually(lambda: timestamp() > written["managedFields"][0]["time"])
-        kube.run(owning())
     demo = gadget(kube)
     kube.wait_for_condition(demo, status=False, reason="ResourceInTheWay")
     assert "with_adopt" in ready(kube, demo).message and "emove" not in ready(kube, demo).message

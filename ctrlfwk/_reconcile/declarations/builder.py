@@ -12,6 +12,7 @@ from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.client import model_of
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.output import check_output
+from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.go_names import missing_attribute
 
 ObjectT = TypeVar("ObjectT", bound=KubeObject)
@@ -22,7 +23,7 @@ Hook = Callable[..., object]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Declaration:
+class Declaration(Step[Any]):
     _gvk: GVK
     _model: type[KubeObject]
     _key: ObjectKey | Callable[[], ObjectKey]
@@ -50,8 +51,13 @@ class Declaration:
         subject = f"{self._gvk.kind} {key}" if key else self._gvk.kind
         return f"{self._identifier} ({subject})" if self._identifier else subject
 
+    @property
+    def _subject(self) -> str:
+        """What to call it before its turn has come."""
+        return self._describe(None if callable(self._key) else self._key)
+
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._describe(None if callable(self._key) else self._key)}>"
+        return f"<{type(self).__name__} {self._subject}>"
 
 
 class Builder(Generic[ObjectT, ContextT]):

@@ -10,8 +10,9 @@ from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declarati
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Dependency(Declaration):
-    """An object that the operator consumes and never creates. `DependencyBuilder.build` makes one."""
+    """An object that the operator consumes and never creates. `DependencyBuilder.build` makes one. It is a step too."""
 
+    name = "resolve_dependency"
     _optional: bool = False
     _managed_by: bool = False
     _watch: bool = False
@@ -50,3 +51,7 @@ class UntypedDependencyBuilder(DependencyBuilder[Unstructured, ContextT]):
 
     def __init__(self, ctx: ContextT, gvk: GVK) -> None:
         Builder.__init__(self, ctx, gvk)
+
+
+NewUntypedDependencyBuilder = UntypedDependencyBuilder
+"""The name that `UntypedDependencyBuilder` has in Go."""

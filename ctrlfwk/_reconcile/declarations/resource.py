@@ -7,7 +7,7 @@ from typing import Any, Self
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.unstructured import Unstructured
-from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, Hook, ObjectT, quick
+from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, Hook, ObjectT, check_built, quick
 
 _ABOUT_WHOLE_OBJECTS = {
     "_create_only": "with_create_only",
@@ -26,8 +26,10 @@ _HOLD_USERS_DATA = {
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Resource(Declaration):
-    """An object that the operator owns. `ResourceBuilder.build` makes one."""
+    """An object that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
 
+    name = "reconcile_resource"
+    _depends_on: tuple["Resource", ...] = ()
     _mutator: Callable[[Any], Any] | None = None
     _skip: Callable[[], object] | bool = False
     _delete_on_finalize: Callable[[Any], object] | bool = False
@@ -40,10 +42,14 @@ class Resource(Declaration):
     _adopt: bool = False
     _fields_only: bool = False
     _recreate: bool = False
+    _orphan: bool = False
     _after_create: Hook | None = None
     _after_update: Hook | None = None
     _after_delete: Hook | None = None
     _after_finalize: Hook | None = None
+
+    def _is_skipped(self) -> bool:
+        return bool(self._skip() if callable(self._skip) else self._skip)
 
 
 class ResourceBuilder(Builder[ObjectT, ContextT]):
@@ -55,6 +61,11 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
     def with_mutator(self, fn: Callable[[ObjectT | None], ObjectT]) -> Self:
         """`fn` gets the live object, or `None`, to look at. It returns a new one with just the fields to own."""
         return self._set("_mutator", quick(fn, "with_mutator"))
+
+    def with_depends_on(self, *resources: Resource) -> Self:
+        """Leave it as it is until these are ready or skipped. Where the operator deletes them, it goes first."""
+        built = [check_built(resource, Resource, "with_depends_on") for resource in resources]
+        return self._set("_depends_on", (*self._fields.get("_depends_on", ()), *built))
 
     def with_skip_and_delete_on_condition(self, condition: Callable[[], bool] | bool = True) -> Self:
         """While the condition holds, do not create it, and delete it if it is ours. The output is then `None`."""
@@ -88,9 +99,13 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         """Take over an object that has no other owner or, with `with_fields_only`, fields that have one."""
         return self._switch("_adopt", adopt, "with_adopt")
 
-    def with_recreate_on_immutable_change(self, recreate: bool = True) -> Self:
-        """Delete it and create it anew when a field that cannot be changed must change, unless it is retained."""
-        return self._switch("_recreate", recreate, "with_recreate_on_immutable_change")
+    def with_recreate_on_immutable_change(self, recreate: bool = True, *, orphan: bool = False) -> Self:
+        """Delete it and create it anew when a field that cannot be changed must change, unless it is retained.
+
+        With `orphan`, what it owns is kept, as with `kubectl delete --cascade=orphan`: a StatefulSet's pods run on.
+        """
+        method = "with_recreate_on_immutable_change"
+        return self._switch("_recreate", recreate, method)._switch("_orphan", orphan, method)
 
     def with_after_create(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
         """Call `fn(ctx, obj)` when it has just been created. Like the next two, it is not run again if it fails."""
@@ -133,3 +148,9 @@ class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):
 
     def __init__(self, ctx: ContextT, gvk: GVK) -> None:
         Builder.__init__(self, ctx, gvk)
+
+
+NewResourceBuilder = ResourceBuilder
+"""The name that `ResourceBuilder` has in Go."""
+NewUntypedResourceBuilder = UntypedResourceBuilder
+"""The name that `UntypedResourceBuilder` has in Go."""

@@ -9,8 +9,6 @@ from typing_extensions import TypeVar
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.answer import Answer
 from ctrlfwk._reconcile.context import Context
-from ctrlfwk._reconcile.declarations.dependency import Dependency
-from ctrlfwk._reconcile.declarations.resource import Resource
 
 _ContextT = TypeVar("_ContextT", bound=Context[Any, Any], default=Context[Any, Any])
 
@@ -35,26 +33,6 @@ class Step(Generic[_ContextT]):
         self.name = name
         self._fn = fn
         self._dry_run_safe = dry_run_safe
-
-
-class DependencyStep(Step[Any]):
-    """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
-
-    __slots__ = ("_dependency",)
-
-    def __init__(self, dependency: Dependency | None) -> None:
-        self.name = "resolve_dependency" if dependency else "resolve_dynamic_dependencies"
-        self._dependency = dependency
-
-
-class ResourceStep(Step[Any]):
-    """Reconciles these resources, or with `None` all that `get_resources` gives."""
-
-    __slots__ = ("_resources",)
-
-    def __init__(self, resources: list[Resource] | None, name: str = "reconcile_resources") -> None:
-        self.name = name
-        self._resources = resources
 
 
 class FinalizerStep(Step[Any]):

@@ -1,5 +1,7 @@
 """Stores the inventory on the reconciled object, together with the finalizers that it calls for."""
 
+import asyncio
+
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.inventory import Inventory, metadata_patch
 from ctrlfwk._reconcile.metadata_keys import INVENTORY
@@ -14,6 +16,7 @@ class InventoryWriter:
         self._reconciler = primary.ownership.reconciler
         self.finalizers = primary.inventory.finalizers(self._reconciler)
         """Those that are ours to remove once the inventory needs them no more."""
+        self._lock = asyncio.Lock()
         self._saved: tuple[Json, Inventory, set[str]] | None = None
         """A version of the object, and the inventory and finalizers that it is known to need no write for."""
         # An annotation that decodes to nothing is garbage, and is to be removed.
@@ -21,21 +24,23 @@ class InventoryWriter:
             self._note_saved()
 
     async def save(self) -> None:
-        while not await self.try_save():
-            pass
+        async with self._lock:  # Children that are applied side by side would conflict with each other.
+            while not await self.try_save():
+                pass
 
     async def try_save(self) -> bool:
         """Write what differs from the stored object. False after a conflict."""
         primary, inventory = self._primary, self._primary.inventory
         if self._saved and self._saved[0] is primary.wire and self._saved[1:] == (inventory, self.finalizers):
             return True
+        inventory = inventory.copy()  # More may be added while this is written.
         needed = inventory.finalizers(self._reconciler)
         self.finalizers |= needed
         primary.check_unchanged()
         changes = metadata_patch(primary.metadata, self._reconciler, inventory, self.finalizers)
         if changes and not await primary.try_patch({"metadata": changes}):
             return False
-        if needed == self.finalizers:
+        if needed == self.finalizers and inventory == primary.inventory:
             self._note_saved()
         return True
 

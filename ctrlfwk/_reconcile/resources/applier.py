@@ -17,9 +17,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Blocker, shorten
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.desired import to_applicable
-from ctrlfwk._reconcile.metadata_keys import DIGEST
+from ctrlfwk._reconcile.metadata_keys import DEPENDS_ON, DIGEST
 from ctrlfwk._reconcile.ownership import field_manager
-from ctrlfwk._reconcile.resources import drift, field_managers
+from ctrlfwk._reconcile.resources import drift, edges, field_managers
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.collisions import find_collisions
 from ctrlfwk._reconcile.resources.field_applier import FieldApplier
@@ -42,19 +42,6 @@ class Applier:
     @property
     def schemas_may_lag(self) -> bool:
         return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
-
-    def is_stray(self, child: Child, live: Json, state: ReconcileState) -> bool:
-        """Whether a child is the owner's though it has no reference to it, as after a restore or a replace."""
-        ownership, metadata = state.primary.ownership, live["metadata"]
-        if not ownership.has_label(metadata) or ownership.other_owner(metadata):
-            return False
-        # Only one that was orphaned was last written by us before this owner was made. A restore that keeps
-        # managedFields leaves them older than the child itself.
-        written = field_managers.last_written(live, ownership.manager)
-        born = state.primary.metadata.get("creationTimestamp", "")
-        if written == born:  # The times are in whole seconds.
-            return self._loops.last_owner(_identity(child, state)) in (None, ownership.uid)
-        return not metadata.get("creationTimestamp", "") <= written < born
 
     async def create(self, child: Child, state: ReconcileState) -> None:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
@@ -118,6 +105,8 @@ class Applier:
     def _body(self, child: Child, live: KubeObject | None, state: ReconcileState) -> Json:
         child.body = body = _wanted(child, live)
         state.primary.ownership.mark(body["metadata"], child.deletion_policy)
+        if child.order.edges:
+            body["metadata"].setdefault("annotations", {})[DEPENDS_ON] = edges.encode(child.order.edges)
         drift.stamp(body)
         return body
 
@@ -150,7 +139,7 @@ class Applier:
             self._schema_changed_at = asyncio.get_running_loop().time()
 
     async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
-        """A create-only child is never applied again, but it can be adopted, or become retained."""
+        """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
         ownership, metadata = state.primary.ownership, live["metadata"]
         if not field_managers.last_written(live, ownership.manager):
             # It is pruned only once we are among its managers, which a patch that changes nothing would not make us.
@@ -175,6 +164,10 @@ class Applier:
             new.pop("annotations", None)
         if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
             new["ownerReferences"] = old["ownerReferences"]
+        if child.order.edges != edges.edges_of(live):
+            new.setdefault("annotations", {})[DEPENDS_ON] = (
+                edges.encode(child.order.edges) if child.order.edges else None
+            )
         if changes := difference(old, new):
             await state.inventory_writer.save()
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}

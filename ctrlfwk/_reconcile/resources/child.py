@@ -11,7 +11,7 @@ from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.metadata_keys import DELETE, RETAIN
 from ctrlfwk._reconcile.resources.write_loops import Inputs
-from ctrlfwk._reconcile.results import Action
+from ctrlfwk._reconcile.results import UNORDERED, Action, Order
 
 
 @dataclass(slots=True)
@@ -21,6 +21,7 @@ class Child:
     key: ObjectKey
     live: Json | None = None
     inputs: Callable[[], Inputs] = Inputs
+    order: Order = UNORDERED
     body: Json | None = None
     """What was last to be applied."""
     action: Action = "unchanged"
@@ -31,7 +32,9 @@ class Child:
 
     @property
     def deletion_policy(self) -> str | None:
-        return RETAIN if self.resource._is_retained else DELETE if self.resource._delete_on_finalize else None
+        if self.resource._is_retained:
+            return RETAIN
+        return DELETE if self.resource._delete_on_finalize or self.order.is_ours_to_delete else None
 
     def typed(self) -> KubeObject | None:
         return None if self.live is None else load(self.resource._model, self.live)

@@ -1,4 +1,4 @@
-"""Rewrites a child's managedFields, so that our next apply removes fields that it would otherwise leave alone."""
+"""Reads a child's past from its managedFields, and rewrites them so that our next apply removes what must go."""
 
 from collections.abc import Collection, Iterable
 
@@ -6,6 +6,7 @@ from ctrlfwk._model import field_set
 from ctrlfwk._model.field_set import Path
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.status import timestamp
+from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.ownership import Ownership
 
 _LABELS = ("f:metadata", "f:labels")
@@ -18,6 +19,20 @@ def entries_of(wire: Json) -> list[Json]:
 def last_written(wire: Json, manager: str) -> str:
     """When the manager last changed the object, or nothing if it has no entry."""
     return max((entry.get("time", "0") for entry in entries_of(wire) if entry.get("manager") == manager), default="")
+
+
+def is_stray(live: Json, owner: Json, ownership: Ownership) -> bool:
+    """Whether a child is the owner's though it has no reference to it, as after a restore or a replace.
+
+    Orphaning, by the garbage collector or by hand, removes the reference and leaves no other trace.
+    """
+    metadata, written = live["metadata"], last_written(live, ownership.manager)
+    if not ownership.has_label(metadata) or ownership.other_owner(metadata):
+        return False
+    if written < metadata.get("creationTimestamp", ""):  # A restore drops our entry, or keeps the original's.
+        return True
+    is_replaced = last_written(live, "kubectl-replace") >= written or DIGEST not in metadata.get("annotations", ())
+    return is_replaced and written >= owner["metadata"].get("creationTimestamp", "")
 
 
 def has_former(live: Json, former: Collection[str], manager: str) -> bool:

@@ -3,43 +3,52 @@
 from collections.abc import Sequence
 
 from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import Blocker, Severity
+from ctrlfwk._reconcile.declarations.graph import to_graph
 from ctrlfwk._reconcile.declarations.resource import Resource
-from ctrlfwk._reconcile.inventory import ChildScope
 from ctrlfwk._reconcile.metadata_keys import DELETE, RESOURCES_FINALIZER
 from ctrlfwk._reconcile.ownership import Ownership, deletion_policy_of
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
+from ctrlfwk._reconcile.resources.edges import edge_to
 from ctrlfwk._reconcile.resources.finder import list_children
 from ctrlfwk._reconcile.resources.pruner import give_up_undeclared_fields
-from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.resources.teardown import Deletion, tear_down
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.unknowns import Unknowns
 from ctrlfwk._runtime.store import key_of
-
-# The kinds of children that are still going may be watched no more, so they are polled.
-_POLL_SECONDS = 2.0
+from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 
-def is_observed(resource: Resource) -> bool:
+def _is_observed(resource: Resource) -> bool:
     """Whether a deletion has a use for the child. Its label may be older than a `with_retain`, which counts more."""
     uses = (resource._output, resource._after_finalize, resource._after_delete, resource._delete_on_finalize)
     return bool(resource._retain or any(uses))
 
 
-async def observe(
+async def observe_all(
+    resources: Sequence[Resource], state: ReconcileState, declared: DeclaredChildren, result: StepResult
+) -> None:
+    """Read the children of an owner that is being deleted."""
+    # Before hooks are run only where a key function may need what they work out.
+    needs_hooks = any(callable(each._key) and _is_observed(each) for each in resources)
+    if any(each._depends_on for each in resources):  # A key function may read the output of a prerequisite.
+        resources = list(to_graph(resources, [wanted for each in resources for wanted in each._depends_on]))
+    for resource in resources:
+        result.resources.append(observed := await _observe(resource, state, declared, runs_before_hook=needs_hooks))
+        result.blockers += observed.blockers
+
+
+async def _observe(
     resource: Resource, state: ReconcileState, declared: DeclaredChildren, *, runs_before_hook: bool
 ) -> ResourceResult:
-    """Read a child of an owner that is being deleted."""
     state.set_output(resource, None)
     result = ResourceResult(resource._gvk, resource=resource, action="unchanged")
     try:
         if runs_before_hook:
             await state.call_hook(resource._before)
-        if not is_observed(resource):
+        if not _is_observed(resource):
             return result
         result.key = resource._resolve_key()
         endpoint, result.key = await state.session.locate(resource._gvk, result.key)
@@ -61,13 +70,8 @@ async def finalize_children(
 ) -> None:
     """Delete what the garbage collector will not, see it gone, and then run the hooks."""
     primary = state.primary
-    for scope, we_delete in sorted(primary.inventory.children.items()):
-        if we_delete and "orphan" not in primary.finalizers:
-            declared = {each.key: each for each in observed if _is_same_kind(each.gvk, scope.gvk)}
-            try:
-                await _delete_children(state, scope, declared, result)
-            except Exception as error:
-                result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"deleting {scope.gvk.kind}"))
+    if "orphan" not in primary.finalizers:
+        await _delete_children(state, observed, result)
     await give_up_undeclared_fields(state, None, result)
     if result.blockers or RESOURCES_FINALIZER + primary.ownership.reconciler not in primary.finalizers:
         return
@@ -84,33 +88,39 @@ async def finalize_children(
                 result.blockers.append(unknowns.explain(state.explain(error)).about(subject))
 
 
-async def _delete_children(
-    state: ReconcileState, scope: ChildScope, declared: dict[ObjectKey | None, ResourceResult], result: StepResult
-) -> None:
-    endpoint, found = await list_children(state, scope)
-    going = set()
-    for wire in found:
-        observed = declared.get(key_of(wire))
-        if endpoint and _is_ours_to_delete(state.primary.ownership, wire["metadata"], observed):
-            going.add(wire["metadata"]["uid"])
-            if await remove(state, endpoint, wire):
-                result.resources.append(ResourceResult(scope.gvk, key_of(wire), "delete", wire))
-                if observed and observed.resource and observed.obj:
-                    await state.call_hook(observed.resource._after_delete, observed.obj, has_effects=True)
-    for wire in (await list_children(state, scope))[1] if going else ():
-        if wire["metadata"]["uid"] in going:
-            message = f"Waiting for {scope.gvk.kind} {key_of(wire)}: it is being deleted"
-            result.blockers.append(Blocker(Severity.WAIT, "CleanupPending", message, _POLL_SECONDS))
+async def _delete_children(state: ReconcileState, observed: Sequence[ResourceResult], result: StepResult) -> None:
+    ownership, inventory = state.primary.ownership, state.primary.inventory
+    declared = {edge_to(each.gvk, each.key): each for each in observed if each.key}
+    deletions: list[Deletion] = []
+    others: list[Deletion] = []
+    for scope in sorted(scope for scope, we_delete in inventory.children.items() if we_delete):
+        try:
+            endpoint, found = await list_children(state, scope)
+            for wire in found:
+                known = declared.get(edge_to(scope.gvk, key_of(wire)))
+                resource, obj = (known.resource, known.obj) if known else (None, None)
+                if endpoint and ownership.may_remove(wire["metadata"]) and not (resource and resource._is_retained):
+                    deletion = Deletion(
+                        endpoint, wire, "delete", resource._after_delete if resource and obj else None, obj
+                    )
+                    (deletions if _is_ours_to_delete(ownership, wire["metadata"], resource, obj) else others).append(
+                        deletion
+                    )
+        except AUTHOR_ERRORS as error:
+            result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"deleting {scope.gvk.kind}"))
+    # What depends on one of these must go before it, and the garbage collector would come only afterwards.
+    added = deletions
+    while names := {each.name for each in added}:
+        added, others = (
+            [each for each in others if each.edges & names],
+            [each for each in others if not each.edges & names],
+        )
+        deletions += added
+    if not (result.blockers and inventory.is_ordered):  # Or a dependent may have gone unseen.
+        await tear_down(state, deletions, result)
 
 
-def _is_same_kind(one: GVK, other: GVK) -> bool:
-    return (one.group, one.kind) == (other.group, other.kind)
-
-
-def _is_ours_to_delete(ownership: Ownership, metadata: Json, observed: ResourceResult | None) -> bool:
-    resource, obj = (observed.resource, observed.obj) if observed else (None, None)
-    if not ownership.may_remove(metadata) or (resource and resource._is_retained):
-        return False
+def _is_ours_to_delete(ownership: Ownership, metadata: Json, resource: Resource | None, obj: object) -> bool:
     if not ownership.can_reference(metadata.get("namespace", "")):
         return True
     if resource is None or obj is None:

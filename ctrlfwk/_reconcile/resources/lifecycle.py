@@ -1,6 +1,6 @@
 """Takes one declared resource through a reconcile: is it ours, should it exist, is it ready?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import ObjectKey
@@ -11,13 +11,16 @@ from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.inventory import if_retired
 from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.readiness import NotReady, assess
+from ctrlfwk._reconcile.resources import field_managers
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.drift import has_changed, is_same_intent
+from ctrlfwk._reconcile.resources.edges import order_after
 from ctrlfwk._reconcile.resources.field_applier import give_up_fields
 from ctrlfwk._reconcile.resources.immutability import immutable_fields
 from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.resources.teardown import Deletion
 from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import ResourceResult
 from ctrlfwk._reconcile.state import ReconcileState
@@ -29,6 +32,7 @@ _MOST_CONFLICTS = 3
 
 async def reconcile(
     resource: Resource,
+    prerequisites: Sequence[ResourceResult],
     state: ReconcileState,
     declared: DeclaredChildren,
     applier: Applier,
@@ -36,10 +40,12 @@ async def reconcile(
 ) -> ResourceResult:
     """Every failure comes back as a blocker, so that the other resources are still tried."""
     result, session = ResourceResult(resource._gvk, resource=resource), state.session
+    if prerequisites:
+        result.prerequisites, result.order = prerequisites, order_after(prerequisites, state.primary.ownership)
     try:
         await state.call_hook(resource._before)
         result.key = key = resource._resolve_key()
-        skipped = bool(resource._skip() if callable(resource._skip) else resource._skip)
+        skipped = resource._is_skipped()
         if skipped:
             state.set_output(resource, None)
         try:
@@ -52,11 +58,11 @@ async def reconcile(
             result.action = "absent" if skipped else "waiting"
             blocker = None if skipped else _waiting_for(resource, key, NotReady(str(error)), state)
         else:
-            declared.add(child := Child(resource, endpoint, key, result.before, inputs), skipped=skipped)
+            declared.add(child := Child(resource, endpoint, key, result.before, inputs, result.order), skipped=skipped)
             if resource._fields_only:
                 blocker = await _converge_fields(child, state, applier, skipped=skipped)
             else:
-                blocker = await (_skip(child, state) if skipped else _converge(child, state, applier))
+                blocker = await (_skip(child, state, declared, result) if skipped else _converge(child, state, applier))
             result.action, result.after, result.warning = child.action, child.live, child.warning
             if child.live is not None and not (blocker or skipped):
                 result.obj = await _deliver(child, state)
@@ -89,14 +95,20 @@ async def _converge_fields(child: Child, state: ReconcileState, applier: Applier
     return None
 
 
-async def _skip(child: Child, state: ReconcileState) -> Blocker | None:
+async def _skip(
+    child: Child, state: ReconcileState, declared: DeclaredChildren, result: ResourceResult
+) -> Blocker | None:
     live, resource = child.live, child.resource
     obj, child.live, child.action = child.typed(), None, "absent"
     # Asking for this deletion overrides the default for kinds that hold data, but not an explicit with_retain.
     if live is None or resource._retain or (resource._can_be_paused and is_paused(live)):
         return None
     is_ours = state.primary.ownership.is_ours(live["metadata"], retained=resource._is_retained)
-    if is_ours and not _rival(live, state) and await remove(state, child.endpoint, live):
+    if not is_ours or _rival(live, state):
+        return None
+    if declared.is_ordered or state.primary.inventory.is_ordered:  # What depends on it has yet to have its turn.
+        declared.skipped.append(Deletion(child.endpoint, live, "delete", resource._after_delete, obj, result))
+    elif await remove(state, child.endpoint, live):
         child.action = "delete"
         await state.call_hook(resource._after_delete, obj, has_effects=True)
     return None
@@ -141,7 +153,7 @@ async def _update(
         child.action = "waiting"
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)
-    is_stray = not is_ours and applier.is_stray(child, live, state)
+    is_stray = not is_ours and field_managers.is_stray(live, state.primary.wire, ownership)
     if obstacle := _obstacle(resource, live, state, is_ours=is_ours or is_stray):
         child.action = "failed"
         return Blocker(Severity.FAILURE, "ResourceInTheWay", f"{child} is in the way: {obstacle}")
@@ -167,7 +179,7 @@ async def _update(
 
 
 async def _recreate(child: Child, live: Json, state: ReconcileState, applier: Applier) -> Blocker | None:
-    if await remove(state, child.endpoint, live):
+    if await remove(state, child.endpoint, live, "Orphan" if child.resource._orphan else "Background"):
         await state.call_hook(child.resource._after_delete, child.typed(), has_effects=True)
     child.live = await state.session.read(child.endpoint, child.key, watch=True)
     if child.live is not None:

@@ -8,11 +8,12 @@ from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconcile.blocker import Severity
 from ctrlfwk._reconcile.inventory import ChildScope, DependencyRef
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.field_applier import give_up_fields
 from ctrlfwk._reconcile.resources.finder import find_children, find_patched, list_children, read_all
-from ctrlfwk._reconcile.resources.removal import remove
+from ctrlfwk._reconcile.resources.teardown import Deletion, tear_down
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.store import key_of
@@ -30,6 +31,7 @@ async def prune(
     for gvk, key in await _find_children(state, result) if is_foreign else session.tagged(tag):
         if not declared.has(gvk, key):
             undeclared[ChildScope(gvk, key.namespace)].append((gvk, key))
+    searched, deletions = [], list(declared.skipped)
     for scope in sorted({*inventory.children, *undeclared} if is_foreign else inventory.children):
         if (scope.gvk.group, scope.gvk.kind, scope.namespace) in held_back:
             continue
@@ -39,17 +41,31 @@ async def prune(
             else:
                 endpoint, listed = await list_children(state, scope)
                 found = [(endpoint, wire) for wire in listed if endpoint and not declared.has(scope.gvk, key_of(wire))]
-            await _delete(state, found, result)
+            deletions += _removable(state, found)
+            searched.append(scope)
         except ApiError as error:
             result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"pruning {scope.gvk.kind}"))
+    left = await _delete(state, declared, deletions, result) if deletions else ()
+    unfinished = {(each.scope.gvk.group, each.scope.gvk.kind, each.scope.namespace) for each in left}
+    for scope in searched:
+        if unfinished and (scope.gvk.group, scope.gvk.kind, scope.namespace) in unfinished:
+            continue
+        if scope in declared.scopes:
+            inventory.children[scope] = declared.scopes[scope]
         else:
-            if scope in declared.scopes:
-                inventory.children[scope] = declared.scopes[scope]
-            else:
-                inventory.children.pop(scope, None)
+            inventory.children.pop(scope, None)
+    if inventory.is_ordered and not (result.blockers or in_the_way):
+        inventory.is_ordered = declared.is_ordered
     await give_up_undeclared_fields(state, declared, result)
     inventory.has_finalize_hooks = declared.has_finalize_hooks
     return result
+
+
+async def delete_skipped(state: ReconcileState, declared: DeclaredChildren, result: StepResult) -> None:
+    """At the end of a step. One whose dependents are still there holds up no later step: pruning comes back to it."""
+    ended = StepResult(result.name)
+    declared.skipped = await _delete(state, declared, declared.skipped, ended)
+    result.blockers += [blocker for blocker in ended.blockers if blocker.severity is not Severity.WAIT]
 
 
 async def collect_garbage(state: ReconcileState, result: StepResult) -> None:
@@ -59,7 +75,7 @@ async def collect_garbage(state: ReconcileState, result: StepResult) -> None:
     # The garbage collector sees to the children that have an owner reference.
     found = [each for each in found if not ownership.can_reference(key_of(each[1]).namespace)]
     orphans = [each for each in found if ownership.is_from_earlier_owner(each[1]["metadata"])]
-    await _delete(state, orphans, result)
+    await tear_down(state, _removable(state, orphans), result)
     # The kept children are still to go when their owner does, and a filtered watch would not show that.
     is_owed = not primary.is_gone and len(orphans) < len(found)
     if is_owed and not await state.session.watch_existence(ownership.gvk, primary.key):
@@ -107,7 +123,23 @@ async def _find_children(state: ReconcileState, result: StepResult) -> list[tupl
         return []
 
 
-async def _delete(state: ReconcileState, found: Iterable[tuple[Endpoint, Json]], result: StepResult) -> None:
-    for endpoint, wire in found:
-        if state.primary.ownership.may_remove(wire["metadata"]) and await remove(state, endpoint, wire):
-            result.resources.append(ResourceResult(endpoint.gvk, key_of(wire), "prune", wire))
+def _removable(state: ReconcileState, found: Iterable[tuple[Endpoint, Json]]) -> list[Deletion]:
+    may_remove = state.primary.ownership.may_remove
+    return [Deletion(endpoint, wire, "prune") for endpoint, wire in found if may_remove(wire["metadata"])]
+
+
+async def _delete(
+    state: ReconcileState, declared: DeclaredChildren, deletions: list[Deletion], result: StepResult
+) -> list[Deletion]:
+    """A child that is neither declared so far nor among these may be about to go, so what it depends on stays."""
+    found: list[tuple[Endpoint, Json]] = []
+    if state.primary.inventory.is_ordered:
+        for scope in sorted(state.primary.inventory.children):
+            endpoint, listed = await list_children(state, scope)
+            found += [(endpoint, wire) for wire in listed if endpoint]
+    elif declared.is_ordered:  # A foreign owner has no inventory.
+        found = await read_all(state, await find_children(state))
+    going = {each.name for each in deletions}
+    others = [each for each in _removable(state, found) if not declared.has(each.endpoint.gvk, key_of(each.wire))]
+    in_use = {edge for each in others if each.name not in going for edge in each.edges}
+    return await tear_down(state, deletions, result, in_use=in_use)

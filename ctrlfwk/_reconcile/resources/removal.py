@@ -7,7 +7,7 @@ from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.store import key_of
 
 
-async def remove(state: ReconcileState, endpoint: Endpoint, wire: Json) -> bool:
+async def remove(state: ReconcileState, endpoint: Endpoint, wire: Json, propagation: str = "Background") -> bool:
     """True if this call deleted it, or began to."""
     metadata, key = wire["metadata"], key_of(wire)
     if metadata.get("deletionTimestamp"):
@@ -16,7 +16,7 @@ async def remove(state: ReconcileState, endpoint: Endpoint, wire: Json) -> bool:
     # The UID keeps a stale cache from deleting a newer object of this name, and the version from deleting one that
     # has stopped being ours. A Job's pods would be orphaned by default.
     preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
-    options = {"preconditions": preconditions, "propagationPolicy": "Background"}
+    options = {"preconditions": preconditions, "propagationPolicy": propagation}
     try:
         await state.session.delete_child(endpoint, key, options)
     except ApiError as error:

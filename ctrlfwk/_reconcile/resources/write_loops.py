@@ -92,11 +92,6 @@ class WriteLoops:
         if history := self._histories.get(child):
             history.churn = 0
 
-    def last_owner(self, child: ChildId) -> str | None:
-        """The UID of the owner for which this process last wrote the child."""
-        history = self._histories.get(child)
-        return history.owner if history else None
-
     def _count(self, write: Write) -> tuple[int, int, int]:
         """Which round of its loop this write is, and the counts of repairs and of churn with it."""
         last, live = self._histories.get(write.child), write.live
