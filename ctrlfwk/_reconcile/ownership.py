@@ -98,10 +98,12 @@ class Ownership:
     def may_remove(self, metadata: Json) -> bool:
         """Whether an undeclared object may be deleted. Labels and references get copied; a manager does not."""
         managers = {entry.get("manager") for entry in metadata.get("managedFields") or ()}
+        # A write that finds a conversion webhook down can wipe all entries (kubernetes#136919). A copy has its maker's.
+        is_wiped = not managers and _controller(metadata) is not None
         return (
             self.is_ours(metadata)
             and self.has_label(metadata)
-            and self.manager in managers
+            and (self.manager in managers or is_wiped)
             and deletion_policy_of(metadata) != RETAIN
         )
 
