@@ -17,12 +17,15 @@ nav:
       - background.md
       - any-kind.md
       - controllers.md
+      - admission.md
+      - conversion.md
       - testing.md
       - plan.md
   - Running it:
       - project.md
       - deploying.md
       - helm.md
+      - webhooks.md
       - production.md
       - alerts.md
       - kill-lab.md

@@ -35,6 +35,7 @@ class WebhookPort:
     def connect(self):
         connection = http.client.HTTPConnection(*self._address)
         connection.sock = self._tls.wrap_socket(socket.create_connection(self._address, 20), server_hostname=self._host)
+        connection.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Or each body waits 40 ms for an ACK.
         return connection
 
     def post(self, path, body, headers=None, method="POST"):
