@@ -45,13 +45,13 @@ class Inventory:
     """When each last ran, in seconds since the epoch."""
     is_ordered: bool = False
     """Whether a child may have stored edges, which a deletion must then look for."""
+    jobs: set[str] = field(default_factory=set)
+    """A digest of each Job that has run, and is not to be made again."""
 
     def copy(self) -> "Inventory":
         children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
-        fields, timers = set(self.fields), dict(self.timers)
-        return Inventory(
-            children, dependencies, cleanups, self.has_finalize_hooks, self.condition, fields, timers, self.is_ordered
-        )
+        rest = set(self.fields), dict(self.timers), self.is_ordered, set(self.jobs)
+        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, *rest)
 
     def finalizers(self, reconciler: str) -> set[str]:
         needed = set(self.cleanups)
@@ -75,6 +75,7 @@ class Inventory:
             "ordered": self.is_ordered,
             "fields": _encode_refs(self.fields, namespace),
             "timers": {name: _encode_time(last) for name, last in sorted(self.timers.items())},
+            "jobs": sorted(self.jobs),
         }
         record = {name: value for name, value in record.items() if value}
         return orjson.dumps(record).decode() if record else None
@@ -125,6 +126,7 @@ def _decode(text: str, namespace: str) -> Inventory:
             _decode_refs(record.get("fields", ()), namespace),
             timers=_decode_times(record.get("timers", {})),
             is_ordered=record.get("ordered") is True,
+            jobs=set(map(_text, record.get("jobs", ()))),
         )
     except (ValueError, TypeError, AttributeError, KeyError):
         return Inventory()

@@ -1,5 +1,6 @@
 """Release YAML as resources."""
 
+import hashlib
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ from ctrlfwk._reconcile.declarations.resource import Resource, UntypedResourceBu
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZE = "kustomize.config.k8s.io/"
+_TTL = "ttlSecondsAfterFinished"
 _AUTHORED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 
 # What others need comes first. Then come all other kinds, and last what would intercept their creation.
@@ -69,9 +71,16 @@ class Bundle:
                     f"{_at(document)}: {gvk.kind} {shared.name} is also at {_at(first)}, and differs. Keep just one."
                 )
             obj = shared.model_copy(deep=True) if customize else shared
-            builder = _builder(ctx, obj)
+            builder = _builder(ctx, obj)._set("_uses_existing", (gvk.group, gvk.kind) == ("", "Namespace"))
+            prefix = _prefix(document.object)
             if customize:
                 customize(builder, obj)
+                if prefix and obj.name == shared.name:  # A Job cannot be edited, so other content needs another name.
+                    obj.metadata.name = _generated_name(prefix, obj)
+            if (gvk.group, gvk.kind) == ("batch", "Job") and (prefix or _TTL in (obj.get("spec") or ())):
+                # With the owner in it, a record that is copied to another owner counts for nothing there.
+                names = ctx.object.namespace, ctx.object.name, obj.namespace, obj.name
+                builder._set("_runs_once", _digest("/".join(names).encode() + _content(obj)))
             resources.append(builder.build())
         return resources
 
@@ -116,10 +125,28 @@ def _read(path: Path) -> list[Document]:
     def prepare(obj: Json) -> Json | None:
         # kustomize's own file needs no apiVersion. A Flux Kustomization has one of another group, and is an object.
         api_version = obj.get("apiVersion") or (_KUSTOMIZE if path.stem == "kustomization" else "")
+        if _prefix(obj) and not obj["metadata"].get("name"):
+            obj["metadata"]["name"] = obj["metadata"]["generateName"]
         return None if str(api_version).startswith(_KUSTOMIZE) else obj
 
     with path.open("rb") as file:
         return read_documents(file, str(path), prepare)
+
+
+def _prefix(wire: Json) -> str:
+    """Its `generateName`, unless it has a name of its own. That stands in for the name while the file is checked."""
+    metadata = wire["metadata"] if isinstance(wire.get("metadata"), dict) else {}
+    prefix = metadata.get("generateName")
+    return prefix if isinstance(prefix, str) and (metadata.get("name") or prefix) == prefix else ""
+
+
+def _generated_name(prefix: str, obj: Unstructured) -> str:
+    """The same for the same content, in every release of ctrlfwk: under a new name, a Job would run again."""
+    return prefix[:53] + _digest(_content(obj))[:10]  # A Job's name goes into a label, which holds 63 characters.
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:24]
 
 
 def _content(obj: Unstructured) -> bytes:
@@ -152,6 +179,9 @@ def _to_object(document: Document) -> Unstructured:
     wire["metadata"] = {name: value for name, value in wire["metadata"].items() if name in _AUTHORED_METADATA}
     wire.pop("status", None)
     try:
-        return Unstructured.from_wire(wire)
+        obj = Unstructured.from_wire(wire)
     except ValidationError as error:
         raise UsageError(f"{_at(document)}: {describe_invalid(error)}. Quote what is meant as text.") from None
+    if prefix := _prefix(document.object):
+        obj.metadata.name = _generated_name(prefix, obj)
+    return obj

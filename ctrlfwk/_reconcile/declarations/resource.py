@@ -40,6 +40,10 @@ class Resource(Declaration):
     _is_retained: bool = False
     """That, or else the default for the kind."""
     _adopt: bool = False
+    _uses_existing: bool = False
+    """Whether one that is not ours serves as it is, as a bundle's Namespace does."""
+    _runs_once: str = ""
+    """For a bundle's Job: what stands for it in the inventory once it has run."""
     _fields_only: bool = False
     _recreate: bool = False
     _orphan: bool = False

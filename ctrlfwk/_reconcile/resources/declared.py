@@ -21,6 +21,8 @@ class DeclaredChildren:
         """Whether any has an edge."""
         self.skipped: list[Deletion] = []
         """Those that are to be deleted once their dependents are."""
+        self.jobs: set[str] = set()
+        """The digests of those that run once."""
         self._primary = primary
         self._identities: set[tuple[str, str, ObjectKey]] = set()
 
@@ -30,6 +32,8 @@ class DeclaredChildren:
         if self.has(gvk, child.key):
             raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
         self._identities.add((gvk.group, gvk.kind, child.key))
+        if child.resource._runs_once:
+            self.jobs.add(child.resource._runs_once)
         if child.resource._after_finalize:
             self.has_finalize_hooks = self._primary.inventory.has_finalize_hooks = True
         self._record(child, self.scopes, self.fields, skipped=skipped)

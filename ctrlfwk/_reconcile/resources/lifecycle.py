@@ -11,7 +11,7 @@ from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.inventory import if_retired
 from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.readiness import NotReady, assess
-from ctrlfwk._reconcile.resources import field_managers
+from ctrlfwk._reconcile.resources import field_managers, run_once
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
@@ -63,6 +63,7 @@ async def reconcile(
                 blocker = await _converge_fields(child, state, applier, skipped=skipped)
             else:
                 blocker = await (_skip(child, state, declared, result) if skipped else _converge(child, state, applier))
+                await run_once.record(child, state, is_applied=not blocker)
             result.action, result.after, result.warning = child.action, child.live, child.warning
             if child.live is not None and not (blocker or skipped):
                 result.obj = await _deliver(child, state)
@@ -118,6 +119,9 @@ async def _converge(child: Child, state: ReconcileState, applier: Applier) -> Bl
     conflicts = 0
     while True:
         live = child.live
+        if run_once.has_run(child, state):
+            child.live, child.action = None, "absent"
+            return None
         try:
             if live is not None:
                 return await _update(child, live, state, applier, is_fresh=conflicts > 0)
@@ -153,6 +157,8 @@ async def _update(
         child.action = "waiting"
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)
+    if resource._uses_existing and not (is_ours or resource._adopt):
+        return None
     is_stray = not is_ours and field_managers.is_stray(live, state.primary.wire, ownership)
     if obstacle := _obstacle(resource, live, state, is_ours=is_ours or is_stray):
         child.action = "failed"

@@ -57,6 +57,7 @@ async def prune(
     if inventory.is_ordered and not (result.blockers or in_the_way):
         inventory.is_ordered = declared.is_ordered
     await give_up_undeclared_fields(state, declared, result)
+    inventory.jobs &= declared.jobs
     inventory.has_finalize_hooks = declared.has_finalize_hooks
     return result
 
