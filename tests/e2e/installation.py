@@ -14,9 +14,8 @@ from tests.support.tools import Helm
 from tests.support.waiting import eventually
 
 NAME = "operator"
-CLUSTER_WIDE = (
-    "clusterroles,clusterrolebindings,roles,rolebindings,validatingwebhookconfigurations,mutatingwebhookconfigurations"
-)
+ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"
+WEBHOOKS = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
 
 
 class Installation:
@@ -70,6 +69,10 @@ class Installation:
         assert self.run("rollout", "restart", f"deployment/{NAME}").returncode == 0
         self.wait_for_rollout()
 
+    def scale(self, replicas):
+        assert self.run("scale", f"deployment/{NAME}", f"--replicas={replicas}").returncode == 0
+        eventually(lambda: len(self.pods()) == replicas)
+
     def run(self, *arguments):
         return self.kubectl.run("--namespace", self.namespace, *arguments, check=False)
 
@@ -101,8 +104,9 @@ class Installation:
             for crd in self.crds:
                 self.kubectl("delete", crd, "--all", "-A", "--timeout=60s")
         finally:
-            self.kubectl("delete", "deployment,serviceaccount", "-n", self.namespace, "-l", self.selector)
-            self.kubectl("delete", CLUSTER_WIDE, "-A", "-l", self.selector)
+            self.kubectl("delete", WEBHOOKS, "-l", self.selector)
+            self.kubectl("delete", "deployment,serviceaccount,service,pdb", "-n", self.namespace, "-l", self.selector)
+            self.kubectl("delete", ROLES, "-A", "-l", self.selector)
             eventually(lambda: not self.pods())
             while self.crds:
                 self.kubectl("delete", "crd", self.crds.pop(), "--timeout=60s")

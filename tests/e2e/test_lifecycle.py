@@ -76,8 +76,7 @@ def test_the_standby_takes_over_from_a_killed_leader(operator, kube):
         assert operator.leader() == leader  # It had no time to give up its Lease.
         # The kubelet restarts the container, which would be as likely to win the Lease as the standby.
         operator.run("annotate", "pod", leader, "controller.kubernetes.io/pod-deletion-cost=-1")
-        operator.run("scale", "deployment/operator", "--replicas=1")
-        kube.wait_until(lambda: operator.pods().keys() == {standby})
+        operator.scale(1)
         assert operator.leader() == standby
     assert_settled(kube, choirs)
 
