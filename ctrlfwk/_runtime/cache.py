@@ -16,6 +16,7 @@ from ctrlfwk._model.selector import Selector
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.related import Foresight, RelatedInformer
+from ctrlfwk._runtime.sampler import Sampler
 from ctrlfwk._runtime.selector_informer import SelectorInformer
 from ctrlfwk._runtime.store import key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
@@ -30,6 +31,7 @@ class Cache:
         """With `namespaces`, nothing namespaced is watched across the cluster, so a Role is enough."""
         self.api = api
         self.discovery = Discovery(api)
+        self.sampler = Sampler(self.discovery)
         self.namespaces = namespaces
         self.tags_of = tags_of
         self.foresights: list[Foresight] = []

@@ -9,6 +9,7 @@ from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._runtime.sampler import is_sampling
 from ctrlfwk.testing._address import parse_target
 
 # A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.
@@ -81,5 +82,5 @@ class Recorder:
 
     def _note_failure(self, request: Request, error: ApiError) -> None:
         self._calls.append(describe(request, error.code))
-        if error.code == 403 and _MISSING_RULE.search(error.message):
+        if error.code == 403 and _MISSING_RULE.search(error.message) and not is_sampling.get():
             self._refusals.append(error.message)
