@@ -111,13 +111,13 @@ class Kube(Sandbox):
         """Apply each object of a YAML text or file. `namespace` is for those that name none."""
         if isinstance(source, str) and re.fullmatch(r"\S+\.(ya?ml|json)", source):
             raise UsageError(f"apply_yaml takes a str as YAML text. For a file, pass Path({source!r}).")
-        data, where = (
-            (source.read_bytes(), str(source))
-            if isinstance(source, Path)
-            else (textwrap.dedent(source).encode(), "YAML")
-        )
+        if isinstance(source, Path):
+            with source.open("rb") as file:
+                documents = read_documents(file, str(source))
+        else:
+            documents = read_documents(textwrap.dedent(source).encode(), "YAML")
         applied = []
-        for document in read_documents(data, where):
+        for document in documents:
             if document.object["kind"] == "CustomResourceDefinition":
                 self._cluster.install_given(document.object, replace=True)
             obj = Unstructured.from_wire(document.object)

@@ -218,3 +218,13 @@ def test_an_immutable_field_shows_as_a_recreation_where_that_is_allowed(kube, pl
 def test_an_object_that_is_given_twice_alike_is_planned_once(kube, plan):
     kube.install(Widget)
     assert len(plan.json(WidgetReconciler(), file=[widget_manifest(), widget_manifest()], code=1)["edits"]) == 1
+
+
+def test_the_servers_warning_is_logged_without_the_value_of_a_secret_in_the_file(kube, plan):
+    env = [{"name": "hunter2hunter2"}] * 2  # The server warns of a variable that is given twice, by name.
+    pod = {"spec": {"containers": [{"name": "a", "image": "a", "env": env}]}}
+    kube.install(Widget)
+    file = [manifest("PodTemplate", "it", "v1", template=pod), secret_manifest(password="hunter2hunter2")]
+    assert plan(WidgetReconciler(), file=file).returncode == 1
+    [line] = [line for line in kube.log if "The API server warns" in line]
+    assert '"***"' in line and "hunter2" not in line
