@@ -13,6 +13,8 @@ nav:
       - dependencies.md
       - dependency-lists.md
       - resources.md
+      - order.md
+      - other-writers.md
       - steps.md
       - background.md
       - any-kind.md

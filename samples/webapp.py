@@ -100,13 +100,21 @@ class WebAppReconciler(Reconciler[WebApp, WebAppData]):
 
     def get_resources(self, ctx: WebAppContext) -> list[Resource]:
         app = ctx.custom_resource
-        return [
+        session = (
             ResourceBuilder(ctx, Secret)
             .with_name(session_name(app))
             .with_mutator(lambda _: Secret(string_data={"key": secrets.token_urlsafe(32)}))
             .with_create_only()
+            .build()
+        )
+        return [
+            session,
+            # Its pods read the session key, so they must not start on a Secret of that name that is someone else's.
+            ResourceBuilder(ctx, Deployment)
+            .with_name(app.name)
+            .with_mutator(lambda _: deployment(ctx))
+            .with_depends_on(session)
             .build(),
-            ResourceBuilder(ctx, Deployment).with_name(app.name).with_mutator(lambda _: deployment(ctx)).build(),
             ResourceBuilder(ctx, Service).with_name(app.name).with_mutator(lambda _: service(app)).build(),
         ]
 

@@ -127,7 +127,7 @@ def test_as_many_as_asked_for_are_applied_at_once_and_no_more(kube):
     assert [call.resource for call in operator.writes].count("gadgets") == 1
 
 
-def leaving(how, customize=lambda builder: builder):
+def leaving(how, customize=lambda builder: builder, concurrency=1):
     """A chain that goes, in one of the operator's ways, when the count is 0."""
 
     def resources(ctx):
@@ -142,7 +142,7 @@ def leaving(how, customize=lambda builder: builder):
         kept = {"pruned": 0, "a skipped, the rest pruned": 1}.get(how, 3) if is_over else 3
         return chain(ctx, each)[:kept]
 
-    return running(resources)
+    return running(resources, concurrency)
 
 
 @pytest.mark.parametrize("how", ["pruned", "skipped", "a skipped, the rest pruned", "finalized"])
@@ -256,14 +256,15 @@ def test_recreating_with_orphan_keeps_the_pods(kube):
     assert (live(kube, pod).metadata.uid, live(kube, pod).metadata.owner_references) == (pod.metadata.uid, [])
 
 
-@pytest.mark.parametrize("how", ["pruned", "finalized"])
-def test_the_order_of_deletion_survives_the_crash_check(kube, how):
+@pytest.mark.soak
+@pytest.mark.parametrize("how", ["pruned", "skipped", "finalized"])
+def test_a_chain_that_is_deleted_passes_the_crash_check(kube, how):
     def owning():
-        made = leaving(how)
+        made = leaving(how, concurrency=2)
         made.owns = (ConfigMap,)
         return made
 
-    changes = [Gadget(spec=GadgetSpec(count=0))] * (how == "pruned")
+    changes = [Gadget(spec=GadgetSpec(count=0))] * (how != "finalized")
     assert kube.check_safety(owning, Gadget(), *changes)
 
 
@@ -272,10 +273,9 @@ def test_the_order_of_deletion_survives_the_crash_check(kube, how):
 def test_reading_the_output_of_what_is_awaited_is_a_wait_that_names_it(kube, reader, default):
     def pair(ctx):
         vars(ctx.data).update(default)
+        first = reader(ctx, Secret).with_name("first")
         if reader is DependencyBuilder:
-            first = reader(ctx, Secret).with_name("first").with_watch()
-        else:
-            first = reader(ctx, Secret).with_name("first")
+            first.with_watch()
         second = reader(ctx, ConfigMap).with_key_func(lambda: ObjectKey(ctx.data.secret.name))
         return [first.with_output("secret").build(), second.build()]
 

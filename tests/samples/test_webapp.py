@@ -86,3 +86,12 @@ def test_overrides_are_merged_into_the_pod_template_and_a_bad_one_is_reported_by
 
     kube.patch(app, {"spec": {"podTemplate": None}})
     kube.wait_for(plain, lambda now: now.spec == plain.spec)
+
+
+def test_no_pod_starts_on_a_session_secret_that_is_someone_elses(kube):
+    kube.apply(Secret(string_data={"dsn": DSN}), "db")
+    kube.apply(Secret(), "shop-session")
+    kube.run(WebAppReconciler())
+    app = kube.apply(WebApp(spec=WebAppSpec(image="example.com/shop:1", database_ref=DatabaseRef(name="db"))), "shop")
+    kube.wait_for_condition(app, status=False, reason="ResourceInTheWay")
+    assert kube.get(Service, "shop") and not kube.get(Deployment, "shop")
