@@ -10,11 +10,13 @@ if _TYPE_CHECKING:
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import Settings
     from ctrlfwk._model.custom_resource import CustomResource
+    from ctrlfwk._model.duration import Duration
     from ctrlfwk._model.errors import TerminalError, UsageError
     from ctrlfwk._model.identity import GVK, ObjectKey, child_name
     from ctrlfwk._model.kube_object import KubeObject
     from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
     from ctrlfwk._model.model import Model
+    from ctrlfwk._model.quantity import parse_quantity
     from ctrlfwk._model.selector import Selector
     from ctrlfwk._model.status import Condition, Status
     from ctrlfwk._model.unstructured import Unstructured
@@ -49,12 +51,12 @@ if _TYPE_CHECKING:
 
 __all__ = [
     "GVK", "AdmissionRequest", "ApiError", "Bundle", "Client", "Column", "Condition", "Context", "Conversion",
-    "CustomResource", "Deny", "Dependency", "DependencyBuilder", "DependencyListBuilder", "EarlyReturn", "Immutable",
-    "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder", "NewResourceBuilder",
-    "NewUntypedDependencyBuilder", "NewUntypedResourceBuilder", "ObjectKey", "Queue", "Reconciler", "RequeueIn",
-    "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step", "TaskContext",
-    "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError", "Webhook",
-    "child_name", "overlay", "roll_on_change", "steps",
+    "CustomResource", "Deny", "Dependency", "DependencyBuilder", "DependencyListBuilder", "Duration", "EarlyReturn",
+    "Immutable", "KubeObject", "Leadership", "ListMap", "Manager", "Model", "NewDependencyBuilder",
+    "NewResourceBuilder", "NewUntypedDependencyBuilder", "NewUntypedResourceBuilder", "ObjectKey", "Queue",
+    "Reconciler", "RequeueIn", "Resource", "ResourceBuilder", "Rule", "Scale", "Selector", "Settings", "Status", "Step",
+    "TaskContext", "TerminalError", "Unstructured", "UntypedDependencyBuilder", "UntypedResourceBuilder", "UsageError",
+    "Webhook", "child_name", "overlay", "parse_quantity", "roll_on_change", "steps",
 ]  # fmt: skip
 
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
@@ -64,11 +66,13 @@ _MODULES = {
     "_manager.manager": ("Manager",),
     "_manager.settings": ("Settings",),
     "_model.custom_resource": ("CustomResource",),
+    "_model.duration": ("Duration",),
     "_model.errors": ("TerminalError", "UsageError"),
     "_model.identity": ("GVK", "ObjectKey", "child_name"),
     "_model.kube_object": ("KubeObject",),
     "_model.markers": ("Column", "Immutable", "ListMap", "Rule", "Scale"),
     "_model.model": ("Model",),
+    "_model.quantity": ("parse_quantity",),
     "_model.selector": ("Selector",),
     "_model.status": ("Condition", "Status"),
     "_model.unstructured": ("Unstructured",),

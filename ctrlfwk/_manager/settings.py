@@ -9,20 +9,19 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, ImportString, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from ctrlfwk._model.duration import parse_duration
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey, child_name
 
-_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600}
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)(ms|s|m|h)")
 _URL = re.compile(r"https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][A-Za-z0-9.-]*)(:(?P<port>[0-9]{1,5}))?/?")
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[\w.-]*):(\d{1,5})")
 
 
 def _seconds(value: object) -> object:
-    if isinstance(value, str) and value and not _DURATION.sub("", value):
-        return sum(float(number) * _UNITS[unit] for number, unit in _DURATION.findall(value))
+    if not isinstance(value, str):
+        return value
     try:
-        return float(value) if isinstance(value, str) else value
+        return parse_duration(value).total_seconds() if value.endswith(("s", "m", "h")) else float(value)
     except ValueError:
         raise ValueError(f"{value!r} is no time; use seconds, or a form like 90s or 1h30m") from None
 

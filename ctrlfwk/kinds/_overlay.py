@@ -2,7 +2,6 @@
 
 import difflib
 import functools
-import re
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
@@ -16,6 +15,7 @@ from ctrlfwk._model.errors import TerminalError, UsageError, describe_invalid
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.markers import ListMap
 from ctrlfwk._model.model import Json, Model, camel
+from ctrlfwk._model.quantity import QUANTITY
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk.kinds._index import KINDS
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS, REPLACED
@@ -23,7 +23,6 @@ from ctrlfwk.kinds._scalars import Quantity
 
 _ModelT = TypeVar("_ModelT", bound=Model)
 
-_QUANTITY = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]+)?\s*")
 _DIRECTIVES = ("$patch", "$retainKeys")
 
 
@@ -180,7 +179,7 @@ def _check_value(value: Any, place: _Place) -> None:
     except ValidationError as error:
         raise place.refuse(error.errors()[0]["msg"]) from None
     # The server's own refusal of a bad quantity names no field.
-    if place.annotation in (Quantity, Quantity | None) and not _QUANTITY.fullmatch(str(value)):
+    if place.annotation in (Quantity, Quantity | None) and not QUANTITY.fullmatch(str(value)):
         raise place.refuse("it must be a quantity, such as 500m or 1Gi")
 
 
