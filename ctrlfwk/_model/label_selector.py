@@ -1,4 +1,4 @@
-"""A `LabelSelector`, as users write one in a spec, read as a `Selector`."""
+"""A `LabelSelector`, as users write one in a spec, read as terms."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.label_term import LabelOperator, LabelTerm, label_term
 from ctrlfwk._model.model import Model
-from ctrlfwk._model.selector import NOTHING, Selector, all_of
+
+_OPERATORS: dict[str, LabelOperator] = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
 
 
 class _Expression(Model):
@@ -21,20 +23,8 @@ class _LabelSelector(Model):
     match_expressions: list[_Expression] | None = None
 
 
-def to_selector(given: Selector | str | Model | Mapping[str, Any] | None) -> Selector:
-    """As in Kubernetes, `None` selects nothing, and an empty selector everything.
-
-    A `LabelSelector` may be any model of that shape, or its wire form.
-
-    Raises:
-        UsageError: It cannot be parsed.
-    """
-    if given is None:
-        return NOTHING
-    if isinstance(given, Selector | str):
-        return Selector() & given
-    if not isinstance(given, Model | Mapping):
-        raise UsageError(f"The selector is of type {type(given).__name__}. Use a Selector, a str or a LabelSelector.")
+def parse_label_selector(given: Model | Mapping[str, Any]) -> list[LabelTerm]:
+    """It may be any model of that shape, or its wire form. Raises `UsageError`."""
     try:
         parsed = _LabelSelector.from_wire(given.to_wire() if isinstance(given, Model) else given)
     except ValidationError as error:
@@ -47,21 +37,19 @@ def to_selector(given: Selector | str | Model | Mapping[str, Any] | None) -> Sel
     terms, place = [], "matchLabels"
     try:
         for key, value in (parsed.match_labels or {}).items():
-            terms.append(Selector.label(key).equals(value))
+            terms.append(label_term(key, "in", [value]))
         for index, expression in enumerate(parsed.match_expressions or ()):
             place = f"matchExpressions[{index}]"
             terms.append(_term(expression))
     except UsageError as error:
         raise UsageError(f"Bad label selector, at {place}: {error}") from None
-    return all_of(terms)
+    return terms
 
 
-def _term(expression: _Expression) -> Selector:
-    label, operator, values = Selector.label(expression.key), expression.operator, expression.values or ()
-    if operator in ("In", "NotIn"):
-        return label.is_in(*values) if operator == "In" else label.not_in(*values)
-    if operator not in ("Exists", "DoesNotExist"):
+def _term(expression: _Expression) -> LabelTerm:
+    operator, values = expression.operator, expression.values or ()
+    if operator not in _OPERATORS:
         raise UsageError(f"{operator!r} is not an operator. Use In, NotIn, Exists or DoesNotExist.")
-    if values:
+    if values and operator not in ("In", "NotIn"):
         raise UsageError(f"{operator} takes no values. Remove them, or use In or NotIn.")
-    return label.exists() if operator == "Exists" else label.is_absent()
+    return label_term(expression.key, _OPERATORS[operator], values)

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple, TypeAlias, final
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.field_term import FieldTerm, field_term, parse_field_terms
+from ctrlfwk._model.label_selector import parse_label_selector
 from ctrlfwk._model.label_term import LabelOperator, LabelTerm, annotation_term, label_term, parse_label_terms
 from ctrlfwk._model.metadata import ObjectMeta
+from ctrlfwk._model.model import Model
 
 _Predicate: TypeAlias = Callable[[ObjectMeta], object]
 
@@ -31,26 +33,26 @@ class Selector:
     The server matches labels and fields. `Selector.annotation` and `Selector.where` are matched in the operator.
 
     Args:
-        labels: A label selector.
+        labels: A label selector, as text or as the `LabelSelector` of a spec. As in Kubernetes, `None` selects nothing.
         fields: A field selector. A kind of your own offers `metadata.name`, `metadata.namespace` and its
             `selectable_fields`.
 
     Raises:
-        UsageError: A string does not follow the grammar.
+        UsageError: A string or a `LabelSelector` does not follow the grammar.
     """
 
     __slots__ = ("_terms",)
 
     _terms: _Terms
 
-    def __init__(self, labels: str = "", fields: str = "") -> None:
-        for text in (labels, fields):
-            if not isinstance(text, str):
-                raise UsageError(
-                    f"Selector takes strings, not a {type(text).__name__}. "
-                    'Write Selector("tier=web") or Selector.label("tier").equals("web").'
-                )
-        object.__setattr__(self, "_terms", _of(parse_label_terms(labels), parse_field_terms(fields))._terms)
+    def __init__(self, labels: str | Model | None = "", fields: str = "") -> None:
+        if not (isinstance(labels, str | Model | None) and isinstance(fields, str)):
+            raise UsageError(
+                f"Selector takes strings or a LabelSelector, not ({type(labels).__name__}, {type(fields).__name__}). "
+                'Write Selector("tier=web") or Selector.label("tier").equals("web").'
+            )
+        terms = parse_label_terms(labels) if isinstance(labels, str) else to_selector(labels)._terms.labels
+        object.__setattr__(self, "_terms", _of(terms, parse_field_terms(fields))._terms)
 
     @staticmethod
     def label(key: str) -> "_Label":
@@ -164,6 +166,17 @@ def all_of(selectors: Iterable[Selector]) -> Selector:
 
 NOTHING = Selector("ctrlfwk.com/nothing,!ctrlfwk.com/nothing")
 """Selects no object. It is a contradiction, so that the server and `&` need no special case for it."""
+
+
+def to_selector(given: Selector | str | Model | Mapping[str, Any] | None) -> Selector:
+    """As in Kubernetes, `None` selects nothing, and an empty selector everything. Raises `UsageError`."""
+    if given is None:
+        return NOTHING
+    if isinstance(given, Selector | str):
+        return Selector() & given
+    if not isinstance(given, Model | Mapping):
+        raise UsageError(f"The selector is of type {type(given).__name__}. Use a Selector, a str or a LabelSelector.")
+    return _of(parse_label_selector(given))
 
 
 def local_part(selector: Selector) -> Selector:

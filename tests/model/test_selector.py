@@ -14,8 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.label_selector import to_selector
-from ctrlfwk._model.selector import NOTHING, Selector, describe, local_part
+from ctrlfwk._model.selector import NOTHING, Selector, describe, local_part, to_selector
 from ctrlfwk.kinds import LabelSelector
 
 
@@ -276,3 +275,10 @@ def test_a_built_in_field_that_is_not_a_plain_path_matches_as_on_the_server(http
     created = http.post(path, json=body).raise_for_status().json()
     assert created["metadata"]["name"] in selected(http, path, fields=fields)
     assert Selector(fields=fields).matches(created)
+
+
+def test_a_specs_label_selector_makes_a_selector_that_combines_and_matches():
+    web = Selector(LabelSelector(match_labels={"app": "web"}), fields="metadata.name=a") & "!skip"
+    assert web == Selector("app=web,!skip", fields="metadata.name=a")
+    pod = {"metadata": {"name": "a", "labels": {"app": "web"}}}
+    assert [each.matches(pod) for each in (web, Selector(LabelSelector()), Selector(None))] == [True, True, False]

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.label_selector import to_selector
 from ctrlfwk._model.model import Model
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.selector import Selector, to_selector
 from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, ObjectT
 from ctrlfwk._reconcile.declarations.dependency import Dependency
