@@ -100,7 +100,9 @@ def _kinds_in(target: str) -> ModuleKinds:
     defined = [member for member in members if _is_from(member, module)]
     if not (reconcilers or defined or hooks):
         raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
-    lists = (kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns, each.patches))
+    lists = (
+        kinds for each in reconcilers for kinds in (each.reads, each.annotates, each.owns, each.patches, each.deletes)
+    )
     declared = [kind for kinds in lists if isinstance(kinds, Sequence) for kind in kinds if is_custom_kind(kind)]
     served: list[type[KubeObject]] = [kind_of(each) for each in reconcilers]
     if hooks:
@@ -227,7 +229,10 @@ def _members(module: ModuleType) -> list[object]:
     names = getattr(module, "__all__", None) or [name for name in vars(module) if not name.startswith("_")]
     if missing := [name for name in names if not hasattr(module, name)]:
         raise ImportFailure(f"{module.__file__} lists {missing[0]} in __all__, but has none. Define it or remove it.")
-    return [getattr(module, name) for name in names]
+    members = [getattr(module, name) for name in names]
+    # Only `__all__` makes a list count: without it, a list may just be what the module hands to a Manager of its own.
+    lists = [each for each in members if isinstance(each, list | tuple) and hasattr(module, "__all__")]
+    return members + [item for each in lists for item in each if not isinstance(item, type)]
 
 
 def _is_from(member: type, module: ModuleType) -> bool:
@@ -263,7 +268,8 @@ def _instantiate(cls: type[Part]) -> Part:
     except TypeError:
         name = cls.__name__
         raise UsageError(
-            f"{name} takes arguments. Put an instance into the module: reconciler = {name}(...)."
+            f"{name} takes arguments. Put an instance into the module: reconciler = {name}(...). "
+            "For several, name their list in `__all__`."
         ) from None
     try:
         return cls()

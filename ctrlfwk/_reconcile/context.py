@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Coroutine
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
@@ -13,6 +14,7 @@ from ctrlfwk._reconcile.answer import check_delay
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.events import Event
 from ctrlfwk._reconcile.go_names import missing_attribute
+from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.log import author_log
 
 if TYPE_CHECKING:
@@ -28,7 +30,17 @@ _T = TypeVar("_T")
 class Context(Generic[_KindT, _DataT]):
     """One reconcile of one object. The framework makes it; name its type as `Context[Widget, WidgetData]`."""
 
-    __slots__ = ("_events", "_login", "_loop", "_requeue_after", "client", "custom_resource", "data", "dry_run")
+    __slots__ = (
+        "_clock",
+        "_events",
+        "_login",
+        "_loop",
+        "_requeue_after",
+        "client",
+        "custom_resource",
+        "data",
+        "dry_run",
+    )
 
     custom_resource: _KindT
     """The same as `object`."""
@@ -39,12 +51,15 @@ class Context(Generic[_KindT, _DataT]):
     dry_run: bool
     """True under `ctrlfwk plan`, where nothing may be changed."""
 
-    def __init__(self, custom_resource: _KindT, data: _DataT, client: Client, login: Login, dry_run: bool) -> None:
+    def __init__(
+        self, custom_resource: _KindT, data: _DataT, client: Client, login: Login, dry_run: bool, clock: Clock
+    ) -> None:
         self.custom_resource = custom_resource
         self.data = data
         self.client = client
         self.dry_run = dry_run
         self._login = login
+        self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
         self._requeue_after: float | None = None
@@ -63,6 +78,11 @@ class Context(Generic[_KindT, _DataT]):
     def is_finalizing(self) -> bool:
         """Whether the object is being deleted."""
         return self.custom_resource.metadata.deletion_timestamp is not None
+
+    def now(self) -> datetime:
+        """The time, in UTC. Unlike `datetime.now`, it moves with `operator.advance` in a test."""
+        # The safety check stops the timers' clock, but this one is compared with the API server's, which runs on.
+        return datetime.now(UTC) + timedelta(seconds=self._clock.offset)
 
     def event(self, reason: str, message: str, *, warning: bool = False) -> None:
         """Record a Kubernetes event on the object. Repeats are merged, and each object's events are rate-limited."""

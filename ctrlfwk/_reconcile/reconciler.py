@@ -47,13 +47,15 @@ class Reconciler(Generic[_KindT, _DataT]):
     Two reconcilers for one kind must both be named. A named one has its own condition, which Ready sums up.
     """
     reads: Sequence[type[KubeObject] | GVK] = ()
-    """The kinds that it reads and watches. Like the next four, this feeds the generated RBAC."""
+    """The kinds that it reads and watches. Like the next five, this feeds the generated RBAC."""
     annotates: Sequence[type[KubeObject] | GVK] = ()
     """The kinds of the dependencies that get the managed-by annotation."""
     owns: Sequence[type[KubeObject] | GVK | Bundle] = ()
     """The kinds of its resources, and its bundles. Children that no inventory lists are looked for in these."""
     patches: Sequence[type[KubeObject] | GVK] = ()
     """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""
+    deletes: Sequence[type[KubeObject] | GVK] = ()
+    """The kinds that it does not own, but may delete with `ctx.client.delete`."""
     extra_rules: "Sequence[PolicyRule]" = ()
     """Any other rights that it needs."""
     former_field_managers: Sequence[str] = ()
@@ -166,7 +168,7 @@ def _class_name(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -
 
 
 def kinds_in(reconciler: Reconciler[Any, Any], attribute: str) -> list[GVK]:
-    """The kinds in `owns` or `patches`. Anything else there is passed over: it is the manifest that checks them."""
+    """The kinds in `owns`, `patches` or `deletes`. Anything else there is passed over: the manifest checks them."""
     given, kinds = getattr(reconciler, attribute), []
     for each in given if isinstance(given, Sequence) else ():
         with contextlib.suppress(UsageError):

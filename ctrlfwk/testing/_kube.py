@@ -63,7 +63,7 @@ class Kube(Sandbox):
 
     def check_safety(
         self,
-        make: Callable[[], Reconciler[Any, Any] | Sequence[Reconciler[Any, Any]]],
+        make: Callable[[], Reconciler[Any, Any] | Sequence[Part]],
         create: KubeObject,
         *changes: "KubeObject | Callable[[Kube], object]",
         given: "Sequence[KubeObject | Callable[[Kube], object]]" = (),
@@ -80,6 +80,7 @@ class Kube(Sandbox):
 
         Args:
             make: Makes a new reconciler, or several, for each start of the operator. A class will do.
+                Webhooks and conversions among them serve every namespace until the check ends, and never crash.
             create: The object to reconcile. Without a name it is called `demo`.
             *changes: Each is an object to apply, such as the same one with another spec, or a function that acts.
                 It may happen while the operator is down, so it must not wait for the operator.
@@ -101,7 +102,10 @@ class Kube(Sandbox):
         return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout, extra_faults))
 
     def apply(self, obj: _ObjectT, name: str | None = None, *, namespace: str | None = None) -> _ObjectT:
-        """Create or update an object, and give it as it is stored. `name` and `namespace` replace its own."""
+        """Create or update an object, and give it as it is stored. `name` and `namespace` replace its own.
+
+        A status that you give a built-in or external kind is written too, since its controller does not run here.
+        """
         if isinstance(obj, KubeObject):
             given = {field: value for field, value in (("name", name), ("namespace", namespace)) if value}
             obj = obj.model_copy(update={"metadata": obj.metadata.model_copy(update=given)})

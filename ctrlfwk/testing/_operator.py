@@ -18,6 +18,7 @@ from ctrlfwk.testing._recorder import Call, Recorder
 from ctrlfwk.testing._write_log import WriteLog, WriteLogTransport
 
 _LINES = 6
+_LISTS = {"create": "`owns`", "patch": "`owns`, `patches` or `annotates`", "delete": "`owns` or `deletes`"}
 
 
 class Operator:
@@ -73,7 +74,7 @@ class Operator:
         self._wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
 
     def advance(self, seconds: float) -> None:
-        """Let this much time pass for timers, requeues and retries, and settle. `advance(30)` ends a usual wait."""
+        """Let this much time pass for timers, requeues, retries and `ctx.now()`, and settle. 30 ends a usual wait."""
         __tracebackhide__ = True
         self.settle()
         self._clock.offset += seconds
@@ -103,7 +104,7 @@ class Operator:
                 raise error
         if self._rbac and self._refusals:
             self._rbac = False
-            names = " or ".join(type(reconciler).__name__ for reconciler in self._manager._parts)
+            names = " or ".join(dict.fromkeys(type(part).__name__ for part in self._manager._parts))
             refusals = dict.fromkeys(list(self._refusals))
             raise AssertionError(
                 "The operator's generated RBAC lacks a rule:\n"
@@ -187,4 +188,5 @@ def _shorten(refusal: str) -> str:
 def _cure(refusal: str, names: str) -> str:
     if GRANT_REFUSED.search(refusal):
         return grant_cure(names)
-    return f"Add the kind to `reads`, `annotates` or `owns` of {names}, or a rule to `extra_rules`."
+    lists = next((text for verb, text in _LISTS.items() if f"cannot {verb} " in refusal), "`reads` or `owns`")
+    return f"Add the kind to {lists} of {names}, or a rule to `extra_rules`."

@@ -22,6 +22,7 @@ from ctrlfwk._model.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.unstructured import Unstructured
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.clock import Clock
@@ -195,11 +196,15 @@ class Sandbox:
 
     def _clean_up(self) -> None:
         """The operators must have stopped."""
-        for name in self._configurations:
-            from ctrlfwk.testing._webhooks import remove_webhooks
-
-            self._cluster.call(remove_webhooks(self._cluster.api, name, self.namespace))
+        for name in list(self._configurations):
+            self._remove_webhooks(name)
         self._cluster.call(clean_up(self._cluster, self._write_log, self._namespaces, self._models))
+
+    def _remove_webhooks(self, configuration: str) -> None:
+        from ctrlfwk.testing._webhooks import remove_webhooks
+
+        self._configurations.remove(configuration)
+        self._cluster.call(remove_webhooks(self._cluster.api, configuration, self.namespace))
 
     def _raise_failure(self) -> None:
         __tracebackhide__ = True
@@ -214,9 +219,17 @@ class Sandbox:
         self._write_log.written[address] = None
         if applied.metadata.uid and (is_new or key.namespace in self._namespaces):
             self._write_log.made_by_test[applied.metadata.uid] = address
+        if _stands_in_for_controller(obj) and (status := obj.to_wire().get("status")):
+            return await self._client.patch(applied, {"status": status}, status=True)
         return applied
 
     def _make_namespace(self, name: str) -> str:
         self._cluster.call(self._apply(Namespace(metadata=ObjectMeta(name=name))))
         self._namespaces.append(name)
         return name
+
+
+def _stands_in_for_controller(obj: KubeObject) -> bool:
+    """Whether the object's status is the test's own work: not read from the server, nor the leftovers in a manifest."""
+    is_manifest = isinstance(obj, Unstructured) or gvk_of(obj).kind == "CustomResourceDefinition"
+    return is_foreign(type(obj)) and not (is_manifest or obj.metadata.uid)

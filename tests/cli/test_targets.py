@@ -4,6 +4,7 @@ import sys
 import pytest
 import yaml
 
+from ctrlfwk import UsageError
 from ctrlfwk._cli.targets import load_models, load_reconcilers, locate
 from tests.support.command import ctrlfwk
 from tests.support.operators import NOTE, write
@@ -69,6 +70,15 @@ def test_two_files_of_one_name_are_two_targets(folder):
 def test_an_instance_stands_for_its_class_in_every_target(folder):
     write(folder, {"notes.py": CONFIGURED, "big.py": "import notes\nreconciler = notes.NoteReconciler(9)"})
     assert [each.size for each in load_reconcilers(["notes", "big", "big.py"])] == [9]
+
+
+def test_a_list_of_instances_counts_only_if_all_names_it(folder):
+    listed = "from notes import NoteReconciler\nmany = [NoteReconciler(1), NoteReconciler(2)]\n"
+    write(folder, {"notes.py": CONFIGURED, "loose.py": listed, "named.py": listed + "__all__ = ['many']"})
+    assert [each.size for each in load_reconcilers(["named"])] == [1, 2]
+    assert len(load_models(["named"])) == 1
+    with pytest.raises(UsageError, match="name their list in `__all__`"):
+        load_reconcilers(["loose"])
 
 
 def test_a_class_that_is_only_subclassed_or_left_out_of_all_is_not_run(folder):

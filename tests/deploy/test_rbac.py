@@ -53,6 +53,17 @@ def test_each_declaration_gives_just_the_verbs_that_it_needs():
     }
 
 
+def test_deletes_grants_no_other_write_and_may_stand_for_something_else_in_an_older_reconciler():
+    class Mouse(CustomResource, group="elsewhere.example.org", version="v1", plural="mice", external=True):
+        pass
+
+    usual = verbs(operator_rules([reconciler()]))
+    deleting = reconciler(deletes=(Mouse, GVK("networking.k8s.io", "v1", "Ingress")))
+    assert verbs(operator_rules([deleting])) == usual | {"mice": "delete get", "ingresses": "delete get"}
+    for other in (3, ["a name"], lambda: None):
+        assert verbs(operator_rules([reconciler(deletes=other)])) == usual
+
+
 def test_an_unwatched_dependency_is_not_listed_and_no_child_means_no_finalizers():
     found = verbs(operator_rules([reconciler(annotates=(Secret,), watch_dependencies=False)]))
     assert found["secrets"] == "get patch"

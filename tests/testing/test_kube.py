@@ -14,6 +14,8 @@ from ctrlfwk.kinds import (
     CustomResourceDefinition,
     Event,
     Job,
+    Node,
+    NodeStatus,
     ObjectMeta,
     ObjectReference,
     PolicyRule,
@@ -78,6 +80,48 @@ def test_a_missing_rule_fails_the_wait_and_an_administrator_needs_none(kube):
     operator.stop()
     kube.run(Forgetful(), rbac=False)
     kube.wait_for_ready(demo)
+
+
+def test_a_refused_delete_names_deletes_which_cures_it(kube):
+    class Tidying(Reconciler[Note]):
+        def get_steps(self, ctx):
+            return [Step("tidy", self.tidy)]
+
+        async def tidy(self, ctx):
+            await ctx.client.delete(litter)
+
+    class Allowed(Tidying):
+        deletes = (ConfigMap,)
+
+    litter, operator = kube.apply(ConfigMap(), "litter"), kube.run(Tidying(), rbac=True)
+    with pytest.raises(AssertionError, match="Add the kind to `owns` or `deletes` of Tidying"):
+        kube.wait_for_ready(kube.apply(Note(), "demo"))
+    operator.stop()
+    kube.run(Allowed(), rbac=True)
+    kube.wait_until_gone(litter)
+
+
+def test_a_status_that_the_test_gives_is_written_but_not_one_that_it_only_read(kube):
+    node = kube.apply(Node(status=NodeStatus(capacity={"cpu": "2"})), kube.namespace)
+    assert node.status.capacity == {"cpu": "2"}
+    kube.apply(Node(status=NodeStatus(capacity={"cpu": "4"})), kube.namespace)
+    node.metadata.resource_version = None
+    assert kube.apply(node).status.capacity == {"cpu": "4"}
+
+
+def test_advance_moves_the_time_that_a_step_sees(kube):
+    seen = []
+
+    class Looking(Reconciler[Note]):
+        def get_steps(self, ctx):
+            seen.append(ctx.now() - ctx.object.metadata.creation_timestamp)
+            ctx.requeue_after(86400)
+            return []
+
+    operator = kube.run(Looking())
+    kube.apply(Note(), "demo")
+    operator.advance(86400)
+    assert (seen[0].days, seen[-1].days) == (0, 1)
 
 
 def test_a_refused_grant_is_told_in_short_with_the_verb_that_cures_it(kube):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import product
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 from ctrlfwk._model.custom_resource import is_foreign
@@ -65,11 +65,16 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
     catalog, rights = _Catalog(reconcilers), set[Right]()
     for reconciler in reconcilers:
         own, is_ours = reconciled_gvk(reconciler), not is_foreign(kind_of(reconciler))
-        # In a reconciler written for 1.0, `patches` may stand for something else.
-        patched = kinds_in(reconciler, "patches") if is_ours else list(declared_kinds(reconciler, "patches"))
+        # In a reconciler written for 1.0, these two names may stand for something else.
+        patched, deleted = (
+            kinds_in(reconciler, name) if is_ours else list(declared_kinds(reconciler, name))
+            for name in ("patches", "deletes")
+        )
         rights |= catalog.rights(own, _WATCH)
         for gvk in patched:
             rights |= catalog.rights(gvk, (*_WATCH, "patch"))
+        for gvk in deleted:  # Without a UID, a delete first reads the object for one.
+            rights |= catalog.rights(gvk, ("get", "delete"))
         if is_ours or own in patched:
             rights |= catalog.rights(own, ["patch"]) | catalog.rights(own, ["patch"], part="/status")
         if is_ours and reconciler.owns:  # An owner reference that blocks the owner's deletion needs it.
@@ -129,8 +134,8 @@ class _Catalog:
         self._kinds = {kind: (entry.plural, entry.namespaced) for kind, entry in KINDS.items()}
         for reconciler in reconcilers:
             listed = (each for name in ("reads", "annotates", "owns") for each in _declared(reconciler, name))
-            patched = reconciler.patches if isinstance(reconciler.patches, Sequence) else ()
-            for model in (kind_of(reconciler), *listed, *patched):
+            written = (each for each in (reconciler.patches, reconciler.deletes) if isinstance(each, Sequence))
+            for model in chain([kind_of(reconciler)], listed, *written):
                 if isinstance(info := getattr(model, "__kind__", None), KindInfo):
                     found = info.plural or plural_of(info.gvk.kind), info.namespaced
                     self._kinds.setdefault((info.gvk.group, info.gvk.kind), found)

@@ -7,6 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from loguru import logger
 
+from ctrlfwk._manager.settings import configuration_name
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk.testing._cluster import Cluster
@@ -28,9 +29,9 @@ _LAST_LINES = 12
 
 def check_safety(kube: Sandbox, scenario: Scenario) -> list[str]:
     __tracebackhide__ = True
-    kube.install(*scenario.models)
     try:
-        with _quiet(kube._cluster):
+        with _serving(kube, scenario), _quiet(kube._cluster):
+            kube.install(*scenario.models)
             return _Check(kube, scenario).run()
     except Unsafe as unsafe:
         failure = str(unsafe)
@@ -129,6 +130,19 @@ class _Check:
     def _headline(self, plan: Plan) -> str:
         subject = type(self._scenario.subject).__name__
         return f"The {subject} operator fails {'in' if plan.title == _CLEAN else 'the trial of'} {plan.title}."
+
+
+@contextlib.contextmanager
+def _serving(kube: Sandbox, scenario: Scenario) -> Iterator[None]:
+    """Webhooks and conversions serve all trials from one operator that never crashes, as a second replica would."""
+    __tracebackhide__ = True
+    with contextlib.ExitStack() as stack:
+        if scenario.hooks:
+            name = configuration_name("safety-check", kube.namespace)
+            operator = kube._run(scenario.hooks, {"namespace": [], "webhook_configuration": name}, rbac=scenario.rbac)
+            stack.callback(kube._remove_webhooks, name)
+            stack.callback(operator.stop)
+        yield
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias, get_args
 
+from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, reconciled_gvk
@@ -22,7 +23,7 @@ class Stage(NamedTuple):
 class Scenario:
     def __init__(
         self,
-        make: Callable[[], Reconciler[Any, Any] | Reconcilers],
+        make: Callable[[], Reconciler[Any, Any] | Sequence[Part]],
         create: KubeObject,
         changes: Sequence[Action],
         given: Sequence[Action],
@@ -50,6 +51,7 @@ class Scenario:
                 "A crash loses all memory, so check_safety needs a way to make a new reconciler each time. "
                 "Pass the class, or `lambda: MyReconciler(...)`."
             )
+        self.hooks = [part for part in self._parts() if not isinstance(part, Reconciler)]
         self.models = list(dict.fromkeys(map(kind_of, first)))
         if not isinstance(create, KubeObject) or gvk_of(create) not in map(reconciled_gvk, first):
             raise UsageError(
@@ -70,12 +72,15 @@ class Scenario:
         """The index of the first deletion."""
 
     def reconcilers(self) -> Reconcilers:
-        made = self._make()
-        reconcilers = made if isinstance(made, Sequence) else [made]
+        reconcilers, _ = sort_parts(self._parts())
         if not reconcilers:
             raise UsageError("The first argument of check_safety made no reconciler. Have it return one.")
         check_together(reconcilers)
         return reconcilers
+
+    def _parts(self) -> Sequence[Part]:
+        made = self._make()
+        return made if isinstance(made, Sequence) else [made]
 
     def _delete(self, kube: Sandbox) -> None:
         kube._cluster.call(kube._client.delete(self.subject))

@@ -34,7 +34,7 @@ class Trial:
         self._log = parent.log
         self._kube = kube = type(parent)(parent._cluster, rbac=parent._rbac)
         kube._clock.stopped_at = time.time()
-        kube._models = set(parent._models)
+        kube._models, kube._conversions = set(parent._models), dict(parent._conversions)
         self.redactor = kube._redactor
         self._environment = Environment(parent._cluster, kube._write_log, kube.namespace)
         self._tested: OperatorUnderTest | None = None
