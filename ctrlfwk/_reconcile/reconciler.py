@@ -39,6 +39,9 @@ class Reconciler(Generic[_KindT, _DataT]):
     The kind is your own custom resource, a built-in one, another project's, or `Unstructured` with the attribute
     `kind = GVK(...)`. The data class is made anew for each reconcile, as `ctx.data`, and may be left out.
     Every method is optional. The `get_*` methods that take a context run on the event loop, and must be quick.
+
+    Define `lifespan(self, client)`, an async context manager, to open pools and sessions before the first reconcile,
+    and to close them after the last.
     """
 
     name: str = ""
@@ -66,6 +69,8 @@ class Reconciler(Generic[_KindT, _DataT]):
     """Which objects it serves. A string selects by label."""
     delete_children_on_release: bool = False
     """Whether the children of an object that leaves the selector are deleted. By default they stay."""
+    max_concurrent_reconciles: int | None  # No default, which a dataclass with a field of this name would inherit.
+    """The most of its reconciles that run at once, within `--max-concurrent-reconciles`. Unset, only that holds."""
 
     _type_arguments: ClassVar[tuple[Any, ...]]
 

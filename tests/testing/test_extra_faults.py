@@ -1,14 +1,15 @@
 """The safety check's opt-in faults, and what it makes of lifespans, timers and tasks."""
 
 import asyncio
+import secrets
 
 import pytest
 
 from ctrlfwk import ApiError, DependencyBuilder, ResourceBuilder, Step, UsageError, steps
-from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
+from ctrlfwk.kinds import ConfigMap, Container, Job, JobSpec, ObjectMeta, PodSpec, PodTemplateSpec, Secret
 from ctrlfwk.testing import crash_point
 from ctrlfwk.testing._safety import check
-from tests.support.gadgets import Gadget, reconciler
+from tests.support.gadgets import Gadget, GadgetSpec, reconciler
 
 SETTINGS = Secret(metadata=ObjectMeta(name="settings"))
 
@@ -56,6 +57,34 @@ def test_a_step_that_takes_any_error_for_absence_fails_only_once_the_gateway_is_
     assert kube.check_safety(make, Gadget(), given=[SETTINGS]) == []
     with pytest.raises(AssertionError, match=r"(?s)a gateway's 404 for .*configmaps\.page"):
         kube.check_safety(make, Gadget(), given=[SETTINGS], extra_faults=["gateway_404"])
+
+
+def test_restored_children_are_taken_back_keep_their_data_and_are_pruned_later(kube, only):
+    def resources(ctx):
+        def generate(live):
+            return Secret(data=live.data) if live else Secret(string_data={"key": secrets.token_hex(8)})
+
+        pod = PodSpec(restart_policy="Never", containers=[Container(name="job", image="job")])
+        job = Job(spec=JobSpec(template=PodTemplateSpec(spec=pod)))
+        return [
+            ResourceBuilder(ctx, Secret).with_name("key").with_mutator(generate).build(),
+            ResourceBuilder(ctx, Job).with_name("setup").with_mutator(lambda _: job).build(),
+            *page_if(ctx, ctx.custom_resource.spec.count == 1),
+        ]
+
+    changed = Gadget(spec=GadgetSpec(count=2))
+    trials = kube.check_safety(lambda: reconciler(resources=resources), Gadget(), changed, extra_faults=["restore"])
+    assert trials == ["a restore from backup after the creation", "a restore from backup after change 1"]
+
+
+def test_a_name_that_only_the_status_remembers_does_not_survive_a_restore(kube, only):
+    def resources(ctx):
+        status = ctx.custom_resource.status
+        status.note = status.note or f"page-{secrets.token_hex(4)}"
+        return [ResourceBuilder(ctx, ConfigMap).with_name(status.note).build()]
+
+    with pytest.raises(AssertionError, match=r"(?s)the restore changed the state.*gadgets\.demo\.status\.note"):
+        kube.check_safety(lambda: reconciler(resources=resources), Gadget(), extra_faults=["restore"])
 
 
 def test_an_unknown_fault_is_refused(kube):
