@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from ctrlfwk._manager.election import LeaseElection
 from ctrlfwk._manager.leadership import Leadership, LeadershipDriver
 from ctrlfwk._manager.lease import Timing
 from ctrlfwk._manager.lifespan import Lifespan, has_lifespan
+from ctrlfwk._manager.listener import Listener
 from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._manager.sharing import shard_of
@@ -33,7 +34,6 @@ from ctrlfwk._runtime.order import AFFECTED
 from ctrlfwk._runtime.related import Reader
 from ctrlfwk._runtime.scheduler import Scheduler
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.supervisor import supervise
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
@@ -69,8 +69,8 @@ class Engine:
         self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout, tasks=self.scheduler.tasks)
         self._new_session = new_session
         self._loop = asyncio.get_running_loop()
-        self._is_stopping = self._is_stopped = False
-        self._listeners: list[asyncio.Task[None]] = []
+        self._is_stopping = False
+        self._listeners: list[Listener] = []
         self.limits = {name_of(reconciler): _limit_of(reconciler) for reconciler in reconcilers}
         if self.driver:
             if settings.leader_elect or settings.shards > 1:
@@ -118,7 +118,8 @@ class Engine:
                         is_idle = await self._drain()
                         await self._close_lifespans(deadline)
                     finally:
-                        self._is_stopped = True
+                        for part in filter(None, (self.driver, *self._listeners)):
+                            part.is_stopping = True
                         for task in tasks:
                             task.cancel()
         finally:
@@ -155,7 +156,9 @@ class Engine:
             self.controllers.append(controller)
             self.scheduler.controllers.append(controller)
             start(controller.run(self.settings.resync_period))
-            self._listeners.append(start(self._listen(reconciler, controller)))
+            listen = partial(reconciler.listen, partial(self.enqueue, [controller]))
+            self._listeners.append(Listener(controller.name, listen))
+            start(self._listeners[-1].run())
             where = ", ".join(self.settings.namespace) or "all namespaces"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
         self.has_started = True
@@ -164,7 +167,7 @@ class Engine:
         else:
             self.scheduler.gain(0)
         if self.driver:
-            start(self.driver.run(lambda: self._is_stopped))
+            start(self.driver.run())
 
     async def _make_executor(self, reconciler: Reconciler[Any, Any]) -> Executor:
         failures = 0
@@ -184,19 +187,9 @@ class Engine:
             except (SystemExit, KeyboardInterrupt) as error:
                 raise UsageError(f"The selector of {type(reconciler).__name__} raised {error!r}.") from None
 
-    async def _listen(self, reconciler: Reconciler[Any, Any], controller: Controller) -> None:
-        def listen() -> Awaitable[None]:
-            return reconciler.listen(lambda key: self.enqueue([controller], key))
-
-        with log.contextualize(controller=controller.name):
-            await supervise("listen", listen, lambda: self._is_stopping)
-
     async def _close_lifespans(self, deadline: float) -> None:
-        if self.lifespans:
-            for listener in self._listeners:  # A listener may use what a lifespan holds.
-                listener.cancel()
-            if self._listeners:
-                await asyncio.wait(self._listeners, timeout=_UNWIND_SECONDS)
+        # A listener may use what a lifespan holds.
+        await asyncio.gather(*(listener.stop(_UNWIND_SECONDS) for listener in self._listeners))
         for lifespan in reversed(self.lifespans):
             await lifespan.close(max(deadline - self._loop.time(), _LIFESPAN_EXIT_SECONDS))
 

@@ -41,8 +41,9 @@ class LeadershipDriver:
     """Starts and stops the scheduler's work as a `Leadership` says."""
 
     def __init__(self, leadership: Leadership, scheduler: Scheduler) -> None:
-        self.name = f"{type(leadership).__name__}.run"
+        self.title = f"{type(leadership).__name__}.run"
         self.fault = ""
+        self.is_stopping = False
         self._leadership = leadership
         self._scheduler = scheduler
         self._logged: set[type[BaseException]] = set()
@@ -56,10 +57,13 @@ class LeadershipDriver:
                 author_log.exception("Leadership.serves failed, so {} is not served: {}", key, describe_error(error))
             return False
 
-    async def run(self, is_stopping: Callable[[], bool]) -> None:
+    async def run(self) -> None:
         self._take_over()
-        await supervise(self.name, lambda: self._leadership.run(self._changed), is_stopping, self._give_up_all)
+        await supervise(self)
         await self._changed()
+
+    def attempt(self) -> Awaitable[None]:
+        return self._leadership.run(self._changed)
 
     async def _changed(self) -> None:
         self.fault = ""
@@ -74,6 +78,6 @@ class LeadershipDriver:
         for controller in self._scheduler.controllers:
             controller.take_over(partial(self.serves, controller.gvk))
 
-    def _give_up_all(self, error: BaseException) -> None:
-        self.fault = f"{self.name} failed with {type(error).__name__}, and has not called changed() since"
+    def note_failure(self, error: BaseException) -> None:
+        self.fault = f"{self.title} failed with {type(error).__name__}, and has not called changed() since"
         self._scheduler.revoke(self._is_given_up)

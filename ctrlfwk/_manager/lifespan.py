@@ -63,9 +63,9 @@ class Lifespan:
     """
 
     def __init__(self, reconciler: Reconciler[Any, Any], on_change: Callable[[bool], None]) -> None:
-        self.name = f"{type(reconciler).__name__}.lifespan"
+        self.title = f"{type(reconciler).__name__}.lifespan"
         self.entered = asyncio.Event()
-        self.fault = f"{self.name} has not been entered"
+        self.fault = f"{self.title} has not been entered"
         """For `/readyz`, which anyone may read, so it has no error's text. Empty while it is open."""
         self._reconciler = reconciler
         self._on_change = on_change
@@ -76,8 +76,12 @@ class Lifespan:
         self._task = asyncio.current_task()
         log_scope.set(scope := LogScope(redactor, controller=name_of(self._reconciler)))
         fence.set(lambda: True)  # It runs on a standby too.
-        stay_open = partial(self._stay_open, Session(cache).detach(scope), namespace)
-        await supervise(self.name, stay_open, self._closing.is_set, self._note_failure)
+        self._open = partial(open_lifespan, self._reconciler, Session(cache).detach(scope), namespace)
+        await supervise(self)
+
+    @property
+    def is_stopping(self) -> bool:
+        return self._closing.is_set()
 
     async def close(self, timeout: float) -> None:
         """Nothing is raised at its `yield`, so the code after that runs without a `finally`."""
@@ -87,10 +91,10 @@ class Lifespan:
         if self.fault:
             self._task.cancel()
         if (await asyncio.wait([self._task], timeout=timeout))[1]:
-            log.warning("Giving up on {}, which did not end within {:g} s", self.name, timeout)
+            log.warning("Giving up on {}, which did not end within {:g} s", self.title, timeout)
 
-    async def _stay_open(self, session: Session, namespace: str) -> None:
-        async with open_lifespan(self._reconciler, session, namespace):
+    async def attempt(self) -> None:
+        async with self._open():
             self.fault = ""
             self.entered.set()
             self._on_change(True)
@@ -101,5 +105,5 @@ class Lifespan:
         if not self._closing.is_set():
             raise RuntimeError("It ended while the operator was running.")
 
-    def _note_failure(self, error: BaseException) -> None:
-        self.fault = f"{self.name} failed with {type(error).__name__}, and will be tried again"
+    def note_failure(self, error: BaseException) -> None:
+        self.fault = f"{self.title} failed with {type(error).__name__}, and will be tried again"

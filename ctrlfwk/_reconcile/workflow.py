@@ -123,9 +123,15 @@ class Workflow:
     @contextlib.asynccontextmanager
     async def deadline(self, seconds: float) -> AsyncIterator[None]:
         """Cut the block short after this long, and blame the step that was running."""
+        loop = asyncio.get_running_loop()
         try:
-            async with asyncio.timeout(seconds) as timeout:
-                yield
+            async with asyncio.timeout(None) as timeout:
+                # The loop may keep a cancelled timer, and its context, until its time. So a short one comes first.
+                arming = loop.call_later(min(seconds, 1), timeout.reschedule, loop.time() + seconds)
+                try:
+                    yield
+                finally:
+                    arming.cancel()
         except TimeoutError:
             if not timeout.expired():
                 raise

@@ -22,34 +22,35 @@ _WORD = re.compile(r"\w")
 _QUOTED_INPUT = re.compile(r"input_value=.*, input_type=")
 # Cleaning takes time for each value, and holds up the loop meanwhile.
 _RECENT_VALUES, _RECENT_BYTES = 1000, 2**21
+_Value = tuple[str, bool]
+"""A text, and whether it is in base64."""
 
 
 class Redactor:
     """Remembers the Secrets that one reconcile has touched. It does no work until there is text to clean."""
 
-    __slots__ = ("_encoded", "_plain")
+    __slots__ = ("_known",)
 
-    def __init__(self) -> None:
-        self._encoded: set[str] = set()
-        self._plain: set[str] = set()
+    def __init__(self, known: Iterable[_Value] = ()) -> None:
+        self._known = dict.fromkeys(known)  # An empty set is three times as large, and each task keeps one.
 
     def learn(self, wire: Json | None) -> None:
         if wire and wire.get("kind") == "Secret":
-            for known, values in ((self._encoded, wire.get("data")), (self._plain, wire.get("stringData"))):
-                if isinstance(values, dict):
-                    texts = [value for value in values.values() if isinstance(value, str)]
-                    known.update(texts)
-                    recent_secrets.add(texts, is_encoded=known is self._encoded)
+            for is_encoded, part in ((True, wire.get("data")), (False, wire.get("stringData"))):
+                if isinstance(part, dict):
+                    values = {(text, is_encoded): None for text in part.values() if isinstance(text, str)}
+                    self._known |= values
+                    recent_secrets.add(values)
 
     def update(self, other: "Redactor") -> None:
-        self._encoded |= other._encoded
-        self._plain |= other._plain
+        self._known |= other._known
 
     def clean(self, text: str) -> str:
-        if not text or not (self._encoded or self._plain):
+        if not text or not self._known:
             return text
         values = {each for value in self._values() for each in (value, value.strip())}
-        forms = {form for value in values for form in _forms(value, len(text))} | self._encoded
+        forms = {form for value in values for form in _forms(value, len(text))}
+        forms |= {text for text, is_encoded in self._known if is_encoded}
         # No regular expression: compiling one from a large Secret would stall the loop for seconds.
         spans = sorted(span for form in forms if form[:_HEAD] in text and form.strip() for span in _find(form, text))
         kept, done = [], 0
@@ -60,13 +61,11 @@ class Redactor:
         return _QUOTED_INPUT.sub(f"input_value={MASK}, input_type=", "".join([*kept, text[done:]]))
 
     def _values(self) -> Iterator[bytes]:
-        for plain in self._plain:
-            yield plain.encode(errors="replace")
-        for encoded in self._encoded:
+        for text, is_encoded in self._known:
             try:
-                yield base64.b64decode(encoded)
+                yield base64.b64decode(text) if is_encoded else text.encode(errors="replace")
             except (binascii.Error, ValueError):
-                yield encoded.encode(errors="replace")
+                yield text.encode(errors="replace")
 
 
 class RecentSecrets:
@@ -74,26 +73,23 @@ class RecentSecrets:
 
     def __init__(self) -> None:
         self.is_complete = True
-        self._values: OrderedDict[tuple[str, bool], None] = OrderedDict()
+        self._values: OrderedDict[_Value, None] = OrderedDict()
         self._size = 0
         self._lock = threading.RLock()  # A finalizer that reports an error can run in the middle of `add`.
 
-    def add(self, texts: Iterable[str], *, is_encoded: bool) -> None:
+    def add(self, values: Iterable[_Value]) -> None:
         with self._lock:
-            for text in texts:
-                self._size += len(text) * ((text, is_encoded) not in self._values)
-                self._values[text, is_encoded] = None
-                self._values.move_to_end((text, is_encoded))
+            for value in values:
+                self._size += len(value[0]) * (value not in self._values)
+                self._values[value] = None
+                self._values.move_to_end(value)
             while len(self._values) > _RECENT_VALUES or self._size > _RECENT_BYTES:
                 self._size -= len(self._values.popitem(last=False)[0][0])
                 self.is_complete = False
 
     def redactor(self) -> Redactor:
-        redactor = Redactor()
         with self._lock:
-            for text, is_encoded in list(self._values):
-                (redactor._encoded if is_encoded else redactor._plain).add(text)
-        return redactor
+            return Redactor(self._values)
 
 
 recent_secrets = RecentSecrets()

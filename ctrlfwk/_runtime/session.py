@@ -5,7 +5,7 @@ injects faults, swaps the session and changes nothing else.
 """
 
 import copy
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, Literal, Self
 
 from ctrlfwk._client.api import APPLY, MERGE
@@ -50,6 +50,10 @@ class Session:
         self._cache = cache
         self._replies: dict[str, Json] | None = {}
         self._reader = reader
+
+    @property
+    def reader(self) -> Reader | None:
+        return self._reader
 
     def detach(self, scope: LogScope) -> Self:
         """A session for work that outlasts this one: it watches nothing, and gathers nothing as it goes."""
@@ -209,6 +213,10 @@ class Session:
     async def call(self, function: Callable[..., Any], *args: object, has_effects: bool) -> Any:
         """Run a step, a hook or a cleanup. `has_effects` marks what a dry run has no way to try out."""
         return await threads.call(function, *args)
+
+    def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
+        """Call a task's function. It is no coroutine itself, whose frame each of thousands of tasks would keep."""
+        return function(*args)
 
     def learn(self, wire: Json | None) -> Json | None:
         """Have a Secret's values masked from now on. All that this session reads or writes passes through here."""

@@ -1,7 +1,8 @@
 """Starts an author's long-running code again when it fails."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable
+from typing import Protocol
 
 from ctrlfwk._client.fence import Fenced
 from ctrlfwk._runtime.backoff import reconnect_delay
@@ -12,32 +13,39 @@ from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 _SOUND_SECONDS = 60
 
 
-async def supervise(
-    name: str,
-    run: Callable[[], Awaitable[object]],
-    is_stopping: Callable[[], bool],
-    on_failure: Callable[[BaseException], object] | None = None,
-) -> None:
-    """Await `run` until it returns, or fails once `is_stopping`.
+class Supervised(Protocol):
+    @property
+    def title(self) -> str:
+        """Names it in the log."""
+
+    @property
+    def is_stopping(self) -> bool: ...
+
+    def attempt(self) -> Awaitable[object]: ...
+
+    def note_failure(self, error: BaseException) -> None: ...
+
+
+async def supervise(work: Supervised) -> None:
+    """Attempt it until it returns, or fails once it is stopping.
 
     A cancellation alone does not tell that it is to stop: the author's code may meet a stray one, or raise an error of
     its own in place of ours.
     """
-    failures, clock = 0, asyncio.get_running_loop().time
+    failures, loop = 0, asyncio.get_running_loop()
     while True:
-        started = clock()
+        started = loop.time()
         try:
-            await run()
+            await work.attempt()
             return
         except (*AUTHOR_ERRORS, asyncio.CancelledError, Fenced, BaseExceptionGroup) as error:
             task = asyncio.current_task()
             is_cancelled = isinstance(error, asyncio.CancelledError)
-            is_over = is_stopping() or (is_cancelled and bool(task and task.cancelling()))
+            is_over = work.is_stopping or (is_cancelled and bool(task and task.cancelling()))
             if not (is_over and isinstance(error, asyncio.CancelledError | Fenced)):
-                author_log.exception("{} failed: {}", name, describe_error(error))
+                author_log.exception("{} failed: {}", work.title, describe_error(error))
             if is_over:
                 raise asyncio.CancelledError from None
-            if on_failure:
-                on_failure(error)
-        failures = 1 if clock() - started > _SOUND_SECONDS else failures + 1
+            work.note_failure(error)
+        failures = 1 if loop.time() - started > _SOUND_SECONDS else failures + 1
         await asyncio.sleep(reconnect_delay(failures))

@@ -5,7 +5,7 @@ import contextvars
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from ctrlfwk._client.fence import fence
 from ctrlfwk._model.errors import TerminalError
@@ -30,6 +30,7 @@ class Owner(NamedTuple):
 class _Entry:
     """It stays after its function has returned, so that it is not started again."""
 
+    title: ClassVar[str] = "The task"
     pool: "TaskPool"
     owner: Owner
     name: str
@@ -37,19 +38,19 @@ class _Entry:
     function: Callable[[], Awaitable[object]] | None
     task: asyncio.Task[None] | None = None
     is_failing: bool = False
-    is_cancelled: bool = False
+    is_stopping: bool = False
     is_fenced: bool = False
 
     def may_write(self) -> bool:
         return not self.is_fenced and self.pool.may_write(self.owner.gvk, self.owner.key)
 
-    def is_stopping(self) -> bool:
-        return self.is_cancelled
-
-    def run(self) -> Awaitable[object]:
+    def attempt(self) -> Awaitable[object]:
         assert self.function
         self.is_failing = False
         return self.function()
+
+    def on_done(self, _: object) -> None:
+        self.pool._end(self)
 
     def note_failure(self, error: BaseException) -> None:
         self.pool.observer.task_failed(self.owner.controller, self.name)
@@ -68,7 +69,7 @@ class TaskPool:
         self._context = contextvars.Context()
 
     def has(self, owner: Owner, name: str) -> bool:
-        return any(entry.name == name and not entry.is_cancelled for entry in self._entries.get(owner, ()))
+        return any(entry.name == name and not entry.is_stopping for entry in self._entries.get(owner, ()))
 
     def start(
         self, owner: Owner, name: str, version: object, function: Callable[[], Awaitable[object]], scope: LogScope
@@ -78,9 +79,8 @@ class TaskPool:
         entry, context = _Entry(self, owner, name, version, function), contextvars.Context()
         context.run(log_scope.set, scope)
         context.run(fence.set, entry.may_write)
-        work = supervise("The task", entry.run, entry.is_stopping, entry.note_failure)
-        entry.task = asyncio.create_task(work, name=name, context=context)
-        entry.task.add_done_callback(lambda _: self._end(entry), context=self._context)
+        entry.task = asyncio.create_task(supervise(entry), name=name, context=context)
+        entry.task.add_done_callback(entry.on_done, context=self._context)
         self._entries.setdefault(owner, []).append(entry)
 
     async def keep_only(self, owner: Owner, version: object, names: Collection[str] | None = None) -> None:
@@ -89,7 +89,7 @@ class TaskPool:
         for entry in entries:
             if entry.version != version or (names is not None and entry.name not in names):
                 self._cancel(entry)
-        if ending := {each.task: each for each in entries if each.task and each.is_cancelled and not each.is_fenced}:
+        if ending := {each.task: each for each in entries if each.task and each.is_stopping and not each.is_fenced}:
             for task in (await asyncio.wait(ending, timeout=_UNWIND_SECONDS))[1]:
                 ending[task].is_fenced = True
                 text = "The task {} has ignored its cancellation for {:g} s. Its writes are refused from now on."
@@ -120,16 +120,16 @@ class TaskPool:
         return (entry for owner, entries in self._entries.items() if chosen(owner.gvk, owner.key) for entry in entries)
 
     def _cancel(self, entry: _Entry) -> None:
-        was_cancelled, entry.is_cancelled = entry.is_cancelled, True
+        was_stopping, entry.is_stopping = entry.is_stopping, True
         if entry.task is None:
             self._end(entry)
-        elif not was_cancelled:
+        elif not was_stopping:
             entry.task.cancel()
 
     def _end(self, entry: _Entry) -> None:
         entry.task = entry.function = None
         entry.is_fenced = True  # Whatever it has left running is no longer ours to watch.
-        if entry.is_cancelled:
+        if entry.is_stopping:
             self._entries[entry.owner].remove(entry)
             if not self._entries[entry.owner]:
                 del self._entries[entry.owner]

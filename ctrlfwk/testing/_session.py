@@ -1,7 +1,6 @@
 """The session of a reconcile under test: its timers go by the test's clock, and its crash points are noticed."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
 
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.clock import Clock
@@ -17,6 +16,6 @@ class SandboxSession(Session):
         self._reached = reached
         on_crash_point.set(reached)  # A reconcile makes its session first, in a context of its own.
 
-    async def call(self, function: Callable[..., Any], *args: object, has_effects: bool) -> Any:
+    def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
         on_crash_point.set(self._reached)  # A task has a context of its own.
-        return await super().call(function, *args, has_effects=has_effects)
+        return super().start(function, *args)

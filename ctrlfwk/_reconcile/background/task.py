@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Collection
+import zlib
+from collections.abc import Awaitable, Callable, Collection
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import orjson
@@ -26,30 +27,31 @@ _KindT = TypeVar("_KindT", bound=KubeObject)
 class TaskContext(Generic[_KindT]):
     """One object's long task. The framework makes it; name its type as `TaskContext[Widget]`."""
 
-    __slots__ = ("_endpoint", "_fn", "_loop", "_model", "_owner", "_reader", "_session", "_started_with", "client")
-
-    client: Client
-    """As `ctx.client`. Its writes stop when this replica no longer serves the object."""
+    __slots__ = ("_controller", "_endpoint", "_fn", "_loop", "_model", "_owner", "_session", "_started_with")
 
     def __init__(self, state: ReconcileState, step: TaskStep, owner: Owner) -> None:
         primary, session = state.primary, state.session
         # Nothing else of the reconcile is kept, since there may be a task for each of thousands of objects.
         self._session = session.detach(LogScope(session.redactor, **session.scope.fields))
-        self._reader = session._reader
-        self._fn = step._fn
+        self._controller = session.reader[0] if session.reader else None
+        self._fn: Callable[..., Any] = step._fn
         self._owner = owner
         self._loop = asyncio.get_running_loop()
         self._model: type[Any] = type(state.ctx.object)
         self._endpoint = primary.endpoint
         wire = {**primary.wire, "metadata": {**primary.metadata, "managedFields": None}}
-        self._started_with = bytes(memoryview(orjson.dumps(wire)))
-        self.client = Client(self._session, primary.key.namespace, client_manager(owner.controller))
+        self._started_with = zlib.compress(orjson.dumps(wire), 1, -zlib.MAX_WBITS)
+
+    @property
+    def client(self) -> Client:
+        """As `ctx.client`. Its writes stop when this replica no longer serves the object."""
+        return Client(self._session, self._owner.key.namespace, client_manager(self._owner.controller))
 
     @property
     def object(self) -> _KindT:
         """The object as the cache now has it, in a new copy each time. Edits to it are not saved."""
         wire = self._session.peek(self._endpoint, self._owner.key)
-        first = orjson.loads(self._started_with)
+        first = orjson.loads(zlib.decompress(self._started_with, -zlib.MAX_WBITS))
         # A task that is about to be cancelled must not meet a spec that it was not started for, or none.
         if wire is None or (wire["apiVersion"], version_of(wire)) != (first["apiVersion"], version_of(first)):
             wire = first
@@ -63,17 +65,16 @@ class TaskContext(Generic[_KindT]):
 
     def enqueue(self) -> None:
         """Have the object reconciled, as when the task has learnt something for its status. Any thread may call it."""
-        if self._reader:
-            controller, key = self._reader
+        if self._controller:
             with contextlib.suppress(RuntimeError):  # The loop has closed.
-                self._loop.call_soon_threadsafe(controller.wake, key, "its task")
+                self._loop.call_soon_threadsafe(self._controller.wake, self._owner.key, "its task")
 
     async def kr8s(self) -> "Kr8sApi":
         """As `ctx.kr8s()`, for following a log."""
         return await self._session.api.login.kr8s_api()
 
     def _run(self) -> Awaitable[Any]:
-        return self._session.call(self._fn, self, has_effects=True)
+        return self._session.start(self._fn, self)
 
 
 def version_of(wire: dict[str, Any]) -> tuple[str, int]:
@@ -96,4 +97,6 @@ async def keep_tasks(declared: Collection[str], state: ReconcileState, pool: Tas
 
 
 def _owner_of(state: ReconcileState) -> Owner:
-    return Owner(state.primary.ownership.reconciler, state.primary.ownership.gvk, state.primary.key)
+    ownership, reader = state.primary.ownership, state.session.reader
+    # The queue's key is kept anyway, and the primary's would be one more copy for each task.
+    return Owner(ownership.reconciler, ownership.gvk, reader[1] if reader else ownership.key)
