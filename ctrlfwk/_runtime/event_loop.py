@@ -13,7 +13,7 @@ def run_until_done(loop: asyncio.AbstractEventLoop, main: asyncio.Future[Any], s
     """asyncio raises a task's `SystemExit` out of the loop, besides giving it to whoever awaits that task.
 
     The loop is then entered again, so that it is that task's error and no more. An exit from outside any task, such as
-    from a signal handler, is meant: `stop` is called, and the exit is raised once `main` has ended.
+    from a handler of `add_signal_handler`, is meant: `stop` is called, and the exit is raised once `main` has ended.
     """
     meant: BaseException | None = None
     while not main.done():

@@ -34,7 +34,7 @@ class Fragile:
 class CarelessReconciler(Reconciler[Gadget]):
     async def listen(self, enqueue):
         if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGHUP, lambda *_: sys.exit(7))
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, sys.exit, 7)
 
     def get_steps(self, ctx):
         return [Step("leak", self.leak)]
