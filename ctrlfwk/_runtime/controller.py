@@ -241,21 +241,25 @@ class Controller:
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
-        if (before := set(self._interests.pop(key, ()))) != interests:
-            for informer, related in before - interests:
-                informer.untrack(related, (self, key))
-            for informer, related in interests:
-                informer.track(related, (self, key))
-        if interests:
-            self._interests[key] = list(interests)
+        if (kept := set(self._interests.get(key, ()))) == interests:
+            return
+        reader = self, key
+        for informer, related in (dropped := kept - interests):
+            informer.untrack(related, reader)
+        for informer, related in interests:
+            informer.track(related, reader)
+        if interests:  # Of two equal keys the earlier is kept, which the informer holds too.
+            self._interests[key] = list((kept - dropped) | interests)
+        else:
+            del self._interests[key]
 
     def _foresee(self, informer: RelatedInformer, related: ObjectKey, metadata: Json) -> None:
         """After a start, track what each object read in the past, so that one list can fetch it for all of them.
 
         A wrong guess lasts only until that object's reconcile, which is why one must be due.
         """
-        for key in self._handler.users_of(metadata):
-            if self.queue.is_due(key):
+        for user in self._handler.users_of(metadata):
+            if key := self.queue.find_due(user):
                 informer.track(related, (self, key))
                 self._interests.setdefault(key, []).append((informer, related))
 

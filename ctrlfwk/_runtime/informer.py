@@ -134,6 +134,10 @@ class Informer(ABC):
             # A list shows no echo: even a version that we wrote may hold others' changes, which no event has shown.
             if not (old and new and old.version == new.version != 0):
                 self.announce(Change(key, old, new, wire), None)
+        self.after_show(key, wire, deleted=deleted)
+
+    def after_show(self, key: ObjectKey, wire: Json, *, deleted: bool) -> None:  # noqa: B027
+        """The store has taken what a list or an event showed."""
 
     def end_list(self, version: str) -> None:
         self._drop_unlisted(int(version) if version.isdecimal() else 0)

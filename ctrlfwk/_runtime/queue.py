@@ -47,9 +47,9 @@ class WorkQueue:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def is_due(self, key: ObjectKey) -> bool:
-        """Whether a reconcile of the object is waiting or running."""
-        return key in self._waiting or key in self._running
+    def find_due(self, key: ObjectKey) -> ObjectKey | None:
+        """The key, if its reconcile is waiting or running. It is the queue's own copy, which costs nothing to keep."""
+        return item.key if (item := self._waiting.get(key)) else key if key in self._running else None
 
     def add(self, key: ObjectKey, priority: int, cause: str) -> None:
         waiting = self._waiting.get(key)

@@ -6,7 +6,7 @@ in a list that fetches many at once, in an event while most of the kind is in us
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Protocol, TypeAlias
 
 import orjson
@@ -16,6 +16,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
+from ctrlfwk._runtime.multimap import MultiMap
 from ctrlfwk._runtime.prefetch import Prefetcher
 from ctrlfwk._runtime.primary import Subscriber
 from ctrlfwk._runtime.store import Entry, key_of, version_of
@@ -50,7 +51,7 @@ class RelatedInformer(Informer):
         """Told of every change, whoever tracks the object."""
         self.foresights: Sequence[Foresight] = ()
         self._tags_of = tags_of
-        self._readers: dict[ObjectKey, set[Reader]] = {}
+        self._readers: MultiMap[ObjectKey, Reader] = MultiMap()
         self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold)
         self._score, self._wants_whole = 0, False
         self._collectors: dict[Hashable, Reader] = {}
@@ -68,9 +69,8 @@ class RelatedInformer(Informer):
         """Wake the reader when this object changes or, given a tag, when any object gains it."""
         if isinstance(key, ObjectKey):
             if key not in self._readers:
-                self._readers[key] = set()
                 self.prefetcher.note_miss()
-            self._readers[key].add(reader)
+            self._readers.add(key, reader)
         else:
             self._collectors[key] = reader
 
@@ -78,10 +78,8 @@ class RelatedInformer(Informer):
         if not isinstance(key, ObjectKey):
             self._collectors.pop(key, None)
             return
-        readers = self._readers[key]
-        readers.discard(reader)
-        if not readers:
-            del self._readers[key]
+        self._readers.discard(key, reader)
+        if key not in self._readers:
             self.store.drop_body(key)
             self._split.pop(key, None)
 
@@ -146,9 +144,7 @@ class RelatedInformer(Informer):
             with contextlib.suppress(orjson.JSONEncodeError):  # One that is nested too deeply is fetched by itself.
                 self.learn(wire, bytes(memoryview(orjson.dumps(wire))))
 
-    def show(self, wire: Json, *, deleted: bool) -> None:
-        super().show(wire, deleted=deleted)
-        key = key_of(wire)
+    def after_show(self, key: ObjectKey, wire: Json, *, deleted: bool) -> None:
         if self._unlisted is None:
             self._score_event(key)
         elif not self.is_synced:
@@ -178,11 +174,11 @@ class RelatedInformer(Informer):
     def announce(self, change: Change, author: object) -> None:
         for subscriber in self.subscribers:
             subscriber.on_change(change, author, synced=self.is_synced)
-        readers = self._readers.get(change.key)
+        readers: Collection[Reader] = self._readers.get(change.key, ())
         if change.new and change.new.tags and not (change.old and change.old.tags == change.new.tags):
             # A child whose creation we never heard of can show up after the pass that should have pruned it.
             collectors = {self._collectors[tag] for tag in change.new.tags if tag in self._collectors}
-            readers = collectors.union(readers or ())
+            readers = collectors.union(readers)
         # Until the first list is whole, every reader is still waiting to read.
         if readers and self.is_synced and author is not UNNOTICED:
             verb = "deleted" if change.new is None else "changed" if change.old else "created"

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.multimap import MultiMap
 
 shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
-"""Gives one string for all equal tags, except in the Pythons that never free an interned one."""
+"""Gives one string for all equal ones, except in the Pythons that never free an interned one."""
 
 
 @dataclass(slots=True)
@@ -27,7 +28,7 @@ class Entry:
 
 def key_of(wire: Json) -> ObjectKey:
     metadata = wire["metadata"]
-    return ObjectKey(metadata["name"], metadata.get("namespace", ""))
+    return ObjectKey(metadata["name"], shared(metadata.get("namespace", "")))
 
 
 def version_of(wire: Json) -> int:
@@ -44,7 +45,7 @@ class Store:
         """The watch has shown everything up to this version."""
         self._watched: dict[ObjectKey, Entry] = {}
         self._ahead: dict[ObjectKey, Entry] = {}
-        self._tagged: dict[Hashable, set[ObjectKey]] = {}
+        self._tagged: MultiMap[Hashable, ObjectKey] = MultiMap()
 
     def __len__(self) -> int:
         return len(self._watched)
@@ -137,9 +138,7 @@ class Store:
         old, new = before.tags if before else (), after.tags if after else ()
         if old == new:
             return
-        for tag in set(old):
-            self._tagged[tag].discard(key)
-            if not self._tagged[tag]:
-                del self._tagged[tag]
+        for tag in old:
+            self._tagged.discard(tag, key)
         for tag in new:
-            self._tagged.setdefault(tag, set()).add(key)
+            self._tagged.add(tag, key)

@@ -19,7 +19,7 @@ from tests.bench.failure import BenchError
 from tests.bench.progress import Progress
 from tests.bench.report import Report, splice
 from tests.bench.results import Results
-from tests.bench.scenarios import COMPARED, SCENARIOS, TIMED
+from tests.bench.scenarios import COMPARED, DEFAULT, SCENARIOS, TIMED
 from tests.bench.setting import describe
 from tests.bench.trial import Sizes, Trial
 
@@ -31,9 +31,13 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
     add, sizes = parser.add_argument, Sizes()
     add("--contenders", nargs="+", choices=list(CONTENDERS), default=list(CONTENDERS), help="default: all")
-    add("--scenarios", nargs="+", choices=[*SCENARIOS, "table"], help="default: all; table is the first three")
+    add(
+        "--scenarios", nargs="+", choices=[*SCENARIOS, "table"], help="default: all but scale; table is the first three"
+    )
     add("--widgets", type=int, default=sizes.widgets, help="default: %(default)s")
     add("--large", type=int, default=sizes.large, help="Widgets for growth and fairness; default: %(default)s")
+    add("--huge", type=int, default=sizes.huge, help="Widgets for scale; default: %(default)s")
+    add("--outage", type=int, default=sizes.outage, help="seconds with no API server in scale; default: %(default)s")
     add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
     add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
     add("--repeats", type=int, default=1, help="run `separate` and `shared` this often, and report medians")
@@ -43,10 +47,10 @@ def parse() -> argparse.Namespace:
     add("--python", help="a Python 3.14; default: python3.14, or else conda-forge's")
     add("--write-docs", action="store_true", help="rewrite the figures and the chart in docs/")
     options = parser.parse_args()
-    for name, least in {"widgets": 2, "large": 10, "unrelated": 1, "changes": 1, "repeats": 1}.items():
+    for name, least in {"widgets": 2, "large": 10, "huge": 10, "unrelated": 1, "changes": 1, "repeats": 1}.items():
         if getattr(options, name) < least:
             parser.error(f"--{name} must be at least {least}")
-    chosen = options.scenarios or SCENARIOS
+    chosen = options.scenarios or DEFAULT
     options.scenarios = [name for name in SCENARIOS if name in chosen or ("table" in chosen and name in COMPARED)]
     if options.profile:
         options.scenarios = [options.profile]
@@ -54,14 +58,14 @@ def parse() -> argparse.Namespace:
     options.contenders = [name for name in CONTENDERS if name in options.contenders]
     if not any(_scenarios_of(name, options) for name in options.contenders):
         parser.error(f"nothing to run: add {OURS.name} to --contenders")
-    options.is_whole = (options.contenders, options.scenarios) == (list(CONTENDERS), list(SCENARIOS))
+    options.is_whole = (options.contenders, options.scenarios) == (list(CONTENDERS), list(DEFAULT))
     if options.write_docs and not options.load and (options.against or not options.is_whole):
         parser.error(_INCOMPLETE)
     return options
 
 
 def measure(options: argparse.Namespace) -> Results:
-    sizes = Sizes(options.widgets, options.large, options.unrelated, options.changes)
+    sizes = Sizes(options.widgets, options.large, options.unrelated, options.changes, options.huge, options.outage)
     earlier = Results.load(options.against) if options.against else None
     if earlier and any(earlier.sizes[size] != getattr(sizes, size) for size in ("widgets", "unrelated")):
         raise BenchError(f"{options.against} was measured at other sizes: {earlier.sizes}. Use the same.")

@@ -13,11 +13,11 @@ from ctrlfwk._manager.sharing import shard_of
 from tests.bench.failure import BenchError
 from tests.bench.features import FEATURES
 from tests.bench.process import Process, bare_variables
+from tests.bench.scale import scale
 from tests.bench.server import Server, total
 from tests.bench.trial import Trial
-from tests.bench.workload import CONFIG_MAPS, WIDGETS, Workload
+from tests.bench.workload import CONFIG_MAPS, LEASES, WIDGETS, Workload
 
-_LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 _WARM_UP = 5
 _EDITS = 5
 SHARDS = 8
@@ -46,6 +46,7 @@ async def separate(trial: Trial) -> None:
             # The same change again shows how many of those writes were the change's own.
             await _probe(server, workload, process)
             requests = after - before - (await server.requests() - after)
+        trial.figures["restart_requests"] = requests.total()
         trial.figures["restart_writes"] = total(requests)
         trial.details["restart_requests"] = dict(requests)
 
@@ -108,7 +109,7 @@ async def fairness(trial: Trial) -> None:
     async with trial.cluster(size) as (server, workload):
         await workload.seed()
         async with (
-            server.watch(_LEASES) as leases,
+            server.watch(LEASES) as leases,
             server.watch(WIDGETS) as widgets,
             trial.operator(server, "separate_large", "--leader-elect") as process,
             asyncio.TaskGroup() as tasks,
@@ -199,7 +200,8 @@ async def shards(trial: Trial) -> None:
 
 COMPARED = {each.__name__: each for each in (separate, crowded, shared)}
 OURS_ALONE = {each.__name__: each for each in (fairness, growth, unrelated, startup, shards)}
-SCENARIOS = COMPARED | OURS_ALONE | FEATURES
+DEFAULT = COMPARED | OURS_ALONE | FEATURES
+SCENARIOS = DEFAULT | {scale.__name__: scale}
 TIMED = (separate.__name__, shared.__name__)
 """Their ratios suffer when the machine's speed drifts between two contenders, so they are the ones to repeat."""
 
@@ -241,7 +243,7 @@ async def _probe(server: Server, workload: Workload, process: Process) -> None:
 
 
 async def _shard_holders(server: Server) -> dict[int, str]:
-    leases = ((each["metadata"]["name"], each["spec"].get("holderIdentity")) for each in await server.items(_LEASES))
+    leases = ((each["metadata"]["name"], each["spec"].get("holderIdentity")) for each in await server.items(LEASES))
     return {int(match[1]): who for name, who in leases if who and (match := re.search(r"shard-(\d+)", name))}
 
 

@@ -6,7 +6,6 @@ import ssl
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import aclosing, asynccontextmanager
-from pathlib import Path
 
 import aiohttp
 import orjson
@@ -18,25 +17,33 @@ _TYPES = {"POST": "application/json", "PATCH": "application/merge-patch+json", "
 # The server keeps house through its own API, but once it has started, not in these.
 _COUNTED = ("widgets", "secrets", "configmaps", "events")
 _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE", "DELETECOLLECTION")
-_SILENCE = 180
+_SILENCE = 600
 
 
 class Server:
-    def __init__(self, http: aiohttp.ClientSession, kubeconfig: Path) -> None:
+    def __init__(self, http: aiohttp.ClientSession, cluster: EmbeddedCluster) -> None:
         self._http = http
-        self.kubeconfig = kubeconfig
+        self._cluster = cluster
+        self.kubeconfig = cluster.kubeconfig
+
+    def kill(self) -> None:
+        self._cluster.kill_apiserver()
+
+    async def start_again(self, *flags: str) -> None:
+        self._cluster._apiserver_args = flags
+        await asyncio.to_thread(self._cluster.start_apiserver)
 
     async def call(self, method: str, path: str, body: object = None, **params: str) -> dict:
         headers = {"Content-Type": _TYPES[method]} if body else {}
         if method == "APPLY":
             method, params = "PATCH", {"fieldManager": "bench"}
-        for _ in range(100):
+        for _ in range(10 * _SILENCE):
             data = orjson.dumps(body) if body else None
             async with self._http.request(method, path, data=data, headers=headers, params=params) as reply:
                 text = await reply.read()
             if reply.ok:
                 return orjson.loads(text)
-            if reply.status != 429:  # The answer while a new kind's cache fills.
+            if reply.status != 429:  # The answer while a kind's cache fills.
                 break
             await asyncio.sleep(0.1)
         raise BenchError(f"{method} {path} was answered with {reply.status}: {text[:300].decode(errors='replace')}")
@@ -112,4 +119,4 @@ async def fresh_server() -> AsyncIterator[Server]:
             skip_auto_headers=["Accept-Encoding"],
             read_bufsize=2**20,
         ) as http:
-            yield Server(http, cluster.kubeconfig)
+            yield Server(http, cluster)

@@ -19,6 +19,8 @@ class Sizes:
     large: int = 10_000
     unrelated: int = 3000
     changes: int = 100
+    huge: int = 100_000
+    outage: int = 60
 
 
 @dataclass

@@ -16,6 +16,7 @@ from tests.bench.server import Server
 API = "samples.ctrlfwk.com/v1"
 WIDGETS = f"/apis/{API}/widgets"
 CONFIG_MAPS = "/api/v1/configmaps"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/default/leases"
 FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 _FULL_ANNOTATION = 31 * 1024
@@ -89,6 +90,18 @@ class Workload:
         readers = [each for each in self.names if self.secret_of[each] == secret]
         path = f"/api/v1/namespaces/{self.namespace_of[name]}/secrets/{secret}"
         return await self._change(path, {"data": self._credentials(secret)}, readers, config_maps)
+
+    async def rotate_each(self, names: list[str]) -> None:
+        """Change the Secrets of these Widgets, and do not wait for their ConfigMaps."""
+
+        def requests() -> Iterator[tuple[str, str, dict]]:
+            for name in names:
+                secret = self.secret_of[name]
+                self._usernames[secret] = f"rotated-{secret}"
+                path = f"/api/v1/namespaces/{self.namespace_of[name]}/secrets/{secret}"
+                yield "PATCH", path, {"data": self._credentials(secret)}
+
+        await self._send(requests(), len(names), "Secrets changed")
 
     async def edit(self, name: str) -> float:
         """Change this Widget's spec. The seconds from sending that until its ConfigMap was seen to follow."""

@@ -1,0 +1,143 @@
+"""A cold start, a restart and an outage at two sizes, while one edit follows another. It takes most of an hour."""
+
+import asyncio
+import itertools
+import math
+import re
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+
+import aiohttp
+
+from tests.bench.failure import BenchError
+from tests.bench.process import Process
+from tests.bench.server import Server, total
+from tests.bench.trial import Trial
+from tests.bench.workload import LEASES, WIDGETS, Workload
+
+PHASES = {"cold": "Cold start", "restart": "Restart", "outage": "Outage"}
+_FLAGS = ("--leader-elect", "--metrics-bind-address", "127.0.0.1:0")
+_EDIT_PAUSE = 1.0
+_ROTATED_SHARE = 10
+_COMPACTION_SECONDS = 5
+_LONGEST_PHASE = 3 * 3600
+
+
+async def scale(trial: Trial) -> None:
+    for label, size in (("large", trial.sizes.large), ("huge", trial.sizes.huge)):
+        async with trial.cluster(size) as (server, workload):
+            await workload.seed()
+            await _Run(trial, server, workload, f"scale_{label}").go()
+
+
+class _Run:
+    def __init__(self, trial: Trial, server: Server, workload: Workload, label: str) -> None:
+        self._trial, self._server, self._workload, self._label = trial, server, workload, label
+        # From the end of the queue, where an edit would wait longest if it did not go first.
+        self._to_edit = itertools.cycle(reversed(workload.names))
+        self._size = len(workload.names)
+
+    async def go(self) -> None:
+        trial, server, workload = self._trial, self._server, self._workload
+        async with (
+            server.watch(WIDGETS) as widgets,
+            trial.operator(server, f"{self._label}-cold", *_FLAGS) as process,
+            self._phase("cold", process, process.started, 0),
+        ):
+            await workload.all_ready(widgets)
+            await widgets.aclose()
+        before = await server.requests()
+        async with trial.operator(server, f"{self._label}-restart", *_FLAGS) as process:
+            async with self._phase("restart", process, process.started, 0):
+                await self._until_reconciled(process, self._size)
+            trial.figures[f"{self._label}_restart_reads"] = total(await server.requests() - before, ["GET", "LIST"])
+            await self._outage(process)
+        await self._compaction()
+
+    async def _outage(self, process: Process) -> None:
+        """The server is killed when half of a rotation has been sent. The other half follows once it is back."""
+        rotated, cpu = self._workload.names[::_ROTATED_SHARE], process.cpu()
+        await self._workload.rotate_each(rotated[::2])
+        self._server.kill()
+        self._trial.progress.say("the API server is down")
+        await asyncio.sleep(self._trial.sizes.outage)
+        await self._server.start_again()
+        async with self._phase("outage", process, time.monotonic(), cpu):
+            await self._workload.rotate_each(rotated[1::2])
+
+    async def _compaction(self) -> None:
+        """A start against a server that forgets a list's version within seconds, and has no cache to hide that."""
+        self._server.kill()
+        await self._server.start_again(f"--etcd-compaction-interval={_COMPACTION_SECONDS}s", "--watch-cache=false")
+        async with self._trial.operator(self._server, f"{self._label}-compaction", *_FLAGS) as process:
+            # Every Widget is Ready already, so only an operator with all its lists in can end a reconcile well.
+            await self._until_reconciled(process, 1)
+            expired = await _metric(process, 'rest_client_requests_total{code="410"')
+            self._record("compaction", seconds=time.monotonic() - process.started, expired=expired)
+            self._record("compaction", rss=process.peak_rss())
+        self._server.kill()  # The check of the end state needs lists that last.
+        await self._server.start_again("--watch-cache=false")
+
+    @asynccontextmanager
+    async def _phase(self, name: str, process: Process, started: float, cpu_before: float) -> AsyncIterator[None]:
+        """Edits and Lease renewals are timed until the block has ended and the operator's queue is empty."""
+        renewals, delays, is_over = [], [], False
+
+        async def note_renewals(leases: AsyncIterator[dict]) -> None:
+            async for lease in leases:
+                if lease["spec"].get("holderIdentity"):
+                    renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
+
+        async def edit() -> None:
+            await self._workload.edit(next(self._to_edit))
+            self._record(name, first_edit=time.monotonic() - started)
+            while not (is_over and delays):
+                await asyncio.sleep(_EDIT_PAUSE)
+                delays.append(await self._workload.edit(next(self._to_edit)))
+
+        async with asyncio.timeout(_LONGEST_PHASE), self._server.watch(LEASES) as leases, asyncio.TaskGroup() as tasks:
+            noting, editing = tasks.create_task(note_renewals(leases)), tasks.create_task(edit())
+            yield
+            # Before an edit is served, an empty queue may only mean that the operator has yet to begin.
+            while not delays or await _metric(process, "workqueue_depth"):  # noqa: ASYNC110
+                await asyncio.sleep(0.5)
+            is_over, ended = True, time.monotonic()
+            await editing
+            await process.rest()
+            noting.cancel()
+        if not renewals:
+            raise BenchError(f"No Lease was renewed. See {process.log}.")
+        gaps = [
+            (later - earlier).total_seconds() for earlier, later in itertools.pairwise([*renewals, datetime.now(UTC)])
+        ]
+        cpu = 1000 * (process.cpu() - cpu_before) / self._size
+        self._record(name, seconds=ended - started, cpu=cpu, rss=process.peak_rss(), edit=max(delays), gap=max(gaps))
+        self._trial.details[f"{self._label}_{name}_edits"] = [round(each, 3) for each in delays]
+
+    async def _until_reconciled(self, process: Process, count: int) -> None:
+        deadline = time.monotonic() + _LONGEST_PHASE
+        while (
+            done := await _metric(process, 'controller_runtime_reconcile_total{controller="widget",result="success"')
+        ) < count:
+            if time.monotonic() > deadline:
+                raise BenchError(f"Only {done:.0f} reconciles ended well in {_LONGEST_PHASE} s. See {process.log}.")
+            self._trial.progress.count(int(done), count, "reconciled")
+            await asyncio.sleep(0.5)
+
+    def _record(self, phase: str, **figures: float) -> None:
+        self._trial.figures |= {f"{self._label}_{phase}_{name}": value for name, value in figures.items()}
+        self._trial.progress.say(f"{phase}: {', '.join(f'{name} {value:.2f}' for name, value in figures.items())}")
+
+
+async def _metric(process: Process, prefix: str) -> float:
+    """The sum of the series that start so. 0 while the operator does not yet serve its metrics."""
+    with process.log.open() as log:
+        port = re.search(r"on port (\d+)", log.read(4096))
+    if not port:
+        return 0
+    async with aiohttp.request("GET", f"http://127.0.0.1:{port[1]}/metrics") as reply:
+        return math.fsum(
+            float(line.split()[-1]) for line in (await reply.text()).splitlines() if line.startswith(prefix)
+        )
