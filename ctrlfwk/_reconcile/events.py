@@ -10,10 +10,11 @@ from cachetools import LRUCache
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import child_name
+from ctrlfwk._model.identity import ObjectKey, child_name
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.status import timestamp
 from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.store import key_of
 
 BURST = 25
 _REFILL_SECONDS = 300
@@ -35,6 +36,7 @@ class _Series:
 
 @dataclass
 class _History:
+    uid: str
     refilled_at: float
     tokens: float = BURST
     series: LRUCache[Event, _Series] = field(default_factory=lambda: LRUCache(BURST))
@@ -44,13 +46,14 @@ class EventRecorder:
     def __init__(self, api: Api, component: str) -> None:
         self._api = api
         self._component = component
-        self._histories: LRUCache[str, _History] = LRUCache(_OBJECTS_REMEMBERED)
+        self._histories: LRUCache[ObjectKey, _History] = LRUCache(_OBJECTS_REMEMBERED)
         self._has_complained = False
 
     async def record(self, subject: Json, event: Event) -> None:
         """Never fails: an event is not worth a retry."""
-        now = asyncio.get_running_loop().time()
-        history = self._histories.setdefault(subject["metadata"]["uid"], _History(now))
+        now, key, uid = asyncio.get_running_loop().time(), key_of(subject), subject["metadata"]["uid"]
+        if not (history := self._histories.get(key)) or history.uid != uid:
+            history = self._histories[key] = _History(uid, now)
         series = history.series.setdefault(event, _Series())
         series.count += 1
         history.tokens = min(BURST, history.tokens + (now - history.refilled_at) / _REFILL_SECONDS)
@@ -65,6 +68,9 @@ class EventRecorder:
             is_news = not self._has_complained and not error._causes and error.code != 404
             self._has_complained = self._has_complained or is_news
             log.log("WARNING" if is_news else "DEBUG", "Cannot create events ({}): {}", error.code, error.message)
+
+    def forget(self, key: ObjectKey) -> None:
+        self._histories.pop(key, None)
 
     async def _send(self, subject: Json, event: Event, series: _Series) -> None:
         metadata, now = subject["metadata"], timestamp()

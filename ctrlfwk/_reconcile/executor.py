@@ -162,6 +162,7 @@ class Executor:
 
     def forget(self, key: ObjectKey) -> None:
         self._services.observer.waiting(self.name, key, frozenset())
+        self._events.forget(key)
         self._services.last_runs.pop((self.name, key), None)
         if tasks := self._services.tasks:
             tasks.cancel_all_of(Owner(self.name, self.gvk, key))

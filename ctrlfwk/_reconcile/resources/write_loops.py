@@ -4,6 +4,7 @@ There are two such loops. In a fight, we write the same thing each time, and som
 something new each time that the child wakes us, though no input has changed, as with a timestamp in a pod template.
 """
 
+from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,7 +61,8 @@ class _History:
 
 class WriteLoops:
     def __init__(self) -> None:
-        self._histories: dict[ChildId, _History] = {}
+        self._histories: OrderedDict[ChildId, _History] = OrderedDict()
+        """The least recently written first."""
 
     def rest(self, write: Write) -> float:
         """The seconds that this write must still wait."""
@@ -84,8 +86,11 @@ class WriteLoops:
             history.cause = last.cause
         self._histories.pop(write.child, None)
         self._histories[write.child] = history
-        if len(self._histories) > _CHILDREN_REMEMBERED:
-            del self._histories[next(iter(self._histories))]
+        while (
+            len(self._histories) > _CHILDREN_REMEMBERED
+            or write.at - next(iter(self._histories.values())).at > _OVER_AFTER
+        ):
+            self._histories.popitem(last=False)
 
     def note_no_write(self, child: ChildId) -> None:
         """The mutator can come to rest, so its changes so far had real causes."""
