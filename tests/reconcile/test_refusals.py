@@ -1,10 +1,13 @@
 """Writes that the server refuses."""
 
+import itertools
+
 import pytest
+import yaml
 
 from ctrlfwk import GVK, ApiError, ResourceBuilder, Step, Unstructured, UntypedResourceBuilder
 from ctrlfwk.kinds import ConfigMap, Service
-from tests.support.gadgets import gadget, ready, reconciler
+from tests.support.gadgets import GROUP, gadget, ready, reconciler
 from tests.support.manifests import crd_yaml
 
 POLICY = """
@@ -86,3 +89,38 @@ def test_a_child_that_is_too_large_is_reported_after_one_try(kube):
     operator = kube.run(reconciler(resources=resources))
     assert "It is too large" in kube.wait_for_condition(gadget(kube), status=False, reason="Invalid").message
     assert [call.resource for call in operator.writes].count("probes") == 1
+
+
+def test_a_status_that_admission_control_forbids_is_reported(kube):
+    async def note(ctx):
+        ctx.custom_resource.status.note = ctx.custom_resource.spec.text
+
+    def is_reported():
+        kube.patch(demo, {"spec": {"text": f"new {next(tries)}"}})
+        operator.settle()
+        return ready(kube, demo).reason == "Forbidden"
+
+    operator = kube.run(reconciler(steps=lambda ctx: [Step("note", note)]), rbac=False)
+    demo, tries = kube.wait_for_ready(gadget(kube)), itertools.count()
+    policy = yaml.safe_load(POLICY.replace("NAME", kube.namespace).split("---")[0])
+    policy["spec"]["matchConstraints"]["resourceRules"][0] |= {"apiGroups": [GROUP], "resources": ["gadgets/status"]}
+    policy["spec"]["validations"] = [
+        {"expression": "object.status.note == oldObject.status.note", "reason": "Forbidden"}
+    ]
+    kube.apply_yaml(f"{yaml.safe_dump(policy)}---{POLICY.replace('NAME', kube.namespace).split('---')[1]}")
+    kube.wait_until(is_reported)
+
+
+def test_a_custom_child_is_tried_again_until_its_crd_knows_the_field(kube):
+    gvk = GVK("children.ctrlfwk.com", "v1", "Grower")
+
+    def resources(ctx):
+        builder = UntypedResourceBuilder(ctx, gvk).with_name("a")
+        return [builder.with_mutator(lambda _: Unstructured(spec={"size": 1})).build()]
+
+    kube.apply_yaml(crd_yaml(gvk, spec="{type: object, properties: {colour: {type: string}}}"))
+    operator = kube.run(reconciler(resources=resources))
+    demo = gadget(kube)
+    kube.wait_for_condition(demo, status=False, reason="Invalid")
+    kube.apply_yaml(crd_yaml(gvk))
+    kube.wait_until(lambda: operator.advance(30) or ready(kube, demo).status == "True")

@@ -1,8 +1,9 @@
 """Puts a step's resources in order, by the edges of `with_depends_on`."""
 
+import functools
 import graphlib
 import heapq
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.declarations.resource import Resource
@@ -11,9 +12,9 @@ Graph = dict[Resource, list[Resource]]
 """Each resource with its prerequisites: those that it depends on."""
 
 
-def to_graph(resources: Sequence[Resource], earlier: Sequence[Resource]) -> Graph:
+def to_graph(resources: Sequence[Resource], earlier: Collection[Resource]) -> Graph:
     """In the list's order, except that each comes after its prerequisites. `earlier` are those of earlier steps."""
-    known = {name: each for each in (*earlier, *resources) for name in (each, _name(each))}
+    by_name = functools.cache(lambda: {_name(each): each for each in (*earlier, *resources)})
     places = {resource: place for place, resource in enumerate(resources)}
     if len(places) < len(resources):
         twice = next(each for place, each in enumerate(resources) if places[each] != place)
@@ -21,7 +22,8 @@ def to_graph(resources: Sequence[Resource], earlier: Sequence[Resource]) -> Grap
     graph: Graph = {resource: [] for resource in resources}
     for resource in resources:
         for wanted in resource._depends_on:
-            if (found := known.get(wanted) or known.get(_name(wanted))) is None:
+            found = wanted if wanted in places or wanted in earlier else by_name().get(_name(wanted))
+            if found is None:
                 raise UsageError(
                     f"{resource._subject} depends on {wanted._subject}, which neither this step nor an earlier one "
                     "declares. Add it to the list. To do without it, use with_skip_and_delete_on_condition."

@@ -58,7 +58,8 @@ class Applier:
         if adopting:  # If the owner is being deleted, the garbage collector would take the adopted object along.
             await state.primary.confirm(afresh=True)
         if child.resource._create_only:
-            await self._update_metadata(child, live, state)
+            is_marked = field_managers.last_written(live, state.primary.ownership.manager)
+            await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
             return
         body = self._body(child, _detached(child.resource._model, live), state)
         metadata, manager, former = live["metadata"], state.primary.ownership.manager, state.former_managers
@@ -113,19 +114,10 @@ class Applier:
     def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
         """The write, unless the child must rest from a write loop."""
         intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
-        write = Write(
-            _identity(child, state),
-            state.primary.ownership.uid,
-            intent,
-            child.inputs(),
-            live,
-            now,
-            child.resource._fields_only,
-        )
+        identity, owner = _identity(child, state), state.primary.ownership.uid
+        write = Write(identity, owner, intent, child.inputs(), live, now, wakes_us=child.resource._fields_only)
         if cause := self._loops.cause(write):
-            child.warning = shorten(
-                state.session.redactor.clean(f"{child} is in a write loop, and is held back: {cause}")
-            )
+            child.warning = shorten(f"{child} is in a write loop, and backs off: {state.session.redactor.clean(cause)}")
         if rest := self._loops.rest(write):
             state.ctx.requeue_after(rest)
             state.ctx.event("WriteLoop", child.warning, warning=True)
@@ -138,20 +130,20 @@ class Applier:
         if child.endpoint.gvk.kind == "CustomResourceDefinition":
             self._schema_changed_at = asyncio.get_running_loop().time()
 
+    async def _mark(self, child: Child, live: Json, state: ReconcileState) -> Json:
+        """A create-only child that we did not make is pruned only once we are among its managers."""
+        ownership, identity = state.primary.ownership, ("name", "namespace", "uid", "resourceVersion")
+        marks = {name: value for name, value in live["metadata"].items() if name in identity}
+        ownership.mark(marks, child.deletion_policy)
+        await state.inventory_writer.save()
+        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
+        child.live = await state.session.apply(child.endpoint, live, body, ownership.manager)
+        self._note_change(child, "update", "Adopted", state)
+        return child.live
+
     async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
         """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
         ownership, metadata = state.primary.ownership, live["metadata"]
-        if not field_managers.last_written(live, ownership.manager):
-            # It is pruned only once we are among its managers, which a patch that changes nothing would not make us.
-            marks = {
-                name: metadata[name] for name in ("name", "namespace", "uid", "resourceVersion") if name in metadata
-            }
-            ownership.mark(marks, child.deletion_policy)
-            await state.inventory_writer.save()
-            body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
-            child.live = live = await state.session.apply(child.endpoint, live, body, ownership.manager)
-            self._note_change(child, "update", "Adopted", state)
-            metadata = live["metadata"]
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
         new: Json = {
             "namespace": child.key.namespace,

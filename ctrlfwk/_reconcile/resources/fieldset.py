@@ -7,13 +7,14 @@ from typing import Any
 
 import orjson
 
+from ctrlfwk._model.field_set import is_applied_by
 from ctrlfwk._model.model import Json
 
 
 def owned_fields(live: Json, manager: str) -> Json | None:
     """The manager's `fieldsV1`, or `None` if it has applied nothing."""
     for entry in live["metadata"].get("managedFields") or ():
-        if entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource"):
+        if is_applied_by(entry, manager):
             fields: Json = entry.get("fieldsV1") or {}
             return fields
     return None

@@ -34,7 +34,7 @@ async def observe_all(
     # Before hooks are run only where a key function may need what they work out.
     needs_hooks = any(callable(each._key) and _is_observed(each) for each in resources)
     if any(each._depends_on for each in resources):  # A key function may read the output of a prerequisite.
-        resources = list(to_graph(resources, [wanted for each in resources for wanted in each._depends_on]))
+        resources = list(to_graph(resources, {wanted for each in resources for wanted in each._depends_on}))
     for resource in resources:
         result.resources.append(observed := await _observe(resource, state, declared, runs_before_hook=needs_hooks))
         result.blockers += observed.blockers
@@ -100,21 +100,16 @@ async def _delete_children(state: ReconcileState, observed: Sequence[ResourceRes
                 known = declared.get(edge_to(scope.gvk, key_of(wire)))
                 resource, obj = (known.resource, known.obj) if known else (None, None)
                 if endpoint and ownership.may_remove(wire["metadata"]) and not (resource and resource._is_retained):
-                    deletion = Deletion(
-                        endpoint, wire, "delete", resource._after_delete if resource and obj else None, obj
-                    )
-                    (deletions if _is_ours_to_delete(ownership, wire["metadata"], resource, obj) else others).append(
-                        deletion
-                    )
+                    hook = resource._after_delete if resource and obj else None
+                    is_ours = _is_ours_to_delete(ownership, wire["metadata"], resource, obj)
+                    (deletions if is_ours else others).append(Deletion(endpoint, wire, "delete", hook, obj))
         except AUTHOR_ERRORS as error:
             result.blockers.append(state.explain(error, scope.gvk.kind, "owns").about(f"deleting {scope.gvk.kind}"))
     # What depends on one of these must go before it, and the garbage collector would come only afterwards.
     added = deletions
     while names := {each.name for each in added}:
-        added, others = (
-            [each for each in others if each.edges & names],
-            [each for each in others if not each.edges & names],
-        )
+        added = [each for each in others if each.edges & names]
+        others = [each for each in others if not each.edges & names]
         deletions += added
     if not (result.blockers and inventory.is_ordered):  # Or a dependent may have gone unseen.
         await tear_down(state, deletions, result)

@@ -43,7 +43,7 @@ class ResourceRunner:
         has_edges = any(each._depends_on for each in resources)
         if has_edges:
             self._declared.note_edges()
-        graph = to_graph(resources, list(self._results)) if has_edges or concurrency > 1 else {}
+        graph = to_graph(resources, self._results) if has_edges or concurrency > 1 else {}
 
         async def run_one(resource: Resource) -> ResourceResult:
             if self._looking_ahead:
