@@ -40,6 +40,8 @@ class _Entry:
     is_failing: bool = False
     is_stopping: bool = False
     is_fenced: bool = False
+    is_abandoned: bool = False
+    """It has ignored its cancellation, and no reconcile waits for it any more."""
 
     def may_write(self) -> bool:
         return not self.is_fenced and self.pool.may_write(self.owner.gvk, self.owner.key)
@@ -89,9 +91,9 @@ class TaskPool:
         for entry in entries:
             if entry.version != version or (names is not None and entry.name not in names):
                 self._cancel(entry)
-        if ending := {each.task: each for each in entries if each.task and each.is_stopping and not each.is_fenced}:
+        if ending := {each.task: each for each in entries if each.task and each.is_stopping and not each.is_abandoned}:
             for task in (await asyncio.wait(ending, timeout=_UNWIND_SECONDS))[1]:
-                ending[task].is_fenced = True
+                ending[task].is_fenced = ending[task].is_abandoned = True
                 text = "The task {} has ignored its cancellation for {:g} s. Its writes are refused from now on."
                 log.warning(text, ending[task].name, _UNWIND_SECONDS)
 

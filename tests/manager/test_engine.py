@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from ctrlfwk import Manager, Settings, Step
+from ctrlfwk import Manager, ResourceBuilder, Settings, Step
 from ctrlfwk._manager import engine
 from ctrlfwk._runtime import supervisor
-from ctrlfwk.kinds import Lease
+from ctrlfwk.kinds import ConfigMap, Lease
 from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.scenes import logged
 
@@ -119,6 +119,15 @@ def test_an_exit_in_an_async_step_is_that_steps_error(kube, step):
     kube.run(reconciler(steps=lambda ctx: [Step("work", step)] if ctx.custom_resource.name == "bad" else []))
     assert "SystemExit(3)" in kube.wait_for_condition(gadget(kube, "bad"), status=False).message
     kube.wait_for_ready(gadget(kube, "good"))
+
+
+@pytest.mark.parametrize("where", ["steps", "resources", "mutator"])
+def test_an_exit_in_a_declaration_is_reported_on_the_object(kube, where):
+    def mutated(ctx):
+        return [ResourceBuilder(ctx, ConfigMap).with_name("page").with_mutator(lambda _: sys.exit(3)).build()]
+
+    kube.run(reconciler(**{"resources": mutated} if where == "mutator" else {where: lambda ctx: sys.exit(3)}))
+    assert "SystemExit: 3" in kube.wait_for_condition(gadget(kube), status=False).message
 
 
 def test_an_exit_in_a_listener_starts_it_again(kube):

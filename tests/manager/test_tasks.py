@@ -174,6 +174,15 @@ def test_changed_returns_only_once_it_has_ended_and_it_starts_again_with_the_obj
     kube.wait_until(lambda: story[2:] == ["start demo 1"])
 
 
+def test_an_object_that_is_regained_at_once_waits_for_the_end_of_its_earlier_task(kube):
+    story = Story()
+    scheduler = kube.run(story.reconciler())._engine.scheduler
+    kube.wait_for_ready(gadget(kube))
+    kube._cluster._loop.call_soon_threadsafe(lambda: (scheduler.lose(0), scheduler.gain(0)))
+    kube.wait_until(lambda: len(story) == 3)
+    assert story == ["start demo 1", "end demo 1", "start demo 1"]
+
+
 def test_it_is_cancelled_when_the_lease_is_lost(proxy, kube):
     story = Story()
     kube.run(story.reconciler(), kubeconfig=proxy.kubeconfig, leader_elect=True, **QUICK_LEASE)

@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._deploy.release.lister import Lister
 from ctrlfwk._deploy.release.presence import find_live_lease
 from ctrlfwk._deploy.release.scope import ReconcilerRef, ReleaseScope
 from ctrlfwk._deploy.release.strays import Strays
-from ctrlfwk._deploy.release.survey import Survey
 from ctrlfwk._deploy.release.webhooks import remove_configurations
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -49,8 +49,8 @@ class Release:
         self._dry_run = dry_run
         self._annotator = Annotator()
         self._given_up: set[tuple[str, str]] = set()
-        self._survey = Survey(cache, namespaces)
-        self.strays = Strays(self._survey, self._annotator, say, dry_run=dry_run)
+        self._lister = Lister(cache, namespaces)
+        self.strays = Strays(self._lister, self._annotator, say, dry_run=dry_run)
 
     async def run(self, scopes: Sequence[ReleaseScope], webhooks: Sequence[str] | None) -> None:
         """`webhooks` names the classes of the operator's own. With `None`, its configurations are left alone."""
@@ -60,7 +60,7 @@ class Release:
         if webhooks is not None:
             await self._remove_configurations(names, is_expected=bool(webhooks))
         for gvk, reconcilers, annotates, patches in scopes:
-            endpoint = await self._survey.find(gvk)
+            endpoint = await self._lister.find(gvk)
             if endpoint is None:
                 self._say(f"The cluster has no kind {gvk.kind}.")
             elif self._namespaces and not endpoint.namespaced:
@@ -104,7 +104,7 @@ class Release:
     async def _release_all(self, endpoint: Endpoint, reconcilers: Sequence[ReconcilerRef]) -> None:
         # A condition does not show in the metadata. A foreign object has none, and most of them need no request.
         is_foreign = all(each.is_foreign for each in reconcilers)
-        found = await self._survey.metadata(endpoint)
+        found = await self._lister.metadata(endpoint)
         keys = iter(
             [key_of(wire) for wire in found if not is_foreign or any(_is_marked(wire, each) for each in reconcilers)]
         )
@@ -166,7 +166,7 @@ class Release:
         record, children = owner.inventory, await _children_left(state)
         await self._release_references(owner, references, lines)
         for ref in sorted(record.fields):
-            if (target := await self._survey.find(ref.gvk)) and (live := await session.read(target, ref.key)):
+            if (target := await self._lister.find(ref.gvk)) and (live := await session.read(target, ref.key)):
                 lines += await self._remove_manager(target, live, owner.ownership.fields_manager)
         condition = record.condition or reconciler.condition or READY
         try:
@@ -196,8 +196,8 @@ class Release:
 
     async def _release_fields(self, gvk: GVK, reconcilers: Sequence[ReconcilerRef]) -> None:
         """Each owner's field manager names it, so its fields are found with no inventory."""
-        endpoint = await self._survey.find(gvk)
-        for wire in await self._survey.metadata(endpoint) if endpoint else ():
+        endpoint = await self._lister.find(gvk)
+        for wire in await self._lister.metadata(endpoint) if endpoint else ():
             for tag in tags_of(wire["metadata"]):
                 owners = filter(None, (owner_of(each.name, tag) for each in reconcilers))
                 if endpoint and any(not self._namespaces or key.namespace in self._namespaces for key in owners):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._deploy.release.survey import Survey
+from ctrlfwk._deploy.release.lister import Lister
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -18,7 +18,7 @@ from ctrlfwk._runtime.store import key_of
 
 
 class Strays:
-    def __init__(self, survey: Survey, annotator: Annotator, say: Callable[[str], None], *, dry_run: bool) -> None:
+    def __init__(self, lister: Lister, annotator: Annotator, say: Callable[[str], None], *, dry_run: bool) -> None:
         self.count = 0
         self.freed: set[tuple[str, str, ObjectKey]] = set()
         """The owners that have lost their finalizer, or in a dry run would have."""
@@ -26,24 +26,24 @@ class Strays:
         """The references that an inventory has led to already."""
         self._say = say
         self._dry_run = dry_run
-        self._survey = survey
+        self._lister = lister
         self._annotator = annotator
 
     async def sweep(self, annotated: GVK, kind: GVK, owners: Endpoint | None) -> None:
         """Remove the references that nothing else ever will: their owners are gone, or lack the finalizer."""
-        if (endpoint := await self._survey.find(annotated)) is None:
+        if (endpoint := await self._lister.find(annotated)) is None:
             return
-        for wire in await self._survey.metadata(endpoint):
+        for wire in await self._lister.metadata(endpoint):
             key = key_of(wire)
             for referrer in _referrers(wire):
                 if (
                     (referrer.gvk.group, referrer.gvk.kind) == (kind.group, kind.kind)
-                    and (not self._survey.namespaces or referrer.key.namespace in self._survey.namespaces)
+                    and (not self._lister.namespaces or referrer.key.namespace in self._lister.namespaces)
                     and (annotated.kind, key, kind.kind, referrer.key) not in self.unlisted
                     and await self._is_stray(referrer, owners)
                 ):
-                    if not self._dry_run and (fresh := await self._survey.cache.get(endpoint, key)):
-                        await self._annotator.set(Session(self._survey.cache), endpoint, fresh, referrer, listed=False)
+                    if not self._dry_run and (fresh := await self._lister.cache.get(endpoint, key)):
+                        await self._annotator.set(Session(self._lister.cache), endpoint, fresh, referrer, listed=False)
                     self.count += 1
                     self._say(f"{annotated.kind} {key}\n  remove the stray reference to {kind.kind} {referrer.key}")
 
@@ -51,7 +51,7 @@ class Strays:
         if owners is None or (referrer.gvk.group, referrer.gvk.kind, referrer.key) in self.freed:
             return True
         try:
-            wire = await self._survey.cache.get(owners, owners.key(*referrer.key))
+            wire = await self._lister.cache.get(owners, owners.key(*referrer.key))
         except TerminalError:  # Anyone who can edit the dependency can write a name that nothing can have.
             return False
         return wire is None or DEPENDENCIES_FINALIZER not in (wire["metadata"].get("finalizers") or ())

@@ -9,7 +9,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache import Cache
 
 
-class Survey:
+class Lister:
     def __init__(self, cache: Cache, namespaces: Sequence[str]) -> None:
         self.cache = cache
         self.namespaces = namespaces
