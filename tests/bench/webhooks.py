@@ -27,7 +27,7 @@ _PAUSE = 0.02
 ROWS = (
     ("Validation: median round trip, over a bare aiohttp handler's", "validation_floor_ratio", "", 1.5),
     ("Validation: median round trip, over kopf's", "validation_kopf_ratio", "", 1),
-    ("Validation in a plain `def`: median round trip, over kopf's", "threaded_kopf_ratio", "", 1),
+    ("Validation in a plain `def`: median round trip, over kopf's in one", "threaded_kopf_ratio", "", 1),
     ("Validation: 99th percentile in the large cold start", "validation_p99_ms", "ms", 250),
     ("Conversion: time for each object of the large list, over that of a tenth of it", "conversion_growth", "", 1.5),
 )
@@ -81,13 +81,14 @@ async def webhooks(trial: Trial) -> None:
             command = [peers, OPERATORS / f"validator_{name}.py", str(number := free_port()), folder]
             port = await stack.enter_async_context(_serving(server, name, command, number, folder))
             callers[name] = _Caller(port, "/validate")
+        callers["kopf_threaded"] = _Caller(port, "/threaded")
         await asyncio.sleep(5)  # For kopf to learn of the kind, and for all to come to rest.
         medians = await asyncio.to_thread(_take_turns, callers, good, bad)
         small, large = [await asyncio.to_thread(_convert, ours, trial.sizes.large // share) for share in (10, 1)]
     trial.figures |= {
         "validation_floor_ratio": medians["awaited"] / medians["floor"],
         "validation_kopf_ratio": medians["awaited"] / medians["kopf"],
-        "threaded_kopf_ratio": medians["threaded"] / medians["kopf"],
+        "threaded_kopf_ratio": medians["threaded"] / medians["kopf_threaded"],
         "conversion_growth": large / small,
     }
     trial.details["webhook_seconds"] = medians | {"conversion": large, "slowest_in_cold_start": max(delays)}

@@ -20,6 +20,12 @@ async def validate(spec, **_):
         raise kopf.AdmissionError("forbidden")
 
 
+@kopf.on.validate("samples.ctrlfwk.com", "widgets")
+def threaded(spec, **_):
+    if spec["secretRef"]["name"] == "forbidden":
+        raise kopf.AdmissionError("forbidden")
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.WARNING)
     uvloop.run(kopf.operator(clusterwide=True, standalone=True))
