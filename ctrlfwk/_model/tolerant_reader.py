@@ -1,7 +1,7 @@
 """Reads another project's object. Its own CRD has passed it, so where it does not fit, our model is what is behind."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, get_origin
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
@@ -34,21 +34,22 @@ def _read_misfit(model: type[_ModelT], data: Mapping[str, Any], error: Validatio
     for key, name in wire_fields(model).items():
         # No author chose what a Condition requires, and some projects write theirs with no status or type.
         if key in failed and (key in data or model is Condition):
-            data[key] = _read_value(model.model_fields[name].rebuild_annotation(), data.get(key))
+            data[key] = read_value(model.model_fields[name].rebuild_annotation(), data.get(key), read_tolerantly)
             loose.append(name)
     read: _ModelT = _loosened(model, tuple(loose)).model_validate(data, by_name=False)
     object.__setattr__(read, "__class__", model)
     return read
 
 
-def _read_value(annotation: Any, value: Any) -> Any:
+def read_value(annotation: Any, value: Any, read_model: Callable[[Any, Any], Any]) -> Any:
+    """`read_model` reads each model inside it. Any other value that does not fit is kept as it came."""
     type = unwrap(annotation)[0]
     if is_model(type) and isinstance(value, dict):
-        return read_tolerantly(type, value)
+        return read_model(type, value)
     if get_origin(type) is list and isinstance(value, list):
-        return [_read_value(element_of(type), item) for item in value]
+        return [read_value(element_of(type), item, read_model) for item in value]
     if get_origin(type) is dict and isinstance(value, dict):
-        return {key: _read_value(element_of(type), item) for key, item in value.items()}
+        return {key: read_value(element_of(type), item, read_model) for key, item in value.items()}
     try:
         return TypeAdapter(annotation).validate_python(value, by_name=False)
     except ValidationError:

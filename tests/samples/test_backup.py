@@ -3,6 +3,7 @@ import json
 import pytest
 
 from ctrlfwk import ApiError
+from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk.kinds import ConfigMap, ObjectMeta
 from ctrlfwk.testing import check_round_trip
 from samples.backup import (
@@ -18,6 +19,7 @@ from samples.backup import (
     SourceRef,
 )
 from tests.support.kubectl import Kubectl
+from tests.support.manual import blocks
 
 HOUR = 3600
 
@@ -79,4 +81,12 @@ def test_only_keep_needs_the_annotation():
 def test_the_reconciler_survives_every_fault(kube):
     kube.check_safety(
         BackupReconciler, backup(), given=[ConfigMap(metadata=ObjectMeta(name="settings"), data={"a": "b"})]
+    )
+
+
+def test_the_annotation_is_the_one_that_the_manual_records():
+    converter, new = Converter([BackupConversion()]), backup(keep=7).to_wire()
+    old = converter.convert(new, "v1alpha1")
+    assert json.loads(old["metadata"]["annotations"]["conversion.ctrlfwk.com/v1"]) in map(
+        json.loads, blocks("stored", "json")
     )

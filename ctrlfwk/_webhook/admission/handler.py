@@ -74,7 +74,7 @@ class AdmissionHandler:
         selector, model = self._declaration.selector, self._declaration.model
         if selector and not any(selector.matches(each) for each in (new, old) if each):
             return {"allowed": True}
-        old_object = _read_stored(model, old) if old else None
+        old_object = read_unchecked(model, old) if old else None
         try:
             # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
             subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
@@ -127,10 +127,3 @@ def _without_managers(wire: Json | None) -> Json | None:
     if wire:
         wire["metadata"].pop("managedFields", None)
     return wire
-
-
-def _read_stored(model: type[KubeObject], wire: Json) -> KubeObject:
-    try:
-        return model.from_wire(wire)
-    except ValidationError:
-        return read_unchecked(model, wire)
