@@ -7,7 +7,7 @@ import secrets
 import shutil
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -57,7 +57,8 @@ class EmbeddedCluster:
     kubectl: Path
     """A kubectl of the server's version."""
 
-    def __init__(self, *, apiserver_args: Sequence[str] = ()) -> None:
+    def __init__(self, *, apiserver_args: Sequence[str] = (), apiserver_env: Mapping[str, str] | None = None) -> None:
+        self._apiserver_env = apiserver_env
         self._apiserver_args = tuple(apiserver_args)
         self._group: ProcessGroup | None = None
 
@@ -97,7 +98,7 @@ class EmbeddedCluster:
     def start_apiserver(self) -> None:
         """Start the API server on the same port and data, unless it is running, and wait until it is ready."""
         if not self._processes.is_running("kube-apiserver"):
-            self._processes.start(self._binaries / "kube-apiserver", self._apiserver_flags())
+            self._processes.start(self._binaries / "kube-apiserver", self._apiserver_flags(), self._apiserver_env)
         # The system namespaces are made in the background, and readiness does not wait for them.
         paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
         self._processes.wait_until("kube-apiserver", lambda: all(self._ask("GET", path) == 200 for path in paths))

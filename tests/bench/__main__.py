@@ -24,7 +24,6 @@ from tests.bench.setting import describe
 from tests.bench.trial import Sizes, Trial
 
 _PAGE = ROOT / "docs/performance.md"
-_INCOMPLETE = "--write-docs needs one whole run: every contender and scenario, no profile, no --against and no failure."
 
 
 def parse() -> argparse.Namespace:
@@ -45,7 +44,7 @@ def parse() -> argparse.Namespace:
     add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
     add("--load", type=Path, metavar="JSON", help="measure nothing, and report earlier results")
     add("--python", help="a Python 3.14; default: python3.14, or else conda-forge's")
-    add("--write-docs", action="store_true", help="rewrite the figures and the chart in docs/")
+    add("--write-docs", action="store_true", help="rewrite those tables in docs/ that the run has measured whole")
     options = parser.parse_args()
     for name, least in {"widgets": 2, "large": 10, "huge": 10, "unrelated": 1, "changes": 1, "repeats": 1}.items():
         if getattr(options, name) < least:
@@ -58,9 +57,6 @@ def parse() -> argparse.Namespace:
     options.contenders = [name for name in CONTENDERS if name in options.contenders]
     if not any(_scenarios_of(name, options) for name in options.contenders):
         parser.error(f"nothing to run: add {OURS.name} to --contenders")
-    options.is_whole = (options.contenders, options.scenarios) == (list(CONTENDERS), list(DEFAULT))
-    if options.write_docs and not options.load and (options.against or not options.is_whole):
-        parser.error(_INCOMPLETE)
     return options
 
 
@@ -76,7 +72,8 @@ def measure(options: argparse.Namespace) -> Results:
     path = FOLDER / f"results-{time.strftime('%Y%m%d-%H%M%S')}.json"
     try:
         asyncio.run(_run(options, environment, sizes, results))
-        results.is_complete = options.is_whole and not earlier and not results.failures
+        if not (results.failures or options.profile):
+            results.contenders, results.scenarios = options.contenders, options.scenarios
     except (KeyboardInterrupt, asyncio.CancelledError):
         results.failures.append("The run was interrupted.")
     results.save(path)
@@ -133,11 +130,12 @@ def main() -> None:
     if results.failures:
         raise BenchError("These gave no figures:\n" + "\n".join(f"- {each}" for each in results.failures))
     if options.write_docs:
-        if not results.is_complete:
-            raise BenchError(_INCOMPLETE)
-        picture = "![Bars for each row of the first table below](performance.svg)"
-        _PAGE.write_text(splice(_PAGE.read_text(), report.markdown(picture)))
-        _PAGE.with_suffix(".svg").write_text(draw(results))
+        if not (sections := report.whole_sections()):
+            raise BenchError(f"The run covers no table whole. {_PAGE.relative_to(ROOT)} says what each one takes.")
+        for name, figures in sections.items():
+            _PAGE.write_text(splice(_PAGE.read_text(), name, figures))
+        if "peers" in sections:
+            _PAGE.with_suffix(".svg").write_text(draw(results))
 
 
 if __name__ == "__main__":

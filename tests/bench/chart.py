@@ -37,9 +37,9 @@ def draw(results: Results) -> str:
 
 def _panel(results: Results, comparison: Comparison, names: list[str]) -> Iterator[str]:
     yield _text(0, 12, comparison.title, _INK, 'font-size="13" font-weight="bold"')
-    if (ratio := comparison.ratio(results, OURS.name)) is not None:
-        is_met = ratio <= comparison.target
-        note = f"{ratio:.2f} of the better peer; target {comparison.target:.2f}, {'met' if is_met else 'missed'}"
+    if (ratio := comparison.floor_ratio(results, OURS.name)) is not None:
+        is_met = ratio <= comparison.over_floor
+        note = f"{ratio:.2f} times the floor; target {comparison.over_floor:.2f}, {'met' if is_met else 'missed'}"
         yield _text(0, 29, note, _FAINT if is_met else _MISSED)
     values = [results.value(name, comparison.figure) for name in names]
     longest = max(value or 0 for value in values) or 1

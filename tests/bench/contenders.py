@@ -26,8 +26,9 @@ class Contender:
 
 OURS = Contender("ctrlfwk", "samples.widget", is_ours=True, annotates=True)
 WATCHING = Contender("ctrlfwk-watch", "tests.bench.operators.widget_watch", is_ours=True)
+FLOOR = Contender("floor", "widget_floor.py")
 PEERS = (
     Contender("kopf", "widget_kopf.py"),
     Contender("cloudcoil", "widget_cloudcoil.py", status_fields={"child": "string", "observedGeneration": "integer"}),
 )
-CONTENDERS = {each.name: each for each in (Contender("floor", "widget_floor.py"), *PEERS, OURS, WATCHING)}
+CONTENDERS = {each.name: each for each in (FLOOR, *PEERS, OURS, WATCHING)}

@@ -3,15 +3,25 @@
 import itertools
 import re
 
-from tests.bench import features
-from tests.bench.contenders import CONTENDERS, OURS, WATCHING
+from tests.bench import features, scale
+from tests.bench.contenders import CONTENDERS, FLOOR, OURS, PEERS
 from tests.bench.failure import BenchError
 from tests.bench.results import Results
+from tests.bench.scenarios import COMPARED, OURS_ALONE
 from tests.bench.targets import COMPARISONS, show
 
-BEGIN, END = "<!-- bench:begin -->", "<!-- bench:end -->"
 _GROWTH = 1.3
 _LAYOUTS = {"separate": "A Secret each", "shared": "One Secret"}
+_LONGEST_EDIT, _LONGEST_GAP, _MOST_RSS = 2, 3, 600
+
+SECTIONS = {
+    "floor": ((FLOOR, OURS), COMPARED),
+    "peers": ((FLOOR, *PEERS, OURS), COMPARED),
+    "alone": ((OURS,), OURS_ALONE),
+    "features": ((OURS,), features.FEATURES),
+    "scale": ((OURS,), [scale.scale.__name__]),
+}
+"""The parts of the docs' page, each with the contenders and scenarios that one run needs to rewrite it."""
 
 
 class Report:
@@ -20,33 +30,59 @@ class Report:
         self._names = [name for name in CONTENDERS if results.samples.get(name)]
         self._judged = 0
         self.misses: list[str] = []
-        self._tables = [self._comparison(), self._requests(), self._growth(), self._limits(), self._shards()]
-        self._tables.append(_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS)))
+        self._sections = {
+            "floor": [self._floor(), self._requests()],
+            "peers": [self._peers()],
+            "alone": [self._growth(), self._limits(), self._shards()],
+            "features": [_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS))],
+            "scale": [self._scale()],
+        }
 
-    def markdown(self, picture: str = "") -> str:
-        setting, sizes, repeats = self._results.setting, self._results.sizes, self._results.repeats
-        repeated = f"{repeats} runs of `separate` and `shared`, as medians, and one of the rest"
-        runs = "one run" if repeats == 1 else repeated
-        opening = (
-            f"Measured on {setting['date']} with Python {setting['python']} and Kubernetes {setting['kubernetes']}, "
-            f"on {setting['hardware']}: {sizes['widgets']:,} Widgets, {sizes['unrelated']:,} unrelated Secrets "
-            f"where named, {runs}. The peers are {setting['peers']}."
-        )
+    def markdown(self) -> str:
         verdict = f"All {self._judged} targets are met." if self._judged else ""
         if self.misses:
             verdict = f"**Missed: {len(self.misses)} of {self._judged} targets.**\n\n"
             verdict += "\n".join(f"- {miss}" for miss in self.misses)
-        return "\n\n".join(filter(None, [opening, picture, *self._tables, verdict]))
+        return "\n\n".join(filter(None, [self._setting(), *itertools.chain(*self._sections.values()), verdict]))
 
-    def _comparison(self) -> str:
+    def whole_sections(self) -> dict[str, str]:
+        """Those for which the run has measured everything."""
+        return {
+            name: "\n\n".join(filter(None, [*self._sections[name], self._setting()]))
+            for name, (contenders, scenarios) in SECTIONS.items()
+            if {each.name for each in contenders} <= {*self._results.contenders}
+            and {*scenarios} <= {*self._results.scenarios}
+        }
+
+    def _setting(self) -> str:
+        setting, repeats = self._results.setting, self._results.repeats
+        runs = (
+            "One run" if repeats == 1 else f"Medians of {repeats} runs of `separate` and `shared`, one run of the rest"
+        )
+        return (
+            f"{runs}, on {setting['date']}, with Python {setting['python']} and Kubernetes {setting['kubernetes']}, "
+            f"on {setting['hardware']}. The load average was {setting['load_at_start']} at the start."
+        )
+
+    def _floor(self) -> str:
         rows = []
         for each in COMPARISONS:
-            ratio, watching = each.ratio(self._results, OURS.name), each.ratio(self._results, WATCHING.name)
+            if (ratio := each.floor_ratio(self._results, OURS.name)) is not None:
+                values = (show(self._results.value(who.name, each.figure), each.unit) for who in (FLOOR, OURS))
+                verdict = self._judge(f"{each.title}, over the floor", ratio, each.over_floor)
+                rows.append([each.title, *values, f"{ratio:.2f}", f"{each.over_floor:.2f}", verdict])
+        header = [f"{self._results.sizes['widgets']:,} Widgets", FLOOR.name, OURS.name, "ratio", "at most", ""]
+        return _table("Beside the floor", header, rows)
+
+    def _peers(self) -> str:
+        rows = []
+        for each in COMPARISONS if self._names != [FLOOR.name, OURS.name] else ():
             if values := self._values(each.figure, each.unit):
-                verdict = self._judge(f"{each.title}, over the better peer", ratio, each.target)
-                rows.append([each.title, *values, show(ratio), f"{each.target:.2f}", verdict, show(watching)])
-        header = ["", *self._names, "ratio", "at most", "", "ratio, watch"]
-        return _table("Beside the peers", header, rows)
+                ratio = each.peer_ratio(self._results, OURS.name)
+                verdict = self._judge(f"{each.title}, over the better peer", ratio, each.over_peer)
+                rows.append([each.title, *values, show(ratio), show(each.over_peer), verdict])
+        header = [f"{self._results.sizes['widgets']:,} Widgets", *self._names, "ratio", "at most", ""]
+        return _table(f"Beside {self._results.setting['peers']}", header, rows)
 
     def _requests(self) -> str:
         rows = []
@@ -56,6 +92,7 @@ class Report:
             ("List pages in the cold start", "separate_lists", None),
             ("Writes for each new Widget, on one Secret", "shared_writes", 4),
             ("Reads for each new Widget, on one Secret", "shared_reads", 1),
+            ("Requests in a restart", "restart_requests", 100),
             ("Writes in a restart", "restart_writes", 0),
         ):
             if values := self._values(figure):
@@ -65,11 +102,11 @@ class Report:
     def _growth(self) -> str:
         rows, costs = [], (("cpu", "CPU", "ms", 1000), ("rss", "peak RSS", "KiB", 1024))
         counts = [self._results.sizes[size] for size in ("widgets", "large")]
-        for layout, (cost, noun, unit, scale), is_net in itertools.product(_LAYOUTS, costs, (False, True)):
+        for layout, (cost, noun, unit, factor), is_net in itertools.product(_LAYOUTS, costs, (False, True)):
             idle, *totals = (self._ours(f"{label}_{cost}") for label in ("idle", layout, f"{layout}_large"))
             if None not in (idle, *totals):
                 small, large = (
-                    scale * ((total - idle) / (count - 1) if is_net else total / count)
+                    factor * ((total - idle) / (count - 1) if is_net else total / count)
                     for total, count in zip(totals, counts, strict=True)
                 )
                 title = f"{_LAYOUTS[layout]}: {noun}{', less the baseline' if is_net else ''}"
@@ -114,6 +151,32 @@ class Report:
         ]
         return _table("Two replicas with `--shards`", ["", "Widgets", "CPU", "peak RSS"], rows)
 
+    def _scale(self) -> str:
+        rows = []
+
+        def add(title: str, figure: str, unit: str, limit: float | None = None) -> None:
+            large, huge = (self._ours(f"scale_{size}_{figure}") for size in ("large", "huge"))
+            if large is None or huge is None:
+                return
+            if figure.endswith("cpu"):
+                limit = _GROWTH * large
+            verdict = self._judge(f"Scale. {title}", huge, limit, unit)
+            rows.append([title, show(large, unit), show(huge, unit), show(limit, unit), verdict])
+
+        for phase, name in scale.PHASES.items():
+            add(f"{name}: until all is done", f"{phase}_seconds", "s")
+            add(f"{name}: CPU for each Widget", f"{phase}_cpu", "ms")
+            add(f"{name}: peak RSS", f"{phase}_rss", "MiB", _MOST_RSS)
+            add(f"{name}: until the first edit is served", f"{phase}_first_edit", "s", _LONGEST_EDIT)
+            add(f"{name}: the slowest later edit", f"{phase}_edit", "s", _LONGEST_EDIT)
+            add(f"{name}: the longest gap between Lease renewals", f"{phase}_gap", "s", _LONGEST_GAP)
+        add("Restart: GETs and list pages", "restart_reads", "")
+        add("Quick compaction: lists that expired", "compaction_expired", "")
+        add("Quick compaction: until the first reconcile ends", "compaction_seconds", "s")
+        add("Quick compaction: peak RSS", "compaction_rss", "MiB")
+        sizes = (f"at {self._results.sizes.get(size, 0):,}" for size in ("large", "huge"))
+        return _table("Cold start, restart and outage", ["", *sizes, "at most", ""], rows)
+
     def _ours(self, figure: str) -> float | None:
         return self._results.value(OURS.name, figure)
 
@@ -133,12 +196,13 @@ class Report:
         return "**missed**"
 
 
-def splice(page: str, figures: str) -> str:
-    """The page with these figures between its markers."""
-    pattern = re.compile(f"{BEGIN}.*{END}", re.DOTALL)
+def splice(page: str, section: str, figures: str) -> str:
+    """The page with these figures between the section's markers."""
+    begin, end = f"<!-- {section}:begin -->", f"<!-- {section}:end -->"
+    pattern = re.compile(f"{begin}.*{end}", re.DOTALL)
     if not pattern.search(page):
-        raise BenchError(f"The page has no place for the figures. Add the lines {BEGIN} and {END}.")
-    return pattern.sub(lambda _: f"{BEGIN}\n{figures}\n{END}", page)
+        raise BenchError(f"The page has no place for the figures. Add the lines {begin} and {end}.")
+    return pattern.sub(lambda _: f"{begin}\n{figures}\n{end}", page)
 
 
 def _table(title: str, header: list[str], rows: list[list[str]]) -> str:

@@ -14,8 +14,9 @@ class Results:
     setting: dict[str, str]
     sizes: dict[str, int]
     repeats: int
-    is_complete: bool = False
-    """Whether every contender went through every scenario, in this one run and with no profiler."""
+    contenders: list[str] = field(default_factory=list)
+    scenarios: list[str] = field(default_factory=list)
+    """These went through those in this one run, with no failure and no profiler."""
     samples: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     """By contender and figure, one for each repeat."""
     details: dict[str, dict[str, object]] = field(default_factory=dict)

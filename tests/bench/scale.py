@@ -19,6 +19,8 @@ from tests.bench.workload import LEASES, WIDGETS, Workload
 
 PHASES = {"cold": "Cold start", "restart": "Restart", "outage": "Outage"}
 _FLAGS = ("--leader-elect", "--metrics-bind-address", "127.0.0.1:0")
+# The API server does most of the work, and a third of that would be garbage collection.
+_SERVER_VARIABLES = {"GOGC": "400", "GOMEMLIMIT": "12GiB"}
 _EDIT_PAUSE = 1.0
 _ROTATED_SHARE = 10
 _COMPACTION_SECONDS = 5
@@ -26,9 +28,9 @@ _LONGEST_PHASE = 3 * 3600
 
 
 async def scale(trial: Trial) -> None:
-    for label, size in (("large", trial.sizes.large), ("huge", trial.sizes.huge)):
-        async with trial.cluster(size) as (server, workload):
-            await workload.seed()
+    for label, size in (("huge", trial.sizes.huge), ("large", trial.sizes.large)):
+        async with trial.cluster(size, **_SERVER_VARIABLES) as (server, workload):
+            await workload.seed(applied=False)
             await _Run(trial, server, workload, f"scale_{label}").go()
 
 

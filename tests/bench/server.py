@@ -110,8 +110,8 @@ def total(requests: Counter[str], verbs: Iterable[str] = _WRITES) -> int:
 
 
 @asynccontextmanager
-async def fresh_server() -> AsyncIterator[Server]:
-    with EmbeddedCluster() as cluster:
+async def fresh_server(**variables: str) -> AsyncIterator[Server]:
+    with EmbeddedCluster(apiserver_env=variables) as cluster:
         async with aiohttp.ClientSession(
             cluster.server,
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file)),

@@ -7,21 +7,27 @@ import pytest
 
 from tests.bench.chart import draw
 from tests.bench.failure import BenchError
-from tests.bench.report import BEGIN, END, Report, splice
+from tests.bench.report import Report, splice
 from tests.bench.results import Results
 from tests.bench.server import count_requests, total
 from tests.bench.workload import FINALIZER, MANAGED_BY, lists_readers, widget_faults
 
 
 def results(figure, **samples):
-    setting = dict.fromkeys(("date", "python", "kubernetes", "hardware", "peers"), "a & b")
+    setting = dict.fromkeys(("date", "python", "kubernetes", "hardware", "peers", "load_at_start"), "a & b")
     sizes = {"widgets": 1000, "large": 10_000, "unrelated": 3000}
     return Results(setting, sizes, 1, samples={name: {figure: values} for name, values in samples.items()})
 
 
 @pytest.mark.parametrize(("ours", "is_missed"), [([1, 4, 9], False), ([1, 4.1, 9], True)])
 def test_the_median_is_judged_against_the_better_peer(ours, is_missed):
-    measured = results("separate_cpu", floor=[1], kopf=[20], cloudcoil=[10], ctrlfwk=ours)
+    measured = results("separate_cpu", kopf=[20], cloudcoil=[10], ctrlfwk=ours)
+    assert ("**Missed: 1 of 1 targets.**" in Report(measured).markdown()) == is_missed
+
+
+@pytest.mark.parametrize(("ours", "is_missed"), [([1, 4, 9], False), ([1, 4.1, 9], True)])
+def test_the_median_is_judged_against_the_floor(ours, is_missed):
+    measured = results("separate_cpu", floor=[2], ctrlfwk=ours)
     assert ("**Missed: 1 of 1 targets.**" in Report(measured).markdown()) == is_missed
     assert ("missed" in "".join(ElementTree.fromstring(draw(measured)).itertext())) == is_missed
 
@@ -33,6 +39,19 @@ def test_growth_is_judged_from_the_median_of_the_small_runs(small, is_missed):
     assert any("less the baseline" in miss for miss in Report(measured).misses) == is_missed
 
 
+@pytest.mark.parametrize(("huge", "is_missed"), [(2.6, False), (2.7, True)])
+def test_cpu_at_scale_is_judged_against_the_smaller_size(huge, is_missed):
+    measured = results("scale_huge_cold_cpu", ctrlfwk=[huge])
+    measured.samples["ctrlfwk"]["scale_large_cold_cpu"] = [2]
+    assert bool(Report(measured).misses) == is_missed
+
+
+def test_only_tables_that_one_run_has_measured_whole_go_into_the_docs():
+    measured = results("separate_cpu", floor=[2], kopf=[9], cloudcoil=[9], ctrlfwk=[3])
+    measured.contenders, measured.scenarios = ["floor", "ctrlfwk"], ["separate", "crowded", "shared", "shards"]
+    assert list(Report(measured).whole_sections()) == ["floor"]
+
+
 def test_no_verdict_is_given_while_a_peer_is_missing():
     assert "met" not in Report(results("separate_cpu", kopf=[20], ctrlfwk=[1])).markdown()
 
@@ -42,9 +61,10 @@ def test_a_write_in_any_restart_is_a_miss():
 
 
 def test_only_the_text_between_the_markers_is_rewritten():
-    assert splice(f"a\n{BEGIN}\nold\n{END}\nb", r"\1") == f"a\n{BEGIN}\n\\1\n{END}\nb"
+    page = "a\n<!-- it:begin -->\n{}\n<!-- it:end -->\nb"
+    assert splice(page.format("old"), "it", r"\1") == page.format(r"\1")
     with pytest.raises(BenchError, match="no place for the figures"):
-        splice("a", "new")
+        splice(page, "other", "new")
 
 
 def test_refused_writes_count_and_the_servers_own_do_not():

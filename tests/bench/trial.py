@@ -36,14 +36,14 @@ class Trial:
 
     @asynccontextmanager
     async def cluster(
-        self, size: int, *, shared: bool = False, spread: int = 1
+        self, size: int, *, shared: bool = False, spread: int = 1, **server_variables: str
     ) -> AsyncIterator[tuple[Server, Workload]]:
         """A cluster with the CRD and the namespaces. Its end state is checked after the block."""
         self.progress.say(f"a fresh cluster, size {size:,}{', on one Secret' if shared else ''}")
         crd = copy.deepcopy(self.crd)
         status = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]
         status["properties"] |= {name: {"type": kind} for name, kind in self.contender.status_fields.items()}
-        async with fresh_server() as server:
+        async with fresh_server(**server_variables) as server:
             workload = Workload(server, self.progress, size, shared=shared, spread=spread)
             await workload.install(crd)
             yield server, workload

@@ -49,13 +49,17 @@ class Workload:
                     return
                 await asyncio.sleep(0.05)
 
-    async def seed(self) -> None:
+    async def seed(self, *, applied: bool = True) -> None:
         homes = {secret: self.namespace_of[name] for name, secret in self.secret_of.items()}
         await self._send(
             (_post_secret(space, name, self._credentials(name)) for name, space in homes.items()), len(homes), "Secrets"
         )
-        # Applied, because the server delays each POST by 2 s while a CRD is under 5 s old.
-        await self._send((("APPLY", self._path(n), self._widget(n)) for n in self.names), len(self.names), "Widgets")
+        # A POST costs the server less, but is delayed by 2 s while a CRD is under 5 s old.
+        targets = (
+            ("APPLY", path) if applied else ("POST", path.rpartition("/")[0]) for path in map(self._path, self.names)
+        )
+        requests = ((*target, self._widget(name)) for target, name in zip(targets, self.names, strict=True))
+        await self._send(requests, len(self.names), "Widgets")
 
     async def crowd(self, numbers: range, *, applied: bool = False) -> None:
         """Add Secrets of 20 KiB that nothing refers to. `applied` ones carry the copy that `kubectl apply` leaves."""
