@@ -58,7 +58,10 @@ def _holds(wanted: Any, live: Any, owned: Json | None) -> bool:
         # A free-form map that has lost all of our keys looks the same, so maps are compared after all.
         return not isinstance(wanted, dict) or contains(live, wanted)
     if isinstance(wanted, dict) and isinstance(live, dict):
-        return all(_holds(value, live.get(name), owned.get(f"f:{name}")) for name, value in wanted.items())
+        for name, value in wanted.items():  # Every reconcile comes here, and most fields are simply equal.
+            if value != (stored := live.get(name)) and not _holds(value, stored, owned.get(f"f:{name}")):
+                return False
+        return True
     if isinstance(wanted, list) and isinstance(live, list):
         # An item that leaves out a part of its key could be taken for another, so the count must be right too.
         has_all_keys = sum(name != "." for name in owned) >= len(wanted)
