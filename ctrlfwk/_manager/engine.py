@@ -20,7 +20,7 @@ from ctrlfwk._manager.settings import Settings
 from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._reconcile.executor import Executor
+from ctrlfwk._reconcile.handler import ReconcileHandler
 from ctrlfwk._reconcile.reconciler import Reconciler, name_of
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.tags import tags_of
@@ -58,7 +58,7 @@ class Engine:
         self.settings = settings
         self.cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
         self.scheduler = Scheduler(settings.max_concurrent_reconciles, observer, self._shard_of)
-        self.executors: list[Executor] = []
+        self.handlers: list[ReconcileHandler] = []
         self.controllers: list[Controller] = []
         self.election: LeaseElection | None = None
         self.driver = LeadershipDriver(leadership, self.scheduler) if leadership is not None else None
@@ -142,11 +142,11 @@ class Engine:
                 self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
                 start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
                 await lifespan.entered.wait()
-        self.executors = [await self._make_executor(reconciler) for reconciler in self._reconcilers]
+        self.handlers = [await self._make_handler(reconciler) for reconciler in self._reconcilers]
         on_server = self.settings.watch_strategy == "server"
-        for reconciler, executor in zip(self._reconcilers, self.executors, strict=True):
-            controller = (ForeignController if executor.is_foreign else Controller)(
-                executor,
+        for reconciler, handler in zip(self._reconcilers, self.handlers, strict=True):
+            controller = (ForeignController if handler.is_foreign else Controller)(
+                handler,
                 self.cache,
                 self.scheduler,
                 reconciler.get_queue(),
@@ -169,11 +169,11 @@ class Engine:
         if self.driver:
             start(self.driver.run())
 
-    async def _make_executor(self, reconciler: Reconciler[Any, Any]) -> Executor:
+    async def _make_handler(self, reconciler: Reconciler[Any, Any]) -> ReconcileHandler:
         failures = 0
         while True:
             try:
-                return await Executor.start(reconciler, self._services, Session(self.cache))
+                return await ReconcileHandler.start(reconciler, self._services, Session(self.cache))
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 task = asyncio.current_task()
                 if self._is_stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):

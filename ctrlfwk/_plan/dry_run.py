@@ -13,11 +13,12 @@ from ctrlfwk._plan.forecast import forecast
 from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._plan.result import ObjectPlan
-from ctrlfwk._reconcile.executor import Executor
+from ctrlfwk._reconcile.executor import execute
 from ctrlfwk._reconcile.inventory import decode
 from ctrlfwk._reconcile.metadata_keys import INVENTORY
 from ctrlfwk._reconcile.pause import PAUSE
 from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.workflow import Workflow
@@ -50,13 +51,15 @@ class DryRunner:
     def __init__(self, overlay: OverlayCache) -> None:
         self._overlay = overlay
         self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
-        self.executors: list[Executor] = []
+        self.registrations: list[Registration] = []
         self._secrets: list[Json] = []
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
-            self.executors.append(await Executor.start(reconciler, self._services, DryRunSession(self._overlay)))
+            self.registrations.append(
+                await Registration.start(reconciler, self._services, DryRunSession(self._overlay))
+            )
 
     def mask(self, secrets: Sequence[Json]) -> None:
         """Mask these in every later dry run, whether or not it reads them."""
@@ -80,39 +83,39 @@ class DryRunner:
         """Objects do not see each other's writes, so the result does not depend on which came first."""
         dry_run = DryRun(wire)
         overlay = OverlayCache(self._overlay.api, self._overlay)
-        for executor in self.executors:
-            if executor.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
-                plan, workflow = await self._execute(executor, wire, overlay)
+        for registration in self.registrations:
+            if registration.gvk == parse_gvk(wire["apiVersion"], wire["kind"]):
+                plan, workflow = await self._execute(registration, wire, overlay)
                 dry_run.plans.append(plan)
-                if workflow and workflow.state.context and not executor.is_foreign:
-                    dry_run.statuses[executor.condition] = workflow.state.ctx.object.status
+                if workflow and workflow.state.context and not registration.is_foreign:
+                    dry_run.statuses[registration.condition] = workflow.state.ctx.object.status
         dry_run.reads = set(overlay.reads)
         dry_run.secrets = [each for each in overlay.seen if each.get("kind") == "Secret"]
         return dry_run
 
     async def _execute(
-        self, executor: Executor, wire: Json, overlay: OverlayCache
+        self, registration: Registration, wire: Json, overlay: OverlayCache
     ) -> tuple[ObjectPlan, Workflow | None]:
         key, exists = key_of(wire), "uid" in wire["metadata"]
-        is_selected = exists and executor.selector.matches(wire)
-        scope = LogScope(controller=executor.name, object=str(key), step="")
+        is_selected = exists and registration.selector.matches(wire)
+        scope = LogScope(controller=registration.name, object=str(key), step="")
         for secret in self._secrets:
             learn(scope.redactor, secret)
         log_scope.set(scope)
         overlay.client_writes = []
         session = DryRunSession(overlay)
-        workflow = await executor.load(wire, session) if exists else await executor.load_gone(key, session)
-        if workflow is None and wire["metadata"].get("deletionTimestamp") and executor.is_foreign:
+        workflow = await registration.load(wire, session) if exists else await registration.load_gone(key, session)
+        if workflow is None and wire["metadata"].get("deletionTimestamp") and registration.is_foreign:
             message = "Its children are deleted once it is gone."
-            return ObjectPlan(executor.gvk, key, executor.name, "deleting", "Deleting", [message]), None
+            return ObjectPlan(registration.gvk, key, registration.name, "deleting", "Deleting", [message]), None
         if workflow is None and is_selected:
             message = f"It has the label {PAUSE}. To see what would follow, plan a file without it."
-            return ObjectPlan(executor.gvk, key, executor.name, "paused", messages=[message]), None
-        outcome = await executor.execute(workflow) if workflow else Outcome(())
+            return ObjectPlan(registration.gvk, key, registration.name, "paused", messages=[message]), None
+        outcome = await execute(workflow) if workflow else Outcome(())
         has_work = workflow and (outcome.blockers or any(result.resources for result in workflow.results))
-        if workflow is None or not (workflow.is_served or has_work or executor.has_claimed(wire["metadata"])):
-            message = f"The reconciler serves only {describe(executor.selector)}."
-            return ObjectPlan(executor.gvk, key, executor.name, "unselected", messages=[message]), None
+        if workflow is None or not (workflow.is_served or has_work or registration.has_claimed(wire["metadata"])):
+            message = f"The reconciler serves only {describe(registration.selector)}."
+            return ObjectPlan(registration.gvk, key, registration.name, "unselected", messages=[message]), None
         masker = self._masker(workflow, overlay)
         for blocker in outcome.blockers:
             if blocker.error:

@@ -6,26 +6,26 @@ from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan.overlay import OverlayCache
-from ctrlfwk._reconcile.executor import Executor
+from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.store import key_of
 
 
-async def list_foreign(overlay: OverlayCache, executor: Executor, namespace: str) -> list[Json]:
+async def list_foreign(overlay: OverlayCache, registration: Registration, namespace: str) -> list[Json]:
     """The selected ones, and those to let go of. One that is gone, and has left something behind, has no UID."""
     try:
-        endpoint = await overlay.served.find(executor.gvk)
+        endpoint = await overlay.served.find(registration.gvk)
     except UnknownKind:
         return []
-    keys = await overlay.search(endpoint, namespace, executor.selector)
+    keys = await overlay.search(endpoint, namespace, registration.selector)
     everything = await endpoint.items(namespace, {}, whole=False)
-    keys.update(key_of(wire) for wire in everything if executor.has_claimed(wire["metadata"]))
-    for gvk in executor.dependent_kinds:
+    keys.update(key_of(wire) for wire in everything if registration.has_claimed(wire["metadata"]))
+    for gvk in registration.dependent_kinds:
         with contextlib.suppress(UnknownKind):
             for wire in await (await overlay.served.find(gvk)).items(namespace, {}, whole=False):
-                owners = filter(None, map(executor.owner_of, tags_of(wire["metadata"])))
+                owners = filter(None, map(registration.owner_of, tags_of(wire["metadata"])))
                 keys.update(key for key in owners if _is_in(key, namespace, namespaced=endpoint.namespaced))
-    kind = {"apiVersion": executor.gvk.api_version, "kind": executor.gvk.kind}
+    kind = {"apiVersion": registration.gvk.api_version, "kind": registration.gvk.kind}
     return [
         await overlay.get(endpoint, key) or kind | {"metadata": key._asdict()}
         for key in sorted(keys, key=lambda key: key[::-1])

@@ -30,6 +30,7 @@ from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
 from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
+from ctrlfwk._runtime.log import author_log
 
 
 async def make_plan(
@@ -43,7 +44,7 @@ async def make_plan(
     """Plan the `documents`, or the `subject` (KIND/NAME, or KIND for all of it), or else every object."""
     check_together(reconcilers)
     try:
-        async with connect(login, Guard) as api, open_lifespans(reconcilers, api) as secrets:
+        async with connect(login, Guard, author_log) as api, open_lifespans(reconcilers, api) as secrets:
             planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
             return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
     finally:
@@ -139,10 +140,10 @@ class _Planner:
                 await subjects.require(self._overlay, given)
 
     async def _list_in(self, gvk: GVK, namespace: str | None) -> list[Json]:
-        executors = [each for each in self._runner.executors if each.gvk == gvk]
-        if not all(each.is_foreign for each in executors):
+        registrations = [each for each in self._runner.registrations if each.gvk == gvk]
+        if not all(each.is_foreign for each in registrations):
             return await subjects.list_objects(self._overlay, gvk, namespace)
-        found = [wire for each in executors for wire in await list_foreign(self._overlay, each, namespace or "")]
+        found = [wire for each in registrations for wire in await list_foreign(self._overlay, each, namespace or "")]
         return list({identity_of(wire): wire for wire in found}.values())
 
     async def _list(self, gvk: GVK) -> list[Json]:

@@ -8,13 +8,13 @@ import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TypeVar
 
-from ctrlfwk._model.errors import UsageError
-from ctrlfwk._reconcile.answer import RequeueIn
+from ctrlfwk._reconcile import cleanups
 from ctrlfwk._reconcile.background.declarations import TaskStep, TimerStep, check_names, names_of
 from ctrlfwk._reconcile.background.task import keep_tasks, start_task
 from ctrlfwk._reconcile.background.timers import Timers
-from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, from_answer
+from ctrlfwk._reconcile.blocker import Blocker, Severity, from_answer
 from ctrlfwk._reconcile.declarations.builder import check_all_built
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep, as_step
@@ -23,11 +23,9 @@ from ctrlfwk._reconcile.declarations.step import FinalizerStep, Step
 from ctrlfwk._reconcile.dependencies.references import References
 from ctrlfwk._reconcile.dependencies.resolver import resolve
 from ctrlfwk._reconcile.inventory import Inventory
-from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._reconcile.metadata_keys import INVENTORY
 from ctrlfwk._reconcile.outputs import await_producers
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
-from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.release import release
 from ctrlfwk._reconcile.resources import finalization, finder, pruner
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.runner import ResourceRunner
@@ -35,18 +33,27 @@ from ctrlfwk._reconcile.resources.write_loops import Inputs
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._reconcile.unknowns import Unknowns, find_unknowns
+from ctrlfwk._reconcile.unknowns import find_unknowns
 from ctrlfwk._runtime.backoff import LONGEST_RETRY
-from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
+
+_StepT = TypeVar("_StepT", bound=Step)
 
 
 class Workflow:
     def __init__(
-        self, state: ReconcileState, services: ExecutorServices, invalid: Blocker | None, *, is_served: bool
+        self,
+        state: ReconcileState,
+        services: ExecutorServices,
+        status_writer: StatusWriter | None,
+        invalid: Blocker | None,
+        *,
+        is_served: bool,
     ) -> None:
         """`invalid` says why the object could not be loaded."""
         self.state = state
+        self.status_writer = status_writer
+        """`None` for a foreign object, which gets no condition of ours."""
         self.is_served = is_served
         """False for an object that is only to be released."""
         self.steps: list[Step] = []
@@ -54,6 +61,7 @@ class Workflow:
         """One for each step that was begun, in order."""
         self.blockers: list[Blocker] = []
         self.timers = Timers(state, services)
+        self.references = References(state, services.annotator)
         self._services = services
         self._unloaded = invalid
         """Why the steps are not known."""
@@ -79,10 +87,7 @@ class Workflow:
             return
         self.timers.keep_only(names_of(self.steps, TimerStep))
         await keep_tasks(names_of(self.steps, TaskStep), self.state, self._services.tasks)
-        # The author's finalizers come first, wherever they stand, so that no side effect can go unrecorded.
-        if cleanups := self._cleanups():
-            self.state.primary.inventory.cleanups.update(cleanups)
-            await self.state.inventory_writer.save()
+        await cleanups.add_finalizers(self.steps, self.state)
         await self._walk(self.steps, self._run)
 
     async def prune(self) -> None:
@@ -97,7 +102,14 @@ class Workflow:
             in_the_way = [each for result in self.results for each in result.resources if each.blockers]
             self._end(await pruner.prune(self.state, self._children, in_the_way, self._begin("prune")))
 
-    async def finalize(self, references: References) -> None:
+    async def update_references(self) -> list[Blocker]:
+        """A pass that stops early may still know all dependencies, and so which managed-by references to release."""
+        complete = sum(result.is_complete for result in self.results[: len(self.steps)])
+        unreached = [step._dependency for step in self.steps[complete:] if isinstance(step, DependencyStep)]
+        is_known = not self._unloaded and all(unreached)
+        return await self.references.update(self.dependencies, list(filter(None, unreached)) if is_known else None)
+
+    async def finalize(self) -> None:
         """Let a deleted object go: the author's cleanups, last first, then our children, then our references."""
         state, primary = self.state, self.state.primary
         await self._recover_inventory()
@@ -105,24 +117,41 @@ class Workflow:
         await self._walk(self.steps, self._run, only_reading=True)
         unknowns = find_unknowns(self._unloaded, self.results)
         resources = [each for result in self.results for each in result.resources]
-        self._take_on_finalizers()
-        if await self._run_cleanups(unknowns):
-            result = self._begin("finalize")
-            await finalization.finalize_children(state, resources, unknowns, result)
+
+        async def clean_up(step: FinalizerStep, result: StepResult) -> None:
+            result.blockers += await cleanups.clean_up(step, state, unknowns)
+
+        if await self._walk(reversed(cleanups.take_on_finalizers(self.steps, state)), clean_up):
+            self.blockers += cleanups.undeclared_cleanups(state, self._unloaded)
+        if not self.blockers:
+            await finalization.finalize_children(state, resources, unknowns, result := self._begin("finalize"))
             if not result.blockers:
                 primary.inventory.children, primary.inventory.has_finalize_hooks = {}, False
-                result.blockers += await references.release(primary.inventory.dependencies)
+                result.blockers += await self.references.release(primary.inventory.dependencies)
             if self._end(result):
                 primary.inventory = Inventory()
-        await references.save_inventory()
+        await self.references.save_inventory()
 
-    async def release(self, references: References, status: StatusWriter | None) -> None:
-        await release(self.state, references, status, result := self._begin("release"))
-        self._end(result)
+    async def release(self) -> None:
+        """Let go of an object that has left the selector, or of a foreign one that is gone. No cleanup runs."""
+        state, primary, result = self.state, self.state.primary, self._begin("release")
+        if state.reconciler.delete_children_on_release is True and not primary.is_gone:
+            await pruner.prune(state, self._children, (), result)
+        else:
+            await pruner.give_up_undeclared_fields(state, None, result)
+            if primary.ownership.is_foreign:
+                await pruner.collect_garbage(state, result)
+        result.blockers += await self.references.release(primary.inventory.dependencies)
+        if self._end(result) and not primary.is_gone:
+            if self.status_writer:
+                await self.status_writer.withdraw()
+            primary.inventory = Inventory()
+            await self.references.save_inventory()
 
     @contextlib.asynccontextmanager
-    async def deadline(self, seconds: float) -> AsyncIterator[None]:
-        """Cut the block short after this long, and blame the step that was running."""
+    async def deadline(self) -> AsyncIterator[None]:
+        """Cut the block short at the reconcile timeout, and blame the step that was running."""
+        seconds = self._services.timeout
         loop = asyncio.get_running_loop()
         try:
             async with asyncio.timeout(None) as timeout:
@@ -141,27 +170,10 @@ class Workflow:
         finally:
             self.state.session.scope.fields["step"] = ""
 
-    def declared_dependencies(self) -> tuple[list[DependencyResult], list[Dependency] | None]:
-        """Those that were tried, and those that were not reached: `None` if that takes a call that was not made."""
-        complete = sum(result.is_complete for result in self.results[: len(self.steps)])
-        unreached = [step._dependency for step in self.steps[complete:] if isinstance(step, DependencyStep)]
-        is_known = not self._unloaded and all(unreached)
-        return self.dependencies, list(filter(None, unreached)) if is_known else None
-
-    def warn_of_unused_declarations(self) -> None:
-        """Overriding `get_steps` to add one step is an easy way to lose the default two."""
-        for method, kind, step in (
-            ("get_dependencies", DependencyStep, "resolve_dynamic_dependencies"),
-            ("get_resources", ResourceStep, "reconcile_resources"),
-        ):
-            is_overridden = getattr(type(self.state.reconciler), method) is not getattr(Reconciler, method)
-            if is_overridden and not any(isinstance(each, kind) for each in self.steps):
-                log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)
-
     async def _walk(
         self,
-        steps: Iterable[Step],
-        visit: Callable[[Step, StepResult], Awaitable[None]],
+        steps: Iterable[_StepT],
+        visit: Callable[[_StepT, StepResult], Awaitable[None]],
         *,
         only_reading: bool = False,
     ) -> bool:
@@ -188,13 +200,11 @@ class Workflow:
         self.blockers += [blocker._replace(step=result.name) for blocker in result.blockers]
         return not result.blockers
 
-    # Forwards.
-
     async def _recover_inventory(self) -> None:
-        """`kubectl replace` wipes the annotation, and a foreign object needs one only for its deletion."""
+        """`kubectl replace` wipes the annotation and keeps the status. A foreign object needs it only to be deleted."""
         primary = self.state.primary
-        is_unrecorded = primary.annotation(INVENTORY + primary.ownership.reconciler) is None
-        if primary.is_deleted if primary.ownership.is_foreign else is_unrecorded:
+        is_lost = primary.annotation(INVENTORY + primary.ownership.reconciler) is None and "status" in primary.wire
+        if primary.is_deleted if primary.ownership.is_foreign else is_lost:
             await finder.recover_inventory(self.state)
 
     def _load_steps(self) -> None:
@@ -203,12 +213,8 @@ class Workflow:
         try:
             declared = check_all_built(self.state.reconciler.get_steps(self.state.ctx), Step, "get_steps")
             self.steps = list(map(as_step, declared))
-            for name in (cleanups := self._cleanups()) if not self.state.primary.is_deleted else ():
-                if cleanups.count(name) > 1:
-                    raise UsageError(
-                        f"The finalizer {name} is declared twice, and one cleanup would not run. Rename one."
-                    )
             if not self.state.primary.is_deleted:
+                cleanups.check_finalizers(self.steps, self.state)
                 check_names(self.steps)
         except AUTHOR_ERRORS as error:
             self._unloaded = self.state.explain(error).about("get_steps")
@@ -263,54 +269,3 @@ class Workflow:
         answer = await state.session.call(step._fn, state.ctx, has_effects=not step._dry_run_safe)
         if blocker := from_answer(answer, f"Waiting in step {step.name}", state.session.redactor):
             result.blockers.append(blocker)
-
-    # Backwards.
-
-    def _cleanups(self) -> list[str]:
-        """The finalizers that the steps declare."""
-        return [self._finalizer(step) for step in self.steps if isinstance(step, FinalizerStep)]
-
-    def _finalizer(self, step: FinalizerStep) -> str:
-        return step._qualified(self.state.primary.ownership.gvk.group)
-
-    def _take_on_finalizers(self) -> None:
-        """Name those that this deletion is to remove, also where the inventory that listed them is lost."""
-        state, primary = self.state, self.state.primary
-        ours = state.inventory_writer.finalizers
-        ours.update(self._cleanups(), [RESOURCES_FINALIZER + primary.ownership.reconciler])
-        if primary.inventory.dependencies or not state.reconciler.name:  # Go ctrlfwk may have put it there.
-            ours.add(DEPENDENCIES_FINALIZER)
-        primary.inventory.cleanups = primary.inventory.cleanups.union(self._cleanups()).intersection(primary.finalizers)
-
-    async def _run_cleanups(self, unknowns: Unknowns) -> bool:
-        """True once none is left."""
-        pending = self.state.primary.inventory.cleanups
-
-        async def clean_up(step: Step, result: StepResult) -> None:
-            assert isinstance(step, FinalizerStep)
-            name = self._finalizer(step)
-            if blocker := unknowns.unread or await self._call_cleanup(step, unknowns):
-                result.blockers.append(blocker.about(f"Cleanup {name}"))
-            else:
-                pending.discard(name)
-
-        owed = [step for step in self.steps if isinstance(step, FinalizerStep) and self._finalizer(step) in pending]
-        if not await self._walk(reversed(owed), clean_up):
-            return False
-        missing = "get_steps no longer declares it. Declare it again, or remove the finalizer"
-        cause = self._unloaded or Blocker(Severity.FAILURE, "CleanupMissing", missing)
-        self.blockers += [cause.about(f"Cleanup {name} cannot be loaded") for name in sorted(pending)]
-        return not pending
-
-    async def _call_cleanup(self, step: FinalizerStep, unknowns: Unknowns) -> Blocker | None:
-        state = self.state
-        await state.primary.confirm()
-        try:
-            answer = await state.session.call(step._fn, state.ctx, has_effects=not step._dry_run_safe)
-            if isinstance(answer, bool):
-                answer = None if answer else RequeueIn(WAIT_SECONDS)
-            blocker = from_answer(answer, "it is not done yet", state.session.redactor)
-        except Exception as error:
-            return unknowns.explain(state.explain(error))
-        # An outside system sends no event, so even a cleanup that names no time is tried again.
-        return blocker and blocker._replace(reason="CleanupPending", again_in=blocker.again_in or WAIT_SECONDS)

@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import orjson
 
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.background.declarations import TaskStep
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.ownership import client_manager
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.log import LogScope, author_log
+from ctrlfwk._runtime.store import key_of
 from ctrlfwk._runtime.tasks import Owner, TaskPool
 
 if TYPE_CHECKING:
@@ -77,7 +80,7 @@ class TaskContext(Generic[_KindT]):
         return self._session.start(self._fn, self)
 
 
-def version_of(wire: dict[str, Any]) -> tuple[str, int]:
+def version_of(wire: Json) -> tuple[str, int]:
     """A task lives for as long as this stays the same."""
     return wire["metadata"]["uid"], wire["metadata"].get("generation", 0)
 
@@ -89,6 +92,12 @@ async def start_task(step: TaskStep, state: ReconcileState, pool: TaskPool | Non
             await primary.confirm()
         context: TaskContext[Any] = TaskContext(state, step, owner)
         pool.start(owner, step.name, version_of(primary.wire), context._run, context._session.scope)
+
+
+async def end_outdated_tasks(pool: TaskPool | None, reconciler: str, gvk: GVK, wire: Json, *, is_served: bool) -> None:
+    if pool:
+        is_wanted = is_served and not wire["metadata"].get("deletionTimestamp")
+        await pool.keep_only(Owner(reconciler, gvk, key_of(wire)), version_of(wire) if is_wanted else None)
 
 
 async def keep_tasks(declared: Collection[str], state: ReconcileState, pool: TaskPool | None) -> None:

@@ -40,10 +40,10 @@ class OperatorUnderTest:
         if subject is None:
             return {}
         gvk = parse_gvk(subject["apiVersion"], subject["kind"])
-        foreign = [each for each in self.operator._engine.executors if each.is_foreign and each.gvk == gvk]
+        foreign = [each for each in self.operator._engine.handlers if each.is_foreign and each.gvk == gvk]
         if not foreign:
             return by_type(subject.get("status")).get(READY, {})
-        verdicts = [each.ready_of(subject) for each in foreign if each.selector.matches(subject)]
+        verdicts = [each.reporter.ready_of(subject) for each in foreign if each.selector.matches(subject)]
         return min(verdicts, key=lambda verdict: verdict["status"] == "True", default=UNSELECTED)
 
     def selects_across_namespaces(self) -> bool:
