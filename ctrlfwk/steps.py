@@ -72,7 +72,8 @@ def finalizer(
     cleanups run in reverse order.
 
     Args:
-        name: The finalizer. One with no slash is put under the kind's group.
+        name: The finalizer. One with no slash is put under the kind's group, or for a foreign kind under
+            `<reconciler>.ctrlfwk.com`.
         cleanup: Takes the context, and may run more than once. It is done when it returns `None` or `True`. Until
             then it returns `False` or `RequeueIn(seconds)`, or raises. A plain `def` runs in a thread.
         dry_run_safe: Let `ctrlfwk plan` run it.

@@ -118,6 +118,17 @@ def changes(old: Any, new: Any, known: Json) -> Iterator[Path]:
         yield from ((element, *path) for path in below)
 
 
+def describes(fields: Json, wanted: Any, live: Any) -> bool:
+    """Whether the set is just that of `wanted`'s fields, and `live` has the same values in them."""
+    members = {element: inner for element, inner in fields.items() if element != "."}
+    if not members:  # One piece: a scalar, an atomic list or map, or a map that is owned with none of its members.
+        return bool(wanted == live or wanted in ({}, []))
+    given, stored = parts(wanted, members) or {}, parts(live, members) or {}
+    return given.keys() == members.keys() and all(
+        describes(inner, given[element], stored.get(element)) for element, inner in members.items()
+    )
+
+
 def is_applied_by(entry: Json, manager: str) -> bool:
     return entry.get("manager") == manager and entry.get("operation") == "Apply" and not entry.get("subresource")
 

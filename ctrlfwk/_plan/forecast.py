@@ -85,7 +85,10 @@ def _deletion_steps(workflow: Workflow) -> list[StepPlan]:
     plans = [StepPlan(name, "done") for name in reads]
     is_reached = True
     for step in reversed(workflow.steps):
-        if isinstance(step, FinalizerStep) and step._qualified(workflow.state.primary.ownership.gvk.group) in present:
+        if (
+            isinstance(step, FinalizerStep)
+            and step._qualified(workflow.state.primary.ownership.finalizer_domain) in present
+        ):
             state: StepState = "not-run" if _is_skipped(step) else "done"
             plans.append(StepPlan(step.name, state if is_reached else "not-reached", is_cleanup=True))
             is_reached &= all(blocker.step != step.name for blocker in workflow.blockers)

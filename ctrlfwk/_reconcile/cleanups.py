@@ -50,7 +50,7 @@ def undeclared_cleanups(state: ReconcileState, unloaded: Blocker | None) -> list
 
 
 def _name(step: FinalizerStep, state: ReconcileState) -> str:
-    return step._qualified(state.primary.ownership.gvk.group)
+    return step._qualified(state.primary.ownership.finalizer_domain)
 
 
 def _names(steps: Sequence[Step], state: ReconcileState) -> list[str]:

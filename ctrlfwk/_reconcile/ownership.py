@@ -49,6 +49,11 @@ class Ownership:
         return f"{self.label}={self.value}"
 
     @property
+    def finalizer_domain(self) -> str:
+        """For an author's finalizer that names none. A foreign kind's group is not ours to use, and may be empty."""
+        return f"{self.reconciler}.ctrlfwk.com" if self.is_foreign else self.gvk.group
+
+    @property
     def fields_manager(self) -> str:
         return fields_manager(self.reconciler, self.key)
 

@@ -110,13 +110,13 @@ def test_a_finalizer_and_a_managed_by_reference_work_as_on_our_own_kinds(kube):
         login = DependencyBuilder(ctx, Secret).with_name("login").with_add_managed_by_annotation().build()
         return [
             steps.resolve_dependency(login),
-            steps.finalizer("example.com/x", lambda ctx: cleaned.append(ctx.object.name)),
+            steps.finalizer("x", lambda ctx: cleaned.append(ctx.object.name)),
         ]
 
     operator = kube.run(foreign(ConfigMap, steps=all_steps, selector="mine", patches=(ConfigMap,), annotates=(Secret,)))
     target = kube.apply(ConfigMap(metadata=ObjectMeta(name="target", labels={"mine": ""})))
     operator.settle()
-    assert "example.com/x" in live(kube, target).metadata.finalizers and live(kube, secret).metadata.annotations
+    assert "visitor.ctrlfwk.com/x" in live(kube, target).metadata.finalizers and live(kube, secret).metadata.annotations
     kube.delete(target)
     kube.wait_until_gone(target)
     assert (cleaned, live(kube, secret).metadata.annotations) == (["target"], {})
@@ -249,6 +249,15 @@ def test_only_the_owners_shard_deletes_its_children(kube):
     list(map(kube.delete, made))
     kube.run(copier(), leadership=OnlyKept()).settle()
     assert config_maps(kube, far) == ["theirs"]
+
+
+def test_children_are_made_and_collected_under_shards(kube):
+    far = kube.new_namespace()
+    made = kube.apply(source(far))
+    kube.run(copier(), shards=2, leader_election_retry_period=0.1)
+    kube.wait_until(lambda: config_maps(kube, far))
+    kube.delete(made)
+    kube.wait_until(lambda: not config_maps(kube, far))
 
 
 def test_a_selector_function_that_raises_releases_nothing(kube):

@@ -24,8 +24,7 @@ from ctrlfwk._reconcile.primary.inventory_writer import InventoryWriter
 from ctrlfwk._reconcile.primary.primary import Primary, Superseded
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.resources.field_applier import remove_manager
-from ctrlfwk._reconcile.resources.fieldset import owned_fields
+from ctrlfwk._reconcile.resources.field_applier import owned_fields, remove_manager
 from ctrlfwk._reconcile.resources.finder import list_children
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.tags import owner_of, tags_of

@@ -43,5 +43,5 @@ class FinalizerStep(Step[Any]):
         if not _FINALIZER.fullmatch(name):
             raise UsageError(f'{name!r} cannot name a finalizer. Use a form like "registry" or "example.com/registry".')
 
-    def _qualified(self, group: str) -> str:
-        return self.name if "/" in self.name else f"{group}/{self.name}"
+    def _qualified(self, domain: str) -> str:
+        return self.name if "/" in self.name else f"{domain}/{self.name}"

@@ -6,11 +6,11 @@ from cachetools import LRUCache
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model import field_set
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.drift import has_changed
-from ctrlfwk._reconcile.resources.fieldset import is_applied, owned_fields
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.store import key_of
@@ -23,7 +23,9 @@ class FieldApplier:
 
     def is_due(self, live: Json, body: Json, state: ReconcileState) -> bool:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
-        return not is_applied(body, live, manager) and self._settled.get((uid, manager)) != _digest(body, live, manager)
+        return not _is_applied(body, live, manager) and self._settled.get((uid, manager)) != _digest(
+            body, live, manager
+        )
 
     async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
@@ -41,7 +43,7 @@ class FieldApplier:
         if has_changed(live, child.live):
             child.action = "update"
             state.session.log_change("Updated fields of", child.endpoint.gvk, child.key)
-        if not is_applied(body, child.live, manager):
+        if not _is_applied(body, child.live, manager):
             self._settled[uid, manager] = _digest(body, child.live, manager)
         return None
 
@@ -74,6 +76,21 @@ async def remove_manager(endpoint: Endpoint, live: Json, manager: str, session: 
         after = await session.patch(endpoint, key, patch, MERGE, {"fieldManager": manager})
     session.log_change("Gave up its fields in", endpoint.gvk, key)
     return after
+
+
+def owned_fields(live: Json, manager: str) -> Json | None:
+    """What the manager has applied, or `None`."""
+    entries = (each for each in live["metadata"].get("managedFields") or () if field_set.is_applied_by(each, manager))
+    return next((entry.get("fieldsV1") or {} for entry in entries), None)
+
+
+def _is_applied(body: Json, live: Json, manager: str) -> bool:
+    """Someone else's object gets no digest annotation, so only managedFields can tell that an apply is a no-op."""
+    wanted = {name: part for name, part in body.items() if name not in ("apiVersion", "kind", "metadata")}
+    if metadata := {name: part for name, part in body["metadata"].items() if name not in ("name", "namespace")}:
+        wanted["metadata"] = metadata
+    owned = owned_fields(live, manager)
+    return field_set.describes(owned, wanted, live) if owned else not wanted
 
 
 async def _apply(endpoint: Endpoint, live: Json, body: Json, manager: str, session: Session, *, force: bool) -> Json:
