@@ -13,7 +13,7 @@ from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.informer import Change
 from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue
+from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue, has_unseen_edit
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.queue import Result, WorkQueue
 from ctrlfwk._runtime.related import Reader, RelatedInformer
@@ -82,6 +82,8 @@ class Controller:
         """Those that it does not, and that may yet have to be released."""
         self._unserved: set[ObjectKey] = set()
         """Those of both that need a reconcile if this replica comes to serve them."""
+        self._edited: set[ObjectKey] = set()
+        """The members with an edit that no replica has served. After a start or a failover they go first."""
         self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, list[Interest]] = {}
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
@@ -128,7 +130,7 @@ class Controller:
     def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
         for key in sorted(filter(chosen, self._members | self._strays)):
             if (informer := self._informer(key)) and informer.is_synced:
-                self.enqueue(key, ROUTINE, cause)
+                self.enqueue(key, EDITED if key in self._edited else ROUTINE, cause)
 
     def wake(self, key: ObjectKey, cause: str) -> None:
         self.enqueue(key, AFFECTED, cause)
@@ -137,6 +139,8 @@ class Controller:
         """This replica serves these objects from now on."""
         self.enqueue_all("first list", lambda key: key in self._unserved and chosen(key))
         self._took_over.set()
+        for informer in self._cache.informers():  # After an outage, a Lease shows that the server is back.
+            informer.watcher.retry_now()
 
     def forget(self, chosen: Callable[[ObjectKey], bool]) -> None:
         """Drop all that is held for objects that another replica may serve from now on."""
@@ -153,6 +157,10 @@ class Controller:
         key, old, new, wire = change
         was_member = key in self._members
         is_member = new is not None and wire is not None and self._selects(wire)
+        if is_member and wire and not self._handler.is_foreign and has_unseen_edit(wire):
+            self._edited.add(key)
+        else:
+            self._edited.discard(key)
         if is_member:
             self._members.add(key)
         else:

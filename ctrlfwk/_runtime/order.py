@@ -4,8 +4,19 @@ from collections import deque
 from typing import Protocol
 
 from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
 
 EDITED, AFFECTED, ROUTINE = 0, 1, 2
+
+
+def has_unseen_edit(wire: Json) -> bool:
+    """Whether an object was edited since it was created, and since its conditions were last written."""
+    if (generation := wire["metadata"].get("generation", 1)) <= 1:
+        return False
+    conditions = status.get("conditions") if isinstance(status := wire.get("status"), dict) else None
+    return not isinstance(conditions, list) or all(
+        each.get("observedGeneration") != generation for each in conditions if isinstance(each, dict)
+    )
 
 
 class Queue(Protocol):

@@ -66,6 +66,7 @@ class Watcher:
         self._refused_at: str | None = None
         """The version from which we were last forbidden to watch."""
         self._failures = 0
+        self._is_unreachable = False
         self._complaint = ""
         self._retry_now = asyncio.Event()
 
@@ -172,6 +173,9 @@ class Watcher:
             if error.code == 403 and self._version is not None:
                 self._refused_at = self._version
             self._version = None
+        was_unreachable, self._is_unreachable = self._is_unreachable, isinstance(error, ApiError) and not error.code
+        if was_unreachable and not self._is_unreachable:
+            self._failures = 0  # A server that has just come back refuses watches, but only for a moment.
         text = str(error) if isinstance(error, ApiError) else describe_error(error)
         if text != self._complaint:
             self._complaint = text
