@@ -45,6 +45,7 @@ class Session:
         self.redactor = self.scope.redactor
         self.discovery = cache.discovery
         self.api = cache.api
+        self.sampler = cache.sampler
         self.interests: set[Interest] = set()
         self.namespaces = cache.namespaces
         self._cache = cache
