@@ -14,6 +14,7 @@ from ctrlfwk._model.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._reconcile.declarations.bundle import Bundle
+from ctrlfwk._reconcile.pod_inspector import EVENT, POD, is_workload
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, reconciled_gvk
 from ctrlfwk.kinds._index import KINDS
 
@@ -87,6 +88,8 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
             rights |= catalog.rights(gvk, (*_ANNOTATE, *(_WATCH if reconciler.watch_dependencies else ())))
         for gvk, namespace in _owned(reconciler, scoped=scoped):
             rights |= catalog.rights(gvk, _OWN, namespace)
+            if is_workload(gvk):  # To say why its pods do not run. Whoever may make pods gains little by seeing them.
+                rights |= catalog.rights(POD, ["list"], namespace) | catalog.rights(EVENT, ["list"], namespace)
         rights.update(_to_grant_roles(_bundled(reconciler), scoped=scoped))
         for rule in _declared(reconciler, "extra_rules"):
             wire = rule.to_wire() if isinstance(rule, Model) else rule

@@ -7,6 +7,7 @@ from ctrlfwk._model.selector import describe
 from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
+from ctrlfwk._reconcile.pod_inspector import with_pod_reason
 from ctrlfwk._reconcile.readiness import assess
 from ctrlfwk._reconcile.results import DependencyResult
 from ctrlfwk._reconcile.state import ReconcileState
@@ -38,5 +39,7 @@ async def read_list(
         blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", message))
     for wire, obj in zip(result.items, objects, strict=True) if dependency._wait else ():
         if verdict := assess(dependency._gvk, wire, obj, dependency._is_ready, expects_ready=True):
+            if not blockers:  # For the first one only, since each costs a request.
+                verdict = await with_pod_reason(verdict, dependency._gvk, wire, session.sampler)
             blockers.append(waiting_for("Dependency", dependency._describe(key_of(wire)), verdict, session.redactor))
     return objects, blockers

@@ -7,6 +7,7 @@ from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
 from ctrlfwk._reconcile.dependencies.list_resolver import read_list
+from ctrlfwk._reconcile.pod_inspector import with_pod_reason
 from ctrlfwk._reconcile.readiness import assess
 from ctrlfwk._reconcile.results import DependencyResult
 from ctrlfwk._reconcile.state import ReconcileState
@@ -24,7 +25,7 @@ async def resolve(dependency: Dependency, state: ReconcileState) -> DependencyRe
             found, waits = await read_list(dependency, state, result)
         else:
             found, absence = await _read(dependency, state, result)
-            waits = [] if state.primary.is_deleted else _judge(result, found, absence, state)
+            waits = [] if state.primary.is_deleted else await _judge(result, found, absence, state)
         result.is_awaited = bool(waits) and not state.primary.is_deleted
         result.blockers += waits
     except Exception as error:
@@ -55,7 +56,9 @@ async def _read(
     return obj, ""
 
 
-def _judge(result: DependencyResult, obj: KubeObject | None, absence: str, state: ReconcileState) -> list[Blocker]:
+async def _judge(
+    result: DependencyResult, obj: KubeObject | None, absence: str, state: ReconcileState
+) -> list[Blocker]:
     dependency = result.dependency
     if result.wire is None and not dependency._optional:
         message = f"Waiting for {dependency._describe(result.key)}: {absence}"
@@ -63,11 +66,10 @@ def _judge(result: DependencyResult, obj: KubeObject | None, absence: str, state
     if result.wire is None or not dependency._wait:
         return []
     verdict = assess(dependency._gvk, result.wire, obj, dependency._is_ready, expects_ready=True)
-    return (
-        [waiting_for("Dependency", dependency._describe(result.key), verdict, state.session.redactor)]
-        if verdict
-        else []
-    )
+    if verdict is None:
+        return []
+    verdict = await with_pod_reason(verdict, dependency._gvk, result.wire, state.session.sampler)
+    return [waiting_for("Dependency", dependency._describe(result.key), verdict, state.session.redactor)]
 
 
 def _explain(error: Exception, result: DependencyResult, state: ReconcileState) -> Blocker:

@@ -10,6 +10,7 @@ from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, waiting_
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.inventory import if_retired
 from ctrlfwk._reconcile.pause import is_paused
+from ctrlfwk._reconcile.pod_inspector import with_pod_reason
 from ctrlfwk._reconcile.readiness import NotReady, assess
 from ctrlfwk._reconcile.resources import field_managers, run_once
 from ctrlfwk._reconcile.resources.applier import Applier
@@ -67,7 +68,7 @@ async def reconcile(
             result.action, result.after, result.warning = child.action, child.live, child.warning
             if child.live is not None and not (blocker or skipped):
                 result.obj = await _deliver(child, state)
-                blocker = _judge(child, child.live, result.obj, state)
+                blocker = await _judge(child, child.live, result.obj, state)
                 is_rollout = blocker and blocker.severity is Severity.WAIT and child.action != "unchanged"
                 if blocker and is_rollout and not session.waits_for_rollouts:
                     result.skipped_wait, blocker = blocker.message, None
@@ -227,13 +228,14 @@ async def _deliver(child: Child, state: ReconcileState) -> KubeObject | None:
     return obj
 
 
-def _judge(child: Child, live: Json, obj: KubeObject | None, state: ReconcileState) -> Blocker | None:
+async def _judge(child: Child, live: Json, obj: KubeObject | None, state: ReconcileState) -> Blocker | None:
     resource, gvk = child.resource, child.endpoint.gvk
     if resource._wait is False:
         return None
     # Many custom kinds never get a status, so one that has none is waited for only where we know better.
     expects_ready = bool(resource._wait) or state.gets_ready_condition(gvk)
     verdict = assess(gvk, live, obj, resource._is_ready, expects_ready=expects_ready)
+    verdict = verdict and await with_pod_reason(verdict, gvk, live, state.session.sampler)
     return verdict and _waiting_for(resource, child.key, verdict, state)
 
 
