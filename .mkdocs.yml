@@ -8,6 +8,8 @@ theme:
 nav:
   - Overview: index.md
   - Tutorial: tutorial.md
+  - how-to.md
+  - troubleshooting.md
   - Writing an operator:
       - models.md
       - dependencies.md

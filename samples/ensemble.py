@@ -65,7 +65,7 @@ class EnsembleReconciler(Reconciler[Ensemble]):
     def get_resources(self, ctx: Context[Ensemble]) -> list[Resource]:
         return [
             ResourceBuilder(ctx, ConfigMap).with_name(voice_name(ctx, index)).with_mutator(lambda _: voice(ctx)).build()
-            for index in range(ctx.custom_resource.spec.voices)
+            for index in range(ctx.object.spec.voices)
         ]
 
     def register(self, ctx: Context[Ensemble]) -> None:
@@ -77,23 +77,23 @@ class EnsembleReconciler(Reconciler[Ensemble]):
         self.key(ctx).unlink(missing_ok=True)
 
     def key(self, ctx: Context[Ensemble]) -> Path:
-        return self.registry / child_name(f"{ctx.custom_resource.namespace}.{ctx.custom_resource.name}")
+        return self.registry / child_name(f"{ctx.object.namespace}.{ctx.object.name}")
 
     async def rehearse(self, ctx: Context[Ensemble]) -> None:
         if self.slow_reconcile:
-            ctx.log.info("Rehearsing {} voices for {} s", ctx.custom_resource.spec.voices, self.slow_reconcile)
+            ctx.log.info("Rehearsing {} voices for {} s", ctx.object.spec.voices, self.slow_reconcile)
             await asyncio.sleep(self.slow_reconcile)
 
     async def count(self, ctx: Context[Ensemble]) -> None:
-        ctx.custom_resource.status.voices = ctx.custom_resource.spec.voices
+        ctx.object.status.voices = ctx.object.spec.voices
 
 
 def voice_name(ctx: Context[Ensemble], index: int) -> str:
-    return child_name(ctx.custom_resource.name, f"-voice-{index}")
+    return child_name(ctx.object.name, f"-voice-{index}")
 
 
 def voice(ctx: Context[Ensemble]) -> ConfigMap:
-    return ConfigMap(metadata=ObjectMeta(labels={LABEL: child_name(ctx.custom_resource.name, limit=63)}))
+    return ConfigMap(metadata=ObjectMeta(labels={LABEL: child_name(ctx.object.name, limit=63)}))
 
 
 class _DeltaReconciler(EnsembleReconciler):
@@ -117,7 +117,7 @@ class _DeltaReconciler(EnsembleReconciler):
         return []
 
     async def apply_delta(self, ctx: Context[Ensemble]) -> None:
-        ensemble = ctx.custom_resource
+        ensemble = ctx.object
         key, new = ObjectKey(ensemble.name, ensemble.namespace), ensemble.spec.voices
         # After a restart the old value is lost, so an Ensemble that was seen before looks unchanged.
         old = self.previous.get(key, new) if ensemble.status.conditions else 0

@@ -80,7 +80,7 @@ class WebAppReconciler(Reconciler[WebApp, WebAppData]):
     owns = (Secret, Deployment, Service)
 
     def get_dependencies(self, ctx: WebAppContext) -> list[Dependency]:
-        app = ctx.custom_resource
+        app = ctx.object
         return [
             DependencyBuilder(ctx, Secret)
             .with_name(app.spec.database_ref.name)
@@ -99,7 +99,7 @@ class WebAppReconciler(Reconciler[WebApp, WebAppData]):
         ]
 
     def get_resources(self, ctx: WebAppContext) -> list[Resource]:
-        app = ctx.custom_resource
+        app = ctx.object
         session = (
             ResourceBuilder(ctx, Secret)
             .with_name(session_name(app))
@@ -120,7 +120,7 @@ class WebAppReconciler(Reconciler[WebApp, WebAppData]):
 
 
 async def report_monitoring(ctx: WebAppContext, monitor: Unstructured | None) -> None:
-    ctx.custom_resource.status.monitored = monitor is not None
+    ctx.object.status.monitored = monitor is not None
 
 
 def session_name(app: WebApp) -> str:
@@ -136,7 +136,7 @@ def from_secret(variable: str, secret: str, key: str) -> EnvVar:
 
 
 def deployment(ctx: WebAppContext) -> Deployment:
-    app = ctx.custom_resource
+    app = ctx.object
     container = Container(
         name="app",
         image=app.spec.image,

@@ -54,7 +54,7 @@ class WidgetReconciler(Reconciler[Widget, WidgetData]):
     owns = (ConfigMap,)
 
     def get_dependencies(self, ctx: Context[Widget, WidgetData]) -> list[Dependency]:
-        spec = ctx.custom_resource.spec
+        spec = ctx.object.spec
         dependencies = [
             DependencyBuilder(ctx, Secret)
             .with_name(spec.secret_ref.name)
@@ -70,7 +70,7 @@ class WidgetReconciler(Reconciler[Widget, WidgetData]):
         return dependencies
 
     def get_resources(self, ctx: Context[Widget, WidgetData]) -> list[Resource]:
-        config = ctx.custom_resource.spec.config
+        config = ctx.object.spec.config
 
         def config_map(_: ConfigMap | None) -> ConfigMap:
             shared = ctx.data.settings.data if ctx.data.settings else None
@@ -78,7 +78,7 @@ class WidgetReconciler(Reconciler[Widget, WidgetData]):
 
         return [
             ResourceBuilder(ctx, ConfigMap)
-            .with_name(config.name or child_name(ctx.custom_resource.name, "-config"))
+            .with_name(config.name or child_name(ctx.object.name, "-config"))
             .with_mutator(config_map)
             .with_skip_and_delete_on_condition(lambda: not config.enabled)
             .build()

@@ -23,6 +23,12 @@ from tests.support.manual import PAGES, ROOT, blocks
 FOLDER = tempfile.TemporaryDirectory(prefix="ctrlfwk-docs-")
 
 
+@pytest.fixture
+def _ctrlfwk_rbac():
+    """The examples run under their generated RBAC, as they would in a reader's project."""
+    return True
+
+
 def load(page):
     path = Path(FOLDER.name, f"page_{page}.py")
     path.write_text("\n\n".join(blocks(page, "python")))
@@ -60,9 +66,11 @@ def test_each_ctrlfwk_command_is_one_that_the_command_takes(words):
     assert command.make_context(words[0], words[1:]).params
 
 
-def test_each_make_target_exists():
-    targets = {word for page in PAGES.values() for word in re.findall(r"(?:^|`)make ([a-z]+)", page, re.MULTILINE)}
-    assert {"demo", "test"} <= targets <= set(re.findall(r"^([a-z]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+def test_each_make_target_exists_here_or_in_a_new_project():
+    targets = {word for page in PAGES.values() for word in re.findall(r"(?:^|`)make (\w+)", page, re.MULTILINE)}
+    makefiles = [ROOT / "Makefile", ROOT / "ctrlfwk/_deploy/project/template/Makefile.tmpl"]
+    defined = {word for path in makefiles for word in re.findall(r"^(\w+):", path.read_text(), re.MULTILINE)}
+    assert {"demo", "test"} <= targets <= defined
 
 
 def test_the_readme_shows_the_widget_reconciler_as_it_is():

@@ -37,4 +37,4 @@ class InstallationReconciler(Reconciler[Installation]):
         file = self.folder / "VERSION"
         if not file.is_file():
             raise UsageError(f"There is no file {file}. Put the bundle's version on its first line.")
-        ctx.custom_resource.status.version = file.read_text(encoding="utf-8-sig").partition("\n")[0].strip()
+        ctx.object.status.version = file.read_text(encoding="utf-8-sig").partition("\n")[0].strip()
