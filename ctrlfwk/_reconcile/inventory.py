@@ -12,7 +12,8 @@ from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
 
-_LATEST_TIME = 1e11  # A later one might not fit a `datetime`.
+# Other times might not fit a `datetime`. A timer is first recorded as one period ago, which may be before 1970.
+_EARLIEST_TIME, _LATEST_TIME = -1e10, 1e11
 
 
 class ChildScope(NamedTuple):
@@ -97,7 +98,7 @@ def _encode_time(seconds: float) -> str:
 
 def _decode_times(entries: Json) -> dict[str, float]:
     times = {name: round(datetime.fromisoformat(text).timestamp(), 3) for name, text in entries.items()}
-    return {name: seconds for name, seconds in times.items() if 0 <= seconds < _LATEST_TIME}
+    return {name: seconds for name, seconds in times.items() if _EARLIEST_TIME <= seconds < _LATEST_TIME}
 
 
 def _reference(gvk: GVK, namespace: str, own: str) -> Json:

@@ -147,6 +147,13 @@ def test_a_cron_waits_for_its_time_in_its_zone_also_across_a_restart(kube):
     assert [due.isoformat() for due in dues] == ["2031-01-02T02:30:00+05:30", "2031-01-05T02:30:00+05:30"]
 
 
+def test_the_longest_period_runs_at_once_though_it_is_counted_from_before_1970(kube):
+    dues = []
+    kube.run(reconciler(steps=lambda ctx: [steps.every("tick", 36500 * 86400, lambda _, due: dues.append(due))]))
+    kube.wait_for_ready(gadget(kube))
+    assert len(dues) == 1
+
+
 def test_a_bad_schedule_is_reported_on_the_object_and_holds_up_no_deletion(kube):
     cleaned = []
 
