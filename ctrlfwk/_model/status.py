@@ -31,8 +31,8 @@ class Status(Model):
     def set_condition(self, type: str, status: bool, reason: str, message: str = "") -> None:
         """Add or replace a condition of your own. Its time and generation are filled in when it is written."""
         new = Condition(type=type, status="True" if status else "False", reason=reason, message=message)
-        self.remove_condition(type)
-        self.conditions.append(new)
+        # Not by `remove_condition`, which a subclass written for 1.0 may have as a field, or a method of its own.
+        self.conditions = [*(other for other in self.conditions if other.type != type), new]
 
     def remove_condition(self, type: str) -> None:
         """Remove a condition of your own, if it is there."""

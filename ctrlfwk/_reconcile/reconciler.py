@@ -32,16 +32,46 @@ _DataT = TypeVar("_DataT", default=None)
 
 _NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 
+# What came after 1.0 is not declared on the class, where it would hide a mixin's member of that name, become the
+# default of a dataclass's field, and fail the type check of a subclass that uses the name for something else.
+OPTIONAL_MEMBERS: Mapping[str, object] = {
+    "kind": None,
+    "patches": (),
+    "deletes": (),
+    "former_field_managers": (),
+    "delete_children_on_release": False,
+    "max_concurrent_reconciles": None,
+    "get_watched_fields": None,
+    "lifespan": None,
+}
+
 
 class Reconciler(Generic[_KindT, _DataT]):
     """Declares what one kind depends on and owns: `class WidgetReconciler(Reconciler[Widget, WidgetData])`.
 
-    The kind is your own custom resource, a built-in one, another project's, or `Unstructured` with the attribute
-    `kind = GVK(...)`. The data class is made anew for each reconcile, as `ctx.data`, and may be left out.
-    Every method is optional. The `get_*` methods that take a context run on the event loop, and must be quick.
+    The kind is your own custom resource, a built-in one, another project's, or `Unstructured`. The data class is made
+    anew for each reconcile, as `ctx.data`, and may be left out. Every method is optional. The `get_*` methods that take
+    a context run on the event loop, and must be quick.
 
-    Define `lifespan(self, client)`, an async context manager, to open pools and sessions before the first reconcile,
-    and to close them after the last.
+    A subclass may also define the following, which it does not inherit.
+
+    Attributes:
+        kind (GVK): Which kind a `Reconciler[Unstructured]` is for.
+        patches (Sequence[type[KubeObject] | GVK]): The kinds that it may patch, but not create or delete: for
+            `with_fields_only`, or to write to a foreign kind. Like `reads`, this feeds the generated RBAC.
+        deletes (Sequence[type[KubeObject] | GVK]): The kinds that it does not own, but may delete with
+            `ctx.client.delete`. So does this.
+        former_field_managers (Sequence[str]): The field managers of an operator that this one replaces. Their fields in
+            its resources become its own.
+        delete_children_on_release (bool): Whether the children of an object that leaves the selector are deleted. By
+            default they stay.
+        max_concurrent_reconciles (int): The most of its reconciles that run at once, within
+            `--max-concurrent-reconciles`.
+        get_watched_fields (Callable): `def get_watched_fields(self, obj)` gives the parts of the object that matter,
+            and a change wakes it only when this value differs. Without it, any change wakes a foreign object, and any
+            outside the status wakes one of your own. One of your own is always woken by a new generation.
+        lifespan (Callable): `async def lifespan(self, client)`, an async context manager, opens pools and sessions
+            before the first reconcile, and closes them after the last.
     """
 
     name: str = ""
@@ -50,27 +80,17 @@ class Reconciler(Generic[_KindT, _DataT]):
     Two reconcilers for one kind must both be named. A named one has its own condition, which Ready sums up.
     """
     reads: Sequence[type[KubeObject] | GVK] = ()
-    """The kinds that it reads and watches. Like the next five, this feeds the generated RBAC."""
+    """The kinds that it reads and watches. Like the next three, this feeds the generated RBAC."""
     annotates: Sequence[type[KubeObject] | GVK] = ()
     """The kinds of the dependencies that get the managed-by annotation."""
     owns: Sequence[type[KubeObject] | GVK | Bundle] = ()
     """The kinds of its resources, and its bundles. Children that no inventory lists are looked for in these."""
-    patches: Sequence[type[KubeObject] | GVK] = ()
-    """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""
-    deletes: Sequence[type[KubeObject] | GVK] = ()
-    """The kinds that it does not own, but may delete with `ctx.client.delete`."""
     extra_rules: "Sequence[PolicyRule]" = ()
     """Any other rights that it needs."""
-    former_field_managers: Sequence[str] = ()
-    """The field managers of an operator that this one replaces. Their fields in its resources become its own."""
     watch_dependencies: bool = True
     """Set it to False, and the managed-by annotation starts no watch."""
     selector: Selector | str = ""
     """Which objects it serves. A string selects by label."""
-    delete_children_on_release: bool = False
-    """Whether the children of an object that leaves the selector are deleted. By default they stay."""
-    max_concurrent_reconciles: int | None  # No default, which a dataclass with a field of this name would inherit.
-    """The most of its reconciles that run at once, within `--max-concurrent-reconciles`. Unset, only that holds."""
 
     _type_arguments: ClassVar[tuple[Any, ...]]
 
@@ -85,14 +105,6 @@ class Reconciler(Generic[_KindT, _DataT]):
     def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step[Context[_KindT, _DataT]]]:
         """What to do, in order. The default resolves the dependencies, then reconciles the resources."""
         return _DEFAULT_STEPS
-
-    def get_watched_fields(self, obj: _KindT) -> object:
-        """Give the parts of the object that matter, and a change to it wakes it only when this value differs.
-
-        By default any change wakes a foreign object, and any outside the status wakes one of your own. One of your own
-        is always woken by a new generation.
-        """
-        return None
 
     def get_log_fields(self, custom_resource: _KindT) -> Mapping[str, object]:
         """More fields for every log line about this object."""
@@ -157,10 +169,17 @@ def kind_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> ty
     return kind
 
 
+def member_of(reconciler: object, name: str) -> Any:
+    """A member's value, or the default of an optional one. That may be anything in a reconciler written for 1.0."""
+    if name not in OPTIONAL_MEMBERS:
+        return getattr(reconciler, name)
+    return getattr(reconciler, name, OPTIONAL_MEMBERS[name])
+
+
 def reconciled_gvk(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> GVK:
     if not issubclass(model := kind_of(reconciler), Unstructured):
         return gvk_of(model)
-    if not isinstance(gvk := getattr(reconciler, "kind", None), GVK):
+    if not isinstance(gvk := member_of(reconciler, "kind"), GVK):
         raise UsageError(
             f"{_class_name(reconciler)} reconciles Unstructured objects, and names no kind. "
             'Give it one, as in `kind = GVK("example.com", "v1", "Thing")`.'
@@ -174,7 +193,7 @@ def _class_name(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -
 
 def kinds_in(reconciler: Reconciler[Any, Any], attribute: str) -> list[GVK]:
     """The kinds in `owns`, `patches` or `deletes`. Anything else there is passed over: the manifest checks them."""
-    given, kinds = getattr(reconciler, attribute), []
+    given, kinds = member_of(reconciler, attribute), []
     for each in given if isinstance(given, Sequence) else ():
         with contextlib.suppress(UsageError):
             if isinstance(each, Bundle):
@@ -186,12 +205,12 @@ def kinds_in(reconciler: Reconciler[Any, Any], attribute: str) -> list[GVK]:
 
 def narrows_watch(reconciler: Reconciler[Any, Any]) -> bool:
     """Whether it has a `get_watched_fields`. In one written for 1.0, that name may stand for something else."""
-    method = reconciler.get_watched_fields
-    if getattr(method, "__func__", None) is Reconciler.get_watched_fields or not callable(method):
+    if not callable(method := member_of(reconciler, "get_watched_fields")):
         return False
-    if inspect.iscoroutinefunction(method) and is_foreign(kind_of(reconciler)):
+    is_async, parameters = inspect.iscoroutinefunction(method), list(inspect.signature(method).parameters)
+    if is_async and is_foreign(kind_of(reconciler)):
         raise UsageError(f"{_class_name(reconciler)}.get_watched_fields must be a plain `def`.")
-    return len(inspect.signature(method).parameters) == 1 and not inspect.iscoroutinefunction(method)
+    return not is_async and len(parameters) == 1 and parameters[0] not in ("ctx", "context")
 
 
 def default_lease_name(reconciler: Reconciler[Any, Any]) -> str:

@@ -14,7 +14,7 @@ from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.builder import Declaration, Hook
 from ctrlfwk._reconcile.primary.inventory_writer import InventoryWriter
 from ctrlfwk._reconcile.primary.primary import Primary
-from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconcile.reconciler import Reconciler, member_of
 from ctrlfwk._runtime.session import Session
 
 
@@ -37,7 +37,7 @@ class ReconcileState(NamedTuple):
 
     @property
     def former_managers(self) -> Collection[str]:
-        names: object = self.reconciler.former_field_managers
+        names: object = member_of(self.reconciler, "former_field_managers")
         if isinstance(names, (tuple, list, set, frozenset)):
             return names
         # A reconciler that was written for 1.0 may use this name for something else.

@@ -26,6 +26,7 @@ from ctrlfwk._reconcile.inventory import Inventory
 from ctrlfwk._reconcile.metadata_keys import INVENTORY
 from ctrlfwk._reconcile.outputs import await_producers
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
+from ctrlfwk._reconcile.reconciler import member_of
 from ctrlfwk._reconcile.resources import finalization, finder, pruner
 from ctrlfwk._reconcile.resources.declared import DeclaredChildren
 from ctrlfwk._reconcile.resources.runner import ResourceRunner
@@ -135,7 +136,7 @@ class Workflow:
     async def release(self) -> None:
         """Let go of an object that has left the selector, or of a foreign one that is gone. No cleanup runs."""
         state, primary, result = self.state, self.state.primary, self._begin("release")
-        if state.reconciler.delete_children_on_release is True and not primary.is_gone:
+        if member_of(state.reconciler, "delete_children_on_release") is True and not primary.is_gone:
             await pruner.prune(state, self._children, (), result)
         else:
             await pruner.give_up_undeclared_fields(state, None, result)

@@ -15,7 +15,7 @@ from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._reconcile.declarations.bundle import Bundle
 from ctrlfwk._reconcile.pod_inspector import EVENT, POD, is_workload
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, reconciled_gvk
+from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, member_of, reconciled_gvk
 from ctrlfwk.kinds._index import KINDS
 
 RBAC_GROUP = "rbac.authorization.k8s.io"
@@ -137,7 +137,8 @@ class _Catalog:
         self._kinds = {kind: (entry.plural, entry.namespaced) for kind, entry in KINDS.items()}
         for reconciler in reconcilers:
             listed = (each for name in ("reads", "annotates", "owns") for each in _declared(reconciler, name))
-            written = (each for each in (reconciler.patches, reconciler.deletes) if isinstance(each, Sequence))
+            given = (member_of(reconciler, name) for name in ("patches", "deletes"))
+            written = (each for each in given if isinstance(each, Sequence))
             for model in chain([kind_of(reconciler)], listed, *written):
                 if isinstance(info := getattr(model, "__kind__", None), KindInfo):
                     found = info.plural or plural_of(info.gvk.kind), info.namespaced
@@ -167,7 +168,7 @@ class _Catalog:
 
 
 def _declared(reconciler: object, attribute: str) -> Sequence[Any]:
-    given = getattr(reconciler, attribute)
+    given = member_of(reconciler, attribute)
     if isinstance(given, GVK | str) or not isinstance(given, Sequence):
         raise UsageError(f"{type(reconciler).__name__}.{attribute} is no tuple. Write one item as `(item,)`.")
     return given

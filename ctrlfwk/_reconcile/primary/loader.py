@@ -16,7 +16,7 @@ from ctrlfwk._reconcile.ownership import client_manager
 from ctrlfwk._reconcile.pause import is_paused
 from ctrlfwk._reconcile.primary.misfits import fitting_status
 from ctrlfwk._reconcile.primary.primary import Primary
-from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of
+from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of, member_of
 from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.session import Session
@@ -63,7 +63,7 @@ class Loader:
             if each.get("manager") in tags_of(metadata)
         ]
         try:
-            value = self._reconciler.get_watched_fields(load(self._model, wire))
+            value = member_of(self._reconciler, "get_watched_fields")(load(self._model, wire))
         except Exception as error:
             name = f"{type(self._reconciler).__name__}.get_watched_fields"
             # The error's text is left out: no reconcile is there to mask a Secret's values in it.
