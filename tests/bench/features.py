@@ -1,6 +1,6 @@
 """The scenarios that measure one feature each. A module gives them, and `ROWS`: title, figure, unit and limit."""
 
-from tests.bench import any_kind, background, concurrency, webhooks
+from tests.bench import any_kind, background, concurrency, repair, webhooks
 
 FEATURES = {
     each.__name__: each
@@ -10,7 +10,8 @@ FEATURES = {
         any_kind.pods,
         background.background,
         concurrency.concurrency,
+        repair.repair,
         webhooks.webhooks,
     )
 }
-ROWS = (*any_kind.ROWS, *background.ROWS, *concurrency.ROWS, *webhooks.ROWS)
+ROWS = (*any_kind.ROWS, *background.ROWS, *concurrency.ROWS, *repair.ROWS, *webhooks.ROWS)

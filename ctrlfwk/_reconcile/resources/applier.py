@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import marshal
 
 import orjson
 from cachetools import LRUCache
@@ -11,11 +10,9 @@ from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model import field_set
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Blocker, shorten
-from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._reconcile.metadata_keys import DEPENDS_ON, DIGEST
 from ctrlfwk._reconcile.ownership import field_manager
@@ -23,6 +20,7 @@ from ctrlfwk._reconcile.resources import drift, edges, field_managers
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.collisions import find_collisions
 from ctrlfwk._reconcile.resources.field_applier import FieldApplier
+from ctrlfwk._reconcile.resources.live_argument import live_argument
 from ctrlfwk._reconcile.resources.write_loops import ChildId, Write, WriteLoops
 from ctrlfwk._reconcile.results import Action
 from ctrlfwk._reconcile.state import ReconcileState
@@ -61,7 +59,7 @@ class Applier:
             is_marked = field_managers.last_written(live, state.primary.ownership.manager)
             await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
             return
-        body = self._body(child, _detached(child.resource._model, live), state)
+        body = self._body(child, live, state)
         metadata, manager, former = live["metadata"], state.primary.ownership.manager, state.former_managers
         if (
             drift.is_same_intent(body, live)
@@ -87,7 +85,7 @@ class Applier:
                 self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
     async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
-        body = _wanted(child, _detached(child.resource._model, live))
+        body = _wanted(child, live)
         if not self._fields.is_due(live, body, state):
             self._loops.note_no_write(_identity(child, state))
         elif write := self._admit(child, body, live, state):
@@ -103,7 +101,7 @@ class Applier:
         nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
         await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
 
-    def _body(self, child: Child, live: KubeObject | None, state: ReconcileState) -> Json:
+    def _body(self, child: Child, live: Json | None, state: ReconcileState) -> Json:
         child.body = body = _wanted(child, live)
         state.primary.ownership.mark(body["metadata"], child.deletion_policy)
         if child.order.edges:
@@ -196,8 +194,9 @@ def _identity(child: Child, state: ReconcileState) -> ChildId:
     return ownership.fields_manager if child.resource._fields_only else ownership.manager, child.endpoint.gvk, child.key
 
 
-def _wanted(child: Child, live: KubeObject | None) -> Json:
+def _wanted(child: Child, stored: Json | None) -> Json:
     resource = child.resource
+    live = None if stored is None else live_argument(resource._mutator, resource._model, stored)
     wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
     if not isinstance(wanted, resource._model):
         raise UsageError(f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}.")
@@ -212,9 +211,3 @@ def _wanted(child: Child, live: KubeObject | None) -> Json:
 async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> Json:
     child.live = await state.session.patch(child.endpoint, child.key, body, content_type, params)
     return child.live
-
-
-def _detached(model: type[KubeObject], live: Json) -> KubeObject:
-    """A model shares its free-form parts with the wire form, so a mutator that edited one would hide the drift."""
-    is_built_in = model.__module__.startswith("ctrlfwk.kinds")  # Validation copies all that is typed.
-    return load(model, live if is_built_in else marshal.loads(marshal.dumps(live)))
