@@ -1,17 +1,15 @@
 """The images that the end-to-end tests run. No cluster pulls them: each is handed over as an archive."""
 
-import subprocess
-
 import platformdirs
 
 from tests.support.images import BASE_IMAGE, add_base_image, buildah_flags, run
 from tests.support.kubectl import ROOT
+from tests.support.released import released_source
 
 SAMPLES = "localhost/ctrlfwk-samples:e2e"
 RELEASED = "localhost/ctrlfwk-samples:1.0"
 APP = "localhost/ctrlfwk-app:1"
 PAUSE = "localhost/ctrlfwk-pause:1"
-RELEASED_COMMIT = "a32051b61b773dbeeb3bad0c9a808f617601675b"
 
 
 def build_all(engine, folder):
@@ -31,20 +29,6 @@ def build_all(engine, folder):
         archives.append(folder / f"image-{len(archives)}.tar")
         builder.save(image, archives[-1])
     return archives
-
-
-def released_source():
-    """The source of 1.0, from this clone's history."""
-    folder = platformdirs.user_cache_path("ctrlfwk", ensure_exists=True) / f"source-{RELEASED_COMMIT}"
-    if not folder.exists():
-        archive = subprocess.run(["git", "archive", RELEASED_COMMIT], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            raise SystemExit("Error: the upgrade test needs the commit of 1.0. Run: git fetch --unshallow")
-        partial = folder.with_suffix(".partial")
-        partial.mkdir(exist_ok=True)
-        subprocess.run(["tar", "-x", "-C", partial], input=archive.stdout, check=True)
-        partial.rename(folder)
-    return folder
 
 
 class Engine:

@@ -4,10 +4,13 @@ Each line is a name and the ways in which it can be used: `size` may be passed b
 `size?` may be left out, and `size!` must be given.
 """
 
+import ast
 import dataclasses
 import importlib
 import inspect
+import re
 from pathlib import Path
+from typing import get_args
 
 import pytest
 import typer.main
@@ -15,11 +18,20 @@ from pydantic import BaseModel
 
 import ctrlfwk
 from ctrlfwk._cli.app import app
+from ctrlfwk._deploy.manifest.chart_values import describe_values
+from ctrlfwk._manager import manager, metrics
+from ctrlfwk._plan import json_form
+from ctrlfwk._reconcile.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.testing import _plugin
+from ctrlfwk.testing._safety.plan import ExtraFault
+from tests.support.manual import PAGES
 
 BASELINE = Path(__file__).with_name("api.txt")
 MODULES = ("ctrlfwk", "ctrlfwk.steps", "ctrlfwk.kinds", "ctrlfwk.testing")
-MADE_BY_THE_FRAMEWORK = {"Call", "Client", "Context", "Dependency", "Kube", "Operator", "Resource", "_Field", "_Label"}
+MADE_BY_THE_FRAMEWORK = {
+    "AdmissionRequest", "Call", "Client", "Context", "Dependency", "Kube", "Operator", "Resource", "TaskContext",
+    "_Field", "_Label",
+}  # fmt: skip
 
 
 def arguments(function):
@@ -63,28 +75,65 @@ def ours(cls):
     return [base for base in cls.__mro__ if base.__module__.startswith("ctrlfwk")]
 
 
-def current():
-    surface = {}
+def library():
+    surface = {f"ctrlfwk.Reconciler.{name}": set() for name in OPTIONAL_MEMBERS}
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             surface |= describe(f"{module.__name__}.{name}", getattr(module, name))
-    for term in ("label", "field"):
+    for term in ("label", "annotation", "field"):
         surface |= describe(f"ctrlfwk.Selector.{term}()", type(getattr(ctrlfwk.Selector, term)("a")))
+    return surface | {"ctrlfwk.testing.Kube.check_safety(extra_faults)": set(get_args(ExtraFault))}
+
+
+def commands():
     for name, command in typer.main.get_command(app).commands.items():
-        flags = {
-            flag + ("!" if each.required else "?")
-            for each in command.params
-            for flag in (*each.opts, *each.secondary_opts)
-        }
-        surface[f"command.{name}"] = flags
+        flags = set()
+        for each in command.params:
+            flags |= {flag + ("!" if each.required else "?") for flag in (*each.opts, *each.secondary_opts)}
+            if "|" in (each.metavar or ""):
+                flags |= {f"{each.opts[0]}={choice}" for choice in each.metavar.split("|")}
+        yield f"command.{name}", flags
+
+
+def pytest_names():
     parser = pytest.Parser(_ispytest=True)
     _plugin.pytest_addoption(parser)
     options = [
         name for group in (parser._anonymous, *parser._groups) for each in group.options for name in each.names()
     ]
     fixtures = [name for name, each in vars(_plugin).items() if type(each).__name__ == "FixtureFunctionDefinition"]
-    surface["pytest"] = {name for name in (*options, *parser._inidict, *fixtures) if not name.startswith("_")}
-    return surface
+    return {name for name in (*options, *parser._inidict, *fixtures) if not name.startswith("_")}
+
+
+def nodes(module, kind):
+    return [node for node in ast.walk(ast.parse(inspect.getsource(module))) if isinstance(node, kind)]
+
+
+def metric_labels():
+    """From the source, since a metric is only shown once its first event has happened."""
+    for call in nodes(metrics, ast.Call):
+        if ast.unparse(call.func) in ("counter", "histogram", "gauge"):
+            name, _, labels = call.args
+            yield f"metric.{name.value}", set(eval(ast.unparse(labels), vars(metrics)))
+
+
+def documented_reasons():
+    tables = re.findall(r"^\| Reason \|.*\n((?:\|.*\n)+)", "\n".join(PAGES.values()), re.MULTILINE)
+    cells = [row.split("|")[1] for table in tables for row in table.splitlines()]
+    return set(re.findall(r"`([A-Z]\w+)`", " ".join(cells)))
+
+
+def current():
+    return {
+        **library(),
+        **dict(commands()),
+        **dict(metric_labels()),
+        "pytest": pytest_names(),
+        "routes": set(re.findall(r'"(/[a-z/]+)"', inspect.getsource(manager))),
+        "reasons": documented_reasons(),
+        "plan.json": {key.value for node in nodes(json_form, ast.Dict) for key in node.keys},
+        "chart.values": set(describe_values(())),
+    }
 
 
 def released():

@@ -1,6 +1,8 @@
 import importlib
 import inspect
 import pkgutil
+import re
+from pathlib import Path
 
 import pytest
 
@@ -28,6 +30,24 @@ def test_all_that_the_last_release_offered_is_still_there():
 def test_the_check_tells_an_addition_from_a_break(later, broken):
     old, new = dict(surface.describe("f", lambda a, b=1: None)), dict(surface.describe("f", later)) if later else {}
     assert bool(surface.breaks(old, new)) == broken
+
+
+def test_the_check_sees_more_than_the_names_in_python():
+    now = surface.current()
+    assert now["metric.ctrlfwk_timer_runs_total"] == {"controller", "step", "result"}
+    assert now["routes"] == {"/metrics", "/healthz", "/readyz", "/readyz/webhooks"}
+    assert "--format=helm" in now["command.manifests"]
+    assert "restore" in now["ctrlfwk.testing.Kube.check_safety(extra_faults)"]
+    assert "dependsOn" in now["plan.json"] and "replicaCount" in now["chart.values"]
+    assert "ctrlfwk.Reconciler.lifespan" in now
+
+
+def test_the_reasons_in_the_manual_are_those_in_the_source():
+    source = "".join(file.read_text() for file in Path(ctrlfwk.__file__).parent.glob("_reconcile/**/*.py"))
+    source += "".join(source.replace('f"{role}', f'"{role}') for role in ("Dependency", "Resource"))
+    documented = surface.documented_reasons()
+    assert set(re.findall(r'Severity\.\w+, "(\w+)"', source)) - documented == set()
+    assert [reason for reason in documented if f'"{reason}"' not in source] == []
 
 
 def test_only_four_modules_are_public_and_all_that_they_export_is_documented():
