@@ -103,6 +103,10 @@ class EmbeddedCluster:
         paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
         self._processes.wait_until("kube-apiserver", lambda: all(self._ask("GET", path) == 200 for path in paths))
 
+    @property
+    def has_controller_manager(self) -> bool:
+        return self._processes.is_running("kube-controller-manager")
+
     def start_controller_manager(self) -> None:
         """Start or restart the controller manager, and wait until it collects garbage.
 

@@ -84,6 +84,9 @@ class Cluster:
             for warning in warnings.values():
                 logger.warning("{}", warning)
             self._remember([crd for crd in new if crd["metadata"]["name"] not in warnings])
+        # An operator with no CRD needs the garbage collector too. Started sooner, it would often be started twice.
+        if self.embedded and not self.embedded.has_controller_manager:
+            self.embedded.start_controller_manager()
 
     def install_given(self, crd: Json, *, replace: bool) -> None:
         """A CRD that ctrlfwk did not make, or a stand-in for one."""

@@ -109,6 +109,21 @@ def test_a_status_that_the_test_gives_is_written_but_not_one_that_it_only_read(k
     assert kube.apply(node).status.capacity == {"cpu": "4"}
 
 
+def test_garbage_is_collected_for_an_operator_that_has_no_crd(kube):
+    class Paging(Reconciler[Secret]):
+        name, owns = "paging", (ConfigMap,)
+
+        def get_resources(self, ctx):
+            return [ResourceBuilder(ctx, ConfigMap).with_name("page").build()]
+
+    kube._cluster.embedded._processes.kill("kube-controller-manager")  # As before the run's first CRD.
+    operator, owner = kube.run(Paging()), kube.apply(Secret(), "owner")
+    page = kube.wait_until(lambda: kube.get(ConfigMap, "page"))
+    operator.stop()
+    kube.delete(owner)
+    kube.wait_until_gone(page)
+
+
 def test_advance_moves_the_time_that_a_step_sees(kube):
     seen = []
 
