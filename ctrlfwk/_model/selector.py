@@ -184,6 +184,12 @@ def local_part(selector: Selector) -> Selector:
     return _of(annotations=selector._terms.annotations, predicates=selector._terms.predicates)
 
 
+def is_opt_out(selector: Selector) -> bool:
+    """Whether its local part only excludes the objects that are annotated for it, and so selects most."""
+    terms = selector._terms
+    return not terms.predicates and all(term.operator in ("notin", "absent") for term in terms.annotations)
+
+
 def without_fields(selector: Selector) -> Selector:
     """The terms that need only an object's metadata."""
     labels, fields, annotations, predicates = selector._terms

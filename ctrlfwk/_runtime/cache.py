@@ -68,7 +68,7 @@ class Cache:
         return self._shared(("primary", gvk, namespace, *sorted(selector.items())), make)
 
     def metadata_primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> RelatedInformer:
-        """For a reconciled kind of which most objects are not selected."""
+        """For a reconciled kind whose selector the server cannot match."""
 
         def make() -> RelatedInformer:
             return RelatedInformer(Watcher(self.discovery, gvk, namespace, selector, whole=False))

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import local_part
+from ctrlfwk._model.selector import is_opt_out, local_part
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.controller import Controller, selector_params
 from ctrlfwk._runtime.informer import Change
@@ -50,7 +50,10 @@ class ForeignController(Controller):
         self._filter = selector_params(selector) if filter_on_server or selector.fields else {}
         self._selector = local_part(selector) if self._filter else selector
         if self._selector:
-            return self._cache.metadata_primary(self.gvk, namespace, self._filter)
+            informer = self._cache.metadata_primary(self.gvk, namespace, self._filter)
+            # Where nearly all are selected, fetching each one would cost a request for every Node's heartbeat.
+            informer.prefetcher.may_pass_unused |= is_opt_out(self._selector)
+            return informer
         return self._cache.primary(self.gvk, namespace, self._filter)  # All that this watch shows is selected.
 
     async def run(self, resync_period: float) -> None:

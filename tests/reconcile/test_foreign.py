@@ -61,6 +61,24 @@ def test_it_is_never_written_to_and_only_the_selected_are_fetched(kube):
     assert (again.writes, kube.events(made)) == ([], [])
 
 
+def test_where_objects_only_opt_out_their_changes_soon_cost_no_request(kube):
+    chatty = kube.apply(ConfigMap(), "chatty")
+    kube.apply(ConfigMap(metadata=ObjectMeta(annotations={"skip": "yes"})), "skipped")
+    kube.apply(ConfigMap(), "quiet")
+    operator = kube.run(made := foreign(ConfigMap, selector=Selector.annotation("skip").is_absent()))
+
+    def gets_for(beats):
+        operator.clear()
+        for beat in beats:
+            kube.patch(chatty, {"data": {"beat": str(beat)}})
+            operator.settle()
+        return [call for call in operator.calls if call.verb == "get"]
+
+    assert gets_for(range(20))
+    made.passes.clear()
+    assert (gets_for(range(20, 25)), made.passes) == ([], ["chatty"] * 5)
+
+
 def test_another_controllers_ready_condition_is_left_alone_and_the_outcome_goes_to_events(kube):
     def refuse(ctx):
         if "bad" in ctx.object.metadata.labels:
