@@ -221,3 +221,23 @@ def test_a_child_in_the_way_holds_back_only_its_own_kind_and_namespace(kube, is_
     kube.delete(theirs)
     kube.wait_for_ready(demo)
     assert config_maps(kube) == ["theirs"]
+
+
+@pytest.mark.parametrize("is_paused", [False, True])
+def test_skipping_the_last_child_of_a_kind_settles_at_once_and_one_that_stays_is_not_forgotten(kube, is_paused):
+    def resources(ctx):
+        count, builder = ctx.custom_resource.spec.count, ResourceBuilder(ctx, ConfigMap).with_name("a")
+        return [builder.with_can_be_paused().with_skip_and_delete_on_condition(count == 2).build()] if count else []
+
+    operator = kube.run(reconciler(resources=resources))
+    demo = kube.wait_for_ready(gadget(kube))
+    if is_paused:
+        kube.patch(kube.get(ConfigMap, "a"), {"metadata": {"labels": {"ctrlfwk.com/pause": ""}}})
+        operator.settle()
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 2}}))
+    operator.settle()
+    operator.clear()
+    operator.resync()
+    assert (operator.writes, config_maps(kube)) == ([], ["a"] * is_paused)
+    kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 0}}))
+    assert config_maps(kube) == []

@@ -36,7 +36,11 @@ class DeclaredChildren:
             self.jobs.add(child.resource._runs_once)
         if child.resource._after_finalize:
             self.has_finalize_hooks = self._primary.inventory.has_finalize_hooks = True
-        self._record(child, self.scopes, self.fields, skipped=skipped)
+        self._record(child, {} if skipped else self.scopes, self.fields, skipped=skipped)
+
+    def keep(self, child: Child) -> None:
+        """A skipped child stays after all, so pruning must not strike its scope."""
+        self._record(child, self.scopes, self.fields, skipped=False)
 
     def foresee(self, child: Child, *, skipped: bool) -> None:
         """Note a child in the inventory alone, before its turn."""

@@ -102,11 +102,13 @@ async def _skip(
 ) -> Blocker | None:
     live, resource = child.live, child.resource
     obj, child.live, child.action = child.typed(), None, "absent"
-    # Asking for this deletion overrides the default for kinds that hold data, but not an explicit with_retain.
-    if live is None or resource._retain or (resource._can_be_paused and is_paused(live)):
+    if live is None:
         return None
+    # Asking for this deletion overrides the default for kinds that hold data, but not an explicit with_retain.
+    is_kept = resource._retain or (resource._can_be_paused and is_paused(live))
     is_ours = state.primary.ownership.is_ours(live["metadata"], retained=resource._is_retained)
-    if not is_ours or _rival(live, state):
+    if is_kept or not is_ours or _rival(live, state):
+        declared.keep(child)
         return None
     if declared.is_ordered or state.primary.inventory.is_ordered:  # What depends on it has yet to have its turn.
         declared.skipped.append(Deletion(child.endpoint, live, "delete", resource._after_delete, obj, result))
