@@ -54,6 +54,7 @@ def widget_chart(tmp_path_factory):
     "flags",
     [
         "",
+        "samples.backup --cert-manager --watch-namespace=OWN --volume=secret:keys:/keys",
         "--no-crds --monitoring --name=123 --replicas=0",
         "--watch-namespace=OWN,shop --shards=3 --env=A={{.Values}} --env=B= --env-from-secret=s --image-pull-secret=p",
     ],

@@ -1,5 +1,6 @@
 """The kustomization, as kustomize builds and moves it."""
 
+import pytest
 import yaml
 
 from tests.support.command import ctrlfwk
@@ -21,7 +22,21 @@ def test_it_builds_to_the_objects_of_the_one_file(tmp_path):
     built = list(yaml.safe_load_all(kustomize("build", write(tmp_path, *flags))))
     printed = list(yaml.safe_load_all(ctrlfwk(*COMMAND, *flags).stdout))
     assert sorted(map(yaml.dump, built)) == sorted(map(yaml.dump, printed))
-    assert "it would move the Roles out of shop" in (tmp_path / "kustomization.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("flags", "warning"),
+    [
+        ("--watch-namespace=shop", "it would move the Roles out of shop"),
+        ("samples.backup --watch-namespace=ops", "the webhooks would go on covering only ops"),
+        ("samples.backup --cert-manager", "certificate would name the old one"),
+        ("samples.backup", None),
+        ("--watch-namespace=ops", None),
+    ],
+)
+def test_a_base_that_cannot_be_moved_says_why(tmp_path, flags, warning):
+    text = (write(tmp_path, *flags.split()) / "kustomization.yaml").read_text()
+    assert warning in text if warning else "Set no" not in text
 
 
 def test_moved_to_another_namespace_it_leads_and_serves_there(embedded, tmp_path):

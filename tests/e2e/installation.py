@@ -1,6 +1,7 @@
 """An operator in real pods, as its administrator handles it."""
 
 import json
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -16,6 +17,8 @@ from tests.support.waiting import eventually
 NAME = "operator"
 ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"
 WEBHOOKS = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
+# In the server's words, and in the framework's. A quota's refusal is a 403 too.
+RBAC_REFUSAL = re.compile(r"is forbidden: ([Uu]ser|cannot set) |\(403\)\. Add ")
 
 
 class Installation:
@@ -94,7 +97,7 @@ class Installation:
         """No pod has restarted, and none was refused by its RBAC."""
         log = self.run("logs", "-l", self.selector, "--tail=-1", "--prefix").stdout
         print(log)
-        assert "forbidden" not in log.lower()
+        assert not RBAC_REFUSAL.search(log)
         statuses = [each for pod in self.pods().values() for each in pod["status"].get("containerStatuses", ())]
         assert not [each for each in statuses if each["restartCount"]]
 

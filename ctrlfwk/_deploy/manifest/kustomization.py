@@ -13,6 +13,14 @@ def build_kustomization(workload: Workload, objects: Sequence[Json]) -> dict[str
     files = {name: to_yaml(group) for name, group in group_by_file(objects).items()}
     index = {"apiVersion": "kustomize.config.k8s.io/v1beta1", "kind": "Kustomization", "resources": list(files)}
     note = "# Make your changes in an overlay that lists this folder under `resources`.\n"
-    if others := {each["metadata"].get("namespace") for each in objects} - {None, workload.namespace}:
-        note += f"# Set no `namespace` there: it would move the Roles out of {', '.join(sorted(others))}.\n"
+    if harm := _harm_of_a_move(workload, objects):
+        note += f"# Set no `namespace` there: {harm}. Write this folder again, with another --namespace.\n"
     return {"kustomization.yaml": note + to_yaml_fragment(index), **files}
+
+
+def _harm_of_a_move(workload: Workload, objects: Sequence[Json]) -> str | None:
+    if others := {each["metadata"].get("namespace") for each in objects} - {None, workload.namespace}:
+        return f"it would move the Roles out of {', '.join(sorted(others))}"
+    if workload.has_webhooks and workload.watch_namespaces:
+        return f"the webhooks would go on covering only {workload.namespace}"
+    return "the webhooks' certificate would name the old one" if workload.cert_manager else None
