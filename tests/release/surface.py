@@ -21,6 +21,7 @@ from ctrlfwk._cli.app import app
 from ctrlfwk._deploy.manifest.chart_values import describe_values
 from ctrlfwk._manager import manager, metrics
 from ctrlfwk._plan import json_form
+from ctrlfwk._reconcile.conditions import RECONCILED
 from ctrlfwk._reconcile.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.testing import _plugin
 from ctrlfwk.testing._safety.plan import ExtraFault
@@ -130,7 +131,7 @@ def current():
         **dict(metric_labels()),
         "pytest": pytest_names(),
         "routes": set(re.findall(r'"(/[a-z/]+)"', inspect.getsource(manager))),
-        "reasons": documented_reasons(),
+        "reasons": {RECONCILED.reason, *documented_reasons()},
         "plan.json": {key.value for node in nodes(json_form, ast.Dict) for key in node.keys},
         "chart.values": set(describe_values(())),
     }
