@@ -191,13 +191,15 @@ def _class_name(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -
     return (reconciler if isinstance(reconciler, type) else type(reconciler)).__name__
 
 
-def kinds_in(reconciler: Reconciler[Any, Any], attribute: str) -> list[GVK]:
+def kinds_in(reconciler: Reconciler[Any, Any], attribute: str, *, with_named_namespace: bool = True) -> list[GVK]:
     """The kinds in `owns`, `patches` or `deletes`. Anything else there is passed over: the manifest checks them."""
     given, kinds = member_of(reconciler, attribute), []
     for each in given if isinstance(given, Sequence) else ():
         with contextlib.suppress(UsageError):
             if isinstance(each, Bundle):
-                kinds += [parse_gvk(one.object["apiVersion"], one.object["kind"]) for one in each._documents()]
+                for wire in (document.object for document in each._documents()):
+                    if with_named_namespace or not wire["metadata"].get("namespace"):
+                        kinds.append(parse_gvk(wire["apiVersion"], wire["kind"]))
             else:
                 kinds.append(gvk_of(each))
     return list(dict.fromkeys(kinds))

@@ -37,7 +37,7 @@ from ctrlfwk._runtime.store import key_of
 
 class Registration:
     def __init__(
-        self, reconciler: Reconciler[Any, Any], services: ExecutorServices, selector: Selector, events: EventRecorder
+        self, reconciler: Reconciler[Any, Any], services: ExecutorServices, selector: Selector, session: Session
     ) -> None:
         self.name = name_of(reconciler)
         self.gvk = reconciled_gvk(reconciler)
@@ -46,10 +46,12 @@ class Registration:
         self.selector = selector
         self.condition = condition_type(self.name) if reconciler.name else READY
         self.services = services
-        self.reporter = Reporter(events)
+        self.reporter = Reporter(EventRecorder(session.api, self.name))
         self._reconciler = reconciler
         self._loader = Loader(reconciler)
-        self._owned, self._patched = kinds_in(reconciler, "owns"), kinds_in(reconciler, "patches")
+        # With --watch-namespace, the rights for a bundle's object that names its namespace end at that namespace.
+        self._owned = kinds_in(reconciler, "owns", with_named_namespace=not session.namespaces)
+        self._patched = kinds_in(reconciler, "patches")
         self.dependent_kinds: Sequence[GVK] = list(dict.fromkeys([*self._owned, *self._patched]))
         self.watched_fields: Callable[[Json], object] | None = (
             self._loader.watched_fields if narrows_watch(reconciler) else None
@@ -67,7 +69,7 @@ class Registration:
             # A large bundle takes seconds, which the loop cannot spare. A bad one is reported by each reconcile.
             with contextlib.suppress(UsageError):
                 await threads.call(bundle._documents)
-        made = cls(reconciler, services, selector, EventRecorder(session.api, name))
+        made = cls(reconciler, services, selector, session)
         if info := kind_of(reconciler).__kind__:
             made.namespaced = info.namespaced
         elif session.namespaces:  # Only a watch of some namespaces needs to know.
