@@ -159,7 +159,7 @@ class Engine:
             listen = partial(reconciler.listen, partial(self.enqueue, [controller]))
             self._listeners.append(Listener(controller.name, listen))
             start(self._listeners[-1].run())
-            where = ", ".join(self.settings.namespace) or "all namespaces"
+            where = (", ".join(self.settings.namespace) or "all namespaces") if handler.namespaced else "the cluster"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
         self.has_started = True
         if self.election:

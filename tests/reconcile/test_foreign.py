@@ -154,6 +154,7 @@ def test_an_unstructured_cluster_scoped_kind(kube):
     made.kind = GVK("", "v1", "Namespace")
     kube.run(made).settle()
     assert kube.get(ConfigMap, "namespace").metadata.owner_references[0].kind == "Namespace"
+    assert any("Starting for Namespace in the cluster" in line for line in kube.log)
     with pytest.raises(UsageError, match=r"names no kind.*kind = GVK"):
         Manager(foreign(Unstructured))
 
