@@ -4,7 +4,7 @@ Nothing is watched: a cluster has many pods, and a reconcile that waits comes ro
 """
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK
@@ -108,5 +108,4 @@ def _lacks_pods(kind: str, workload: Json, pods: list[Json]) -> bool:
 
 
 def _is_slow(pod: Json) -> bool:
-    age = datetime.now(UTC) - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
-    return age > _STARTUP and not pod_trouble.is_ready(pod)
+    return pod_trouble.age(pod["metadata"]["creationTimestamp"]) > _STARTUP and not pod_trouble.is_ready(pod)

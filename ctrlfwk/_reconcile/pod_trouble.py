@@ -6,12 +6,15 @@ hold no count and no time. Nor do they quote a container or its runtime, which m
 
 import re
 from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime, timedelta
 
 from ctrlfwk._model.model import Json
 
 # The kubelet's own words, which name an image, a Secret or a key, and no value.
 _QUOTABLE = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
 _STARTING = ("ContainerCreating", "PodInitializing")
+# After this long the kubelet, too, forgets that a container has crashed.
+_RECOVERED = timedelta(minutes=10)
 _NOISE = re.compile(
     r'\(combined from similar events\): |Back-off pulling image "[^"]*": ErrImagePull: |Error creating: '
     r'|pods "[^"]*" is forbidden: | (no new claims to deallocate, )?preemption: .*'
@@ -24,7 +27,7 @@ def describe_pod(pod: Json) -> str | None:
     status = pod.get("status", {})
     if is_ready(pod) or status.get("phase") == "Succeeded":
         return None
-    if (scheduled := condition(pod, "PodScheduled")).get("status") == "False":
+    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
         return f"it cannot be scheduled ({_quote(scheduled)})"
     if status.get("phase") == "Failed" and status.get("reason"):
         return f"it has failed ({_quote(status)})"
@@ -45,6 +48,8 @@ def _describe_container(container: Json) -> str | None:
         is_safe = "subpath" not in waiting.get("message", "").lower()
         what = "cannot start" if reason == "CreateContainerConfigError" else "cannot get its image"
         return f"{what} ({_quote({'reason': reason, 'message': is_safe and waiting.get('message')})})"
+    if (started := state.get("running", {}).get("startedAt")) and age(started) > _RECOVERED:
+        return None
     ended = state.get("terminated") or container.get("lastState", {}).get("terminated")
     if ended and (container.get("restartCount") or reason == "CrashLoopBackOff"):
         return f"keeps crashing (CrashLoopBackOff: {_ending(ended)})"
@@ -70,7 +75,7 @@ def describe_event(events: Iterable[Json], reasons: Sequence[str], since: str = 
 
 
 def describe_condition(workload: Json, name: str) -> str | None:
-    found = condition(workload, name)
+    found = _condition(workload, name)
     return _quote(found) if found.get("status") == "True" else None
 
 
@@ -81,10 +86,14 @@ def has_no_container_yet(pod: Json) -> bool:
 
 
 def is_ready(pod: Json) -> bool:
-    return condition(pod, "Ready").get("status") == "True"
+    return _condition(pod, "Ready").get("status") == "True"
 
 
-def condition(wire: Json, name: str) -> Json:
+def age(timestamp: str) -> timedelta:
+    return datetime.now(UTC) - datetime.fromisoformat(timestamp)
+
+
+def _condition(wire: Json, name: str) -> Json:
     return next((each for each in wire.get("status", {}).get("conditions") or () if each["type"] == name), {})
 
 

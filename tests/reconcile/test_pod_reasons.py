@@ -57,6 +57,7 @@ def waiting(reason, message="", **status):
                 {},
                 waiting("ContainerCreating"),
                 container(state={"running": {}}),
+                container(state={"running": {"startedAt": "2020-01-01T00:00:00Z"}}, lastState=CRASH, restartCount=1),
                 container(state={"running": {}}, lastState=CRASH, restartCount=1, ready=True),
                 {"phase": "Succeeded", **container(lastState=CRASH, restartCount=1)},
             ],
