@@ -94,7 +94,10 @@ def test_an_upgrade_from_the_released_image_and_back_disturbs_nothing(operator, 
         found = [each for kind in (ConfigMap, Service, Pod) for each in kube.list(kind)]
         found += [kube.get(Secret, "shop-session")]
         versions = {(each.kind, each.name, each.metadata.uid, each.metadata.resource_version) for each in found}
-        return versions, kube.get(Deployment, "shop").metadata.generation
+        # Today's WebApp uses with_depends_on and that of 1.0 does not, so this one annotation comes and goes.
+        shop = kube.get(Deployment, "shop")
+        annotations = shop.metadata.annotations.keys() - {"ctrlfwk.com/depends-on"}
+        return versions, shop.metadata.uid, shop.spec, annotations
 
     operator.install(*SAMPLES, image=images.RELEASED)
     objects = start_all_samples(kube)
