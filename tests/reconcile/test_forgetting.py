@@ -18,7 +18,7 @@ def test_the_events_of_a_deleted_object_are_forgotten(kube):
     operator = kube.run(WidgetReconciler())
     waiting = kube.apply(widget("absent"), "demo")
     kube.wait_until(lambda: kube.events(waiting))
-    histories = operator._engine.executors[0]._events._histories
+    histories = operator._engine.handlers[0].reporter.events._histories
     assert len(histories) == 1
     kube.delete(waiting)
     kube.wait_until(lambda: not histories, "the history to go")
