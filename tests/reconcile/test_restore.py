@@ -6,7 +6,7 @@ import pytest
 
 from ctrlfwk import ResourceBuilder
 from ctrlfwk.kinds import ConfigMap, ObjectMeta
-from tests.support.gadgets import config_maps, gadget, live, ready, reconciler
+from tests.support.gadgets import GROUP, config_maps, gadget, live, ready, reconciler
 from tests.support.kubectl import Kubectl
 
 
@@ -84,7 +84,7 @@ def test_a_child_that_lost_its_reference_in_a_replace_is_taken_back(kube, kubect
 def test_a_child_that_was_orphaned_on_purpose_is_left_and_nobody_is_told_to_remove_it(kube, kubectl):
     kube.run(owning())
     kube.wait_for_ready(gadget(kube))
-    kubectl("delete", "gadget", "demo", "--cascade=orphan")
+    kubectl("delete", f"gadgets.{GROUP}", "demo", "--cascade=orphan")
     orphan = kube.get(ConfigMap, "target")
     demo = gadget(kube)
     kube.wait_for_condition(demo, status=False, reason="ResourceInTheWay")
