@@ -20,7 +20,7 @@ ROWS = ((f"An Ensemble of {_VOICES:,}: CPU to repair one child", "repair_ms", "m
 async def repair(trial: Trial) -> None:
     program = trial.environment.ours / "ctrlfwk"
     crd = await asyncio.to_thread(subprocess.check_output, [program, "crds", "samples.ensemble"], cwd=ROOT)
-    ensemble = {"apiVersion": API, "kind": "Ensemble", "spec": {"voices": _VOICES}}
+    ensemble = {"apiVersion": API, "kind": "Ensemble", "metadata": {"name": "choir"}, "spec": {"voices": _VOICES}}
     async with fresh_server() as server:
         await Workload(server, trial.progress, 0).install(yaml.safe_load(crd))
         await server.call("APPLY", f"/apis/{API}/namespaces/default/ensembles/choir", ensemble)
