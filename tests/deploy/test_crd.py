@@ -1,5 +1,7 @@
 """What a CRD says, and what is refused before any cluster sees it."""
 
+import ast
+import gc
 import os
 import re
 import socket
@@ -21,6 +23,7 @@ from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.schema.docstrings import attribute_docstrings
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._model.status import Status
 
@@ -85,6 +88,22 @@ def test_only_an_authors_docstrings_become_descriptions():
 
     descriptions = re.findall(r"'description': '([^']*)'", str(build_crd(Plain)))
     assert sorted(descriptions) == ["A port.", "Given.", "Inherited.", *["Its name."] * 3]
+
+
+def test_docstrings_are_read_though_something_else_parses_source_meanwhile():
+    class Measured:
+        size: int
+        """How large."""
+
+    def parse(*_):  # As another thread can, once a collection has let it run.
+        ast.parse("0")
+
+    gc.callbacks.append(parse)
+    try:
+        assert attribute_docstrings(Measured) == {"size": "How large."}
+    finally:
+        gc.callbacks.remove(parse)
+    assert gc.isenabled()
 
 
 def test_a_model_is_closed_unless_it_asks_to_be_open():
