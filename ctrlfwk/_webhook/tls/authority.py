@@ -1,4 +1,4 @@
-"""The operator's own certificate authority, and when it is replaced. It does no I/O, and is told the time."""
+"""A certificate authority, and when the operator replaces its own. It does no I/O, and is told the time."""
 
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -28,7 +28,7 @@ class Authority:
     @classmethod
     def create(cls, now: datetime) -> Self:
         key = ec.generate_private_key(ec.SECP256R1())
-        name = _name(f"ctrlfwk webhooks {x509.random_serial_number() % 2**32:08x}")
+        name = _name(f"ctrlfwk authority {x509.random_serial_number() % 2**32:08x}")
         usage = x509.KeyUsage(
             digital_signature=False,
             content_commitment=False,
@@ -59,13 +59,13 @@ class Authority:
         """The certificate and the key."""
         return _pem(self.certificate, self.key)
 
-    def issue(self, host: str) -> tuple[bytes, bytes]:
-        """A serving certificate and its key. It is good for as long as this authority is."""
+    def issue(self, *hosts: str) -> tuple[bytes, bytes]:
+        """A serving certificate for these names and addresses, and its key. It lasts as long as this authority."""
         key, own = ec.generate_private_key(ec.SECP256R1()), self.certificate
         builder = (
-            _builder(_name("ctrlfwk webhooks"), own.subject, key, own.not_valid_before_utc, own.not_valid_after_utc)
+            _builder(_name("ctrlfwk server"), own.subject, key, own.not_valid_before_utc, own.not_valid_after_utc)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
-            .add_extension(x509.SubjectAlternativeName([_host_name(host)]), critical=False)
+            .add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
         return _pem(builder.sign(self.key, hashes.SHA256()), key)
