@@ -30,7 +30,7 @@ from ctrlfwk._webhook.conversion.handler import ConversionHandler
 from ctrlfwk._webhook.conversion.migration import CRD, Unfinished, migrate
 from ctrlfwk._webhook.hooks import Hooks, crd_name
 from ctrlfwk._webhook.local import local_url, unregister
-from ctrlfwk._webhook.registration import Registration
+from ctrlfwk._webhook.registrar import Registrar
 from ctrlfwk._webhook.server import MIB, Route, Server
 from ctrlfwk._webhook.tls.context import ServingContext
 from ctrlfwk._webhook.tls.files import CertificateFiles
@@ -148,7 +148,7 @@ class Webhooks:
             self.faults = []
             self._checked.set()
             return
-        registration = Registration(discovery, self._hooks, placement)
+        registrar = Registrar(discovery, self._hooks, placement)
         # Our authority signs for us alone, so the wildcard gives nothing away, and the Service may have any name.
         host = URL(placement.url).raw_host if placement.url else None
         key = ObjectKey(secret_name(self._engine.name), placement.namespace)
@@ -157,11 +157,11 @@ class Webhooks:
         while True:
             try:
                 if files:
-                    await registration.ensure(files.bundle())
+                    await registrar.ensure(files.bundle())
                 else:
                     own.serve(authorities := await own.agree(), is_trusted=False)
-                    own.serve(authorities, is_trusted=await registration.ensure(authorities.bundle))
-                faults = registration.faults
+                    own.serve(authorities, is_trusted=await registrar.ensure(authorities.bundle))
+                faults = registrar.faults
             except (ApiError, OSError) as error:
                 faults = [str(error)]
             for fault in faults:

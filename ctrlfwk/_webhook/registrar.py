@@ -28,7 +28,7 @@ _RETRY_CONFLICTS = AsyncRetrying(
 )
 
 
-class Registration:
+class Registrar:
     def __init__(self, discovery: Discovery, hooks: Hooks, placement: Placement) -> None:
         self.faults: list[str] = []
         """What the last `ensure` could not put right."""
