@@ -16,7 +16,7 @@ from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 class Leadership(Protocol):
     """Decides which objects this replica serves, in place of a Lease: `Manager(..., leadership=MyLeadership())`."""
 
-    async def run(self, changed: Callable[[], Awaitable[None]]) -> None:
+    async def run(self, changed: Callable[[], Awaitable[None]], /) -> None:
         """Take part in the election, and `await changed()` whenever `serves` would answer differently.
 
         `changed` returns once the work on what was given up has ended, so release a lock only after that. At shutdown
@@ -24,7 +24,7 @@ class Leadership(Protocol):
         until it calls `changed` or returns.
         """
 
-    def serves(self, gvk: GVK, key: ObjectKey) -> bool:
+    def serves(self, gvk: GVK, key: ObjectKey, /) -> bool:
         """Whether the object is this replica's. It is asked before each write, from any thread, so it must be quick."""
 
 

@@ -1,4 +1,7 @@
-"""Uses each name that 1.1 added, with no cast. `make lint` checks its types, and nothing runs it."""
+"""Uses each name that 1.1 added, with no cast. `make lint` checks its types, and nothing runs it.
+
+Some methods name their arguments otherwise than the class that they override, which must be allowed.
+"""
 
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -136,16 +139,16 @@ class PodWebhook(Webhook[Pod]):
         assert_type(request.old_object, Pod | None)
         request.warn(f"{request.user.username} {request.operation} {request.subresource} {request.dry_run}")
 
-    async def validate(self, request: AdmissionRequest[Pod]) -> None:
-        if not await request.client.list(Fleet):
-            raise Deny(request.object.name)
+    async def validate(self, asked: AdmissionRequest[Pod]) -> None:
+        if not await asked.client.list(Fleet):
+            raise Deny(asked.object.name)
 
 
 class FleetConversion(Conversion[OldFleet, Fleet]):
     def up(self, old: OldFleet) -> Fleet:
         return Fleet(spec=Spec(period=timedelta(minutes=1)))
 
-    def down(self, new: Fleet) -> OldFleet:
+    def down(self, fleet: Fleet) -> OldFleet:
         return OldFleet()
 
 
@@ -153,7 +156,7 @@ class Always:
     async def run(self, changed: Callable[[], Awaitable[None]]) -> None:
         await changed()
 
-    def serves(self, gvk: GVK, key: ObjectKey) -> bool:
+    def serves(self, _gvk: GVK, _key: ObjectKey) -> bool:
         return True
 
 

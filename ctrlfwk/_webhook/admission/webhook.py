@@ -51,11 +51,11 @@ class Webhook(Generic[_KindT]):
     writes: Sequence[type[KubeObject] | GVK] = ()
     """The kinds that `request.client` may write. With none, it refuses every write."""
 
-    def mutate(self, request: AdmissionRequest[_KindT]) -> Awaitable[None] | None:
+    def mutate(self, request: AdmissionRequest[_KindT], /) -> Awaitable[None] | None:
         """Edit `request.object` in place. It may be called again on its own result, and must then change nothing."""
         return None
 
-    def validate(self, request: AdmissionRequest[_KindT]) -> Awaitable[None] | None:
+    def validate(self, request: AdmissionRequest[_KindT], /) -> Awaitable[None] | None:
         """Raise `Deny` to refuse. It sees the object after every mutation, and its own edits are ignored."""
         return None
 

@@ -23,11 +23,11 @@ class Conversion(ABC, Generic[_OldT, _NewT]):
     """
 
     @abstractmethod
-    def up(self, old: _OldT) -> _NewT:
+    def up(self, old: _OldT, /) -> _NewT:
         """The same object in the new version."""
 
     @abstractmethod
-    def down(self, new: _NewT) -> _OldT:
+    def down(self, new: _NewT, /) -> _OldT:
         """The same object in the old version."""
 
 
