@@ -6,11 +6,12 @@ from typing import Literal
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Severity
+from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
 from ctrlfwk._reconcile.results import Action, DependencyResult, StepResult
 from ctrlfwk._runtime.store import key_of
 
 Role = Literal["dependency", "resource", "client"]
-State = Action | Literal["ready"]
+State = Action | Literal["ready", "empty"]
 
 
 @dataclass
@@ -22,11 +23,13 @@ class PlanEntry:
     before: Json | None = field(default=None, repr=False)
     after: Json | None = field(default=None, repr=False)
     depends_on: list[tuple[GVK, ObjectKey]] = field(default_factory=list, kw_only=True)
+    is_list: bool = field(default=False, kw_only=True)
+    """It stands for a dependency list that has no object to show."""
 
 
 def entries_of(result: StepResult) -> list[PlanEntry]:
     entries = [
-        PlanEntry("dependency", each.dependency._gvk, key, _state(each))
+        PlanEntry("dependency", each.dependency._gvk, key, _state(each), is_list=_is_bare_list(each))
         for each in result.dependencies
         for key in list(map(key_of, each.items)) or [each.key or ObjectKey("")]
     ]
@@ -44,7 +47,13 @@ def entries_of(result: StepResult) -> list[PlanEntry]:
     ]
 
 
+def _is_bare_list(result: DependencyResult) -> bool:
+    return isinstance(result.dependency, DependencyList) and not result.items
+
+
 def _state(result: DependencyResult) -> State:
     if result.blockers:
         return "waiting" if all(blocker.severity is Severity.WAIT for blocker in result.blockers) else "failed"
+    if _is_bare_list(result) and result.was_read:
+        return "empty"
     return "ready" if result.wire or result.items else "absent"

@@ -16,11 +16,12 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9 ./,-]")
 
 
 def to_mermaid(plan: Plan) -> str:
-    nodes: dict[tuple[str, str, ObjectKey], tuple[str, list[str]]] = {}
+    nodes: dict[tuple[str, str, ObjectKey], tuple[str, str, list[str]]] = {}
     edges: list[str] = []
 
-    def node(gvk: GVK, key: ObjectKey, state: str = "") -> str:
-        name, states = nodes.setdefault((gvk.group, gvk.kind, key), (f"n{len(nodes)}", []))
+    def node(gvk: GVK, key: ObjectKey, state: str = "", label: str = "") -> str:
+        new = f"n{len(nodes)}", label or f"{gvk.kind} {key}"
+        name, _, states = nodes.setdefault((gvk.group, gvk.kind, key), (*new, []))
         if state and state not in states:
             states.append(state)
         return name
@@ -30,15 +31,12 @@ def to_mermaid(plan: Plan) -> str:
     for each in plan.objects:
         owner = node(each.gvk, each.key, each.outcome)
         for entry in each.entries:
-            other = node(entry.gvk, entry.key, entry.state)
+            other = node(entry.gvk, entry.key, entry.state, entry.subject)
             edges.append(f"{other} -.-> {owner}" if entry.role == "dependency" else f"{owner} --> {other}")
             edges += [f"{node(gvk, key)} ==>|before| {other}" for gvk, key in entry.depends_on]
-    lines = [
-        f'{name}["{_escape(f"{kind} {key}")}<br/>{", ".join(states)}"]'
-        for (_, kind, key), (name, states) in nodes.items()
-    ]
+    lines = [f'{name}["{_escape(label)}<br/>{", ".join(states)}"]' for name, label, states in nodes.values()]
     lines += dict.fromkeys(edges)
-    for name, states in nodes.values():
+    for name, _, states in nodes.values():
         colours = [colour for colour, marked in _COLOURS.items() if set(marked) & set(states)]
         lines += [f"style {name} stroke:{colour},stroke-width:2px" for colour in colours[-1:]]
     notes = [*plan.warnings, *(f"{edit.gvk.kind} {edit.key}: {note}" for edit in plan.edits for note in edit.notes)]

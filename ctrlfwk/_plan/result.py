@@ -30,6 +30,12 @@ class Entry:
     diff: list[Change] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     depends_on: list[tuple[GVK, ObjectKey]] = field(default_factory=list)
+    is_list: bool = False
+    """It stands for a dependency list that has no object to show."""
+
+    @property
+    def subject(self) -> str:
+        return f"{self.gvk.kind} {'list' if self.is_list else self.key}"
 
 
 @dataclass

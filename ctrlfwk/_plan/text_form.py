@@ -96,7 +96,7 @@ def _step(step: StepPlan) -> _Node:
 
 
 def _entry(entry: Entry) -> _Node:
-    head = [(_COLOURS.get(entry.state, _DIM), f"{entry.state:<9}"), ("", f" {entry.gvk.kind} {entry.key}")]
+    head = [(_COLOURS.get(entry.state, _DIM), f"{entry.state:<9}"), ("", f" {entry.subject}")]
     if entry.role == "client":
         head.append((_DIM, " (by ctx.client)"))
     if entry.depends_on:
