@@ -53,7 +53,7 @@ class Reconciler(Generic[_KindT, _DataT]):
     anew for each reconcile, as `ctx.data`, and may be left out. Every method is optional. The `get_*` methods that take
     a context run on the event loop, and must be quick.
 
-    A subclass may also define the following, which it does not inherit.
+    A subclass may also define the following, which it does not inherit: they take no `@override` and no `super()`.
 
     Attributes:
         kind (GVK): Which kind a `Reconciler[Unstructured]` is for.

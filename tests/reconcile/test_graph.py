@@ -39,6 +39,11 @@ def running(resources, concurrency=1):
     return reconciler(resources=resources, steps=lambda ctx: [steps.reconcile_resources(concurrency=concurrency)])
 
 
+@pytest.mark.parametrize("builder", [DependencyBuilder, ResourceBuilder])
+def test_what_is_built_has_no_step_name_to_mistake_for_its_objects(builder):
+    assert not hasattr(builder(offline_context(), Secret).with_name("login").build(), "name")
+
+
 def written(operator, verb):
     return [call.name for call in operator.writes if call.verb == verb and call.resource != "gadgets"]
 
@@ -242,18 +247,42 @@ def test_a_workload_is_gone_only_once_its_pods_are(kube):
     assert config_maps(kube) == []
 
 
-def test_recreating_with_orphan_keeps_the_pods(kube):
+def growing(wait=True):
     def resources(ctx):
-        builder = ResourceBuilder(ctx, StatefulSet).with_name("db").with_wait_for_ready(False)
+        builder = ResourceBuilder(ctx, StatefulSet).with_name("db").with_wait_for_ready(wait)
         builder.with_mutator(lambda _: stateful_set(f"{ctx.custom_resource.spec.count}Gi"))
         return [builder.with_recreate_on_immutable_change(orphan=True).build()]
 
-    kube.run(running(resources))
+    made = running(resources)
+    made.owns = (StatefulSet,)
+    return made
+
+
+def test_recreating_with_orphan_keeps_the_pods(kube):
+    kube.run(growing(wait=False))
     demo = kube.wait_for_ready(gadget(kube))
     pod = pod_of(kube, before := kube.get(StatefulSet, "db"))
     kube.wait_for_ready(kube.patch(demo, {"spec": {"count": 2}}))
     assert live(kube, before).metadata.uid != before.metadata.uid
     assert (live(kube, pod).metadata.uid, live(kube, pod).metadata.owner_references) == (pod.metadata.uid, [])
+
+
+@pytest.mark.soak
+def test_recreating_with_orphan_passes_the_crash_check(kube):
+    with_pod, seen = set(), set()
+
+    def start_pod(trial):
+        if workload := trial.get(StatefulSet, "db"):  # A trial that skips the first state has none yet.
+            with_pod.add(pod_of(trial, workload).namespace)
+
+    def look(trial):
+        if trial.namespace in with_pod and (workload := trial.get(StatefulSet, "db")):
+            size = workload.spec.volume_claim_templates[0].spec.resources.requests["storage"]
+            seen.add((size, "runs" if trial.get(Pod, "pod") else "is gone"))
+
+    grown = Gadget(spec=GadgetSpec(count=2))
+    kube.check_safety(growing, Gadget(), start_pod, grown, outside=look, ignore=["pods*"], timeout=20)
+    assert seen == {("1Gi", "runs"), ("2Gi", "runs")}
 
 
 @pytest.mark.soak

@@ -24,6 +24,8 @@ Hook = Callable[..., object]
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Declaration(Step[Any]):
+    """Its `name` is left unset, since a step's name would be mistaken for the object's. `as_step` names the step."""
+
     _gvk: GVK
     _model: type[KubeObject]
     _key: ObjectKey | Callable[[], ObjectKey]

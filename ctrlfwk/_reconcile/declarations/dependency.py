@@ -12,7 +12,6 @@ from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declarati
 class Dependency(Declaration):
     """An object that the operator consumes and never creates. `DependencyBuilder.build` makes one. It is a step too."""
 
-    name = "resolve_dependency"
     _optional: bool = False
     _managed_by: bool = False
     _watch: bool = False

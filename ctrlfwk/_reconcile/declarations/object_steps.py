@@ -13,7 +13,7 @@ class DependencyStep(Step[Any]):
     __slots__ = ("_dependency",)
 
     def __init__(self, dependency: Dependency | None) -> None:
-        self.name = dependency.name if dependency else "resolve_dynamic_dependencies"
+        self.name = "resolve_dependency" if dependency else "resolve_dynamic_dependencies"
         self._dependency = dependency
 
 
@@ -33,5 +33,5 @@ class ResourceStep(Step[Any]):
 def as_step(step: Step) -> Step:
     """A built dependency or resource stands for the step that has just that one."""
     if isinstance(step, Resource):
-        return ResourceStep([step], step.name)
+        return ResourceStep([step], "reconcile_resource")
     return DependencyStep(step) if isinstance(step, Dependency) else step

@@ -28,7 +28,6 @@ _HOLD_USERS_DATA = {
 class Resource(Declaration):
     """An object that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
 
-    name = "reconcile_resource"
     _depends_on: tuple["Resource", ...] = ()
     _mutator: Callable[[Any], Any] | None = None
     _skip: Callable[[], object] | bool = False
