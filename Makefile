@@ -33,7 +33,7 @@ oldest:
 SOAK_SECONDS ?= 600
 SOAK_SEED ?= 1
 soak: $(INSTALLED)
-	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s tests/faults $(ARGS)
+	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s $(ARGS)
 
 e2e: $(INSTALLED)
 	$(BIN)/python -m tests.e2e $(ARGS)
