@@ -25,7 +25,8 @@ def dev(
 ) -> None:
     """Start a cluster, install the CRDs and run the operator, anew whenever its source changes.
 
-    The other settings of `ctrlfwk run` are taken from their CTRLFWK_* variables.
+    The other settings of `ctrlfwk run` are taken from their CTRLFWK_* variables, but the cluster never is.
+    Ctrl-C ends the operator and all that it started, and deletes the embedded cluster.
     """
     from ctrlfwk._cli.development.session import develop
     from ctrlfwk._model.errors import UsageError

@@ -59,7 +59,11 @@ def manifests(
     ] = Format.YAML,
     output: Annotated[Path | None, _flag("--output", "DIR", "The folder of the chart or kustomization.")] = None,
 ) -> None:
-    """Make what installs, upgrades or downgrades the operator: one file for kubectl, a chart or a kustomization."""
+    """Make what installs, upgrades or downgrades the operator: one file for kubectl, a chart or a kustomization.
+
+    It needs no cluster, and gives the same bytes each time. A chart holds no Namespace, and no format holds default or
+    a kube-* one.
+    """
     import contextlib
 
     from ctrlfwk._cli.targets import load_models, load_parts

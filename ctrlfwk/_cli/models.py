@@ -22,7 +22,11 @@ def models(
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
 ) -> None:
-    """Print typed Python models of other projects' CRDs."""
+    """Print typed Python models of other projects' CRDs.
+
+    A file may be a whole release: what is no CRD is skipped. Several files or CRDs give one module, which does not need
+    the dev extra. Times and base64 stay text, and go back as they came.
+    """
     import asyncio
 
     from ctrlfwk._deploy.codegen.crds import checked_specs

@@ -40,6 +40,9 @@ def plan(
     """Show what the target's reconcilers would do, and change nothing.
 
     The exit code is 0 for no change, 1 for changes, and 2 for an error.
+
+    KIND is a name, plural or short name, with or without its group. Your own output goes to stderr, and NO_COLOR turns
+    colour off. As with kubectl apply, a field that a file no longer has is removed only if kubectl apply had set it.
     """
     import asyncio
 

@@ -13,7 +13,9 @@ def release(
     context: KubeContext = None,
     namespace: Annotated[
         list[str] | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Only in this namespace. Repeatable. Default: all."),
+        typer.Option(
+            "--namespace", "-n", metavar="NAME", help="Only there. Repeatable. Default: CTRLFWK_NAMESPACE, or all."
+        ),
     ] = None,
     reconciler: Annotated[
         list[str] | None,
@@ -24,6 +26,7 @@ def release(
     """Remove the finalizers, annotations, conditions and webhook configurations of an operator that is gone.
 
     No cleanup runs and no child is deleted. To have that done, delete the objects while the operator runs.
+    With --namespace, a webhook configuration stays if it serves other namespaces too.
     """
     import asyncio
     import re

@@ -23,6 +23,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
     """A kind of your own: `class Widget(CustomResource, group="example.com", version="v1")`.
 
     Give it a `spec` field. Its `status` is a `Status`; for more fields, subclass `CustomResource[MyStatus]`.
+    A subclass with no keywords is a base class for kinds of your own.
 
     Keyword Args:
         group (str): The API group, a domain name.
@@ -34,7 +35,7 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         categories (Sequence[str]): Groups of kinds, such as `all`, that `kubectl get` lists together.
         columns (Sequence[Column]): What `kubectl get` shows before Ready, Reason and Age.
         scale (Scale): The scale subresource.
-        selectable_fields (Sequence[str]): Paths, in wire names, that field selectors may use.
+        selectable_fields (Sequence[str]): Up to 8 paths, in wire names, that field selectors may use.
         rules (Sequence[Rule]): CEL rules on the whole object.
         deprecated (bool | str): The server warns whoever uses this version. A text replaces its own words.
         external (bool): `True` for another project's kind. No CRD is made for it, a value that does not fit the model

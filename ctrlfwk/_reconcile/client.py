@@ -75,8 +75,9 @@ class Client:
     async def create(self, obj: _T) -> _T:
         """Create an object, and give it as the server made it. It gets no owner reference, and is never pruned.
 
-        It may have a `generate_name` in place of a name. If the name is taken, that is a 409. An `Eviction` evicts the
-        Pod of its name, a `TokenRequest` gives a token for the ServiceAccount of its name, and a review is answered.
+        If the name is taken, that is a 409. With a `generate_name` in its place, each repeat of a step makes one more.
+        An `Eviction` evicts the Pod of its name, a `TokenRequest` gives a token for the ServiceAccount of its name, and
+        a review is answered.
         """
         gvk = gvk_of(obj)
         target, part = _SUBRESOURCES.get(gvk, (gvk, ""))

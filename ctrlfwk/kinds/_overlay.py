@@ -31,10 +31,12 @@ def overlay(base: _ModelT, *patches: Model | Mapping[str, Any] | None) -> _Model
 
     Maps are merged. Containers, env and volumes are merged by name, ports by their number, and a `ListMap` by its
     keys; other lists are replaced. `null` removes a field, and `$patch: delete` an item.
+    Unlike kubectl, it tells `53/TCP` from `53/UDP` where a list has both.
 
     Args:
         base: Any model: a whole object, or a part such as a `PodTemplateSpec`.
-        *patches: Each is a model, in which `None` means absent, or a dict in wire names. `None` is skipped.
+        *patches: Each is a dict in wire names, or a model, in which `None` means absent and a default counts as set.
+            A patch that is `None` is skipped.
 
     Raises:
         TerminalError: A patch does not fit. The message has the path within the patch, and none of its values.

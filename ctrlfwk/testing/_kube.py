@@ -76,11 +76,13 @@ class Kube(Sandbox):
         """Check that a reconciler settles, and survives crashes, lost replies, missed events and stale caches.
 
         The scenario is to create an object, make each change, and delete it. It is played cleanly, and then once for
-        each fault, in a namespace of its own. Functions get that trial's `Kube`.
+        each fault, in a namespace of its own. Functions get that trial's `Kube`. Objects with generated names are
+        compared in the order of their creation.
 
         Args:
             make: Makes a new reconciler, or several, for each start of the operator. A class will do.
                 Webhooks and conversions among them serve every namespace until the check ends, and never crash.
+                Their own writes are not compared.
             create: The object to reconcile. Without a name it is called `demo`.
             *changes: Each is an object to apply, such as the same one with another spec, or a function that acts.
                 It may happen while the operator is down, so it must not wait for the operator.

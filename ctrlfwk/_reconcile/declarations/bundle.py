@@ -37,6 +37,9 @@ class Bundle:
     """A file, or a folder of `.yaml`, `.yml` and `.json` files, that the operator ships and installs.
 
     It is read whole at start, and kept for the life of the process. List it in `owns` for the generated RBAC.
+
+    Scalars are read as `kubectl` reads them, and a `List` stands for its items. An object that two files hold alike is
+    taken once, and two that differ are an error. An instance of a CRD in the bundle waits until that CRD is served.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -23,7 +23,10 @@ class AdmissionRequest(Generic[_KindT]):
     object: _KindT
     """What would be stored. On a delete, it is what would be deleted."""
     old_object: _KindT | None
-    """What is stored now, or `None` on a create. If today's model would refuse it, it is given unchecked."""
+    """What is stored now, or `None` on a create.
+
+    If today's model would refuse it, it is given unchecked, with `None` for a missing field, so it can be corrected.
+    """
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     """A patch or an apply is one of the first two."""
     subresource: str
