@@ -41,19 +41,22 @@ async def execute(workflow: Workflow) -> Outcome:
     """All of a reconcile but its report."""
     is_deleted, troubles = workflow.state.primary.is_deleted, []
     try:
-        async with workflow.deadline():
-            if not workflow.is_served:
-                await workflow.release()
-            elif is_deleted:
-                await workflow.finalize()
-            else:
-                await workflow.reconcile()
-                await workflow.prune()
+        await workflow.within_deadline(_pass)
         if workflow.is_served and not is_deleted:
             troubles = await workflow.update_references()
     except ApiError as error:
         return Outcome([*workflow.blockers, workflow.state.explain(error)])
     return Outcome(workflow.blockers, [*workflow.warnings, *(trouble.message for trouble in troubles)])
+
+
+async def _pass(workflow: Workflow) -> None:
+    if not workflow.is_served:
+        await workflow.release()
+    elif workflow.state.primary.is_deleted:
+        await workflow.finalize()
+    else:
+        await workflow.reconcile()
+        await workflow.prune()
 
 
 async def let_go(registration: Registration, key: ObjectKey, session: Session) -> Result:

@@ -5,10 +5,9 @@ own part of a deletion works from the inventory, so nothing in the spec or in th
 """
 
 import asyncio
-import contextlib
 import itertools
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Self, TypeVar
 
 from ctrlfwk._reconcile import cleanups
 from ctrlfwk._reconcile.background.declarations import TaskStep, TimerStep, check_names, names_of
@@ -149,9 +148,8 @@ class Workflow:
             primary.inventory = Inventory()
             await self.references.save_inventory()
 
-    @contextlib.asynccontextmanager
-    async def deadline(self) -> AsyncIterator[None]:
-        """Cut the block short at the reconcile timeout, and blame the step that was running."""
+    async def within_deadline(self, work: Callable[[Self], Awaitable[None]]) -> None:
+        """Cut the work short at the reconcile timeout, and blame the step that was running."""
         seconds = self._services.timeout
         loop = asyncio.get_running_loop()
         try:
@@ -159,7 +157,7 @@ class Workflow:
                 # The loop may keep a cancelled timer, and its context, until its time. So a short one comes first.
                 arming = loop.call_later(min(seconds, 1), timeout.reschedule, loop.time() + seconds)
                 try:
-                    yield
+                    await work(self)
                 finally:
                     arming.cancel()
         except TimeoutError:

@@ -22,7 +22,7 @@ def writes_in(seconds, *, intent=lambda n: 0, inputs=lambda n: 0, is_touched=Tru
     loops, count = WriteLoops(), 0
     for tick in range(seconds * 100):
         write = Write(CHILD, "uid", intent(tick), Inputs(inputs(tick)), wire(-1 if is_touched else count), tick / 100)
-        if not loops.rest(write):
+        if not loops.judge(write)[1]:
             count += 1
             loops.note_write(write, wire(count, "ours"))
             between(loops)

@@ -114,9 +114,10 @@ class Applier:
         intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
         identity, owner = _identity(child, state), state.primary.ownership.uid
         write = Write(identity, owner, intent, child.inputs(), live, now, wakes_us=child.resource._fields_only)
-        if cause := self._loops.cause(write):
+        cause, rest = self._loops.judge(write)
+        if cause:
             child.warning = shorten(f"{child} is in a write loop, and backs off: {state.session.redactor.clean(cause)}")
-        if rest := self._loops.rest(write):
+        if rest:
             state.ctx.requeue_after(rest)
             state.ctx.event("WriteLoop", child.warning, warning=True)
             return None

@@ -64,17 +64,13 @@ class WriteLoops:
         self._histories: OrderedDict[ChildId, _History] = OrderedDict()
         """The least recently written first."""
 
-    def rest(self, write: Write) -> float:
-        """The seconds that this write must still wait."""
+    def judge(self, write: Write) -> tuple[str, float]:
+        """If this write is part of a loop: what keeps changing, and the seconds that it must still wait."""
         rounds = self._count(write)[0]
         if rounds <= _BURST:
-            return 0
-        rest = min(2.0 ** min(rounds - _BURST - 1, 10), _LONGEST_REST)
-        return max(0.0, self._histories[write.child].at + rest - write.at)
-
-    def cause(self, write: Write) -> str:
-        """What keeps changing, if this write is part of a loop."""
-        return self._histories[write.child].cause if self._count(write)[0] > _BURST else ""
+            return "", 0
+        history, rest = self._histories[write.child], min(2.0 ** min(rounds - _BURST - 1, 10), _LONGEST_REST)
+        return history.cause, max(0.0, history.at + rest - write.at)
 
     def note_write(self, write: Write, after: Json) -> None:
         rounds, repairs, churn = self._count(write)
