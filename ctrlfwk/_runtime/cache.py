@@ -14,6 +14,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selector import Selector
 from ctrlfwk._runtime.informer import Informer
+from ctrlfwk._runtime.packing import unpack
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.related import Foresight, RelatedInformer
 from ctrlfwk._runtime.sampler import Sampler
@@ -120,7 +121,7 @@ class Cache:
     def peek(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, if some informer happens to hold it."""
         entries = (informer.store.get(key) for informer in self._covering(endpoint, key))
-        return next((parse(entry.body) for entry in entries if entry and entry.body), None)
+        return next((parse(unpack(entry.body)) for entry in entries if entry and entry.body), None)
 
     async def get(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """Read from the server, and let the informers learn from it."""

@@ -262,7 +262,7 @@ class Controller:
             del self._interests[key]
 
     def _foresee(self, informer: RelatedInformer, related: ObjectKey, metadata: Json) -> None:
-        """After a start, track what each object read in the past, so that one list can fetch it for all of them.
+        """After a start or an outage, track what each object read before, so that one list can fetch it for all.
 
         A wrong guess lasts only until that object's reconcile, which is why one must be due.
         """

@@ -8,6 +8,7 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
 from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.packing import Packer, unpack
 from ctrlfwk._runtime.store import Entry, key_of, version_of
 from ctrlfwk._runtime.watcher import Watcher
 
@@ -24,10 +25,11 @@ class PrimaryInformer(Informer):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
         self.subscribers: list[Subscriber] = []
+        self._packer = Packer()
 
     def read(self, key: ObjectKey) -> Json | None:
         entry = self.store.get(key)
-        return orjson.loads(entry.body) if entry and entry.body else None
+        return orjson.loads(unpack(entry.body)) if entry and entry.body else None
 
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]
@@ -35,7 +37,8 @@ class PrimaryInformer(Informer):
         if ours := [entry for entry in metadata.pop("managedFields", None) or () if _is_our_apply(entry)]:
             metadata["managedFields"] = ours
         try:
-            body = bytes(memoryview(orjson.dumps(wire)))  # orjson's own buffer is several times too large to keep.
+            # orjson's own buffer is several times too large to keep.
+            body = self._packer.pack(bytes(memoryview(orjson.dumps(wire))), len(self.store))
         except orjson.JSONEncodeError:
             body = None
             log.warning("Ignoring {} {}: it is nested over 250 levels deep. Edit it.", wire["kind"], key_of(wire))

@@ -17,6 +17,7 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.informer import Change, Informer
 from ctrlfwk._runtime.multimap import MultiMap
+from ctrlfwk._runtime.packing import Packer, unpack
 from ctrlfwk._runtime.prefetch import Prefetcher
 from ctrlfwk._runtime.primary import Subscriber
 from ctrlfwk._runtime.store import Entry, key_of, version_of
@@ -41,7 +42,7 @@ Reader: TypeAlias = tuple[Wakeable, ObjectKey]
 """A controller and one of its objects."""
 
 Foresight: TypeAlias = Callable[["RelatedInformer", ObjectKey, Json], None]
-"""Is shown each object's metadata in a first list, and may track it for those who are about to read it."""
+"""Is shown each object's metadata in a list, and may track it for those who are about to read it."""
 
 
 class RelatedInformer(Informer):
@@ -53,6 +54,7 @@ class RelatedInformer(Informer):
         self._tags_of = tags_of
         self._readers: MultiMap[ObjectKey, Reader] = MultiMap()
         self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold)
+        self._packer = Packer()
         self._score, self._wants_whole = 0, False
         self._collectors: dict[Hashable, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
@@ -90,7 +92,7 @@ class RelatedInformer(Informer):
             await self.prefetcher.wait_for(endpoint, key, entry)
         while entry := self.store.get(key):
             if entry.body is not None:
-                return self._parse(key, entry.body)
+                return self._parse(key, unpack(entry.body))
             if pending := self._fetches.get(key):
                 await pending.wait()
                 continue
@@ -116,7 +118,7 @@ class RelatedInformer(Informer):
         if len(body) < _LARGE_BYTES or len(self._readers.get(key, ())) < 2:
             return parse(body)
         known, rest, annotations = self._split.get(key) or (None, b"", {})
-        if known is not body:
+        if known != body:
             whole = parse(body)
             annotations = whole["metadata"].pop("annotations", {})
             try:
@@ -135,7 +137,7 @@ class RelatedInformer(Informer):
     def learn(self, wire: Json, body: bytes) -> None:
         key, entry = key_of(wire), self.summarize(wire)
         if key in self._readers and wire.get("apiVersion") == self.watcher.gvk.api_version:
-            entry.body = body
+            entry.body = self._packer.pack(body, len(self._readers))
         self.store.learn(key, entry)
 
     def _hold(self, key: ObjectKey, wire: Json) -> None:
@@ -147,7 +149,7 @@ class RelatedInformer(Informer):
     def after_show(self, key: ObjectKey, wire: Json, *, deleted: bool) -> None:
         if self._unlisted is None:
             self._score_event(key)
-        elif not self.is_synced:
+        elif not self.is_synced or key not in self._readers:  # A lost Lease has left it untracked.
             for foresee in self.foresights:
                 foresee(self, key, wire["metadata"])
         # The reply to a write in flight brings the object anyway.

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.multimap import MultiMap
+from ctrlfwk._runtime.packing import Body
 
 shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
 """Gives one string for all equal ones, except in the Pythons that never free an interned one."""
@@ -19,7 +20,7 @@ class Entry:
     uid: str
     tags: tuple[Hashable, ...] = ()
     """What `Store.tagged` finds it by."""
-    body: bytes | None = None
+    body: Body | None = None
     """The whole object. As bytes it is small, hidden from the garbage collector, and safe from its readers."""
     generation: int = 0
     shape: int = 0
@@ -68,6 +69,10 @@ class Store:
 
     def watched_versions(self) -> dict[ObjectKey, int]:
         return {key: entry.version for key, entry in self._watched.items()}
+
+    def has_watched_past(self, key: ObjectKey, version: int) -> bool:
+        entry = self._watched.get(key)
+        return entry is not None and entry.version > version > self.version
 
     def observe(self, key: ObjectKey, entry: Entry | None, version: int) -> Entry | None:
         """Take what a watch or a list shows, `None` for a deletion, and give what it showed before."""

@@ -8,7 +8,7 @@ import pytest
 from ctrlfwk import Reconciler
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
-from ctrlfwk._runtime import prefetch
+from ctrlfwk._runtime import packing, prefetch
 from ctrlfwk._runtime.prefetch import Scope, plan
 from ctrlfwk._runtime.store import Entry
 from ctrlfwk.kinds import ConfigMap, Secret
@@ -70,6 +70,17 @@ def test_a_restart_lists_what_is_in_use_and_keeps_nothing_else(kube):
     assert gets(tap, "secrets") == gets(tap, "configmaps") == []
     assert all("labelSelector=owner.ctrlfwk.com" in target for target in whole(tap.sent, "configmaps"))
     assert held(operator, "Secret") == NAMES and held(operator, "ConfigMap") == [f"{name}-config" for name in NAMES]
+
+
+def test_compressed_bodies_serve_as_plain_ones_do(kube, monkeypatch):
+    monkeypatch.setattr(packing, "MANY", 0)
+    converge(kube)
+    operator = restart(kube, tap := Wiretap())
+    assert [request for request in tap.sent if request.method != "GET"] == gets(tap, "secrets") == []
+    for informer in operator._engine.cache.informers():
+        assert any(isinstance(entry.body, tuple) for _, entry in informer.store.watched())
+    kube.apply(credentials("grace"), NAMES[3])
+    kube.wait_until(lambda: data_of(kube, f"{NAMES[3]}-config") == {"username": "grace"})
 
 
 def test_where_little_is_in_use_no_other_secret_is_ever_sent(kube):
