@@ -1,5 +1,6 @@
 """Which failed requests are sent again at once, and how soon. Longer outages are left to the caller's backoff."""
 
+import copy
 import random
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -53,4 +54,11 @@ async def retry(method: str, first: ApiError, send: Callable[[], Awaitable[_T]])
         wait=_pause,
         reraise=True,
     )
-    return await retrying(attempt)
+    try:
+        return await retrying(attempt)
+    except ApiError as error:
+        # tenacity keeps the error in a reference cycle, where it would hold on to the frames of a whole reconcile.
+        raise copy.copy(error) from None
+    finally:
+        for failure in failures:
+            failure.__traceback__ = failure.__context__ = None

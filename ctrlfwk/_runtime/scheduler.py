@@ -217,6 +217,7 @@ class Scheduler:
             return Result(failed=True)
 
     def _unlock(self, active: ActiveReconcile, result: Result) -> None:
+        active.task = None  # Its context refers back to `active`, and a cycle would wait for the garbage collector.
         key = active.item.key
         is_ours = self.admits(active.controller.gvk, key)
         self._taken[active.controller.name] -= 1

@@ -1,7 +1,9 @@
 """Which failures are sent again, and when, on a virtual clock."""
 
 import asyncio
+import gc
 import json
+import weakref
 from itertools import pairwise
 
 import pytest
@@ -71,3 +73,23 @@ async def test_retry_after_is_obeyed_for_up_to_a_minute(header, details, least):
 async def test_a_conflict_says_whether_our_own_first_try_may_have_caused_it(first, may_be_ours):
     error, _ = await outcome_of(ApiError(*first), ApiError(409, "Conflict", ""))
     assert (error.code, error._repeated) == (409, may_be_ours)
+
+
+@pytest.mark.looptime
+async def test_a_request_that_fails_for_good_leaves_nothing_of_its_caller_to_the_garbage_collector():
+    async def send():
+        raise ApiError(*UNREACHABLE)
+
+    async def caller(held):
+        await retry("GET", ApiError(*UNREACHABLE), send)
+
+    held = asyncio.Event()
+    watched, call = weakref.ref(held), caller(held)
+    del held
+    gc.disable()
+    try:
+        with pytest.raises(ApiError):
+            await call
+        assert watched() is None
+    finally:
+        gc.enable()

@@ -1,7 +1,9 @@
 """The queue and the scheduler, on a virtual clock."""
 
 import asyncio
+import gc
 import random
+import weakref
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
@@ -343,3 +345,20 @@ async def test_clearing_drops_what_waits_and_its_timers():
 async def test_delays_stay_within_their_bounds_however_many_the_failures():
     assert retry_delay(10**6) == 1000 and retry_delay(10**6, 30) == 30
     assert all(0.8 <= reconnect_delay(1) <= 1.2 and 20 <= reconnect_delay(10**6) <= 30 for _ in range(100))
+
+
+async def test_a_reconcile_that_has_ended_leaves_nothing_to_the_garbage_collector():
+    tasks = []
+
+    async def reconcile(key):
+        tasks.append(weakref.ref(asyncio.current_task()))
+        return Result()
+
+    gc.disable()
+    try:
+        async with serving(reconcile) as [queue]:
+            queue.add(ObjectKey("it"), EDITED, "a test")
+            await asyncio.sleep(1)
+            assert [task() for task in tasks] == [None]
+    finally:
+        gc.enable()
