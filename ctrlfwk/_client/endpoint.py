@@ -17,7 +17,7 @@ _PLAIN_SEGMENT = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 # A list starts with a small page, and grows to full pages unless the objects are large: a page is held whole.
 _FIRST_PAGE, _FULL_PAGE, _PAGE_BYTES = 10, 500, 2**19
-# Each time that a list has to start again, its pages are this much larger, so that it comes to an end.
+# When a list has to start again, its pages are this much larger, so that it ends sooner.
 _GROWTH = 8
 
 
@@ -89,7 +89,7 @@ class Endpoint:
             raise await self._explain(error, "create" if method == "POST" else method.lower(), key, part) from None
 
     async def items(self, namespace: str, selector: Mapping[str, str], *, whole: bool) -> list[Json]:
-        """A consistent list. The namespace `""` stands for all."""
+        """All the pages of a list. The namespace `""` stands for all."""
         found: list[Json] = []
         async for page in self.pages(namespace, selector, whole=whole, on_restart=found.clear):
             found += page["items"]
@@ -98,8 +98,12 @@ class Endpoint:
     async def pages(
         self, namespace: str, selector: Mapping[str, str], *, whole: bool, on_restart: Callable[[], object] = tuple
     ) -> AsyncIterator[Json]:
-        """The same, page by page. A list that outlasts its `continue` token calls `on_restart`, and starts again."""
-        limit, token, growth = _FIRST_PAGE, "", 1
+        """A list, page by page. One that outlasts its `continue` token calls `on_restart`, and starts again.
+
+        If it expires once more, it goes on where it was, and the rest shows objects as they are by then. Every page
+        bears the first one's version, so that a watch from there misses nothing.
+        """
+        limit, token, growth, version = _FIRST_PAGE, "", 1, ""
         while True:
             params = {**selector, "limit": str(limit * growth)} | ({"continue": token} if token else {})
             try:
@@ -110,9 +114,14 @@ class Endpoint:
             except ApiError as error:
                 if not (token and error.code == 410):
                     raise await self._explain(error, "list", ObjectKey("", namespace)) from None
-                token, growth = "", growth * _GROWTH
-                on_restart()
+                if growth > 1 and error._continue not in ("", token):
+                    token = error._continue
+                else:
+                    token, growth = "", growth * _GROWTH
+                    on_restart()
                 continue
+            version = version if token else page["metadata"].get("resourceVersion", "")
+            page["metadata"]["resourceVersion"] = version
             page["items"] = page.get("items") or []
             limit = next_page_size(limit, len(page["items"]), len(body))
             del body

@@ -36,6 +36,8 @@ class ApiError(Exception):
         self.message = message
         self._details: dict[str, Any] = {}
         self._retry_after: float | None = None
+        self._continue = ""
+        """After a list has expired, the token with which it can go on at a later version."""
         self._attempt: Attempt | None = None
         self._repeated = False
         """An earlier try of this request may have landed, though its reply never came."""
@@ -52,6 +54,11 @@ class ApiError(Exception):
     def _is_transient(self) -> bool:
         """Whether the fault is the server's or the network's, so that the same request may succeed later."""
         return self.code in (0, 429) or (self.code >= 500 and not self._is_invalid)
+
+    @property
+    def _is_warming_up(self) -> bool:
+        """Whether the server is still filling its cache of the kind, as it does after a start."""
+        return self.code == 429 and "storage is (re)initializing" in self.message
 
     @property
     def _is_invalid(self) -> bool:
@@ -104,6 +111,7 @@ def from_status(status: dict[str, Any], code: int = 500) -> ApiError:
     error = _from_answer(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
     error._details = status.get("details") or {}
     error._retry_after = error._details.get("retryAfterSeconds")
+    error._continue = (status.get("metadata") or {}).get("continue") or ""
     return error
 
 

@@ -125,6 +125,8 @@ class Informer(ABC):
         key = key_of(wire)
         new = None if deleted else self.summarize(wire)
         version = new.version if new else version_of(wire)
+        if self._unlisted is None and self.store.has_watched_past(key, version):
+            return  # A list that expired went on at a later version, and has shown what came of this event.
         old = self.store.observe(key, new, version)
         if self._unlisted is None:
             self.store.version = version

@@ -26,6 +26,8 @@ WATCH_SECONDS = (40, 55)
 SILENCE_GRACE = 10.0
 # A stream that ends sooner than this has failed, and another at once would be a busy loop.
 _SOUND_SECONDS = 1.0
+# A connection that fails costs the server nothing, so its pause stops growing at this many failures, below 5 s.
+_MOST_UNREACHABLE = 3
 # How often a kind with no `watch` verb is listed.
 POLL_SECONDS = 30.0
 
@@ -174,8 +176,11 @@ class Watcher:
                 self._refused_at = self._version
             self._version = None
         was_unreachable, self._is_unreachable = self._is_unreachable, isinstance(error, ApiError) and not error.code
-        if was_unreachable and not self._is_unreachable:
-            self._failures = 0  # A server that has just come back refuses watches, but only for a moment.
+        # A server that has just come back refuses watches until its cache is full, and says how long to wait for that.
+        if (was_unreachable and not self._is_unreachable) or (isinstance(error, ApiError) and error._is_warming_up):
+            self._failures = 0
+        elif isinstance(error, ApiError) and error.reason == "Unreachable":
+            self._failures = min(self._failures, _MOST_UNREACHABLE - 1)
         text = str(error) if isinstance(error, ApiError) else describe_error(error)
         if text != self._complaint:
             self._complaint = text

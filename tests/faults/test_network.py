@@ -1,5 +1,6 @@
 """The line to the API server stalls, breaks, or is answered by something else."""
 
+import json
 import time
 from itertools import pairwise
 
@@ -100,6 +101,15 @@ def test_the_410_that_ends_an_outage_is_followed_by_no_pause(proxy, kube, pauses
     proxy.cut()
     kube.wait_until(lambda: len(proxy.seen(r"widgets\?limit")) == 2)
     assert len(pauses) == 4  # The cut, and the three refusals.
+
+
+def test_the_pauses_do_not_grow_while_the_server_fills_its_cache(proxy, kube, pauses):
+    refusal = {"kind": "Status", "code": 429, "reason": "TooManyRequests", "message": "storage is (re)initializing"}
+    proxy.answer("watch=true", 429, times=4, body=json.dumps(refusal))
+    proxy.answer("watch=true", 429, times=2)
+    operator = kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig)
+    kube.wait_until(lambda: opened_watches(operator))
+    assert pauses == [1, 1, 1, 1, 2, 3]
 
 
 def test_watches_that_always_expire_are_no_busy_loop(proxy, kube, pauses):

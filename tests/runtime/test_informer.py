@@ -5,8 +5,9 @@ import asyncio
 import pytest
 
 from ctrlfwk._client.api import MERGE
-from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime import watcher
 from ctrlfwk._runtime.related import UNNOTICED, RelatedInformer
 from ctrlfwk._runtime.watcher import Watcher
 from samples.widget import WidgetReconciler
@@ -66,6 +67,57 @@ async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
     task.cancel()
     await asyncio.wait([task], timeout=10)
     assert not task.cancel()
+
+
+@pytest.mark.looptime
+@pytest.mark.parametrize(
+    ("errors", "pauses"),
+    [
+        pytest.param([(0, "Unreachable")] * 5, [1, 2, 3, 3, 3], id="stay short while nothing listens"),
+        pytest.param([(0, "Timeout")] * 5, [1, 2, 3, 4, 5], id="grow while the server is too slow"),
+        pytest.param([(0, "Timeout")] * 4 + [(503, "")] * 2, [1, 2, 3, 4, 1, 2], id="start anew once it answers"),
+    ],
+)
+async def test_the_pauses_of_a_watcher(monkeypatch, errors, pauses):
+    left, counts = list(errors), []
+
+    class Failing:
+        async def find(self, gvk, max_age):
+            raise ApiError(*left.pop(0), "it failed")
+
+    monkeypatch.setattr(watcher, "reconnect_delay", lambda failures: counts.append(failures) or 1)
+    informer = new_informer(Failing())
+    informer.is_needed = lambda: bool(left)
+    await informer.watcher.run(informer)
+    assert counts == pauses
+
+
+async def test_a_later_list_foresees_the_readers_of_what_nobody_tracks():
+    informer, shown = new_informer(), []
+    informer.foresights = [lambda _, key, metadata: shown.append(key.name)]
+    informer.track(KEY, (Causes(), KEY))
+    for version in "12":
+        informer.begin_list()
+        for name in ("it", "other"):
+            informer.show({"metadata": {"name": name, "namespace": "here", "resourceVersion": "1"}}, deleted=False)
+        informer.end_list(version)
+    assert shown == ["it", "other", "other"]
+
+
+async def test_events_that_a_list_has_overtaken_do_not_take_an_object_back():
+    def secret(version):
+        return {"metadata": {**KEY._asdict(), "uid": "a", "resourceVersion": str(version)}}
+
+    informer, causes = new_informer(), Causes()
+    informer.track(KEY, (causes, KEY))
+    informer.begin_list()
+    informer.show(secret(8), deleted=False)
+    informer.end_list("5")
+    informer.show(secret(6), deleted=False)
+    informer.show(secret(7), deleted=True)
+    assert informer.store.get(KEY).version == 8 and not causes
+    informer.show(secret(9), deleted=True)
+    assert causes == ["Secret here/it deleted"]
 
 
 def test_a_write_that_changes_nothing_does_not_claim_the_change_before_it(proxy, kube):
