@@ -97,7 +97,7 @@ async def _run(options: argparse.Namespace, environment: Environment, sizes: Siz
                 try:
                     await SCENARIOS[scenario](trial)
                 except Exception as error:  # The other scenarios are still worth their minutes.
-                    trial.figures = trusted
+                    trial.figures = trusted | trial.kept
                     results.failures.append(f"{progress.subject}: {_explain(error)}")
                     progress.say(f"FAILED. {_explain(error)}")
                 for figure in sorted(trial.figures.keys() - trusted.keys()):
@@ -128,7 +128,7 @@ def main() -> None:
     report = Report(results)
     print(report.markdown())
     if results.failures:
-        raise BenchError("These gave no figures:\n" + "\n".join(f"- {each}" for each in results.failures))
+        raise BenchError("These failed:\n" + "\n".join(f"- {each}" for each in results.failures))
     if options.write_docs:
         if not (sections := report.whole_sections()):
             raise BenchError(f"The run covers no table whole. {_PAGE.relative_to(ROOT)} says what each one takes.")

@@ -24,11 +24,12 @@ _SERVER_VARIABLES = {"GOGC": "400", "GOMEMLIMIT": "12GiB"}
 _EDIT_PAUSE = 1.0
 _ROTATED_SHARE = 10
 _COMPACTION_SECONDS = 5
-_LONGEST_PHASE = 3 * 3600
+# A phase may take two minutes, and for each Widget some four times what a cold start needs on two cores.
+_PATIENCE, _PATIENCE_EACH = 120, 0.03
 
 
 async def scale(trial: Trial) -> None:
-    for label, size in (("huge", trial.sizes.huge), ("large", trial.sizes.large)):
+    for label, size in (("large", trial.sizes.large), ("huge", trial.sizes.huge)):
         async with trial.cluster(size, **_SERVER_VARIABLES) as (server, workload):
             await workload.seed(applied=False)
             await _Run(trial, server, workload, f"scale_{label}").go()
@@ -37,9 +38,12 @@ async def scale(trial: Trial) -> None:
 class _Run:
     def __init__(self, trial: Trial, server: Server, workload: Workload, label: str) -> None:
         self._trial, self._server, self._workload, self._label = trial, server, workload, label
-        # From the end of the queue, where an edit would wait longest if it did not go first.
-        self._to_edit = itertools.cycle(reversed(workload.names))
+        self._rotated = workload.names[::_ROTATED_SHARE]
+        # From the end of the queue, where an edit would wait longest if it did not go first. A rotation of the same
+        # Widget's Secret would change the ConfigMap that the edit waits for.
+        self._to_edit = itertools.cycle(sorted({*workload.names} - {*self._rotated}, reverse=True))
         self._size = len(workload.names)
+        self._patience = _PATIENCE + _PATIENCE_EACH * self._size
 
     async def go(self) -> None:
         trial, server, workload = self._trial, self._server, self._workload
@@ -54,13 +58,13 @@ class _Run:
         async with trial.operator(server, f"{self._label}-restart", *_FLAGS) as process:
             async with self._phase("restart", process, process.started, 0):
                 await self._until_reconciled(process, self._size)
-            trial.figures[f"{self._label}_restart_reads"] = total(await server.requests() - before, ["GET", "LIST"])
+            self._record("restart", reads=total(await server.requests() - before, ["GET", "LIST"]))
             await self._outage(process)
         await self._compaction()
 
     async def _outage(self, process: Process) -> None:
         """The server is killed when half of a rotation has been sent. The other half follows once it is back."""
-        rotated, cpu = self._workload.names[::_ROTATED_SHARE], process.cpu()
+        rotated, cpu = self._rotated, process.cpu()
         await self._workload.rotate_each(rotated[::2])
         self._server.kill()
         self._trial.progress.say("the API server is down")
@@ -68,6 +72,9 @@ class _Run:
         await self._server.start_again()
         async with self._phase("outage", process, time.monotonic(), cpu):
             await self._workload.rotate_each(rotated[1::2])
+            # An empty queue may only mean that the watch of Secrets is not yet back. It shows this change last.
+            async with self._workload.watch_config_map(name := rotated[0]) as config_maps:
+                await self._workload.rotate(name, config_maps)
 
     async def _compaction(self) -> None:
         """A start against a server that forgets a list's version within seconds, and has no cache to hide that."""
@@ -99,7 +106,7 @@ class _Run:
                 await asyncio.sleep(_EDIT_PAUSE)
                 delays.append(await self._workload.edit(next(self._to_edit)))
 
-        async with asyncio.timeout(_LONGEST_PHASE), self._server.watch(LEASES) as leases, asyncio.TaskGroup() as tasks:
+        async with asyncio.timeout(self._patience), self._server.watch(LEASES) as leases, asyncio.TaskGroup() as tasks:
             noting, editing = tasks.create_task(note_renewals(leases)), tasks.create_task(edit())
             yield
             # Before an edit is served, an empty queue may only mean that the operator has yet to begin.
@@ -119,17 +126,18 @@ class _Run:
         self._trial.details[f"{self._label}_{name}_edits"] = [round(each, 3) for each in delays]
 
     async def _until_reconciled(self, process: Process, count: int) -> None:
-        deadline = time.monotonic() + _LONGEST_PHASE
+        deadline = time.monotonic() + self._patience
         while (
             done := await _metric(process, 'controller_runtime_reconcile_total{controller="widget",result="success"')
         ) < count:
             if time.monotonic() > deadline:
-                raise BenchError(f"Only {done:.0f} reconciles ended well in {_LONGEST_PHASE} s. See {process.log}.")
+                raise BenchError(f"Only {done:.0f} reconciles ended well in {self._patience:.0f} s. See {process.log}.")
             self._trial.progress.count(int(done), count, "reconciled")
             await asyncio.sleep(0.5)
 
     def _record(self, phase: str, **figures: float) -> None:
-        self._trial.figures |= {f"{self._label}_{phase}_{name}": value for name, value in figures.items()}
+        self._trial.kept |= {f"{self._label}_{phase}_{name}": value for name, value in figures.items()}
+        self._trial.figures |= self._trial.kept
         self._trial.progress.say(f"{phase}: {', '.join(f'{name} {value:.2f}' for name, value in figures.items())}")
 
 

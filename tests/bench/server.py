@@ -79,7 +79,11 @@ class Server:
         try:
             while True:  # The server ends a watch that falls behind.
                 query = {"watch": "1", "resourceVersion": version, **params}
-                async with self._http.get(path, params=query, timeout=timeout, raise_for_status=True) as reply:
+                async with self._http.get(path, params=query, timeout=timeout) as reply:
+                    if reply.status == 429:
+                        await asyncio.sleep(0.1)
+                        continue
+                    reply.raise_for_status()
                     async for line in reply.content:
                         event = orjson.loads(line)
                         if event["type"] == "ERROR":

@@ -32,6 +32,8 @@ class Trial:
     progress: Progress
     is_profiled: bool = False
     figures: dict[str, float] = field(default_factory=dict)
+    kept: dict[str, float] = field(default_factory=dict)
+    """The figures that stand even if their scenario fails later on."""
     details: dict[str, object] = field(default_factory=dict)
 
     @asynccontextmanager

@@ -5,6 +5,7 @@ import base64
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import AbstractAsyncContextManager
 
 import orjson
 
@@ -111,10 +112,13 @@ class Workload:
         """Change this Widget's spec. The seconds from sending that until its ConfigMap was seen to follow."""
         self._changes += 1
         self._colors[name] = f"color-{self._changes}"
+        async with self.watch_config_map(name) as config_maps:
+            return await self._change(self._path(name), {"spec": self._widget(name)["spec"]}, [name], config_maps)
+
+    def watch_config_map(self, name: str) -> AbstractAsyncContextManager[AsyncIterator[dict]]:
         # Without the namespace, the server would read every ConfigMap to find this one.
         path = f"/api/v1/namespaces/{self.namespace_of[name]}/configmaps"
-        async with self._server.watch(path, fieldSelector=f"metadata.name={name}-config") as config_maps:
-            return await self._change(self._path(name), {"spec": self._widget(name)["spec"]}, [name], config_maps)
+        return self._server.watch(path, fieldSelector=f"metadata.name={name}-config")
 
     async def check(self, contender: Contender) -> None:
         widgets, config_maps = [
