@@ -76,8 +76,8 @@ class Controller:
         self._new_session = new_session
         self._cache = cache
         self._scheduler = scheduler
-        self._members: set[ObjectKey] = set()
-        """The objects that the selector matches."""
+        self._members: dict[ObjectKey, None] = {}
+        """The objects that the selector matches. They keep their list's order, from which a sort has little to do."""
         self._strays: set[ObjectKey] = set()
         """Those that it does not, and that may yet have to be released."""
         self._unserved: set[ObjectKey] = set()
@@ -128,7 +128,7 @@ class Controller:
             self._unserved.add(key)
 
     def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
-        for key in sorted(filter(chosen, self._members | self._strays)):
+        for key in sorted(filter(chosen, [*self._members, *self._strays])):
             if (informer := self._informer(key)) and informer.is_synced:
                 self.enqueue(key, EDITED if key in self._edited else ROUTINE, cause)
 
@@ -147,7 +147,7 @@ class Controller:
         self.queue.clear(chosen)
         if self._filter:
             self._strays = {key for key in self._strays if not chosen(key)}
-        self._unserved.update(filter(chosen, self._members | self._strays))
+        self._unserved.update(filter(chosen, [*self._members, *self._strays]))
         for key in [key for key in self._interests if chosen(key)]:
             self._keep_interests(key, set())
         for key in filter(chosen, self._members):
@@ -162,9 +162,9 @@ class Controller:
         else:
             self._edited.discard(key)
         if is_member:
-            self._members.add(key)
+            self._members[key] = None
         else:
-            self._members.discard(key)
+            self._members.pop(key, None)
             if self._watched:
                 self._watched.forget(key)
             self._unserved.discard(key)

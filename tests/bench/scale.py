@@ -75,6 +75,7 @@ class _Run:
             # An empty queue may only mean that the watch of Secrets is not yet back. It shows this change last.
             async with self._workload.watch_config_map(name := rotated[0]) as config_maps:
                 await self._workload.rotate(name, config_maps)
+        self._record("outage", reads=total(await self._server.requests(), ["GET", "LIST"]))
 
     async def _compaction(self) -> None:
         """A start against a server that forgets a list's version within seconds, and has no cache to hide that."""
