@@ -40,7 +40,7 @@ def parse() -> argparse.Namespace:
     add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
     add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
     add("--repeats", type=int, default=1, help="run `separate` and `shared` this often, and report medians")
-    add("--profile", choices=list(SCENARIOS), help="run only this scenario, with ctrlfwk under cProfile")
+    add("--profile", nargs="+", choices=list(SCENARIOS), help="run only these scenarios, and sample ctrlfwk's stack")
     add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
     add("--load", type=Path, metavar="JSON", help="measure nothing, and report earlier results")
     add("--python", help="a Python 3.14; default: python3.14, or else conda-forge's")
@@ -52,7 +52,7 @@ def parse() -> argparse.Namespace:
     chosen = options.scenarios or DEFAULT
     options.scenarios = [name for name in SCENARIOS if name in chosen or ("table" in chosen and name in COMPARED)]
     if options.profile:
-        options.scenarios = [options.profile]
+        options.scenarios = options.profile
         options.contenders = [name for name in options.contenders if CONTENDERS[name].is_ours][:1]
     options.contenders = [name for name in CONTENDERS if name in options.contenders]
     if not any(_scenarios_of(name, options) for name in options.contenders):

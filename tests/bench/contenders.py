@@ -20,7 +20,7 @@ class Contender:
         if not self.is_ours:
             return [environment.peers / "python", OPERATORS / self.target]
         if profile:
-            return [environment.ours / "python", "-m", "cProfile", "-o", profile, "-m", "ctrlfwk", "run", self.target]
+            return [environment.ours / "python", OPERATORS / "sampled.py", profile, "run", self.target]
         return [environment.ours / "ctrlfwk", "run", self.target]
 
 

@@ -29,6 +29,11 @@ class Process:
         self._largest = 0.0
         self.started = started
         self.log = log
+        self.phases: list[tuple[float, str]] = []
+        """When each but the first began, for a profile."""
+
+    def begin(self, phase: str) -> None:
+        self.phases.append((time.monotonic(), phase))
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")

@@ -36,6 +36,7 @@ class Report:
             "alone": [self._growth(), self._limits(), self._shards()],
             "features": [_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS))],
             "scale": [self._scale()],
+            "profile": [self._profile()],
         }
 
     def markdown(self) -> str:
@@ -71,6 +72,11 @@ class Report:
                 values = (show(self._results.value(who.name, each.figure), each.unit) for who in (FLOOR, OURS))
                 verdict = self._judge(f"{each.title}, over the floor", ratio, each.over_floor)
                 rows.append([each.title, *values, f"{ratio:.2f}", f"{each.over_floor:.2f}", verdict])
+        for title, label in (("Cold start", "separate"), ("All on one Secret", "shared")):
+            floor, ours = (self._results.value(who.name, f"{label}_server_cpu") for who in (FLOOR, OURS))
+            if floor and ours:
+                cells = show(floor, "s"), show(ours, "s"), f"{ours / floor:.2f}"
+                rows.append([f"{title}: the servers' CPU", *cells, "-", ""])
         header = [f"{self._results.sizes['widgets']:,} Widgets", FLOOR.name, OURS.name, "ratio", "at most", ""]
         return _table("Beside the floor", header, rows)
 
@@ -176,6 +182,12 @@ class Report:
         add("Quick compaction: peak RSS", "compaction_rss", "MiB")
         sizes = (f"at {self._results.sizes.get(size, 0):,}" for size in ("large", "huge"))
         return _table("Cold start, restart and outage", ["", *sizes, "at most", ""], rows)
+
+    def _profile(self) -> str:
+        phases = self._results.details.get(OURS.name, {}).get("profile", {})
+        parts = dict.fromkeys(part for shares in phases.values() for part in shares)
+        rows = [[part, *(f"{shares.get(part, 0):.0f}%" for shares in phases.values())] for part in parts]
+        return _table("Share of the operator's CPU", ["", *(f"`{name}`" for name in phases)], rows)
 
     def _ours(self, figure: str) -> float | None:
         return self._results.value(OURS.name, figure)

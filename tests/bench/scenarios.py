@@ -30,6 +30,7 @@ async def separate(trial: Trial) -> None:
     async with trial.cluster(size) as (server, workload):
         await workload.seed()
         async with _cold_start(trial, server, workload, "separate") as process:
+            process.begin("changes")
             async with server.watch(CONFIG_MAPS) as config_maps:
                 delays = []
                 for name in itertools.islice(itertools.cycle(workload.names), _WARM_UP + trial.sizes.changes):
@@ -65,6 +66,7 @@ async def shared(trial: Trial) -> None:
     async with trial.cluster(trial.sizes.widgets, shared=True) as (server, workload):
         await workload.seed()
         async with _cold_start(trial, server, workload, "shared") as process:
+            process.begin("rotation")
             before = process.cpu()
             await _probe(server, workload, process)
             trial.figures["rotation_cpu"] = process.cpu() - before
@@ -210,9 +212,10 @@ TIMED = (separate.__name__, shared.__name__)
 async def _cold_start(trial: Trial, server: Server, workload: Workload, label: str) -> AsyncIterator[Process]:
     """The block runs once the operator has made every Widget Ready and has come to rest."""
     async with server.watch(WIDGETS) as widgets:
-        before = await server.requests()
+        before, server_cpu = await server.requests(), server.cpu()
         async with trial.operator(server, label) as process:
             ready = await workload.all_ready(widgets)
+            trial.figures[f"{label}_server_cpu"] = server.cpu() - server_cpu
             await widgets.aclose()
             await process.rest()
             _record(trial, label, process, ready)

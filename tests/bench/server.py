@@ -9,6 +9,7 @@ from contextlib import aclosing, asynccontextmanager
 
 import aiohttp
 import orjson
+import psutil
 
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from tests.bench.failure import BenchError
@@ -25,6 +26,10 @@ class Server:
         self._http = http
         self._cluster = cluster
         self.kubeconfig = cluster.kubeconfig
+
+    def cpu(self) -> float:
+        """Seconds in the API server and etcd."""
+        return sum(sum(psutil.Process(each.pid).cpu_times()[:2]) for each in self._cluster._processes._running.values())
 
     def kill(self) -> None:
         self._cluster.kill_apiserver()

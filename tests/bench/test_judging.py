@@ -7,6 +7,7 @@ import pytest
 
 from tests.bench.chart import draw
 from tests.bench.failure import BenchError
+from tests.bench.profile import shares, split_phases
 from tests.bench.report import Report, splice
 from tests.bench.results import Results
 from tests.bench.server import count_requests, total
@@ -105,3 +106,23 @@ def test_an_annotation_may_leave_widgets_out_only_when_it_is_full(listed, reader
     text = json.dumps([{"namespace": "n", "name": f"w-{n}"} for n in listed])
     secret = {"metadata": {"annotations": {MANAGED_BY: text}}}
     assert lists_readers(secret, {("n", f"w-{n}") for n in range(readers)}) == is_right
+
+
+def test_a_sample_counts_for_its_phase_and_for_one_part_of_the_work(tmp_path):
+    reconcile = "__main__:<module>;asyncio.events:Handle._run;ctrlfwk._reconcile.executor:reconcile"
+    samples = [
+        (1, "__main__:<module>;importlib._bootstrap:_find_and_load;pydantic.main:<module>"),
+        (5, f"{reconcile};hashlib:new"),
+        (6, f"{reconcile};loguru._logger:Logger.info;ctrlfwk._runtime.log:add_scope"),
+        *[(7, f"{reconcile};ctrlfwk._client.api:Api.send;ssl:SSLObject.write")] * 2,
+    ]
+    (file := tmp_path / "samples.json").write_text(json.dumps(samples))
+    phases = split_phases(file, [(0, "start"), (5, "work")])
+    assert shares(phases["start"])["Imports"] == 100
+    assert {part: share for part, share in shares(phases["work"]).items() if share} == {
+        "The executor and its checks": 25,
+        "Log lines": 25,
+        "HTTP, TLS and sockets": 50,
+        "The costliest single function": 50,
+    }
+    assert (tmp_path / "work.folded").read_text().endswith("ssl:SSLObject.write 2\n")

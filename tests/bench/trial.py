@@ -2,12 +2,13 @@
 
 import copy
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
 from tests.bench.contenders import Contender
 from tests.bench.environment import FOLDER, Environment
 from tests.bench.process import Process, running
+from tests.bench.profile import shares, split_phases
 from tests.bench.progress import Progress
 from tests.bench.server import Server, fresh_server
 from tests.bench.workload import Workload
@@ -51,13 +52,16 @@ class Trial:
             yield server, workload
             await workload.check(self.contender)
 
-    def operator(
-        self, server: Server, label: str, *flags: str, **variables: str
-    ) -> AbstractAsyncContextManager[Process]:
-        name, profile = f"{self.contender.name}-{label}", None
+    @asynccontextmanager
+    async def operator(self, server: Server, label: str, *flags: str, **variables: str) -> AsyncIterator[Process]:
+        name, samples = f"{self.contender.name}-{label}", None
         if self.is_profiled:
-            profile = FOLDER / "profiles" / f"{name}.prof"
-            profile.parent.mkdir(exist_ok=True)
-            self.progress.say(f"profiling into {profile}")
-        command = [*self.contender.command(self.environment, profile), *flags]
-        return running(command, {"KUBECONFIG": str(server.kubeconfig), **variables}, FOLDER / "logs" / f"{name}.log")
+            samples = FOLDER / "profiles" / f"{name}.json"
+            samples.parent.mkdir(exist_ok=True)
+        command = [*self.contender.command(self.environment, samples), *flags]
+        variables = {"KUBECONFIG": str(server.kubeconfig), **variables}
+        async with running(command, variables, FOLDER / "logs" / f"{name}.log") as process:
+            yield process
+        if samples:
+            for phase, stacks in split_phases(samples, [(process.started, label), *process.phases]).items():
+                self.details.setdefault("profile", {})[phase] = shares(stacks)
