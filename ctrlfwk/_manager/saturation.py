@@ -30,7 +30,7 @@ async def warn_of_saturation(scheduler: Scheduler) -> None:
 def _full_pools(scheduler: Scheduler) -> dict[str, list[ActiveReconcile]]:
     """The reconciles that use up a limit, by the setting that would raise it."""
     started = [each for each in scheduler.in_flight() if each.scope]
-    if len(running := [each for each in started if each.is_running]) >= scheduler.budget:
+    if len(running := [each for each in started if each.is_running]) >= scheduler.open_slots:
         return {"--max-concurrent-reconciles": running}
     pools = {}
     for controller in scheduler.controllers:

@@ -84,6 +84,8 @@ class Controller:
         """Those of both that need a reconcile if this replica comes to serve them."""
         self._edited: set[ObjectKey] = set()
         """The members with an edit that no replica has served. After a start or a failover they go first."""
+        self._previewed: set[ObjectKey] = set()
+        """Those that were edited during a long list, and so must be read from the server."""
         self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, list[Interest]] = {}
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
@@ -97,7 +99,9 @@ class Controller:
         self._selector = self._handler.selector
         """What the objects that the watch shows are matched with."""
         self._filter = selector_params(self._selector) if filter_on_server else {}
-        return self._cache.primary(self.gvk, namespace, self._filter)
+        informer = self._cache.primary(self.gvk, namespace, self._filter)
+        informer.watcher.previewers.append(self._on_preview)
+        return informer
 
     @property
     def has_work(self) -> bool:
@@ -124,6 +128,10 @@ class Controller:
         if self.accepts(key):
             self._unserved.discard(key)
             self.queue.add(key, priority, cause)
+            if (
+                priority == EDITED
+            ):  # It may have been waiting already, and can now take the slot that is kept for edits.
+                self._scheduler.look_for_work()
         elif key in self._members or key in self._strays:
             self._unserved.add(key)
 
@@ -188,6 +196,11 @@ class Controller:
         elif self._is_news(change, author):
             self._enqueue_edited(key)
 
+    def _on_preview(self, wire: Json) -> None:
+        if has_unseen_edit(wire) and self._selects(wire) and self.accepts(key := key_of(wire)):
+            self._previewed.add(key)
+            self._enqueue_edited(key)
+
     def _selects(self, wire: Json) -> bool:
         try:
             return self._selector.matches(wire)
@@ -213,11 +226,16 @@ class Controller:
         self._strays.discard(key)
         try:
             informer = self._informer(key)
-            if not informer or (informer.error and not informer.is_synced):  # All is enqueued when it syncs again.
+            session.is_urgent = key in self._edited or key in self._previewed
+            if key in self._previewed:
+                self._previewed.remove(key)
+                wire = await self._cache.get(await self._cache.discovery.find(self.gvk), key)
+            elif not informer or (informer.error and not informer.is_synced):  # All is enqueued when it syncs again.
                 self._handler.forget(key)
                 return Result()
-            await informer.wait_until_synced()
-            wire = await self._read(informer, key, is_stray)
+            else:
+                await informer.wait_until_synced()
+                wire = await self._read(informer, key, is_stray)
             # A pass can end well and still not let go, so only a later look shows that it has.
             is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
             if wire is None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RETRY, retry_delay
-from ctrlfwk._runtime.order import AFFECTED, Queue
+from ctrlfwk._runtime.order import AFFECTED, EDITED, Queue
 from ctrlfwk._runtime.retry_limiter import RetryLimiter
 
 RETRY = "retry"
@@ -37,6 +37,8 @@ class WorkQueue:
         self._loop = asyncio.get_running_loop()
         self._context = contextvars.Context()
         self._waiting: dict[ObjectKey, Item] = {}
+        self._edits: dict[ObjectKey, None] = {}
+        """Those of them that were edited."""
         self._running: dict[ObjectKey, str] = {}
         """The cause of each reconcile in flight."""
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
@@ -55,14 +57,17 @@ class WorkQueue:
         waiting = self._waiting.get(key)
         if waiting is None or priority < waiting.priority:
             self._waiting[key] = Item(key, priority, cause, waiting.since if waiting else self._loop.time())
+            if priority == EDITED:
+                self._edits[key] = None
             if key not in self._running:
                 self._order.push(key, priority)
             if waiting is None:
                 self._on_added()
 
-    def take(self) -> Item | None:
-        while (key := self._order.pop()) is not None:
+    def take(self, *, edits_only: bool = False) -> Item | None:
+        for key in self._edits if edits_only else iter(self._order.pop, None):
             if key in self._waiting and key not in self._running:
+                self._edits.pop(key, None)
                 self._running[key] = self._waiting[key].cause
                 self._cancel_delay(key)
                 return self._waiting.pop(key)
@@ -87,7 +92,7 @@ class WorkQueue:
     def clear(self, chosen: Callable[[ObjectKey], bool]) -> None:
         for key in [key for key in (*self._timers, *self._limited) if chosen(key)]:
             self._cancel_delay(key)
-        for table in (self._waiting, self._failures):
+        for table in (self._waiting, self._edits, self._failures):
             for key in [key for key in table if chosen(key)]:
                 del table[key]
 

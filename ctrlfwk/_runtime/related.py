@@ -21,7 +21,7 @@ from ctrlfwk._runtime.packing import Packer, unpack
 from ctrlfwk._runtime.prefetch import Prefetcher
 from ctrlfwk._runtime.primary import Subscriber
 from ctrlfwk._runtime.store import Entry, key_of, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.watcher import LIST_PATIENCE_SECONDS, Watcher
 
 UNNOTICED = object()
 """The author of a write that is bookkeeping, and wakes no reader."""
@@ -61,7 +61,10 @@ class RelatedInformer(Informer):
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
         self._split: dict[ObjectKey, tuple[bytes, bytes, dict[str, str]]] = {}
         self._was_read_unsynced = False
+        self._early_readers: set[Reader] = set()
+        """They have asked the server, since the list was taking long, and may miss what changes before it ends."""
         self._needed_at = asyncio.get_running_loop().time()
+        self._patient_until = self._needed_at + LIST_PATIENCE_SECONDS
 
     async def run(self) -> None:
         async with self.prefetcher.running():
@@ -84,6 +87,18 @@ class RelatedInformer(Informer):
         if key not in self._readers:
             self.store.drop_body(key)
             self._split.pop(key, None)
+
+    async def syncs_soon(self, reader: Reader) -> bool:
+        """False while the first list is taking long. The reader is then woken when that has ended, well or not."""
+        if self.is_synced or self.error:
+            return True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(self._patient_until):
+                await self._attempted.wait()
+        if self.is_synced or self.error:
+            return True
+        self._early_readers.add(reader)
+        return False
 
     async def read(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """The whole object, fetched once for each change however many ask."""
@@ -201,6 +216,12 @@ class RelatedInformer(Informer):
                 controller.wake(key, cause)
         for subscriber in self.subscribers if self.is_synced else ():
             subscriber.on_synced(self.watcher.namespace)
+
+    def _end_attempt(self) -> None:
+        super()._end_attempt()
+        while self._early_readers:
+            controller, key = self._early_readers.pop()
+            controller.wake(key, f"the first list of {self.watcher.gvk.kind} ended")
 
     def is_needed(self) -> bool:
         if self._has_readers():

@@ -21,6 +21,10 @@ from ctrlfwk._runtime.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.tasks import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
 
+# Behind a backlog this long, the last of at least this many slots is kept for edits. After a start, all the others
+# may be waiting for the first list of a large kind.
+LONG_BACKLOG, _LEAST_SLOTS = 1000, 8
+
 
 class Scheduled(Protocol):
     name: str
@@ -77,6 +81,12 @@ class Scheduler:
         self._work = asyncio.Event()
         self._unlocked = asyncio.Event()
         self.tasks = TaskPool(observer, self.admits, self.may_write, self._unlocked.set)
+
+    @property
+    def open_slots(self) -> int:
+        """Those of the budget that any reconcile may take."""
+        has_backlog = any(len(each.queue) > LONG_BACKLOG for each in self.controllers)
+        return self.budget - 1 if has_backlog and self.budget >= _LEAST_SLOTS else self.budget
 
     def in_flight(self) -> list[ActiveReconcile]:
         return [active for line in self._locks.values() for active in line]
@@ -149,11 +159,12 @@ class Scheduler:
     def _take_next(self) -> ActiveReconcile | None:
         if self._next_in_line:
             return self._next_in_line.popleft()
+        edits_only = self._busy >= self.open_slots
         for _ in range(len(self.controllers)):
             self.controllers.rotate(-1)
             controller = self.controllers[0]
             limit = self.limits.get(controller.name, math.inf)
-            while self._taken[controller.name] < limit and (item := controller.queue.take()):
+            while self._taken[controller.name] < limit and (item := controller.queue.take(edits_only=edits_only)):
                 self._taken[controller.name] += 1
                 lock = controller.gvk.group, controller.gvk.kind, item.key
                 active = ActiveReconcile(controller, item, lock)

@@ -10,7 +10,7 @@ Every failure is followed by a growing pause, which `retry_now` cuts short.
 import asyncio
 import contextlib
 import random
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Protocol
 
 from ctrlfwk._client.discovery import Discovery
@@ -30,6 +30,8 @@ _SOUND_SECONDS = 1.0
 _MOST_UNREACHABLE = 3
 # How often a kind with no `watch` verb is listed.
 POLL_SECONDS = 30.0
+# An edit waits this long for a list. After that it is served without it.
+LIST_PATIENCE_SECONDS = 0.5
 
 
 class Sink(Protocol):
@@ -62,6 +64,8 @@ class Watcher:
         """When the server last answered, and when this loop last moved at all."""
         self._discovery = discovery
         self.selector = selector
+        self.previewers: list[Callable[[Json], None]] = []
+        """Are shown the objects that change during a long list. The sink hears of them after it, as always."""
         self._whole = whole
         self._version: str | None = None
         self._is_just_listed = False
@@ -102,15 +106,41 @@ class Watcher:
             # With the right to list and none to watch, each list would make every reader ready for a moment.
             await self._try_watch(endpoint, self._refused_at)
         sink.begin_list()
-        version = ""
-        async for page in endpoint.pages(self.namespace, self.selector, whole=self._whole, on_restart=sink.begin_list):
-            self.heard_at = self.active_at = asyncio.get_running_loop().time()
-            version = page["metadata"].get("resourceVersion", "")
-            for wire in page.pop("items"):
-                sink.show(wire, deleted=False)
+        clock = asyncio.get_running_loop().time
+        version, patient_until = "", clock() + LIST_PATIENCE_SECONDS
+        pages = endpoint.pages(self.namespace, self.selector, whole=self._whole, on_restart=sink.begin_list)
+        previewing: asyncio.Task[None] | None = None
+        try:
+            async for page in pages:
+                self.heard_at = self.active_at = clock()
+                version = page["metadata"].get("resourceVersion", "")
+                for wire in page.pop("items"):
+                    sink.show(wire, deleted=False)
+                if self.previewers and not previewing and page["metadata"].get("continue") and clock() > patient_until:
+                    previewing = asyncio.create_task(self._preview(endpoint, version))
+        finally:
+            if previewing:  # Not a task group, which would wrap the list's own errors.
+                previewing.cancel()
+                await asyncio.wait([previewing])
         sink.end_list(version)
         self._version, self._is_just_listed = version, True
         return version
+
+    async def _preview(self, endpoint: Endpoint, version: str) -> None:
+        """Nothing depends on this watch but speed, so it gives up at any lasting failure."""
+        while True:
+            try:
+                async with contextlib.aclosing(self._events(endpoint, version, whole=True)) as events:
+                    await anext(events)
+                    async for change, wire in events:
+                        version = wire["metadata"]["resourceVersion"]
+                        for show in self.previewers if change == "MODIFIED" else ():
+                            show(wire)
+            except Exception as error:
+                if not (isinstance(error, ApiError) and error._is_transient):
+                    log.debug("Changes to {} wait for its list: {}", self._subject, describe_error(error))
+                    return
+            await asyncio.sleep(_SOUND_SECONDS)
 
     async def _try_watch(self, endpoint: Endpoint, version: str) -> None:
         self._refused_at = None

@@ -22,6 +22,8 @@ _FLAGS = ("--leader-elect", "--metrics-bind-address", "127.0.0.1:0")
 # The API server does most of the work, and a third of that would be garbage collection.
 _SERVER_VARIABLES = {"GOGC": "400", "GOMEMLIMIT": "12GiB"}
 _EDIT_PAUSE = 1.0
+# A server that refuses a watch asks for a pause of a second, and the operator then has to begin its list.
+_RECONNECT_SECONDS = 2.0
 _ROTATED_SHARE = 10
 _COMPACTION_SECONDS = 5
 # A phase may take two minutes, and for each Widget some four times what a cold start needs on two cores.
@@ -93,24 +95,32 @@ class _Run:
     @asynccontextmanager
     async def _phase(self, name: str, process: Process, started: float, cpu_before: float) -> AsyncIterator[None]:
         """Edits and Lease renewals are timed until the block has ended and the operator's queue is empty."""
-        renewals, delays, is_over = [], [], False
+        renewals, delays, is_over, is_leading = [], [], False, asyncio.Event()
 
         async def note_renewals(leases: AsyncIterator[dict]) -> None:
             async for lease in leases:
                 if lease["spec"].get("holderIdentity"):
                     renewals.append(datetime.fromisoformat(lease["spec"]["renewTime"]))
+                    is_leading.set()
 
         async def edit() -> None:
+            await is_leading.wait()
+            await self._until_watches_are_served()
+            await asyncio.sleep(_RECONNECT_SECONDS)
+            self._record(name, edits_begin=time.monotonic() - started)
+            while not (is_over and delays):
+                delays.append(await self._workload.edit(next(self._to_edit)))
+                await asyncio.sleep(_EDIT_PAUSE)
+
+        async def edit_at_once() -> None:
             await self._workload.edit(next(self._to_edit))
             self._record(name, first_edit=time.monotonic() - started)
-            while not (is_over and delays):
-                await asyncio.sleep(_EDIT_PAUSE)
-                delays.append(await self._workload.edit(next(self._to_edit)))
 
         async with asyncio.timeout(self._patience), self._server.watch(LEASES) as leases, asyncio.TaskGroup() as tasks:
             noting, editing = tasks.create_task(note_renewals(leases)), tasks.create_task(edit())
+            first = tasks.create_task(edit_at_once())
             yield
-            # Before an edit is served, an empty queue may only mean that the operator has yet to begin.
+            await first  # Before that, an empty queue may only mean that the operator has yet to begin.
             while not delays or await _metric(process, "workqueue_depth"):  # noqa: ASYNC110
                 await asyncio.sleep(0.5)
             is_over, ended = True, time.monotonic()
@@ -125,6 +135,10 @@ class _Run:
         cpu = 1000 * (process.cpu() - cpu_before) / self._size
         self._record(name, seconds=ended - started, cpu=cpu, rss=process.peak_rss(), edit=max(delays), gap=max(gaps))
         self._trial.details[f"{self._label}_{name}_edits"] = [round(each, 3) for each in delays]
+
+    async def _until_watches_are_served(self) -> None:
+        """A server that has just started refuses them, and this list too, until it has filled its cache."""
+        await self._server.call("GET", WIDGETS, resourceVersion="0", fieldSelector="metadata.name=none")
 
     async def _until_reconciled(self, process: Process, count: int) -> None:
         deadline = time.monotonic() + self._patience

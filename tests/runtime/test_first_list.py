@@ -1,7 +1,20 @@
-"""The order in which the objects of a first list are served."""
+"""The order in which the objects of a first list are served, and the edits that do not wait for it."""
 
-from samples.widget import Config, WidgetReconciler
-from tests.support.scenes import credentials, widget
+import asyncio
+import threading
+
+import pytest
+
+from ctrlfwk import ApiError
+from ctrlfwk._runtime import scheduler, watcher
+from ctrlfwk.kinds import ConfigMap
+from samples.widget import Config, Widget, WidgetReconciler
+from tests.support.scenes import credentials, data_of, widget
+from tests.support.wiretap import Wiretap
+
+# A list's first page holds ten, so the last of these come on later pages.
+NAMES = [f"w{number:02}" for number in range(32)]
+LAST = NAMES[-1]
 
 
 def test_an_edit_that_was_made_while_the_operator_was_down_goes_first(kube):
@@ -25,3 +38,78 @@ def test_an_edit_that_was_made_while_the_operator_was_down_goes_first(kube):
     edit("c")
     kube.run(Noting(), max_concurrent_reconciles=1).settle()
     assert list(dict.fromkeys(served)) == ["c", "a", "b", "d"]
+
+
+class SlowLists(Wiretap):
+    """Holds back the pages of lists that `is_held` picks, until `go_on` is set."""
+
+    def __init__(self, is_held):
+        super().__init__(self._hold)
+        self.go_on, self.held, self.refusal = threading.Event(), [], None
+        self._is_held = is_held
+
+    async def _hold(self, request):
+        if "limit=" in request.target and "labelSelector" not in request.target and self._is_held(request.target):
+            self.held.append(request)
+            while not self.go_on.is_set():  # noqa: ASYNC110
+                await asyncio.sleep(0.02)
+            if self.refusal:
+                raise self.refusal
+
+
+@pytest.fixture
+def converged(kube):
+    operator = kube.run(WidgetReconciler())
+    kube.apply(credentials(), "credentials")
+    for each in [kube.apply(widget(), name) for name in NAMES]:
+        kube.wait_for_ready(each)
+    operator.stop()
+
+
+def start(kube, tap):
+    operator = kube._run([WidgetReconciler()], {"max_concurrent_reconciles": 8}, tap.wrap)
+    kube.wait_until(lambda: tap.held, "a list to be held back")
+    return operator
+
+
+def test_an_edit_is_served_while_its_own_kind_is_still_being_listed(kube, converged, monkeypatch):
+    monkeypatch.setattr(watcher, "LIST_PATIENCE_SECONDS", 0)
+    operator = start(kube, tap := SlowLists(lambda target: "/widgets?" in target and "continue=" in target))
+    kube.wait_for_ready(kube.apply(widget(config=Config(name="renamed")), LAST))
+    assert data_of(kube, "renamed") == {"username": "ada"} and not kube.get(ConfigMap, f"{LAST}-config")
+
+    tap.go_on.set()  # The rest of the list shows the Widget as it was before the edit.
+    writes = len(operator.writes)
+    operator.settle()
+    assert operator.writes[writes:] == []
+
+
+def test_an_edit_passes_a_backlog_that_waits_for_the_list_of_another_kind(kube, converged, monkeypatch):
+    monkeypatch.setattr(scheduler, "LONG_BACKLOG", 10)
+    start(kube, SlowLists(lambda target: "/widgets?" not in target))
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
+    assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
+
+
+@pytest.fixture
+def secrets_list(kube):
+    """It is held back, and an edit has been served without it."""
+    kube.apply(credentials(), "credentials")
+    kube.install(Widget)
+    kube.apply(widget(), LAST)
+    edited = kube.apply(widget(config=Config(data={"edited": "yes"})), LAST)
+    start(kube, tap := SlowLists(lambda target: "/secrets?" in target))
+    kube.wait_for_ready(edited)
+    return tap
+
+
+def test_what_changes_after_such_an_edit_and_before_the_list_is_not_missed(kube, secrets_list):
+    kube.apply(credentials("grace"), "credentials")
+    secrets_list.go_on.set()
+    kube.wait_until(lambda: data_of(kube, f"{LAST}-config")["username"] == "grace")
+
+
+def test_such_an_edit_does_not_stay_ready_if_the_list_is_refused_in_the_end(kube, secrets_list):
+    secrets_list.refusal = ApiError(403, "Forbidden", "cannot list secrets")
+    secrets_list.go_on.set()
+    kube.wait_for(kube.get(Widget, LAST), lambda now: now.status.get_condition("Ready").reason == "Forbidden")
