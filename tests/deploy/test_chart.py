@@ -8,6 +8,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.manifest.chart_template import to_template
 from tests.support.command import ctrlfwk, forget_modules_of
 from tests.support.kubectl import Kubectl
@@ -192,9 +193,16 @@ def test_a_chart_is_written_only_if_helm_can_store_its_release(embedded, tmp_pat
         assert not (tmp_path / "chart").exists()
 
 
+@pytest.fixture(scope="module")
+def unshared():
+    """Other tests leave shops in the shared cluster: Helm would refuse their CRD, and kubectl mistake their kind."""
+    with EmbeddedCluster() as cluster:
+        yield cluster
+
+
 @pytest.mark.parametrize("version", ["3", "4"])
-def test_it_installs_upgrades_rolls_back_and_uninstalls_with_no_object_lost(embedded, tmp_path, version):
-    helm, kubectl, namespace = Helm(tmp_path, embedded.kubeconfig, version), Kubectl(embedded, tmp_path), f"h{version}"
+def test_it_installs_upgrades_rolls_back_and_uninstalls_with_no_object_lost(unshared, tmp_path, version):
+    helm, kubectl, namespace = Helm(tmp_path, unshared.kubeconfig, version), Kubectl(unshared, tmp_path), f"h{version}"
     old, new = (chart(tmp_path / each, "--name=shop", target=f"tests.support.shop.{each}") for each in ("v1", "v2"))
     release = ("shop", "-n", namespace)
 

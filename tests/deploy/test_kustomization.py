@@ -47,10 +47,12 @@ def test_moved_to_another_namespace_it_leads_and_serves_there(embedded, tmp_path
     widget = {"apiVersion": "samples.ctrlfwk.com/v1", "kind": "Widget", "spec": {"secretRef": {"name": "absent"}}}
     kubectl.apply(widget | {"metadata": {"name": "demo", "namespace": "moved"}})
     with kubectl.pod("moved", "samples-widget") as log:
-        eventually(lambda: "DependencyNotFound" in str(kubectl.get("widget", "demo", "-n", "moved")))
+        eventually(
+            lambda: "DependencyNotFound" in str(kubectl.get("widgets.samples.ctrlfwk.com", "demo", "-n", "moved"))
+        )
         assert kubectl.get("lease", "samples-widget", "-n", "moved")["spec"]["holderIdentity"]
         refused = ctrlfwk("release", "samples.widget", "-n", "moved", "--kubeconfig", embedded.kubeconfig)
         assert "still running: it renews the Lease moved/samples-widget" in refused.stderr
-        kubectl("delete", "widget", "demo", "-n", "moved")
+        kubectl("delete", "widgets.samples.ctrlfwk.com", "demo", "-n", "moved")
     kubectl("delete", "deployment", "samples-widget", "-n", "moved")
     assert "forbidden" not in log.read_text().lower()
