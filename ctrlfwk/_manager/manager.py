@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.login import Login
 from ctrlfwk._client.transport import Transport
-from ctrlfwk._manager import health, log_sink, uncaught
+from ctrlfwk._manager import health, heap, log_sink, uncaught
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.leadership import Leadership, check_leadership
 from ctrlfwk._manager.parts import Part, sort_parts
@@ -106,7 +106,10 @@ class Manager:
         with stop_signals(stop):
             async with self:
                 gc.freeze()  # What the imports made lives for good, and need not be scanned again.
-                await stop.wait()
+                async with asyncio.TaskGroup() as group:
+                    trimming = group.create_task(heap.keep_trimmed())
+                    await stop.wait()
+                    trimming.cancel()
                 log.info("Stopping")
 
     @asynccontextmanager
