@@ -23,7 +23,8 @@ class Queue(Protocol):
     """Orders the objects that wait for one reconciler. Return your own from `Reconciler.get_queue`.
 
     It decides nothing but the order. Merging duplicates, running each object once at a time, delays and backoff
-    stay with the framework, which ignores a key that `pop` gives when it no longer waits.
+    stay with the framework, which ignores a key that `pop` gives when it no longer waits. When over 1,000 wait,
+    the last of eight or more workers takes only edits, and does not ask for the order.
     """
 
     def push(self, key: ObjectKey, priority: int) -> None:
