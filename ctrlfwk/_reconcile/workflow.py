@@ -92,6 +92,8 @@ class Workflow:
 
     async def prune(self) -> None:
         """Only a full pass shows what is declared no more. A child that is in the way does not cut one short."""
+        if self.state.session.is_early:  # With no cache, the server would have to search a very large kind.
+            return
         unreached = (
             step
             for step in self.steps[len(self.results) :]

@@ -13,7 +13,7 @@ from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.informer import Change
 from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, Queue, has_unseen_edit
+from ctrlfwk._runtime.order import AFFECTED, EDITED, LONG_BACKLOG, ROUTINE, Queue, has_unseen_edit
 from ctrlfwk._runtime.primary import PrimaryInformer
 from ctrlfwk._runtime.queue import Result, WorkQueue
 from ctrlfwk._runtime.related import Reader, RelatedInformer
@@ -226,9 +226,11 @@ class Controller:
         self._strays.discard(key)
         try:
             informer = self._informer(key)
-            session.is_urgent = key in self._edited or key in self._previewed
+            session.is_urgent = len(self._members) > LONG_BACKLOG and (key in self._edited or key in self._previewed)
             if key in self._previewed:
                 self._previewed.remove(key)
+                # It must start no other kind's informer yet, which would find no readers in the queue to fetch for.
+                session.is_early = informer is not None and not informer.is_synced
                 wire = await self._cache.get(await self._cache.discovery.find(self.gvk), key)
             elif not informer or (informer.error and not informer.is_synced):  # All is enqueued when it syncs again.
                 self._handler.forget(key)

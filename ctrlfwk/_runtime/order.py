@@ -7,6 +7,8 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 
 EDITED, AFFECTED, ROUTINE = 0, 1, 2
+LONG_BACKLOG = 1000
+"""With more objects than this, a start takes so long that edits get a way past it."""
 
 
 def has_unseen_edit(wire: Json) -> bool:

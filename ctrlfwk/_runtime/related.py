@@ -21,13 +21,15 @@ from ctrlfwk._runtime.packing import Packer, unpack
 from ctrlfwk._runtime.prefetch import Prefetcher
 from ctrlfwk._runtime.primary import Subscriber
 from ctrlfwk._runtime.store import Entry, key_of, version_of
-from ctrlfwk._runtime.watcher import LIST_PATIENCE_SECONDS, Watcher
+from ctrlfwk._runtime.watcher import Watcher
 
 UNNOTICED = object()
 """The author of a write that is bookkeeping, and wakes no reader."""
 
 # A kind that nothing has tracked for this long is watched no more.
 _IDLE_SECONDS = 300
+# An urgent reader waits for the first list only until it has taken this long.
+_LIST_PATIENCE_SECONDS = 0.5
 _LARGE_BYTES = 4096
 # An event that would be of use whole scores a point, and any other loses four. Whole events begin at the first of these
 # scores and end at 0, and the score stops at the second.
@@ -64,7 +66,7 @@ class RelatedInformer(Informer):
         self._early_readers: set[Reader] = set()
         """They have asked the server, since the list was taking long, and may miss what changes before it ends."""
         self._needed_at = asyncio.get_running_loop().time()
-        self._patient_until = self._needed_at + LIST_PATIENCE_SECONDS
+        self._patient_until = self._needed_at + _LIST_PATIENCE_SECONDS
 
     async def run(self) -> None:
         async with self.prefetcher.running():

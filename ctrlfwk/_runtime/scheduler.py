@@ -15,15 +15,16 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
 from ctrlfwk._runtime.log import LogScope, author_log, log, log_scope
 from ctrlfwk._runtime.observer import Observer
+from ctrlfwk._runtime.order import LONG_BACKLOG
 from ctrlfwk._runtime.queue import Item, Result, WorkQueue
 from ctrlfwk._runtime.redaction import Redactor
 from ctrlfwk._runtime.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.tasks import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
 
-# Behind a backlog this long, the last of at least this many slots is kept for edits. After a start, all the others
+# Behind a long backlog, the last of at least this many slots is kept for edits. After a start, all the others
 # may be waiting for the first list of a large kind.
-LONG_BACKLOG, _LEAST_SLOTS = 1000, 8
+_LEAST_SLOTS = 8
 
 
 class Scheduled(Protocol):

@@ -39,6 +39,8 @@ class Session:
     """Whether a child that was just written holds up the later steps until it is ready."""
     is_urgent = False
     """Whether someone waits for this reconcile, so that it does not wait for a kind's first list."""
+    is_early = False
+    """Whether it has gone ahead of such a list, whose end brings another reconcile. It then reads from the server."""
     clock = Clock()
 
     def __init__(self, cache: Cache, reader: Reader | None = None) -> None:
@@ -80,10 +82,11 @@ class Session:
 
     async def read(self, endpoint: Endpoint, key: ObjectKey, *, watch: bool = False) -> Json | None:
         """From the server, or with `watch` from the cache. The watch comes first, so no change falls in between."""
-        if watch and self._reader:
+        if watch and self._reader and not self.is_early:
             informer = self._track(endpoint.gvk, key, self._reader)
             if not self.is_urgent or await informer.syncs_soon(self._reader):
                 return self.learn(await informer.read(endpoint, key))
+            self.is_early = True
         return self.learn(await self._cache.get(endpoint, key))
 
     async def refresh(self, endpoint: Endpoint, wire: Json) -> Json | None:

@@ -20,6 +20,7 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, reconnect_delay
 from ctrlfwk._runtime.log import describe_error, log
+from ctrlfwk._runtime.order import LONG_BACKLOG
 
 # The server is asked to end each watch after a time in this range. One that outlasts it by the grace is silent.
 WATCH_SECONDS = (40, 55)
@@ -30,8 +31,6 @@ _SOUND_SECONDS = 1.0
 _MOST_UNREACHABLE = 3
 # How often a kind with no `watch` verb is listed.
 POLL_SECONDS = 30.0
-# An edit waits this long for a list. After that it is served without it.
-LIST_PATIENCE_SECONDS = 0.5
 
 
 class Sink(Protocol):
@@ -106,17 +105,17 @@ class Watcher:
             # With the right to list and none to watch, each list would make every reader ready for a moment.
             await self._try_watch(endpoint, self._refused_at)
         sink.begin_list()
-        clock = asyncio.get_running_loop().time
-        version, patient_until = "", clock() + LIST_PATIENCE_SECONDS
+        version, shown = "", 0
         pages = endpoint.pages(self.namespace, self.selector, whole=self._whole, on_restart=sink.begin_list)
         previewing: asyncio.Task[None] | None = None
         try:
             async for page in pages:
-                self.heard_at = self.active_at = clock()
+                self.heard_at = self.active_at = asyncio.get_running_loop().time()
+                shown += len(page["items"])
                 version = page["metadata"].get("resourceVersion", "")
                 for wire in page.pop("items"):
                     sink.show(wire, deleted=False)
-                if self.previewers and not previewing and page["metadata"].get("continue") and clock() > patient_until:
+                if self.previewers and not previewing and shown > LONG_BACKLOG and page["metadata"].get("continue"):
                     previewing = asyncio.create_task(self._preview(endpoint, version))
         finally:
             if previewing:  # Not a task group, which would wrap the list's own errors.

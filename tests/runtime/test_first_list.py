@@ -6,8 +6,7 @@ import threading
 import pytest
 
 from ctrlfwk import ApiError
-from ctrlfwk._runtime import scheduler, watcher
-from ctrlfwk.kinds import ConfigMap
+from ctrlfwk._runtime import controller, scheduler, watcher
 from samples.widget import Config, Widget, WidgetReconciler
 from tests.support.scenes import credentials, data_of, widget
 from tests.support.wiretap import Wiretap
@@ -58,6 +57,12 @@ class SlowLists(Wiretap):
 
 
 @pytest.fixture
+def few_are_many(monkeypatch):
+    for module in (controller, scheduler, watcher):
+        monkeypatch.setattr(module, "LONG_BACKLOG", 0)
+
+
+@pytest.fixture
 def converged(kube):
     operator = kube.run(WidgetReconciler())
     kube.apply(credentials(), "credentials")
@@ -72,27 +77,28 @@ def start(kube, tap):
     return operator
 
 
-def test_an_edit_is_served_while_its_own_kind_is_still_being_listed(kube, converged, monkeypatch):
-    monkeypatch.setattr(watcher, "LIST_PATIENCE_SECONDS", 0)
+def test_an_edit_is_served_while_its_own_kind_is_still_being_listed(kube, converged, few_are_many):
     operator = start(kube, tap := SlowLists(lambda target: "/widgets?" in target and "continue=" in target))
     kube.wait_for_ready(kube.apply(widget(config=Config(name="renamed")), LAST))
-    assert data_of(kube, "renamed") == {"username": "ada"} and not kube.get(ConfigMap, f"{LAST}-config")
+    assert data_of(kube, "renamed") == {"username": "ada"}
+    assert [each for each in tap.sent if "/configmaps?" in each.target] == []
 
-    tap.go_on.set()  # The rest of the list shows the Widget as it was before the edit.
     writes = len(operator.writes)
+    tap.sent.clear()
+    tap.go_on.set()  # The rest of the list shows the Widget as it was before the edit.
     operator.settle()
-    assert operator.writes[writes:] == []
+    assert [(call.verb, call.name) for call in operator.writes[writes:]] == [("delete", f"{LAST}-config")]
+    assert len([each for each in tap.sent if "/configmaps/w" in each.target]) < len(NAMES) / 2, "no list fetched them"
 
 
-def test_an_edit_passes_a_backlog_that_waits_for_the_list_of_another_kind(kube, converged, monkeypatch):
-    monkeypatch.setattr(scheduler, "LONG_BACKLOG", 10)
+def test_an_edit_passes_a_backlog_that_waits_for_the_list_of_another_kind(kube, converged, few_are_many):
     start(kube, SlowLists(lambda target: "/widgets?" not in target))
     kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
     assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
 
 
 @pytest.fixture
-def secrets_list(kube):
+def secrets_list(kube, few_are_many):
     """It is held back, and an edit has been served without it."""
     kube.apply(credentials(), "credentials")
     kube.install(Widget)
