@@ -22,8 +22,7 @@ _FLAGS = ("--leader-elect", "--metrics-bind-address", "127.0.0.1:0")
 # The API server does most of the work, and a third of that would be garbage collection.
 _SERVER_VARIABLES = {"GOGC": "400", "GOMEMLIMIT": "12GiB"}
 _EDIT_PAUSE = 1.0
-# A server that refuses a watch asks for a pause of a second, and the operator then has to begin its list.
-_RECONNECT_SECONDS = 2.0
+_HEARD_WITHIN = 5.0
 _ROTATED_SHARE = 10
 _COMPACTION_SECONDS = 5
 # A phase may take two minutes, and for each Widget some four times what a cold start needs on two cores.
@@ -105,8 +104,8 @@ class _Run:
 
         async def edit() -> None:
             await is_leading.wait()
-            await self._until_watches_are_served()
-            await asyncio.sleep(_RECONNECT_SECONDS)
+            await _until_watching(process)
+            await asyncio.sleep(_EDIT_PAUSE)
             self._record(name, edits_begin=time.monotonic() - started)
             while not (is_over and delays):
                 delays.append(await self._workload.edit(next(self._to_edit)))
@@ -136,10 +135,6 @@ class _Run:
         self._record(name, seconds=ended - started, cpu=cpu, rss=process.peak_rss(), edit=max(delays), gap=max(gaps))
         self._trial.details[f"{self._label}_{name}_edits"] = [round(each, 3) for each in delays]
 
-    async def _until_watches_are_served(self) -> None:
-        """A server that has just started refuses them, and this list too, until it has filled its cache."""
-        await self._server.call("GET", WIDGETS, resourceVersion="0", fieldSelector="metadata.name=none")
-
     async def _until_reconciled(self, process: Process, count: int) -> None:
         deadline = time.monotonic() + self._patience
         while (
@@ -154,6 +149,13 @@ class _Run:
         self._trial.kept |= {f"{self._label}_{phase}_{name}": value for name, value in figures.items()}
         self._trial.figures |= self._trial.kept
         self._trial.progress.say(f"{phase}: {', '.join(f'{name} {value:.2f}' for name, value in figures.items())}")
+
+
+async def _until_watching(process: Process) -> None:
+    """A server that has just started refuses watches until its cache is full, and asks for pauses of up to 30 s."""
+    age = 'ctrlfwk_watch_age_seconds{group="samples.ctrlfwk.com"'
+    while not 0 < await _metric(process, age) < _HEARD_WITHIN:  # noqa: ASYNC110
+        await asyncio.sleep(0.2)
 
 
 async def _metric(process: Process, prefix: str) -> float:

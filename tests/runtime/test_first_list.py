@@ -91,6 +91,19 @@ def test_an_edit_is_served_while_its_own_kind_is_still_being_listed(kube, conver
     assert len([each for each in tap.sent if "/configmaps/w" in each.target]) < len(NAMES) / 2, "no list fetched them"
 
 
+def test_an_edit_is_served_while_its_kind_is_listed_again(proxy, kube, converged, few_are_many):
+    tap = SlowLists(lambda target: "/widgets?" in target and "continue=" in target)
+    tap.go_on.set()
+    kube._run([WidgetReconciler()], {"kubeconfig": proxy.kubeconfig}, tap.wrap).settle()
+    tap.go_on.clear()
+    tap.held.clear()
+    proxy.expire("widgets.*watch=true")
+    proxy.cut("widgets.*watch=true")
+    kube.wait_until(lambda: tap.held, "the new list to be held back")
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
+    assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
+
+
 def test_an_edit_passes_a_backlog_that_waits_for_the_list_of_another_kind(kube, converged, few_are_many):
     start(kube, SlowLists(lambda target: "/widgets?" not in target))
     kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
