@@ -128,9 +128,7 @@ class Controller:
         if self.accepts(key):
             self._unserved.discard(key)
             self.queue.add(key, priority, cause)
-            if (
-                priority == EDITED
-            ):  # It may have been waiting already, and can now take the slot that is kept for edits.
+            if priority == EDITED:  # It may have been waiting already, and can now take the slot kept for edits.
                 self._scheduler.look_for_work()
         elif key in self._members or key in self._strays:
             self._unserved.add(key)
@@ -226,7 +224,7 @@ class Controller:
         self._strays.discard(key)
         try:
             informer = self._informer(key)
-            session.is_urgent = len(self._members) > LONG_BACKLOG and (key in self._edited or key in self._previewed)
+            session.is_urgent = self._is_urgent(key)
             if key in self._previewed:
                 self._previewed.remove(key)
                 # It must start no other kind's informer yet, which would find no readers in the queue to fetch for.
@@ -253,6 +251,12 @@ class Controller:
             if is_stray:
                 self._strays.add(key)
             self._keep_interests(key, session.interests)
+
+    def _is_urgent(self, key: ObjectKey) -> bool:
+        """Also for a new label, or an edit that has been served: a wait for a list would hold up the next edit."""
+        if len(self._members) <= LONG_BACKLOG or self._handler.is_foreign:
+            return False
+        return self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed
 
     async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         assert isinstance(informer, PrimaryInformer)

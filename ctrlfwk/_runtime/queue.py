@@ -39,8 +39,7 @@ class WorkQueue:
         self._waiting: dict[ObjectKey, Item] = {}
         self._edits: dict[ObjectKey, None] = {}
         """Those of them that were edited."""
-        self._running: dict[ObjectKey, str] = {}
-        """The cause of each reconcile in flight."""
+        self._running: dict[ObjectKey, Item] = {}
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
         self._failures: dict[ObjectKey, int] = {}
         self._limited: set[ObjectKey] = set()
@@ -52,6 +51,10 @@ class WorkQueue:
     def find_due(self, key: ObjectKey) -> ObjectKey | None:
         """The key, if its reconcile is waiting or running. It is the queue's own copy, which costs nothing to keep."""
         return item.key if (item := self._waiting.get(key)) else key if key in self._running else None
+
+    def runs_as_edit(self, key: ObjectKey) -> bool:
+        """Whether the reconcile in flight was taken as an edit, and so may hold the slot that is kept for those."""
+        return (item := self._running.get(key)) is not None and item.priority == EDITED
 
     def add(self, key: ObjectKey, priority: int, cause: str) -> None:
         waiting = self._waiting.get(key)
@@ -68,14 +71,14 @@ class WorkQueue:
         for key in self._edits if edits_only else iter(self._order.pop, None):
             if key in self._waiting and key not in self._running:
                 self._edits.pop(key, None)
-                self._running[key] = self._waiting[key].cause
+                self._running[key] = self._waiting[key]
                 self._cancel_delay(key)
                 return self._waiting.pop(key)
         return None
 
     def finish(self, key: ObjectKey, result: Result) -> None:
         """The one place where a reconcile's outcome becomes a queue action."""
-        was_retry = self._running.pop(key) == RETRY
+        was_retry = self._running.pop(key).cause == RETRY
         delay, cause = result.requeue_after, "requeue"
         if result.failed and result.retry_within is not None:
             self._failures[key] = failures = self._failures.get(key, 0) + 1

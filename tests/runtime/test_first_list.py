@@ -110,6 +110,28 @@ def test_an_edit_passes_a_backlog_that_waits_for_the_list_of_another_kind(kube, 
     assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
 
 
+def test_an_edit_that_was_served_during_the_list_holds_up_no_later_one(kube, converged, few_are_many):
+    """The watch that follows the list shows it again, and so it takes the worker that is kept for edits."""
+    others = SlowLists(lambda target: "/widgets?" not in target)
+    widgets = SlowLists(lambda target: "/widgets?" in target and "continue=" in target)
+    kube._run([WidgetReconciler()], {"max_concurrent_reconciles": 8}, lambda inner: widgets.wrap(others.wrap(inner)))
+    kube.wait_until(lambda: widgets.held, "the list of Widgets to be held back")
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "first"})), LAST))
+    widgets.go_on.set()
+    kube.wait_until(lambda: others.held, "another list to be held back")
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "second"})), NAMES[-2]))
+    assert data_of(kube, f"{NAMES[-2]}-config") == {"edited": "second", "username": "ada"}
+
+
+def test_a_new_label_holds_up_no_later_edit(kube, converged, few_are_many):
+    start(kube, SlowLists(lambda target: "/widgets?" not in target))
+    labelled = widget()
+    labelled.metadata.labels = {"team": "shop"}
+    kube.apply(labelled, NAMES[-2])
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
+    assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
+
+
 @pytest.fixture
 def secrets_list(kube, few_are_many):
     """It is held back, and an edit has been served without it."""
