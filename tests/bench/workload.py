@@ -53,14 +53,16 @@ class Workload:
     async def seed(self, *, applied: bool = True) -> None:
         homes = {secret: self.namespace_of[name] for name, secret in self.secret_of.items()}
         await self._send(
-            (_post_secret(space, name, self._credentials(name)) for name, space in homes.items()), len(homes), "Secrets"
+            (_post_secret(space, name, self._credentials(name)) for name, space in homes.items()),
+            len(homes),
+            "Secrets created",
         )
         # A POST costs the server less, but is delayed by 2 s while a CRD is under 5 s old.
         targets = (
             ("APPLY", path) if applied else ("POST", path.rpartition("/")[0]) for path in map(self._path, self.names)
         )
         requests = ((*target, self._widget(name)) for target, name in zip(targets, self.names, strict=True))
-        await self._send(requests, len(self.names), "Widgets")
+        await self._send(requests, len(self.names), "Widgets created")
 
     async def crowd(self, numbers: range, *, applied: bool = False) -> None:
         """Add Secrets of 20 KiB that nothing refers to. `applied` ones carry the copy that `kubectl apply` leaves."""
@@ -74,7 +76,7 @@ class Workload:
                     body["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": copy}
                 yield method, path, body
 
-        await self._send(requests(), len(numbers), "unrelated Secrets")
+        await self._send(requests(), len(numbers), "unrelated Secrets created")
 
     async def all_ready(self, widgets: AsyncIterator[dict], on_ready: Callable[[], None] = lambda: None) -> float:
         """The moment at which the last Widget turned Ready."""
@@ -162,7 +164,7 @@ class Workload:
     async def _send(self, requests: Iterable[tuple[str, str, dict]], count: int, what: str) -> None:
         def counted() -> Iterator[tuple[str, str, dict]]:
             for done, request in enumerate(requests):
-                self._progress.count(done, count, f"{what} created")
+                self._progress.count(done, count, what)
                 yield request
 
         await self._server.send_all(counted())
