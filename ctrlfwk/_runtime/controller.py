@@ -111,6 +111,10 @@ class Controller:
     def is_synced(self) -> bool:
         return all(informer.is_synced for informer in self._informers.values())
 
+    @property
+    def edits_pass_lists(self) -> bool:
+        return len(self._members) > LONG_BACKLOG and not self._handler.is_foreign
+
     async def run(self, resync_period: float) -> None:
         async with asyncio.TaskGroup() as group:
             if self._filter:
@@ -254,9 +258,7 @@ class Controller:
 
     def _is_urgent(self, key: ObjectKey) -> bool:
         """Also for a new label, or an edit that has been served: a wait for a list would hold up the next edit."""
-        if len(self._members) <= LONG_BACKLOG or self._handler.is_foreign:
-            return False
-        return self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed
+        return self.edits_pass_lists and (self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed)
 
     async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         assert isinstance(informer, PrimaryInformer)

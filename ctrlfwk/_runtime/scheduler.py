@@ -32,6 +32,10 @@ class Scheduled(Protocol):
     gvk: GVK
     queue: WorkQueue
 
+    @property
+    def edits_pass_lists(self) -> bool:
+        """Whether its edits wait for no kind's first list. Only those may take the slot that is kept for edits."""
+
     async def reconcile(self, key: ObjectKey) -> Result: ...
 
     def take_over(self, chosen: Callable[[ObjectKey], bool]) -> None: ...
@@ -86,7 +90,7 @@ class Scheduler:
     @property
     def open_slots(self) -> int:
         """Those of the budget that any reconcile may take."""
-        has_backlog = any(len(each.queue) > LONG_BACKLOG for each in self.controllers)
+        has_backlog = any(len(each.queue) > LONG_BACKLOG and each.edits_pass_lists for each in self.controllers)
         return self.budget - 1 if has_backlog and self.budget >= _LEAST_SLOTS else self.budget
 
     def in_flight(self) -> list[ActiveReconcile]:
@@ -164,6 +168,8 @@ class Scheduler:
         for _ in range(len(self.controllers)):
             self.controllers.rotate(-1)
             controller = self.controllers[0]
+            if edits_only and not controller.edits_pass_lists:
+                continue
             limit = self.limits.get(controller.name, math.inf)
             while self._taken[controller.name] < limit and (item := controller.queue.take(edits_only=edits_only)):
                 self._taken[controller.name] += 1

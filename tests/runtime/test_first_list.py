@@ -5,8 +5,9 @@ import threading
 
 import pytest
 
-from ctrlfwk import ApiError
+from ctrlfwk import ApiError, DependencyBuilder, Reconciler
 from ctrlfwk._runtime import controller, scheduler, watcher
+from ctrlfwk.kinds import Secret, ServiceAccount
 from samples.widget import Config, Widget, WidgetReconciler
 from tests.support.scenes import credentials, data_of, widget
 from tests.support.wiretap import Wiretap
@@ -128,6 +129,24 @@ def test_a_new_label_holds_up_no_later_edit(kube, converged, few_are_many):
     labelled = widget()
     labelled.metadata.labels = {"team": "shop"}
     kube.apply(labelled, NAMES[-2])
+    kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
+    assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
+
+
+def test_an_edit_to_a_foreign_object_holds_up_no_later_edit(kube, converged, few_are_many):
+    class Reading(Reconciler[ServiceAccount]):
+        name = "reading"
+        reads = (Secret,)
+
+        def get_dependencies(self, ctx):
+            if not ctx.object.metadata.labels:
+                return []
+            return [DependencyBuilder(ctx, Secret).with_name("credentials").with_watch().build()]
+
+    account, tap = kube.apply(ServiceAccount(), "reader"), SlowLists(lambda target: "/secrets?" in target)
+    kube._run([WidgetReconciler(), Reading()], {"max_concurrent_reconciles": 8}, tap.wrap)
+    kube.wait_until(lambda: tap.held, "the list of Secrets to be held back")
+    kube.patch(account, {"metadata": {"labels": {"team": "shop"}}})
     kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
     assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
 

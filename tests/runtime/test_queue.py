@@ -31,6 +31,7 @@ def now():
 
 class Worker:
     gvk = GVK("example.com", "v1", "Thing")
+    edits_pass_lists = False
 
     def __init__(self, scheduler, reconcile):
         self.name, self.reconcile = reconcile.__name__, reconcile
