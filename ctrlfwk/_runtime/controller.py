@@ -257,7 +257,7 @@ class Controller:
             self._keep_interests(key, session.interests)
 
     def _is_urgent(self, key: ObjectKey) -> bool:
-        """Also for a new label, or an edit that has been served: a wait for a list would hold up the next edit."""
+        """Whether the reconcile must wait for no list. Whatever runs as an edit counts: it may hold the kept slot."""
         return self.edits_pass_lists and (self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed)
 
     async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:

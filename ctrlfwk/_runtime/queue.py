@@ -50,7 +50,8 @@ class WorkQueue:
 
     def find_due(self, key: ObjectKey) -> ObjectKey | None:
         """The key, if its reconcile is waiting or running. It is the queue's own copy, which costs nothing to keep."""
-        return item.key if (item := self._waiting.get(key)) else key if key in self._running else None
+        item = self._waiting.get(key) or self._running.get(key)
+        return item.key if item else None
 
     def runs_as_edit(self, key: ObjectKey) -> bool:
         """Whether the reconcile in flight was taken as an edit, and so may hold the slot that is kept for those."""

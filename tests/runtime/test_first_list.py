@@ -72,8 +72,8 @@ def converged(kube):
     operator.stop()
 
 
-def start(kube, tap):
-    operator = kube._run([WidgetReconciler()], {"max_concurrent_reconciles": 8}, tap.wrap)
+def start(kube, tap, *others):
+    operator = kube._run([WidgetReconciler(), *others], {"max_concurrent_reconciles": 8}, tap.wrap)
     kube.wait_until(lambda: tap.held, "a list to be held back")
     return operator
 
@@ -143,9 +143,8 @@ def test_an_edit_to_a_foreign_object_holds_up_no_later_edit(kube, converged, few
                 return []
             return [DependencyBuilder(ctx, Secret).with_name("credentials").with_watch().build()]
 
-    account, tap = kube.apply(ServiceAccount(), "reader"), SlowLists(lambda target: "/secrets?" in target)
-    kube._run([WidgetReconciler(), Reading()], {"max_concurrent_reconciles": 8}, tap.wrap)
-    kube.wait_until(lambda: tap.held, "the list of Secrets to be held back")
+    account = kube.apply(ServiceAccount(), "reader")
+    start(kube, SlowLists(lambda target: "/secrets?" in target), Reading())
     kube.patch(account, {"metadata": {"labels": {"team": "shop"}}})
     kube.wait_for_ready(kube.apply(widget(config=Config(data={"edited": "yes"})), LAST))
     assert data_of(kube, f"{LAST}-config") == {"edited": "yes", "username": "ada"}
