@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ctrlfwk import Manager, Settings, UsageError, Webhook
+from ctrlfwk._client.api import APPLY
 from ctrlfwk._manager import webhooks
 from ctrlfwk._webhook.tls import authority, files
 from ctrlfwk._webhook.tls.authority import LIFETIME, Authorities, Authority, choose_signer, renew
@@ -74,14 +75,15 @@ def test_a_rotation_under_steady_traffic_fails_no_request_and_a_wrong_bundle_is_
     kube.run(*parts, leader_election_id="it", webhook_url=f"https://127.0.0.1:{number}")
     first, secret = bundle(kube), kube.get(Secret, "it-webhook-ca")
     route = {"apiVersion": f"{GROUP}/v1alpha1", "kind": "Route", "spec": {"host": "a.example"}}
-    sent = []
+    config_map, sent = {"apiVersion": "v1", "kind": "ConfigMap"}, []
 
     def write():
         """With no retry, and each time on a new connection too, as an API server that has just started would."""
-        for path, body in [("/api/v1", {}), (f"/apis/{GROUP}/v1alpha1", route)]:
-            path += f"/namespaces/{kube.namespace}/{'routes' if body else 'configmaps'}"
-            options = {"body": body | {"metadata": {"name": "a"}}, "params": {"dryRun": "All"}, "retry": False}
-            sent.append(kube._cluster.call(kube._cluster.api.request("POST", path, **options)))
+        # An apply, not a POST: the server holds that for 2 s while a CRD is new, and fails it if the CRD changes then.
+        options = {"params": {"dryRun": "All", "fieldManager": "test"}, "content_type": APPLY, "retry": False}
+        for root, plural, body in [("/api/v1", "configmaps", config_map), (f"/apis/{GROUP}/v1alpha1", "routes", route)]:
+            path, named = f"{root}/namespaces/{kube.namespace}/{plural}/a", body | {"metadata": {"name": "a"}}
+            sent.append(kube._cluster.call(kube._cluster.api.request("PATCH", path, body=named, **options)))
         WebhookPort(number, seen := bundle(kube)).connect().close()
         return seen
 
