@@ -9,17 +9,17 @@ if _TYPE_CHECKING:
     from ctrlfwk._manager.leadership import Leadership
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import Settings
-    from ctrlfwk._model.custom_resource import CustomResource
-    from ctrlfwk._model.duration import Duration
     from ctrlfwk._model.errors import TerminalError, UsageError
     from ctrlfwk._model.identity import GVK, ObjectKey, child_name
-    from ctrlfwk._model.kube_object import KubeObject
     from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
     from ctrlfwk._model.model import Model
-    from ctrlfwk._model.quantity import parse_quantity
-    from ctrlfwk._model.selector import Selector
-    from ctrlfwk._model.status import Condition, Status
-    from ctrlfwk._model.unstructured import Unstructured
+    from ctrlfwk._model.objects.custom_resource import CustomResource
+    from ctrlfwk._model.objects.kube_object import KubeObject
+    from ctrlfwk._model.objects.status import Condition, Status
+    from ctrlfwk._model.objects.unstructured import Unstructured
+    from ctrlfwk._model.selectors.selector import Selector
+    from ctrlfwk._model.units.duration import Duration
+    from ctrlfwk._model.units.quantity import parse_quantity
     from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
     from ctrlfwk._reconcile.background.task import TaskContext
     from ctrlfwk._reconcile.client import Client
@@ -65,17 +65,17 @@ _MODULES = {
     "_manager.leadership": ("Leadership",),
     "_manager.manager": ("Manager",),
     "_manager.settings": ("Settings",),
-    "_model.custom_resource": ("CustomResource",),
-    "_model.duration": ("Duration",),
+    "_model.objects.custom_resource": ("CustomResource",),
+    "_model.units.duration": ("Duration",),
     "_model.errors": ("TerminalError", "UsageError"),
     "_model.identity": ("GVK", "ObjectKey", "child_name"),
-    "_model.kube_object": ("KubeObject",),
+    "_model.objects.kube_object": ("KubeObject",),
     "_model.markers": ("Column", "Immutable", "ListMap", "Rule", "Scale"),
     "_model.model": ("Model",),
-    "_model.quantity": ("parse_quantity",),
-    "_model.selector": ("Selector",),
-    "_model.status": ("Condition", "Status"),
-    "_model.unstructured": ("Unstructured",),
+    "_model.units.quantity": ("parse_quantity",),
+    "_model.selectors.selector": ("Selector",),
+    "_model.objects.status": ("Condition", "Status"),
+    "_model.objects.unstructured": ("Unstructured",),
     "_reconcile.background.task": ("TaskContext",),
     "_reconcile.client": ("Client",),
     "_reconcile.context": ("Context",),

@@ -61,8 +61,8 @@ async def _from_cluster(
     names: list[str], kubeconfig: Path | None, context: str | None
 ) -> list[tuple[str, dict[str, Any]]]:
     from ctrlfwk._client.api import connect
+    from ctrlfwk._client.auth.login import Login
     from ctrlfwk._client.discovery import Discovery
-    from ctrlfwk._client.login import Login
     from ctrlfwk._deploy.crd.installation import CRD
     from ctrlfwk._model.errors import UsageError
     from ctrlfwk._model.identity import ObjectKey

@@ -48,8 +48,8 @@ def plan(
 
     from ctrlfwk._cli.files import read_file
     from ctrlfwk._cli.targets import load_reconcilers
+    from ctrlfwk._client.auth.login import Login
     from ctrlfwk._client.errors import ApiError
-    from ctrlfwk._client.login import Login
     from ctrlfwk._manager import log_sink
     from ctrlfwk._model.errors import TerminalError, UsageError
     from ctrlfwk._plan.planner import make_plan

@@ -33,7 +33,7 @@ def release(
 
     from ctrlfwk._cli.targets import load_kinds, load_parts
     from ctrlfwk._client.api import connect
-    from ctrlfwk._client.login import Login
+    from ctrlfwk._client.auth.login import Login
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
     from ctrlfwk._manager.parts import sort_parts

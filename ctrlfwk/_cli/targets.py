@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any
 
 from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped, is_custom_kind
 from ctrlfwk._manager.parts import Part, sort_parts
-from ctrlfwk._model.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of, member_of, reconciled_gvk
 from ctrlfwk._runtime.log import describe_error
 

@@ -9,13 +9,13 @@ from urllib.parse import quote
 import orjson
 from loguru import logger
 
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.encoding import encode
 from ctrlfwk._client.errors import ApiError, from_status, not_a
-from ctrlfwk._client.login import Login
+from ctrlfwk._client.http.transport import HttpTransport, Request, Transport
 from ctrlfwk._client.nesting import flatten
 from ctrlfwk._client.retry import may_repeat, retry
 from ctrlfwk._client.server_warnings import ServerWarnings
-from ctrlfwk._client.transport import HttpTransport, Request, Transport
 from ctrlfwk._model.model import Json
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from urllib.parse import parse_qsl, quote, urlencode
 import orjson
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 
 # Others, such as exec and proxy, act whatever the method is, and take no notice of dryRun.
 _SUBRESOURCES: tuple[list[str], ...] = ([], ["status"], ["scale"], ["eviction"])

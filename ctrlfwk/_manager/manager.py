@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Self
 from urllib.parse import urlsplit
 
 from ctrlfwk._client.api import connect
-from ctrlfwk._client.login import Login
-from ctrlfwk._client.transport import Transport
+from ctrlfwk._client.auth.login import Login
+from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager import health, heap, log_sink, uncaught
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.leadership import Leadership, check_leadership
@@ -20,7 +20,7 @@ from ctrlfwk._manager.signals import stop_signals
 from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import check_together, default_lease_name, name_of
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done

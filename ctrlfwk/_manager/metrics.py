@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from ctrlfwk._client.transport import Request
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.telemetry import Instrument, Reply
 from ctrlfwk._model.identity import GVK, ObjectKey

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._reconcile.reconciler import Reconciler
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, aclosing, contextmanag
 from dataclasses import dataclass
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue import Item, Result

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 
 from opentelemetry import trace
 
-from ctrlfwk._client.transport import Request
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk._manager.telemetry import Instrument, Reply
 from ctrlfwk._runtime.log import log_scope
 from ctrlfwk._runtime.queue import Item, Result

@@ -13,7 +13,7 @@ from yarl import URL
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.transport import Transport
+from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.settings import configuration_name, split_address
 from ctrlfwk._manager.telemetry import Instrument

@@ -7,8 +7,8 @@ from typing import Any
 
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import describe
-from ctrlfwk._model.status import Status
+from ctrlfwk._model.objects.status import Status
+from ctrlfwk._model.selectors.selector import describe
 from ctrlfwk._plan.forecast import forecast
 from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identify, identity_of

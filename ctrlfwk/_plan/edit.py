@@ -14,8 +14,8 @@ from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._plan.diff import LAST_APPLIED
 from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identify

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ctrlfwk._model.merge import difference, merged, without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import difference, merged, without_nulls
 from ctrlfwk._plan.dry_run import DryRun, DryRunner
 from ctrlfwk._plan.overlay import Identity, OverlayCache, Staged, identify
 from ctrlfwk._plan.result import ObjectPlan

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.login import Login
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
-from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.kube_object import gvk_of
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._plan import subjects
 from ctrlfwk._plan.diff import compare
 from ctrlfwk._plan.dry_run import DryRunner

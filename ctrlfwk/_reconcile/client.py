@@ -8,11 +8,11 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector, local_part
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.patches.merge import contains
+from ctrlfwk._model.selectors.selector import Selector, local_part
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._runtime.controller import selector_params
 from ctrlfwk._runtime.session import Session

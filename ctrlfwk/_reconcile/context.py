@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, Generic
 
 from typing_extensions import TypeVar
 
-from ctrlfwk._client.login import Login
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.answer import check_delay
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.events import Event
@@ -20,7 +20,7 @@ from ctrlfwk._runtime.log import author_log
 if TYPE_CHECKING:
     from loguru import Logger
 
-    from ctrlfwk._client.kr8s_api import Kr8sApi
+    from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
 _KindT = TypeVar("_KindT", bound=KubeObject)
 _DataT = TypeVar("_DataT", default=None)

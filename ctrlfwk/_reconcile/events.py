@@ -12,7 +12,7 @@ from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import ObjectKey, child_name
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.status import timestamp
+from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._runtime.log import log
 from ctrlfwk._runtime.store import key_of
 

@@ -9,7 +9,7 @@ from datetime import timedelta
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import to_selector
+from ctrlfwk._model.selectors.selector import to_selector
 from ctrlfwk._reconcile import pod_trouble
 from ctrlfwk._reconcile.readiness import NotReady
 from ctrlfwk._runtime.log import log

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args, get_origin
 
 from typing_extensions import TypeVar
 
-from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.selector import Selector
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.bundle import Bundle

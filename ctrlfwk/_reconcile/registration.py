@@ -5,11 +5,11 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Self
 
-from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.conditions import READY, condition_type
 from ctrlfwk._reconcile.declarations.bundle import Bundle

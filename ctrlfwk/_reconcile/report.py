@@ -7,8 +7,8 @@ from pydantic_core import to_jsonable_python
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten, summarize
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict, by_type
 from ctrlfwk._reconcile.events import Event, EventRecorder

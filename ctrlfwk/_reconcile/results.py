@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.resource import Resource

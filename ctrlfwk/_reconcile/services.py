@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._runtime.observer import Observer

@@ -12,7 +12,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.informer import Informer
 from ctrlfwk._runtime.packing import unpack
 from ctrlfwk._runtime.primary import PrimaryInformer

@@ -8,7 +8,7 @@ from typing import Protocol
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.informer import Change

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import is_opt_out, local_part
+from ctrlfwk._model.selectors.selector import is_opt_out, local_part
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.controller import Controller, selector_params
 from ctrlfwk._runtime.informer import Change

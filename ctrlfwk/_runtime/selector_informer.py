@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import orjson
 
-from ctrlfwk._model.field_term import read_field
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector, without_fields
+from ctrlfwk._model.selectors.field_term import read_field
+from ctrlfwk._model.selectors.selector import Selector, without_fields
 from ctrlfwk._runtime.informer import Change
 from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
 from ctrlfwk._runtime.store import Entry, version_of

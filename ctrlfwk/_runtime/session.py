@@ -11,11 +11,11 @@ from typing import Any, Literal, Self
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._model.field_set import predict_apply
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.selector import Selector, local_part
+from ctrlfwk._model.patches.field_set import predict_apply
+from ctrlfwk._model.patches.merge import difference
+from ctrlfwk._model.selectors.selector import Selector, local_part
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.clock import Clock

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KindInfo, KubeObject, gvk_of
+from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._webhook.admission.webhook import Declaration, Webhook, declare
 from ctrlfwk._webhook.conversion.conversion import Conversion, versions_of

@@ -7,8 +7,8 @@ from typing import Any
 from pydantic import AwareDatetime, Field
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.model import Base64, Model
+from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 
 
 class ApiextensionsServiceReference(Model):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.model import Base64
+from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 
 
 class Secret(KubeObject):

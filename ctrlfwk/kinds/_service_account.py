@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KindInfo, KubeObject
+from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 from ctrlfwk.kinds._references import LocalObjectReference, ObjectReference
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import orjson
 
 from ctrlfwk._client.api import Api
-from ctrlfwk._client.kubeconfig import Cluster as Server
+from ctrlfwk._client.auth.kubeconfig import Cluster as Server
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._address import Address

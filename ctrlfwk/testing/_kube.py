@@ -11,10 +11,10 @@ from ctrlfwk._manager.parts import Part
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.selector import Selector
-from ctrlfwk._model.status import Condition
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.status import Condition
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk._reconcile.reconciler import Reconciler

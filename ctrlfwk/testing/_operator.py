@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
-from ctrlfwk._client.transport import Transport
+from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._reconcile.blocker import grant_cure

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.fence import fence
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._runtime.sampler import is_sampling
 from ctrlfwk.testing._address import parse_target
 

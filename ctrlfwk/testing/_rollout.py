@@ -2,7 +2,7 @@
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.status import timestamp
+from ctrlfwk._model.objects.status import timestamp
 
 WORKLOADS = {
     *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),

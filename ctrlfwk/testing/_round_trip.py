@@ -6,11 +6,11 @@ from typing import Any
 import orjson
 from pydantic import ValidationError
 
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._runtime.log import describe_error
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, KEPT, Converter, annotations_of

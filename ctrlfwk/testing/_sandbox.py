@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 from loguru import logger
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
-from ctrlfwk._client.transport import Transport
+from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
@@ -18,11 +18,11 @@ from ctrlfwk._manager.log_sink import to_text
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import Part, local_conversions
 from ctrlfwk._manager.settings import Settings, configuration_name
-from ctrlfwk._model.custom_resource import CustomResource, is_foreign
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.metadata import ObjectMeta
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.clock import Clock

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ctrlfwk._deploy.crd.installation import CRD
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncGenerator
 
 from ctrlfwk._client.api import parse
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk.testing._address import Address, parse_target
 
 

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from ctrlfwk import CustomResource
-from ctrlfwk._model.custom_resource import is_foreign
-from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.patches.merge import without_nulls
 from tests.support.command import ctrlfwk
 
 GROUP = "models.test.ctrlfwk.com"

@@ -6,8 +6,8 @@ import pytest
 
 from ctrlfwk import ApiError, DependencyBuilder, ResourceBuilder
 from ctrlfwk._client.api import JSON, MERGE, connect
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
-from ctrlfwk._client.login import Login
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime import backoff
 from ctrlfwk.kinds import ConfigMap, Secret

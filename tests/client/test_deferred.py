@@ -5,7 +5,7 @@ import sys
 
 PROGRAM = """
 import asyncio, sys
-from ctrlfwk._client.login import Login
+from ctrlfwk._client.auth.login import Login
 
 async def main():
     login = Login(sys.argv[1])

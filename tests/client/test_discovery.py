@@ -4,9 +4,9 @@ import json
 import pytest
 
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._client.login import Login
 from ctrlfwk._model.identity import GVK, ObjectKey
 
 DEPLOYMENT = GVK("apps", "v1", "Deployment")

@@ -7,9 +7,9 @@ from itertools import pairwise
 from ctrlfwk import GVK, UntypedDependencyBuilder
 from ctrlfwk._client import endpoint
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._runtime import watcher
 from ctrlfwk.kinds import Secret

@@ -19,13 +19,13 @@ import uvloop
 import yaml
 from loguru import logger
 
-from ctrlfwk._client import exec_plugin, kubeconfig
-from ctrlfwk._client import login as login_module
-from ctrlfwk._client.address import proxy_url, server_url
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth import exec_plugin, kubeconfig
+from ctrlfwk._client.auth import login as login_module
+from ctrlfwk._client.auth.address import proxy_url, server_url
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
-from ctrlfwk._client.login import Login
 from ctrlfwk._model.errors import UsageError
 from tests.support.gateways import certify, connect_proxy, serving, tls_front
 

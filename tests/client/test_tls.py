@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrlfwk._client.tls import Tls
+from ctrlfwk._client.http.tls import Tls
 from tests.support.gateways import certify, serving
 
 AUTHORITY = certify("authority", authority=True)

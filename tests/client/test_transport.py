@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrlfwk._client import transport as transport_module
-from ctrlfwk._client.connection import Connection
-from ctrlfwk._client.credentials import Credentials
+from ctrlfwk._client.auth.credentials import Credentials
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
-from ctrlfwk._client.transport import HttpTransport, Request
+from ctrlfwk._client.http import transport as transport_module
+from ctrlfwk._client.http.connection import Connection
+from ctrlfwk._client.http.transport import HttpTransport, Request
 
 GET = Request("GET", "/a?b=c", "text/plain", 60)
 PATCH = Request("PATCH", "/a", "text/plain", 60, b"{}")

@@ -19,13 +19,13 @@ from pydantic import BaseModel, Field, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from ctrlfwk._deploy.crd.definition import build_crd, build_crds
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.schema.docstrings import attribute_docstrings
 from ctrlfwk._model.schema.plural import plural_of
-from ctrlfwk._model.status import Status
 
 
 class Color(StrEnum):

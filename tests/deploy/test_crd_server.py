@@ -19,11 +19,11 @@ import pytest
 from pydantic import AfterValidator, Field, ValidationError, create_model
 
 from ctrlfwk._deploy.crd.definition import build_crds
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Base64, Model
-from ctrlfwk._model.status import Status
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.objects.status import Status
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk.kinds import LabelSelector, PersistentVolumeClaim, PodTemplateSpec, ResourceRequirements
 
 GROUP = "crd.test.ctrlfwk.com"

@@ -7,7 +7,7 @@ import pytest
 
 from ctrlfwk import GVK, CustomResource, DependencyBuilder, Manager, Model, Reconciler, Settings
 from ctrlfwk._client.api import APPLY
-from ctrlfwk._client.transport import Request
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk._deploy.crd.definition import build_crd
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import logged

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 
 from ctrlfwk import kinds
-from ctrlfwk._model.metadata import ObjectMeta
+from ctrlfwk._model.objects.metadata import ObjectMeta
 
 
 def modules_loaded_by(statement):

@@ -10,7 +10,7 @@ import pytest
 from pydantic import Field
 
 from ctrlfwk import ListMap, Model, TerminalError, Unstructured, overlay
-from ctrlfwk._model.merge import without_nulls
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk.kinds import Container, PodDisruptionBudget, PodSpec, PodTemplate, PodTemplateSpec, Secret
 
 

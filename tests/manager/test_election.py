@@ -19,7 +19,7 @@ import pytest
 from loguru import logger
 
 from ctrlfwk._client.api import MERGE, connect
-from ctrlfwk._client.login import Login
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._manager import election, lease, membership
 from ctrlfwk._manager.election import LeaseElection
 from ctrlfwk._manager.lease import Timing

@@ -8,8 +8,8 @@ import pytest
 from pydantic import Field, ValidationError, field_validator
 
 from ctrlfwk import CustomResource, Model, Status, Unstructured, UsageError
-from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.model import Base64
+from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk.kinds import Secret
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from ctrlfwk import Model, Status, TerminalError, Unstructured, child_name
-from ctrlfwk._model.merge import contains, difference, merged
+from ctrlfwk._model.patches.merge import contains, difference, merged
 from ctrlfwk.kinds import Secret
 
 

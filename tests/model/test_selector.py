@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.selector import NOTHING, Selector, describe, local_part, to_selector
+from ctrlfwk._model.selectors.selector import NOTHING, Selector, describe, local_part, to_selector
 from ctrlfwk.kinds import LabelSelector
 
 

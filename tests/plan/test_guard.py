@@ -6,9 +6,9 @@ import pytest
 
 from ctrlfwk import ApiError, Step, UsageError
 from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.dry_run import Guard, as_dry_run
-from ctrlfwk._client.login import Login
-from ctrlfwk._client.transport import Request
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
 from samples.widget import WidgetReconciler
 from tests.support.plans import entries, ready_widget, widget, widget_manifest

@@ -5,7 +5,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, ResourceBuilder, Unstructured, UntypedResourceBuilder
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk.kinds import ConfigMap, CronJob, Deployment, NetworkPolicy, PodDisruptionBudget, Role, Secret, Service
 from tests.support.gadgets import gadget, live, reconciler
 from tests.support.manifests import crd_yaml, deployment, job, stateful_set

@@ -5,8 +5,8 @@ import json
 import pytest
 
 from ctrlfwk import GVK, Unstructured
-from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._model.merge import contains, merged
+from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.patches.merge import contains, merged
 from ctrlfwk.kinds import ConfigMap, Deployment, PodDisruptionBudget, Service
 from tests.reconcile.test_drift import keeping
 from tests.support.gadgets import Gadget, gadget, live, ready

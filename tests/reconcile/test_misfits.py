@@ -6,7 +6,7 @@ import pytest
 from pydantic import field_validator, model_validator
 
 from ctrlfwk import CustomResource, Model, Status, steps
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._reconcile.primary.misfits import fitting_status
 from tests.support.gadgets import GROUP, reconciler
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ctrlfwk._client.api import connect
-from ctrlfwk._client.kubeconfig import find_profile
-from ctrlfwk._client.login import Login
+from ctrlfwk._client.auth.kubeconfig import find_profile
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._model.model import Json

@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from pydantic import ValidationError
 
 from ctrlfwk._deploy.codegen.outline import served_versions
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.errors import UsageError, describe_invalid
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk.kinds import CustomResourceDefinition
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 
 from ctrlfwk._deploy.codegen.names import class_name, field_name
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
-from ctrlfwk._model.custom_resource import CustomResource
 from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
 
 _TAKEN = ("Any", "CustomResource", "False", "Field", "Literal", "Model", "None", "True")
 _INHERITED = ("apiVersion", "kind", "metadata", "status")

@@ -8,11 +8,11 @@ from ctrlfwk._deploy.crd.schema import build_schema
 from ctrlfwk._deploy.crd.stored_form import stored_form
 from ctrlfwk._deploy.crd.union import SCALARS
 from ctrlfwk._deploy.crd.versions import merge_versions
-from ctrlfwk._model.custom_resource import CustomResource
-from ctrlfwk._model.definition import Definition
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import RULES, Column, Scale
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.objects.definition import Definition
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeGuard
 
-from ctrlfwk._model.custom_resource import CustomResource
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 
 _Kind: TypeAlias = type[CustomResource[Any]]
 

@@ -1,7 +1,7 @@
 """A CRD as the server stores it. `kubectl apply` reports any other form as changed, every time."""
 
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import without_nulls
 
 # An empty or false value of these means something, and is kept. The server drops that of any other keyword.
 _VALUES = ("default", "example", "additionalProperties", "items", "not")

@@ -4,7 +4,7 @@ import math
 import re
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.quantity import parse_quantity
+from ctrlfwk._model.units.quantity import parse_quantity
 
 _DECIMAL = {"T": 1000**4, "G": 1000**3, "M": 1000**2, "k": 1000}
 _BINARY = {"Ti": 1024**4, "Gi": 1024**3, "Mi": 1024**2, "Ki": 1024}

@@ -12,8 +12,8 @@ from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.webhooks import remove_configurations
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.merge import merged
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._reconcile import inventory
 from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._reconcile.dependencies.annotator import Annotator

@@ -7,9 +7,9 @@ from typing import BinaryIO
 
 import yaml
 
+from ctrlfwk._model.documents.manifest import Prepare, objects_in
 from ctrlfwk._model.documents.parser import MAX_DEPTH, Parser
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.manifest import Prepare, objects_in
 from ctrlfwk._model.model import Json
 
 MAX_BYTES = 64 * 2**20

@@ -11,14 +11,14 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
-from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Json, Model, camel, wire_name
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.metadata import ObjectMeta
+from ctrlfwk._model.objects.status import Condition, Status
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.schema.docstrings import attribute_docstrings, is_authors
 from ctrlfwk._model.schema.factory import is_constant
-from ctrlfwk._model.status import Condition, Status
-from ctrlfwk._model.unstructured import Unstructured
 
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 import orjson
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.background.declarations import TaskStep
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.ownership import client_manager
@@ -22,7 +22,7 @@ from ctrlfwk._runtime.tasks import Owner, TaskPool
 if TYPE_CHECKING:
     from loguru import Logger
 
-    from ctrlfwk._client.kr8s_api import Kr8sApi
+    from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
 _KindT = TypeVar("_KindT", bound=KubeObject)
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.client import model_of
 from ctrlfwk._reconcile.context import Context
 from ctrlfwk._reconcile.declarations.output import check_output

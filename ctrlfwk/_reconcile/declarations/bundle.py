@@ -11,10 +11,10 @@ from pydantic import ValidationError
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import gvk_of
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._reconcile.declarations.builder import ContextT
 from ctrlfwk._reconcile.declarations.resource import Resource, UntypedResourceBuilder
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, ObjectT
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, Generic, Self, overload
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Model
-from ctrlfwk._model.selector import Selector, to_selector
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.selectors.selector import Selector, to_selector
 from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, ObjectT
 from ctrlfwk._reconcile.declarations.dependency import Dependency
 from ctrlfwk._reconcile.declarations.output import check_output

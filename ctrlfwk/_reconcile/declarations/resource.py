@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._reconcile.declarations.builder import Builder, ContextT, Declaration, Hook, ObjectT, check_built, quick
 
 _ABOUT_WHOLE_OBJECTS = {

@@ -2,8 +2,8 @@
 
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.errors import TerminalError
-from ctrlfwk._model.kube_object import KubeObject
-from ctrlfwk._model.selector import describe
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.selectors.selector import describe
 from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList

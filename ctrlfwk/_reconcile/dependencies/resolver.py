@@ -1,7 +1,7 @@
 """Reads one dependency, and decides whether the reconcile may go on."""
 
 from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.blocker import Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.dependency import Dependency

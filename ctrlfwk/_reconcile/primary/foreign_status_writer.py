@@ -1,9 +1,9 @@
 """Stores the author's edits to the status of an object that is someone else's. It sets no condition of its own."""
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.merge import difference, merged
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.status import timestamp
+from ctrlfwk._model.objects.status import timestamp
+from ctrlfwk._model.patches.merge import difference, merged
 from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._runtime.redaction import Redactor

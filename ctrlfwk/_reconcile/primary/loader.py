@@ -5,9 +5,9 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.kube_object import KubeObject
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._reconcile.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.context import Context

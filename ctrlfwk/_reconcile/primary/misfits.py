@@ -5,9 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ctrlfwk._model.kube_object import KubeObject
-from ctrlfwk._model.merge import without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.patches.merge import without_nulls
 
 
 def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 
-from ctrlfwk._model.kube_object import KubeObject
-from ctrlfwk._model.merge import contains, difference, without_nulls
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.patches.merge import contains, difference, without_nulls
 from ctrlfwk._reconcile import conditions
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._reconcile.primary.misfits import fitting_status

@@ -8,10 +8,10 @@ from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model import field_set
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._reconcile.blocker import Blocker, shorten
 from ctrlfwk._reconcile.desired import to_applicable
 from ctrlfwk._reconcile.metadata_keys import DEPENDS_ON, DIGEST

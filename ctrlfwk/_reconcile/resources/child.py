@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.client import load
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.metadata_keys import DELETE, RETAIN

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model import field_set
-from ctrlfwk._model.field_set import Path
-from ctrlfwk._model.merge import difference
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.patches.field_set import Path
+from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._reconcile.resources.field_managers import entries_of
 from ctrlfwk._reconcile.resources.immutability import is_about_immutability
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import orjson
 
-from ctrlfwk._model.field_set import is_applied_by
-from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.field_set import is_applied_by
+from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._reconcile.desired import is_secret
 from ctrlfwk._reconcile.metadata_keys import DIGEST
 

@@ -6,8 +6,8 @@ from cachetools import LRUCache
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model import field_set
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
 from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.drift import has_changed

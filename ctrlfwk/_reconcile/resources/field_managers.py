@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Iterable
 
-from ctrlfwk._model import field_set
-from ctrlfwk._model.field_set import Path
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.status import timestamp
+from ctrlfwk._model.objects.status import timestamp
+from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.patches.field_set import Path
 from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.ownership import Ownership
 

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.merge import contains
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import contains
 
 # The server has no code for this, and each kind words it in its own way.
 _WORDING = re.compile(

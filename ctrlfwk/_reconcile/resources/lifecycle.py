@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.blocker import WAIT_SECONDS, Blocker, Severity, waiting_for
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.inventory import if_retired

@@ -6,8 +6,8 @@ import marshal
 from collections.abc import Callable
 from types import CodeType, FunctionType
 
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.client import load
 
 _REACH_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"))

@@ -6,7 +6,7 @@ import hmac
 import orjson
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.objects.kube_object import KubeObject
 
 ROLL = "ctrlfwk.com/rolls-on"
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.blocker import Blocker, Severity
 from ctrlfwk._reconcile.declarations.builder import Hook
 from ctrlfwk._reconcile.inventory import ChildScope

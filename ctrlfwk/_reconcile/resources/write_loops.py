@@ -8,9 +8,9 @@ from collections import OrderedDict
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ctrlfwk._model import field_set
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
 from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.resources.field_managers import entries_of
 

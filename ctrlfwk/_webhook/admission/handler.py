@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._runtime.cache import Cache
 from ctrlfwk._runtime.log import LogScope, author_log, describe_error, log_scope

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncGenerator
 
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._model.errors import UsageError
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
-from ctrlfwk._model.kube_object import KubeObject
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.client import Client
 
 if TYPE_CHECKING:

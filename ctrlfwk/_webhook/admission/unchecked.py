@@ -5,7 +5,7 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ctrlfwk._model.model import Json, wire_name
-from ctrlfwk._model.tolerant_reader import read_value
+from ctrlfwk._model.objects.tolerant_reader import read_value
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from ctrlfwk._model.custom_resource import is_foreign
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
-from ctrlfwk._model.selector import Selector
-from ctrlfwk._model.unstructured import Unstructured
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._webhook.admission.request import AdmissionRequest
 from ctrlfwk._webhook.type_arguments import type_arguments
 

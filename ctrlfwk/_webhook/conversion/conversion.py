@@ -4,9 +4,9 @@ import inspect
 from abc import ABC, abstractmethod
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from ctrlfwk._model.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.kube_object import gvk_of
+from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._webhook.type_arguments import type_arguments
 
 _OldT = TypeVar("_OldT", bound=CustomResource[Any])

@@ -12,7 +12,7 @@ import orjson
 from ctrlfwk._client.api import parse, target
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import fence
-from ctrlfwk._client.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk.testing._address import Address, parse_target
 from ctrlfwk.testing._recorder import describe
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterator
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.resources.roll import ROLL
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._safety.comparison import changes, render, without

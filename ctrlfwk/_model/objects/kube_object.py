@@ -8,8 +8,8 @@ from pydantic import Field
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, parse_gvk
-from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.objects.metadata import ObjectMeta
 
 
 @dataclass(frozen=True)

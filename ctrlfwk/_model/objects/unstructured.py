@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import TerminalError, describe_invalid
-from ctrlfwk._model.kube_object import KubeObject
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.objects.kube_object import KubeObject
 
 _ModelT = TypeVar("_ModelT", bound=Model)
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 
 from loguru import logger
 
-from ctrlfwk._client.credentials import Credentials, Secrets, log_in, read_secrets
-from ctrlfwk._client.exec_plugin import Issued, run_plugin
-from ctrlfwk._client.kubeconfig import Profile, find_profile, read_profile
+from ctrlfwk._client.auth.credentials import Credentials, Secrets, log_in, read_secrets
+from ctrlfwk._client.auth.exec_plugin import Issued, run_plugin
+from ctrlfwk._client.auth.kubeconfig import Profile, find_profile, read_profile
 from ctrlfwk._model.errors import UsageError
 
 if TYPE_CHECKING:
-    from ctrlfwk._client.kr8s_api import Kr8sApi
+    from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
 __all__ = ["Credentials", "Login"]
 
@@ -80,7 +80,7 @@ class Login:
 
     async def kr8s_api(self) -> "Kr8sApi":
         """A kr8s API that follows this login through every rotation."""
-        from ctrlfwk._client.kr8s_api import Kr8sApi
+        from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
         credentials = await self.credentials()
         if self._kr8s is None:

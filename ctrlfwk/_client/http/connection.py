@@ -7,7 +7,7 @@ import ssl
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from ctrlfwk._client.tls import Tls
+from ctrlfwk._client.http.tls import Tls
 
 # Given more at once, OpenSSL's buffer grows, and it never shrinks.
 _SLICE_BYTES = 2**14

@@ -7,14 +7,14 @@ from typing import Any, ClassVar, ForwardRef, Generic, Literal, Never, Self, cas
 from pydantic import BaseModel, Field
 from typing_extensions import TypeVar
 
-from ctrlfwk._model.definition import Definition
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.markers import Column, Rule, Scale
 from ctrlfwk._model.model import Model
-from ctrlfwk._model.status import Status
-from ctrlfwk._model.tolerant_reader import read_tolerantly
+from ctrlfwk._model.objects.definition import Definition
+from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
+from ctrlfwk._model.objects.status import Status
+from ctrlfwk._model.objects.tolerant_reader import read_tolerantly
 
 _StatusT = TypeVar("_StatusT", bound=Model | None, default=Status)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_mode
 
 from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
 from ctrlfwk._model.model import wire_name
-from ctrlfwk._model.status import Condition
+from ctrlfwk._model.objects.status import Condition
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 

@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import UsageError, describe_invalid
-from ctrlfwk._model.label_term import LabelOperator, LabelTerm, label_term
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.selectors.label_term import LabelOperator, LabelTerm, label_term
 
 _OPERATORS: dict[str, LabelOperator] = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
 

@@ -9,11 +9,11 @@ import ssl
 from collections.abc import AsyncGenerator, Callable
 from typing import NamedTuple, Protocol
 
-from ctrlfwk._client.connection import Connection
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import check_fence
-from ctrlfwk._client.login import Login
-from ctrlfwk._client.route import Route
+from ctrlfwk._client.http.connection import Connection
+from ctrlfwk._client.http.route import Route
 from ctrlfwk._model.errors import UsageError
 
 # Idle connections are dropped early: one that went silent would stall the request that takes it.

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctrlfwk._client.address import is_host, is_loopback, proxy_url, server_url
-from ctrlfwk._client.deferred import deferring
-from ctrlfwk._client.kubeconfig import Profile, User
+from ctrlfwk._client.auth.address import is_host, is_loopback, proxy_url, server_url
+from ctrlfwk._client.auth.deferred import deferring
+from ctrlfwk._client.auth.kubeconfig import Profile, User
 from ctrlfwk._model.errors import UsageError
 
 # kr8s imports these for its own requests, exec and `whoami`. They would be a fifth of an operator's memory.

@@ -8,9 +8,9 @@ import ssl
 from aiohappyeyeballs import start_connection
 from yarl import URL
 
-from ctrlfwk._client.connection import Connection
-from ctrlfwk._client.credentials import Credentials
+from ctrlfwk._client.auth.credentials import Credentials
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.http.connection import Connection
 
 _CONNECT_SECONDS = 10.0
 # A shorter token, such as a test cluster's `admin`, may be a word or a name that a reply holds for other reasons.

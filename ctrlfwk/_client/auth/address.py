@@ -6,7 +6,7 @@ from ipaddress import ip_address, ip_network
 
 from yarl import URL
 
-from ctrlfwk._client.kubeconfig import Cluster
+from ctrlfwk._client.auth.kubeconfig import Cluster
 from ctrlfwk._model.errors import UsageError
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import orjson
 from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
-from ctrlfwk._client.kubeconfig import Cluster, Exec
+from ctrlfwk._client.auth.kubeconfig import Cluster, Exec
 from ctrlfwk._model.errors import UsageError, describe_invalid
 
 # Long enough to log in through a browser.

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, final
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.field_term import FieldTerm, field_term, parse_field_terms
-from ctrlfwk._model.label_selector import parse_label_selector
-from ctrlfwk._model.label_term import LabelOperator, LabelTerm, annotation_term, label_term, parse_label_terms
-from ctrlfwk._model.metadata import ObjectMeta
 from ctrlfwk._model.model import Model
+from ctrlfwk._model.objects.metadata import ObjectMeta
+from ctrlfwk._model.selectors.field_term import FieldTerm, field_term, parse_field_terms
+from ctrlfwk._model.selectors.label_selector import parse_label_selector
+from ctrlfwk._model.selectors.label_term import LabelOperator, LabelTerm, annotation_term, label_term, parse_label_terms
 
 _Predicate: TypeAlias = Callable[[ObjectMeta], object]
 

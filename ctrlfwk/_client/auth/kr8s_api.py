@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import httpx
 import kr8s.asyncio
 
-from ctrlfwk._client.credentials import Credentials, as_kubeconfig
+from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
 from ctrlfwk._client.fence import check_fence
 
 

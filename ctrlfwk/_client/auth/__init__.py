@@ -1,0 +1,1 @@
+"""Which cluster to reach, and as whom."""

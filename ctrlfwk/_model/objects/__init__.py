@@ -1,0 +1,1 @@
+"""Whole objects and their common parts: custom, built-in or with no model."""

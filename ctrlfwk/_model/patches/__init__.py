@@ -1,0 +1,1 @@
+"""What a merge patch or a server-side apply does to an object."""

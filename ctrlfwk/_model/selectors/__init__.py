@@ -1,0 +1,1 @@
+"""Which objects are meant, by label, annotation or field."""

@@ -1,0 +1,1 @@
+"""Amounts and lengths of time, as Kubernetes writes them."""
