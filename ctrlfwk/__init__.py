@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from ctrlfwk import steps
     from ctrlfwk._client.errors import ApiError
-    from ctrlfwk._manager.leadership import Leadership
+    from ctrlfwk._manager.election.leadership import Leadership
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import Settings
     from ctrlfwk._model.errors import TerminalError, UsageError
@@ -43,7 +43,7 @@ if _TYPE_CHECKING:
     from ctrlfwk._reconcile.declarations.step import Step
     from ctrlfwk._reconcile.reconciler import Reconciler
     from ctrlfwk._reconcile.resources.roll import roll_on_change
-    from ctrlfwk._runtime.order import Queue
+    from ctrlfwk._runtime.queue.order import Queue
     from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
     from ctrlfwk._webhook.admission.webhook import Webhook
     from ctrlfwk._webhook.conversion.conversion import Conversion
@@ -62,7 +62,7 @@ __all__ = [
 # Each name loads on first use, so that `ctrlfwk --help` and the pytest plugin import next to nothing.
 _MODULES = {
     "_client.errors": ("ApiError",),
-    "_manager.leadership": ("Leadership",),
+    "_manager.election.leadership": ("Leadership",),
     "_manager.manager": ("Manager",),
     "_manager.settings": ("Settings",),
     "_model.objects.custom_resource": ("CustomResource",),
@@ -99,7 +99,7 @@ _MODULES = {
     ),
     "_reconcile.resources.roll": ("roll_on_change",),
     "_reconcile.declarations.step": ("Step",),
-    "_runtime.order": ("Queue",),
+    "_runtime.queue.order": ("Queue",),
     "_webhook.admission.request": ("AdmissionRequest", "Deny"),
     "_webhook.admission.webhook": ("Webhook",),
     "_webhook.conversion.conversion": ("Conversion",),

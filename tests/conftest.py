@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from ctrlfwk._runtime.redaction import recent_secrets
+from ctrlfwk._runtime.logs.redaction import recent_secrets
 from tests.support.fault_proxy import FaultProxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

@@ -50,11 +50,11 @@ def plan(
     from ctrlfwk._cli.targets import load_reconcilers
     from ctrlfwk._client.auth.login import Login
     from ctrlfwk._client.errors import ApiError
-    from ctrlfwk._manager import log_sink
+    from ctrlfwk._manager.process import log_sink
     from ctrlfwk._model.errors import TerminalError, UsageError
     from ctrlfwk._plan.planner import make_plan
     from ctrlfwk._plan.printable import printable
-    from ctrlfwk._runtime.log import QUOTE, current_redactor, cut, format_traceback
+    from ctrlfwk._runtime.logs.log import QUOTE, current_redactor, cut, format_traceback
 
     try:
         if subject and filename:

@@ -39,7 +39,7 @@ def release(
     from ctrlfwk._manager.parts import sort_parts
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
-    from ctrlfwk._runtime.cache import Cache
+    from ctrlfwk._runtime.cache.cache import Cache
 
     for name in reconciler or ():
         if not re.fullmatch(r"[a-z][a-z0-9-]*", name):

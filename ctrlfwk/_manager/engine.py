@@ -10,14 +10,14 @@ from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._manager.election import LeaseElection
-from ctrlfwk._manager.leadership import Leadership, LeadershipDriver
-from ctrlfwk._manager.lease import Timing
+from ctrlfwk._manager.election.election import LeaseElection
+from ctrlfwk._manager.election.leadership import Leadership, LeadershipDriver
+from ctrlfwk._manager.election.lease import Timing
+from ctrlfwk._manager.election.sharing import shard_of
 from ctrlfwk._manager.lifespan import Lifespan, has_lifespan
 from ctrlfwk._manager.listener import Listener
 from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
-from ctrlfwk._manager.sharing import shard_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._reconcile.handler import ReconcileHandler
@@ -25,14 +25,14 @@ from ctrlfwk._reconcile.reconciler import Reconciler, name_of
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.backoff import reconnect_delay
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.controller import Controller
-from ctrlfwk._runtime.foreign_controller import ForeignController
-from ctrlfwk._runtime.log import describe_error, log
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.related import Reader
+from ctrlfwk._runtime.controllers.controller import Controller
+from ctrlfwk._runtime.controllers.foreign_controller import ForeignController
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
+from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.order import AFFECTED
-from ctrlfwk._runtime.related import Reader
-from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.queue.order import AFFECTED
 from ctrlfwk._runtime.session import Session
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.

@@ -12,11 +12,11 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.ownership import client_manager
 from ctrlfwk._reconcile.reconciler import Reconciler, name_of
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.log import LogScope, log, log_scope
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.supervisor import supervise
+from ctrlfwk._runtime.tasks.supervisor import supervise
 
 
 def has_lifespan(reconciler: Reconciler[Any, Any]) -> bool:

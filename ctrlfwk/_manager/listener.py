@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.supervisor import supervise
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.tasks.supervisor import supervise
 
 
 @dataclass

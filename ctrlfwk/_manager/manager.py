@@ -11,21 +11,22 @@ from urllib.parse import urlsplit
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.http.transport import Transport
-from ctrlfwk._manager import health, heap, log_sink, uncaught
+from ctrlfwk._manager.election.leadership import Leadership, check_leadership
 from ctrlfwk._manager.engine import Engine
-from ctrlfwk._manager.leadership import Leadership, check_leadership
+from ctrlfwk._manager.monitoring import health
+from ctrlfwk._manager.monitoring.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
 from ctrlfwk._manager.parts import Part, sort_parts
+from ctrlfwk._manager.process import heap, log_sink, uncaught
+from ctrlfwk._manager.process.signals import stop_signals
 from ctrlfwk._manager.settings import Settings, load_settings
-from ctrlfwk._manager.signals import stop_signals
-from ctrlfwk._manager.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import check_together, default_lease_name, name_of
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.event_loop import run_until_done
-from ctrlfwk._runtime.log import author_log, log
-from ctrlfwk._runtime.related import Reader
+from ctrlfwk._runtime.logs.log import author_log, log
 from ctrlfwk._runtime.session import Session
 
 if TYPE_CHECKING:
@@ -138,11 +139,11 @@ class Manager:
         host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
         instruments: list[Instrument] = []
         if settings.metrics_bind_address:
-            from ctrlfwk._manager.metrics import Metrics
+            from ctrlfwk._manager.monitoring.metrics import Metrics
 
             instruments.append(metrics := Metrics(host, [name_of(reconciler) for reconciler in self._reconcilers]))
         if is_tracing_set_up():
-            from ctrlfwk._manager.tracing import Tracing
+            from ctrlfwk._manager.monitoring.tracing import Tracing
 
             instruments.append(Tracing())
         observer = Telemetry(instruments) if len(instruments) > 1 else instruments[0] if instruments else Instrument()
@@ -178,7 +179,7 @@ class Manager:
             if webhooks:
                 pages["/readyz/webhooks"] = lambda: health.to_page(webhooks.readiness())
         for address, pages in sites.items():
-            from ctrlfwk._manager.endpoints import serve
+            from ctrlfwk._manager.monitoring.endpoints import serve
 
             await stack.enter_async_context(serve(address, pages))
         if webhooks:

@@ -4,8 +4,8 @@ import asyncio
 import math
 from collections import Counter
 
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.scheduler import ActiveReconcile, Scheduler
+from ctrlfwk._runtime.controllers.scheduler import ActiveReconcile, Scheduler
+from ctrlfwk._runtime.logs.log import log
 
 _LOOK_SECONDS, _BUSY_SECONDS, _REPEAT_SECONDS = 5.0, 30.0, 300.0
 # A cold start keeps all workers busy too, but with reconciles that end sooner than this.

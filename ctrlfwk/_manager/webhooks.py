@@ -15,13 +15,13 @@ from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
+from ctrlfwk._manager.monitoring.telemetry import Instrument
 from ctrlfwk._manager.settings import configuration_name, split_address
-from ctrlfwk._manager.telemetry import Instrument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.backoff import reconnect_delay
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.admission.handler import AdmissionHandler, Doors
 from ctrlfwk._webhook.admission.read_only import ReadOnly
 from ctrlfwk._webhook.configuration import Placement, path_of, secret_name

@@ -22,10 +22,10 @@ from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.workflow import Workflow
-from ctrlfwk._runtime.log import LogScope, format_traceback, log, log_scope
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import DryRunSession
-from ctrlfwk._runtime.store import key_of
 
 _TIMEOUT_SECONDS = 300.0
 _AT_ONCE = 8

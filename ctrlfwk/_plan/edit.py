@@ -20,7 +20,7 @@ from ctrlfwk._plan.diff import LAST_APPLIED
 from ctrlfwk._plan.masking import Masker, learn
 from ctrlfwk._plan.overlay import Identity, OverlayCache, identify
 from ctrlfwk._plan.schema import declares
-from ctrlfwk._runtime.log import LogScope, log_scope
+from ctrlfwk._runtime.logs.log import LogScope, log_scope
 
 _AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")
 _SERVERS_METADATA = (

@@ -8,7 +8,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.blocker import Severity
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
 from ctrlfwk._reconcile.results import Action, DependencyResult, StepResult
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 Role = Literal["dependency", "resource", "client"]
 State = Action | Literal["ready", "empty"]

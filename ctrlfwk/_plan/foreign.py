@@ -8,7 +8,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._plan.overlay import OverlayCache
 from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.tags import tags_of
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 
 async def list_foreign(overlay: OverlayCache, registration: Registration, namespace: str) -> list[Json]:

@@ -10,7 +10,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._plan.overlay import OverlayCache
 from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._runtime.log import describe_error
+from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._runtime.session import DryRunSession
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 

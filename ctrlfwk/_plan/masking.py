@@ -13,7 +13,7 @@ from ctrlfwk._plan.diff import LAST_APPLIED, Difference, Item, Path, compare
 from ctrlfwk._plan.result import Change
 from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.resources.roll import ROLL
-from ctrlfwk._runtime.redaction import MASK, Redactor
+from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 
 _PAYLOAD = ("data", "stringData", "binaryData")
 # Maps whose keys an author chooses, and so could take from a Secret.

@@ -17,9 +17,9 @@ from ctrlfwk._plan.entry import PlanEntry, State
 from ctrlfwk._reconcile.ownership import field_manager
 from ctrlfwk._reconcile.resources.drift import has_changed
 from ctrlfwk._reconcile.tags import tags_of
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.log import log_scope
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log_scope
 
 _ABSENT: Any = object()
 

@@ -30,7 +30,7 @@ from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
 from ctrlfwk._plan.result import Entry, Plan
 from ctrlfwk._plan.schema import missing_fields, schema_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
-from ctrlfwk._runtime.log import author_log
+from ctrlfwk._runtime.logs.log import author_log
 
 
 async def make_plan(

@@ -11,7 +11,7 @@ from typing import Any
 
 from ctrlfwk._plan.printable import printable
 from ctrlfwk._plan.result import WRITES, Change, Entry, ObjectPlan, Plan, StepPlan
-from ctrlfwk._runtime.redaction import MASK
+from ctrlfwk._runtime.logs.redaction import MASK
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
 _COLOURS = {

@@ -9,9 +9,9 @@ from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
 from ctrlfwk._reconcile.readiness import NotReady
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, LONGEST_RETRY
-from ctrlfwk._runtime.log import describe_error
-from ctrlfwk._runtime.queue import Result
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.log import describe_error
+from ctrlfwk._runtime.logs.redaction import Redactor
+from ctrlfwk._runtime.queue.work_queue import Result
 
 WAIT_SECONDS = 30.0
 _NAMED = 20

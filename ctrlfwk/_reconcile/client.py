@@ -14,7 +14,7 @@ from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.selectors.selector import Selector, local_part
 from ctrlfwk._reconcile.desired import to_applicable
-from ctrlfwk._runtime.controller import selector_params
+from ctrlfwk._runtime.controllers.controller import selector_params
 from ctrlfwk._runtime.session import Session
 
 _T = TypeVar("_T", bound=KubeObject)

@@ -15,7 +15,7 @@ from ctrlfwk._reconcile.client import Client
 from ctrlfwk._reconcile.events import Event
 from ctrlfwk._reconcile.go_names import missing_attribute
 from ctrlfwk._runtime.clock import Clock
-from ctrlfwk._runtime.log import author_log
+from ctrlfwk._runtime.logs.log import author_log
 
 if TYPE_CHECKING:
     from loguru import Logger

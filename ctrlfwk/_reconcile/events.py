@@ -13,8 +13,8 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import ObjectKey, child_name
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
 
 BURST = 25
 _REFILL_SECONDS = 300

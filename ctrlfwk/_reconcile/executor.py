@@ -12,9 +12,9 @@ from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.report import Report
 from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.workflow import Workflow
-from ctrlfwk._runtime.queue import Result
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.queue.work_queue import Result
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 
 async def reconcile(registration: Registration, wire: Json, session: Session) -> Result:

@@ -8,9 +8,9 @@ from ctrlfwk._reconcile import executor
 from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.tags import child_tag, fields_manager
 from ctrlfwk._reconcile.users import users_of
-from ctrlfwk._runtime.queue import Result
+from ctrlfwk._runtime.queue.work_queue import Result
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.tasks import Owner
+from ctrlfwk._runtime.tasks.pool import Owner
 
 
 class ReconcileHandler(Registration):

@@ -12,8 +12,8 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import to_selector
 from ctrlfwk._reconcile import pod_trouble
 from ctrlfwk._reconcile.readiness import NotReady
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.sampler import Sampler
+from ctrlfwk._runtime.cache.sampler import Sampler
+from ctrlfwk._runtime.logs.log import log
 
 POD, EVENT = GVK("", "v1", "Pod"), GVK("", "v1", "Event")
 _WORKLOADS = frozenset(

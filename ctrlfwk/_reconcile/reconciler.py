@@ -22,7 +22,7 @@ from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, Resourc
 from ctrlfwk._reconcile.declarations.resource import Resource
 from ctrlfwk._reconcile.declarations.step import Step
 from ctrlfwk._reconcile.go_names import refuse_go_methods
-from ctrlfwk._runtime.order import PriorityQueue, Queue
+from ctrlfwk._runtime.queue.order import PriorityQueue, Queue
 
 if TYPE_CHECKING:
     from ctrlfwk.kinds import PolicyRule

@@ -30,9 +30,9 @@ from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.tags import fields_manager, owner_of, tags_of
 from ctrlfwk._reconcile.workflow import Workflow
 from ctrlfwk._runtime import threads
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 
 class Registration:

@@ -18,7 +18,7 @@ from ctrlfwk._reconcile.primary.foreign_status_writer import save_foreign_status
 from ctrlfwk._reconcile.primary.status_writer import StatusWriter
 from ctrlfwk._reconcile.results import Outcome, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.log import format_traceback, log
+from ctrlfwk._runtime.logs.log import format_traceback, log
 
 _VERDICTS_REMEMBERED = 10_000
 _READY = {"status": "True", "reason": RECONCILED.reason, "message": RECONCILED.message}

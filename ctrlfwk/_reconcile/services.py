@@ -10,7 +10,7 @@ from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.resources.applier import Applier
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.tasks import TaskPool
+from ctrlfwk._runtime.tasks.pool import TaskPool
 
 
 class ReadyCondition(NamedTuple):

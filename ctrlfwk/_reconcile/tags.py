@@ -8,7 +8,7 @@ from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import OWNER_ANNOTATION, OWNER_LABEL
-from ctrlfwk._runtime.store import shared
+from ctrlfwk._runtime.cache.store import shared
 
 _LONGEST_MANAGER = 128
 

@@ -7,7 +7,7 @@ from ctrlfwk._reconcile.blocker import Blocker
 from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
 from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep
 from ctrlfwk._reconcile.results import DependencyResult, StepResult
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 
 
 class Unknowns(NamedTuple):

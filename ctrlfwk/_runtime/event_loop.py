@@ -6,7 +6,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 
 
 def run_until_done(loop: asyncio.AbstractEventLoop, main: asyncio.Future[Any], stop: Callable[[], object]) -> None:

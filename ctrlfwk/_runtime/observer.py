@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.queue import Item, Result
+from ctrlfwk._runtime.queue.work_queue import Item, Result
 
 _NOTHING = nullcontext()
 

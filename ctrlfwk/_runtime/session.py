@@ -17,13 +17,13 @@ from ctrlfwk._model.patches.field_set import predict_apply
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._model.selectors.selector import Selector, local_part
 from ctrlfwk._runtime import threads
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.prefetch import Scope
+from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
+from ctrlfwk._runtime.cache.selector_informer import Query
+from ctrlfwk._runtime.cache.store import key_of, shared
 from ctrlfwk._runtime.clock import Clock
-from ctrlfwk._runtime.log import LogScope, log, log_scope
-from ctrlfwk._runtime.prefetch import Scope
-from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
-from ctrlfwk._runtime.selector_informer import Query
-from ctrlfwk._runtime.store import key_of, shared
+from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 
 Interest = tuple[RelatedInformer, Hashable]
 """In an object, a tag or a query."""

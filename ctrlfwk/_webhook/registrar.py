@@ -13,7 +13,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.configuration import MUTATING, VALIDATING, Placement, build_configurations, path_of
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.migration import CRD

@@ -11,7 +11,7 @@ import orjson
 from aiohttp import web
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.review import BadReview
 
 MIB = 2**20

@@ -6,7 +6,7 @@ from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, version_rank
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk.testing._address import Address
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._sweep import is_container, sweep

@@ -17,7 +17,7 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._accounts import Accounts
 from ctrlfwk.testing._address import Address

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from ctrlfwk._manager.leadership import Leadership
+from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.parts import Part
 from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError

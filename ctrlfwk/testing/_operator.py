@@ -9,10 +9,10 @@ from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._reconcile.blocker import grant_cure
+from ctrlfwk._runtime.cache.informer import Informer
+from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.clock import Clock
-from ctrlfwk._runtime.controller import Controller
-from ctrlfwk._runtime.informer import Informer
-from ctrlfwk._runtime.store import key_of, version_of
+from ctrlfwk._runtime.controllers.controller import Controller
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._recorder import Call, Recorder
 from ctrlfwk.testing._write_log import WriteLog, WriteLogTransport

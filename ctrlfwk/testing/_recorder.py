@@ -9,7 +9,7 @@ from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.http.transport import Request, Transport
-from ctrlfwk._runtime.sampler import is_sampling
+from ctrlfwk._runtime.cache.sampler import is_sampling
 from ctrlfwk.testing._address import parse_target
 
 # A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.

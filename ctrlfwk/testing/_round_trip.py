@@ -11,7 +11,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import difference
-from ctrlfwk._runtime.log import describe_error
+from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, KEPT, Converter, annotations_of
 from ctrlfwk._webhook.conversion.examples import Examples

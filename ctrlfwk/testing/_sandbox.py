@@ -13,10 +13,10 @@ from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
-from ctrlfwk._manager.leadership import Leadership
-from ctrlfwk._manager.log_sink import to_text
+from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import Part, local_conversions
+from ctrlfwk._manager.process.log_sink import to_text
 from ctrlfwk._manager.settings import Settings, configuration_name
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign

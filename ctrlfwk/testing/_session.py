@@ -2,9 +2,9 @@
 
 from collections.abc import Awaitable, Callable
 
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.clock import Clock
-from ctrlfwk._runtime.related import Reader
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.testing._crash_point import on_crash_point
 

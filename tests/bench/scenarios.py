@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ctrlfwk._manager.sharing import shard_of
+from ctrlfwk._manager.election.sharing import shard_of
 from tests.bench.failure import BenchError
 from tests.bench.features import FEATURES
 from tests.bench.process import Process, bare_variables

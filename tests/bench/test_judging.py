@@ -113,7 +113,7 @@ def test_a_sample_counts_for_its_phase_and_for_one_part_of_the_work(tmp_path):
     samples = [
         (1, "__main__:<module>;importlib._bootstrap:_find_and_load;pydantic.main:<module>"),
         (5, f"{reconcile};hashlib:new"),
-        (6, f"{reconcile};loguru._logger:Logger.info;ctrlfwk._runtime.log:add_scope"),
+        (6, f"{reconcile};loguru._logger:Logger.info;ctrlfwk._runtime.logs.log:add_scope"),
         *[(7, f"{reconcile};ctrlfwk._client.api:Api.send;ssl:SSLObject.write")] * 2,
     ]
     (file := tmp_path / "samples.json").write_text(json.dumps(samples))

@@ -11,7 +11,7 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._cluster.embedded import EmbeddedCluster
-from ctrlfwk._runtime import watcher
+from ctrlfwk._runtime.cache import watcher
 from ctrlfwk.kinds import Secret
 from tests.support.gadgets import gadget, reconciler
 from tests.support.scenes import logged

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ctrlfwk._runtime import informer
+from ctrlfwk._runtime.cache import informer
 from samples.widget import Config, WidgetReconciler
 from tests.support.scenes import credentials, logged, ready_widget, wait_for_username, widget
 

@@ -7,7 +7,7 @@ from itertools import pairwise
 import pytest
 
 from ctrlfwk._client import api
-from ctrlfwk._runtime import watcher
+from ctrlfwk._runtime.cache import watcher
 from ctrlfwk.kinds import ConfigMap
 from samples.widget import Config, WidgetReconciler
 from tests.support.chores import ChoreReconciler

@@ -5,7 +5,7 @@ import threading
 
 from ctrlfwk import Step
 from ctrlfwk._client.fence import Fenced
-from ctrlfwk._manager import health
+from ctrlfwk._manager.monitoring import health
 from ctrlfwk.kinds import Lease
 from tests.support.chores import ChoreReconciler
 from tests.support.replica import PORTS, QUICK_LEASE, Pages

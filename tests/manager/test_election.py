@@ -20,9 +20,9 @@ from loguru import logger
 
 from ctrlfwk._client.api import MERGE, connect
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._manager import election, lease, membership
-from ctrlfwk._manager.election import LeaseElection
-from ctrlfwk._manager.lease import Timing
+from ctrlfwk._manager.election import election, lease, membership
+from ctrlfwk._manager.election.election import LeaseElection
+from ctrlfwk._manager.election.lease import Timing
 from ctrlfwk._model.errors import UsageError
 from tests.support.wiretap import Wiretap
 

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from ctrlfwk import Step, TerminalError, UsageError
-from ctrlfwk._manager import health
+from ctrlfwk._manager.monitoring import health
 from samples.widget import WidgetReconciler
 from tests.support.chores import ChoreReconciler
 from tests.support.fault_proxy import FaultProxy

@@ -7,7 +7,7 @@ import pytest
 
 from ctrlfwk import Manager, ResourceBuilder, Settings, Step
 from ctrlfwk._manager import engine
-from ctrlfwk._runtime import supervisor
+from ctrlfwk._runtime.tasks import supervisor
 from ctrlfwk.kinds import ConfigMap, Lease
 from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.scenes import logged

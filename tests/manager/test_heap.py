@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from ctrlfwk._manager import heap
+from ctrlfwk._manager.process import heap
 
 
 @pytest.fixture(autouse=True)

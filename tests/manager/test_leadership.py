@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from ctrlfwk import Manager, Step, UsageError
-from ctrlfwk._runtime import supervisor
+from ctrlfwk._runtime.tasks import supervisor
 from ctrlfwk.kinds import ConfigMap, ObjectMeta
 from tests.support.gadgets import gadget, reconciler
 from tests.support.leaderships import Names

@@ -8,7 +8,7 @@ import pytest
 
 from ctrlfwk import Reconciler, Step
 from ctrlfwk._manager import engine
-from ctrlfwk._runtime import supervisor
+from ctrlfwk._runtime.tasks import supervisor
 from ctrlfwk.kinds import Lease, Secret
 from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.replica import PORTS, Pages

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from ctrlfwk import ObjectKey
-from ctrlfwk._manager.sharing import shard_of
+from ctrlfwk._manager.election.sharing import shard_of
 from ctrlfwk.kinds import Lease
 from tests.support.chores import Chore, ChoreReconciler, read_journal
 from tests.support.replica import QUICK_LEASE, Replica

@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctrlfwk._manager.sharing import shard_of, share
+from ctrlfwk._manager.election.sharing import shard_of, share
 
 quick = settings(derandomize=True, max_examples=200, deadline=None, database=None)
 holders = st.lists(st.sampled_from(["", "gone", *"abcde"]), min_size=1, max_size=16)

@@ -6,7 +6,8 @@ import contextlib
 import pytest
 
 from ctrlfwk import EarlyReturn, Reconciler, Step, TerminalError, UsageError, steps
-from ctrlfwk._runtime import supervisor, tasks
+from ctrlfwk._runtime.tasks import pool as tasks
+from ctrlfwk._runtime.tasks import supervisor
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from tests.support.gadgets import gadget, live, reconciler
 from tests.support.leaderships import Names

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import BaseModel
 
 from ctrlfwk import RequeueIn, ResourceBuilder, Step, TerminalError, steps
-from ctrlfwk._manager.log_sink import to_json, to_text
+from ctrlfwk._manager.process.log_sink import to_json, to_text
 from ctrlfwk._reconcile.events import BURST
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from samples.widget import Widget, WidgetReconciler
@@ -102,7 +102,7 @@ def test_a_host_programs_sinks_are_left_alone(stock_sink):
     program = f"""if True:
         import sys
         from loguru import logger
-        from ctrlfwk._manager import log_sink
+        from ctrlfwk._manager.process import log_sink
         {stock_sink}
         logger.add(sys.stdout, format="host: {{message}}")
         log_sink.install("error", "json")

@@ -3,7 +3,7 @@
 import pytest
 
 from ctrlfwk import Step
-from ctrlfwk._runtime.log import QUOTE
+from ctrlfwk._runtime.logs.log import QUOTE
 from ctrlfwk.kinds import Secret
 from tests.support.gadgets import Gadget, gadget, reconciler
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, ApiError, DependencyListBuilder, ObjectKey, ResourceBuilder, Selector, Step, UsageError, steps
-from ctrlfwk._runtime.selector_informer import Query, SelectorInformer
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.selector_informer import Query, SelectorInformer
+from ctrlfwk._runtime.cache.watcher import Watcher
 from ctrlfwk.kinds import ConfigMap, LabelSelector, ObjectMeta, Secret
 from tests.support.gadgets import config_maps, gadget, live, offline_context, ready, reconciler
 from tests.support.wiretap import Wiretap

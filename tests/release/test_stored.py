@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ctrlfwk import CustomResource, DependencyBuilder, Reconciler, ResourceBuilder, roll_on_change, steps
-from ctrlfwk._manager.sharing import shard_of
+from ctrlfwk._manager.election.sharing import shard_of
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.release.restoring import FAR, HOME, cleared_afterwards, names, restore
 

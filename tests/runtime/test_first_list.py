@@ -6,7 +6,8 @@ import threading
 import pytest
 
 from ctrlfwk import ApiError, DependencyBuilder, Reconciler
-from ctrlfwk._runtime import controller, scheduler, watcher
+from ctrlfwk._runtime.cache import watcher
+from ctrlfwk._runtime.controllers import controller, scheduler
 from ctrlfwk.kinds import Secret, ServiceAccount
 from samples.widget import Config, Widget, WidgetReconciler
 from tests.support.scenes import credentials, data_of, widget

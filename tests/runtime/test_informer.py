@@ -7,9 +7,9 @@ import pytest
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime import watcher
-from ctrlfwk._runtime.related import UNNOTICED, RelatedInformer
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache import watcher
+from ctrlfwk._runtime.cache.related import UNNOTICED, RelatedInformer
+from ctrlfwk._runtime.cache.watcher import Watcher
 from samples.widget import WidgetReconciler
 from tests.support.scenes import credentials, ready_widget, wait_for_username
 

@@ -4,7 +4,7 @@ import random
 
 import orjson
 
-from ctrlfwk._runtime.packing import MANY, Packer, unpack
+from ctrlfwk._runtime.cache.packing import MANY, Packer, unpack
 
 
 def test_every_body_comes_back_whole_whatever_its_size_and_its_sample():

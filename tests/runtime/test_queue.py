@@ -14,12 +14,12 @@ from loguru import logger
 from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import reconnect_delay, retry_delay
-from ctrlfwk._runtime.log import log_scope
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
+from ctrlfwk._runtime.logs.log import log_scope
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.order import AFFECTED, EDITED, ROUTINE, PriorityQueue
-from ctrlfwk._runtime.queue import Result, WorkQueue
-from ctrlfwk._runtime.retry_limiter import RetryLimiter
-from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.queue.order import AFFECTED, EDITED, ROUTINE, PriorityQueue
+from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
+from ctrlfwk._runtime.queue.work_queue import Result, WorkQueue
 
 pytestmark = pytest.mark.looptime
 A, B = ObjectKey("a"), ObjectKey("b")

@@ -8,9 +8,9 @@ import pytest
 from ctrlfwk import Reconciler
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
-from ctrlfwk._runtime import packing, prefetch
-from ctrlfwk._runtime.prefetch import Scope, plan
-from ctrlfwk._runtime.store import Entry
+from ctrlfwk._runtime.cache import packing, prefetch
+from ctrlfwk._runtime.cache.prefetch import Scope, plan
+from ctrlfwk._runtime.cache.store import Entry
 from ctrlfwk.kinds import ConfigMap, Secret
 from samples.widget import Widget, WidgetReconciler
 from tests.support.scenes import credentials, data_of, widget

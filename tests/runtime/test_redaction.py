@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from ctrlfwk._runtime.log import describe_error, format_traceback
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.log import describe_error, format_traceback
+from ctrlfwk._runtime.logs.redaction import Redactor
 
 
 def knowing(*values):

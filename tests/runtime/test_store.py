@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.store import Entry, Store, shared
+from ctrlfwk._runtime.cache.store import Entry, Store, shared
 
 KEY = ObjectKey("it", "here")
 

@@ -10,7 +10,7 @@ from unittest import mock
 import pytest
 
 from ctrlfwk._cli.app import main
-from ctrlfwk._manager import log_sink
+from ctrlfwk._manager.process import log_sink
 
 
 class Ending(NamedTuple):

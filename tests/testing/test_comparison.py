@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._safety.comparison import compare, render, spell, without
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit, plan_trials
 

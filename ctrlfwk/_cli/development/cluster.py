@@ -14,7 +14,7 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
 
 
 @dataclass

@@ -10,7 +10,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.readiness import usual_rule
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
 
 CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
 _MANAGER = "ctrlfwk"

@@ -6,7 +6,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
 
 
 class Lister:

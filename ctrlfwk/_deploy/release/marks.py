@@ -28,9 +28,9 @@ from ctrlfwk._reconcile.resources.field_applier import owned_fields, remove_mana
 from ctrlfwk._reconcile.resources.finder import list_children
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.tags import owner_of, tags_of
-from ctrlfwk._runtime.cache import Cache
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import DryRunSession, Session
-from ctrlfwk._runtime.store import key_of
 
 _IN_FLIGHT = 16
 _ATTEMPTS = 5

@@ -10,7 +10,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, OWN_NAMESPACE, RECONCILERS_ANNOTATION
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 _LEASES = "/apis/coordination.k8s.io/v1"
 _POLL_SECONDS = 0.2

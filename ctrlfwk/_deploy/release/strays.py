@@ -13,8 +13,8 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.dependencies.annotator import Annotator
 from ctrlfwk._reconcile.dependencies.managed_by import Referrer
 from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 
 class Strays:

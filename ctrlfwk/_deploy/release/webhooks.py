@@ -6,7 +6,7 @@ from ctrlfwk._client.api import JSON
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._webhook.configuration import CONFIGURATION_LABEL, MUTATING, SERVED_BY, SERVED_NAMESPACES, VALIDATING
 
 

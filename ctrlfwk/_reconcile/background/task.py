@@ -15,9 +15,9 @@ from ctrlfwk._reconcile.background.declarations import TaskStep
 from ctrlfwk._reconcile.client import Client, load
 from ctrlfwk._reconcile.ownership import client_manager
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.log import LogScope, author_log
-from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.tasks import Owner, TaskPool
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import LogScope, author_log
+from ctrlfwk._runtime.tasks.pool import Owner, TaskPool
 
 if TYPE_CHECKING:
     from loguru import Logger

@@ -17,7 +17,7 @@ from ctrlfwk._reconcile.primary.primary import Superseded
 from ctrlfwk._reconcile.results import Outcome
 from ctrlfwk._reconcile.services import ExecutorServices
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 
 # The inventory keeps milliseconds, and a sum of two such times can be off by a rounding error.
 _PRECISION = 3

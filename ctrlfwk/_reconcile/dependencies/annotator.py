@@ -12,9 +12,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.dependencies.managed_by import Referrer, edit, room
 from ctrlfwk._reconcile.inventory import DependencyRef
 from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.cache.store import key_of, version_of
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of, version_of
 
 _CONFLICTS = 10
 _PARAMS = {"fieldManager": "ctrlfwk"}

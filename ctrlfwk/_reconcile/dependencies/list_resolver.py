@@ -11,7 +11,7 @@ from ctrlfwk._reconcile.pod_inspector import with_pod_reason
 from ctrlfwk._reconcile.readiness import assess
 from ctrlfwk._reconcile.results import DependencyResult
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 
 async def read_list(

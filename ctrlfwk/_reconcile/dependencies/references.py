@@ -16,7 +16,7 @@ from ctrlfwk._reconcile.dependencies.managed_by import Referrer
 from ctrlfwk._reconcile.inventory import DependencyRef
 from ctrlfwk._reconcile.results import DependencyResult
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 
 
 class References:

@@ -6,7 +6,7 @@ from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import difference, merged
 from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk._reconcile.primary.primary import Primary
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.redaction import Redactor
 
 
 async def save_foreign_status(primary: Primary, loaded: Json, edited: Json, redactor: Redactor) -> None:

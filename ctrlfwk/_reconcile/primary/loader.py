@@ -18,9 +18,9 @@ from ctrlfwk._reconcile.primary.misfits import fitting_status
 from ctrlfwk._reconcile.primary.primary import Primary
 from ctrlfwk._reconcile.reconciler import Reconciler, data_class_of, kind_of, member_of
 from ctrlfwk._reconcile.tags import tags_of
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 
 class Loader:

@@ -11,8 +11,8 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile import inventory
 from ctrlfwk._reconcile.metadata_keys import INVENTORY, MANAGED_BY
 from ctrlfwk._reconcile.ownership import Ownership
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 _MOST_CONFLICTS = 8
 

@@ -9,8 +9,8 @@ from ctrlfwk._reconcile import conditions
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._reconcile.primary.misfits import fitting_status
 from ctrlfwk._reconcile.primary.primary import Primary
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.logs.redaction import Redactor
 
 
 class StatusWriter:

@@ -12,8 +12,8 @@ from ctrlfwk._reconcile.blocker import Blocker, Severity, shorten
 from ctrlfwk._reconcile.resources.child import Child
 from ctrlfwk._reconcile.resources.drift import has_changed
 from ctrlfwk._reconcile.state import ReconcileState
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
-from ctrlfwk._runtime.store import key_of
 
 
 class FieldApplier:

@@ -17,7 +17,7 @@ from ctrlfwk._reconcile.resources.teardown import Deletion, tear_down
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
 from ctrlfwk._reconcile.unknowns import Unknowns
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 

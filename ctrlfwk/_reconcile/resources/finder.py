@@ -11,7 +11,7 @@ from ctrlfwk._reconcile.inventory import ChildScope, DependencyRef
 from ctrlfwk._reconcile.metadata_keys import DELETE
 from ctrlfwk._reconcile.ownership import deletion_policy_of
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 # A kind whose CRD is missing is asked after this often at most, however many objects own it.
 _DISCOVERY_AGE = 30.0

@@ -16,7 +16,7 @@ from ctrlfwk._reconcile.resources.finder import find_children, find_patched, lis
 from ctrlfwk._reconcile.resources.teardown import Deletion, tear_down
 from ctrlfwk._reconcile.results import ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 
 async def prune(

@@ -4,7 +4,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 
 
 async def remove(state: ReconcileState, endpoint: Endpoint, wire: Json, propagation: str = "Background") -> bool:

@@ -15,7 +15,7 @@ from ctrlfwk._reconcile.resources.finder import list_children
 from ctrlfwk._reconcile.resources.removal import remove
 from ctrlfwk._reconcile.results import Action, ResourceResult, StepResult
 from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 # The kinds of children that are still going may be watched no more, so they are polled.

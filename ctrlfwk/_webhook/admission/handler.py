@@ -12,8 +12,8 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._reconcile.client import Client
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.log import LogScope, author_log, describe_error, log_scope
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.admission.patch import patch_response, with_edits

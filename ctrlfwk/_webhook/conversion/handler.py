@@ -7,7 +7,7 @@ from pydantic import ValidationError
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.log import describe_error, log
+from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.conversion.converter import (

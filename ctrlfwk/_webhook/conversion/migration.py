@@ -12,8 +12,8 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.store import key_of
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, annotations_of
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries

@@ -5,7 +5,7 @@ import ssl
 from pathlib import Path
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.tls.context import ServingContext
 
 _POLL_SECONDS = 1.0

@@ -10,7 +10,7 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.tls.authority import Authorities, Authority, choose_signer, renew
 from ctrlfwk._webhook.tls.context import ServingContext
 

@@ -9,7 +9,7 @@ from loguru import logger
 
 from ctrlfwk._manager.settings import configuration_name
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.redaction import Redactor
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._cluster import Cluster
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
 from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_trials

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import DELETION_POLICY_LABEL, RETAIN
-from ctrlfwk._runtime.redaction import MASK, Redactor
+from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE
 
 Path: TypeAlias = tuple[str, ...]

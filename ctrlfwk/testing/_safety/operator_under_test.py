@@ -3,8 +3,8 @@
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.conditions import READY, by_type
-from ctrlfwk._runtime.queue import RETRY
-from ctrlfwk._runtime.selector_informer import SelectorInformer
+from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
+from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._sandbox import Sandbox

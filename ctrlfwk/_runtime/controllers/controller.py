@@ -10,17 +10,17 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.backoff import reconnect_delay
-from ctrlfwk._runtime.cache import Cache
-from ctrlfwk._runtime.informer import Change
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.order import AFFECTED, EDITED, LONG_BACKLOG, ROUTINE, Queue, has_unseen_edit
-from ctrlfwk._runtime.primary import PrimaryInformer
-from ctrlfwk._runtime.queue import Result, WorkQueue
-from ctrlfwk._runtime.related import Reader, RelatedInformer
-from ctrlfwk._runtime.scheduler import Scheduler
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.primary import PrimaryInformer
+from ctrlfwk._runtime.cache.related import Reader, RelatedInformer
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
+from ctrlfwk._runtime.controllers.watched_fields import WatchedFields
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.queue.order import AFFECTED, EDITED, LONG_BACKLOG, ROUTINE, Queue, has_unseen_edit
+from ctrlfwk._runtime.queue.work_queue import Result, WorkQueue
 from ctrlfwk._runtime.session import Interest, Session
-from ctrlfwk._runtime.store import key_of
-from ctrlfwk._runtime.watched_fields import WatchedFields
 
 # A filtered watch shows nothing of an object outside the selector, so it is looked at this often until it is released.
 _STRAY_SECONDS = 30.0

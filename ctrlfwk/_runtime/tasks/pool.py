@@ -10,9 +10,9 @@ from typing import ClassVar, NamedTuple
 from ctrlfwk._client.fence import fence
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.log import LogScope, log, log_scope
+from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.supervisor import supervise
+from ctrlfwk._runtime.tasks.supervisor import supervise
 
 Chosen = Callable[[GVK, ObjectKey], bool]
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.store import Entry, Store, key_of, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.store import Entry, Store, key_of, version_of
+from ctrlfwk._runtime.cache.watcher import Watcher
 
 # A failed informer is made to try again for a reader at most this often.
 _RETRY_FOR_READERS = 1.0

@@ -15,13 +15,13 @@ from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.informer import Change, Informer
-from ctrlfwk._runtime.multimap import MultiMap
-from ctrlfwk._runtime.packing import Packer, unpack
-from ctrlfwk._runtime.prefetch import Prefetcher
-from ctrlfwk._runtime.primary import Subscriber
-from ctrlfwk._runtime.store import Entry, key_of, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.informer import Change, Informer
+from ctrlfwk._runtime.cache.multimap import MultiMap
+from ctrlfwk._runtime.cache.packing import Packer, unpack
+from ctrlfwk._runtime.cache.prefetch import Prefetcher
+from ctrlfwk._runtime.cache.primary import Subscriber
+from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
+from ctrlfwk._runtime.cache.watcher import Watcher
 
 UNNOTICED = object()
 """The author of a write that is bookkeeping, and wakes no reader."""

@@ -12,12 +12,12 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import is_opt_out, local_part
 from ctrlfwk._runtime.backoff import reconnect_delay
-from ctrlfwk._runtime.controller import Controller, selector_params
-from ctrlfwk._runtime.informer import Change
-from ctrlfwk._runtime.order import AFFECTED, ROUTINE
-from ctrlfwk._runtime.primary import PrimaryInformer
-from ctrlfwk._runtime.queue import Result
-from ctrlfwk._runtime.related import RelatedInformer
+from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.primary import PrimaryInformer
+from ctrlfwk._runtime.cache.related import RelatedInformer
+from ctrlfwk._runtime.controllers.controller import Controller, selector_params
+from ctrlfwk._runtime.queue.order import AFFECTED, ROUTINE
+from ctrlfwk._runtime.queue.work_queue import Result
 from ctrlfwk._runtime.session import Session
 
 

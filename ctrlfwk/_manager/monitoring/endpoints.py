@@ -7,7 +7,7 @@ from aiohttp import web
 
 from ctrlfwk._manager.settings import split_address
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._runtime.log import log
+from ctrlfwk._runtime.logs.log import log
 
 Page = Callable[[], tuple[int, bytes]]
 

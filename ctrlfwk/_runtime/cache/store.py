@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.multimap import MultiMap
-from ctrlfwk._runtime.packing import Body
+from ctrlfwk._runtime.cache.multimap import MultiMap
+from ctrlfwk._runtime.cache.packing import Body
 
 shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
 """Gives one string for all equal ones, except in the Pythons that never free an interned one."""

@@ -13,13 +13,13 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
-from ctrlfwk._runtime.log import LogScope, author_log, log, log_scope
+from ctrlfwk._runtime.logs.log import LogScope, author_log, log, log_scope
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.order import LONG_BACKLOG
-from ctrlfwk._runtime.queue import Item, Result, WorkQueue
-from ctrlfwk._runtime.redaction import Redactor
-from ctrlfwk._runtime.retry_limiter import RetryLimiter
-from ctrlfwk._runtime.tasks import Chosen, TaskPool
+from ctrlfwk._runtime.queue.order import LONG_BACKLOG
+from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
+from ctrlfwk._runtime.queue.work_queue import Item, Result, WorkQueue
+from ctrlfwk._runtime.tasks.pool import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
 
 # Behind a long backlog, the last of at least this many slots is kept for edits. After a start, all the others

@@ -10,9 +10,9 @@ from typing import NamedTuple
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.log import describe_error, log
-from ctrlfwk._runtime.store import Entry, Store, key_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.store import Entry, Store, key_of
+from ctrlfwk._runtime.cache.watcher import Watcher
+from ctrlfwk._runtime.logs.log import describe_error, log
 
 WORTH_A_LIST = 8
 """From this many missing objects on, one list costs less than a request for each."""

@@ -3,7 +3,7 @@
 import hashlib
 import math
 
-from ctrlfwk._manager.lease import LeaseStore, ObservedLease, now
+from ctrlfwk._manager.election.lease import LeaseStore, ObservedLease, now
 from ctrlfwk._model.model import Json
 
 ELECTION_LABEL = "ctrlfwk.com/election"

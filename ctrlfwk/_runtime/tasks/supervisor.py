@@ -6,7 +6,7 @@ from typing import Protocol
 
 from ctrlfwk._client.fence import Fenced
 from ctrlfwk._runtime.backoff import reconnect_delay
-from ctrlfwk._runtime.log import author_log, describe_error
+from ctrlfwk._runtime.logs.log import author_log, describe_error
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 # Code that ran this long before it failed starts again without the backoff of its earlier failures.

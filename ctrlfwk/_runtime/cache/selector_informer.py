@@ -14,10 +14,10 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.field_term import read_field
 from ctrlfwk._model.selectors.selector import Selector, without_fields
-from ctrlfwk._runtime.informer import Change
-from ctrlfwk._runtime.related import UNNOTICED, Reader, RelatedInformer
-from ctrlfwk._runtime.store import Entry, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
+from ctrlfwk._runtime.cache.store import Entry, version_of
+from ctrlfwk._runtime.cache.watcher import Watcher
 
 # `kubectl apply` leaves a whole copy of the object here, a Secret's values included.
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"

@@ -13,14 +13,14 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._runtime.informer import Informer
-from ctrlfwk._runtime.packing import unpack
-from ctrlfwk._runtime.primary import PrimaryInformer
-from ctrlfwk._runtime.related import Foresight, RelatedInformer
-from ctrlfwk._runtime.sampler import Sampler
-from ctrlfwk._runtime.selector_informer import SelectorInformer
-from ctrlfwk._runtime.store import key_of, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.informer import Informer
+from ctrlfwk._runtime.cache.packing import unpack
+from ctrlfwk._runtime.cache.primary import PrimaryInformer
+from ctrlfwk._runtime.cache.related import Foresight, RelatedInformer
+from ctrlfwk._runtime.cache.sampler import Sampler
+from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
+from ctrlfwk._runtime.cache.store import key_of, version_of
+from ctrlfwk._runtime.cache.watcher import Watcher
 
 _InformerT = TypeVar("_InformerT", bound=Informer)
 

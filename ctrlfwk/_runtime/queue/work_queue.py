@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RETRY, retry_delay
-from ctrlfwk._runtime.order import AFFECTED, EDITED, Queue
-from ctrlfwk._runtime.retry_limiter import RetryLimiter
+from ctrlfwk._runtime.queue.order import AFFECTED, EDITED, Queue
+from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
 
 RETRY = "retry"
 

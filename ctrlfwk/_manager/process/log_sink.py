@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from loguru import logger
 
-from ctrlfwk._runtime.log import QUOTE, SCOPED, clean_and_add_scope
+from ctrlfwk._runtime.logs.log import QUOTE, SCOPED, clean_and_add_scope
 
 if TYPE_CHECKING:
     from loguru import Message, Record

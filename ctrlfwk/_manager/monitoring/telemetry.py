@@ -9,7 +9,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.observer import Observer
-from ctrlfwk._runtime.queue import Item, Result
+from ctrlfwk._runtime.queue.work_queue import Item, Result
 
 
 @dataclass

@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from opentelemetry import trace
 
 from ctrlfwk._client.http.transport import Request
-from ctrlfwk._manager.telemetry import Instrument, Reply
-from ctrlfwk._runtime.log import log_scope
-from ctrlfwk._runtime.queue import Item, Result
+from ctrlfwk._manager.monitoring.telemetry import Instrument, Reply
+from ctrlfwk._runtime.logs.log import log_scope
+from ctrlfwk._runtime.queue.work_queue import Item, Result
 
 
 class Tracing(Instrument):

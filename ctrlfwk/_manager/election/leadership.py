@@ -7,9 +7,9 @@ from typing import Protocol
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.log import author_log, describe_error
-from ctrlfwk._runtime.scheduler import Scheduler
-from ctrlfwk._runtime.supervisor import supervise
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
+from ctrlfwk._runtime.logs.log import author_log, describe_error
+from ctrlfwk._runtime.tasks.supervisor import supervise
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 

@@ -10,9 +10,9 @@ from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histo
 
 from ctrlfwk._client.http.transport import Request
 from ctrlfwk._manager.engine import Engine
-from ctrlfwk._manager.telemetry import Instrument, Reply
+from ctrlfwk._manager.monitoring.telemetry import Instrument, Reply
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._runtime.queue import Item, Result
+from ctrlfwk._runtime.queue.work_queue import Item, Result
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _CONTROLLER, _QUEUE = ("controller",), ("name", "controller")

@@ -6,11 +6,11 @@ import orjson
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.informer import Change, Informer
-from ctrlfwk._runtime.log import log
-from ctrlfwk._runtime.packing import Packer, unpack
-from ctrlfwk._runtime.store import Entry, key_of, version_of
-from ctrlfwk._runtime.watcher import Watcher
+from ctrlfwk._runtime.cache.informer import Change, Informer
+from ctrlfwk._runtime.cache.packing import Packer, unpack
+from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
+from ctrlfwk._runtime.cache.watcher import Watcher
+from ctrlfwk._runtime.logs.log import log
 
 _SHAPE = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
 

@@ -19,8 +19,8 @@ from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, reconnect_delay
-from ctrlfwk._runtime.log import describe_error, log
-from ctrlfwk._runtime.order import LONG_BACKLOG
+from ctrlfwk._runtime.logs.log import describe_error, log
+from ctrlfwk._runtime.queue.order import LONG_BACKLOG
 
 # The server is asked to end each watch after a time in this range. One that outlasts it by the grace is silent.
 WATCH_SECONDS = (40, 55)

@@ -9,7 +9,7 @@ from loguru import logger
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._runtime.redaction import Redactor, recent_secrets
+from ctrlfwk._runtime.logs.redaction import Redactor, recent_secrets
 
 if TYPE_CHECKING:
     from loguru import Record

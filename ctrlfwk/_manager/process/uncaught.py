@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ctrlfwk._runtime.log import author_log, describe_error, format_traceback, log
-from ctrlfwk._runtime.redaction import recent_secrets
+from ctrlfwk._runtime.logs.log import author_log, describe_error, format_traceback, log
+from ctrlfwk._runtime.logs.redaction import recent_secrets
 
 
 def install_hooks() -> None:

@@ -24,9 +24,9 @@ from loguru import logger
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._manager.lease import Lease, LeaseStore, Timing, now
-from ctrlfwk._manager.membership import LONGEST_NAME, ShardMembership
-from ctrlfwk._manager.sharing import share
+from ctrlfwk._manager.election.lease import Lease, LeaseStore, Timing, now
+from ctrlfwk._manager.election.membership import LONGEST_NAME, ShardMembership
+from ctrlfwk._manager.election.sharing import share
 from ctrlfwk._model.errors import UsageError
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"

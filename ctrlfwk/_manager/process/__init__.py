@@ -1,0 +1,1 @@
+"""What only a program of its own does: signals, the log sink, the heap."""

@@ -1,0 +1,1 @@
+"""What is known of the cluster: watches, informers and their stores."""

@@ -1,0 +1,1 @@
+"""Which events wake which objects, and who runs their reconciles."""

@@ -1,0 +1,1 @@
+"""Log lines that name their object, and hold no Secret's value."""

@@ -1,0 +1,1 @@
+"""Which object waits for a reconcile, and for how long."""

@@ -1,0 +1,1 @@
+"""An author's long-running code, and who ends it."""
