@@ -11,7 +11,7 @@ import typer
 from ctrlfwk._cli.options import Kubeconfig, KubeContext
 
 if TYPE_CHECKING:
-    from ctrlfwk._plan.result import Plan
+    from ctrlfwk._deploy.plan.result import Plan
 
 
 class Form(StrEnum):
@@ -50,10 +50,10 @@ def plan(
     from ctrlfwk._cli.targets import load_reconcilers
     from ctrlfwk._client.auth.login import Login
     from ctrlfwk._client.errors import ApiError
+    from ctrlfwk._deploy.plan.forms.printable import printable
+    from ctrlfwk._deploy.plan.planner import make_plan
     from ctrlfwk._manager.process import log_sink
     from ctrlfwk._model.errors import TerminalError, UsageError
-    from ctrlfwk._plan.planner import make_plan
-    from ctrlfwk._plan.printable import printable
     from ctrlfwk._runtime.logs.log import QUOTE, current_redactor, cut, format_traceback
 
     try:
@@ -79,9 +79,9 @@ def plan(
 
 
 def _show(result: "Plan", output: Form) -> None:
-    from ctrlfwk._plan.json_form import to_json
-    from ctrlfwk._plan.mermaid_form import to_mermaid
-    from ctrlfwk._plan.text_form import to_text
+    from ctrlfwk._deploy.plan.forms.json_form import to_json
+    from ctrlfwk._deploy.plan.forms.mermaid_form import to_mermaid
+    from ctrlfwk._deploy.plan.forms.text_form import to_text
 
     if output is Form.text:
         colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"

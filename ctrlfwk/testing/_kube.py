@@ -19,13 +19,13 @@ from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk.kinds import Event
-from ctrlfwk.testing._diagnosis import events_about
-from ctrlfwk.testing._operator import Operator
-from ctrlfwk.testing._rollout import rolled_out_status
+from ctrlfwk.testing._clusters.rollout import rolled_out_status
+from ctrlfwk.testing._harness.diagnosis import events_about
+from ctrlfwk.testing._harness.operator import Operator
+from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.check import check_safety
 from ctrlfwk.testing._safety.plan import ExtraFault
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._sandbox import Sandbox
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from ctrlfwk.testing import _kind
+from ctrlfwk.testing._clusters import kind as _kind
 
 if TYPE_CHECKING:
-    from ctrlfwk._cluster.embedded import EmbeddedCluster
-    from ctrlfwk.testing._cluster import Cluster
+    from ctrlfwk.testing._clusters.cluster import Cluster
+    from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
     from ctrlfwk.testing._kube import Kube
 
 _KUBE = pytest.StashKey["Kube"]()
@@ -61,7 +61,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 @pytest.fixture(scope="session")
 def _ctrlfwk_embedded() -> "Iterator[EmbeddedCluster]":
-    from ctrlfwk._cluster.embedded import EmbeddedCluster
+    from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 
     with EmbeddedCluster() as embedded:
         yield embedded
@@ -69,7 +69,7 @@ def _ctrlfwk_embedded() -> "Iterator[EmbeddedCluster]":
 
 @pytest.fixture(scope="session")
 def _ctrlfwk_cluster(request: pytest.FixtureRequest) -> "Iterator[Cluster]":
-    from ctrlfwk.testing._cluster import Cluster
+    from ctrlfwk.testing._clusters.cluster import Cluster
 
     options = request.config.option
     if options.ctrlfwk_cluster == "kind":

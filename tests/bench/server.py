@@ -11,7 +11,7 @@ import aiohttp
 import orjson
 import psutil
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.bench.failure import BenchError
 
 _TYPES = {"POST": "application/json", "PATCH": "application/merge-patch+json", "APPLY": "application/apply-patch+yaml"}

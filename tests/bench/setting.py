@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from ctrlfwk._cluster.binaries import find_binaries
+from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
 from tests.bench.contenders import PEERS
 from tests.bench.environment import OPERATORS, Environment
 

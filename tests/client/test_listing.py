@@ -10,9 +10,9 @@ from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._runtime.cache import watcher
 from ctrlfwk.kinds import Secret
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.gadgets import gadget, reconciler
 from tests.support.scenes import logged
 

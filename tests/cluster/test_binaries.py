@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from ctrlfwk._cluster import binaries
-from ctrlfwk._cluster.binaries import find_binaries
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded import binaries
+from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
 
 PROGRAMS = ["etcd", "kube-apiserver", "kube-controller-manager", "kubectl"]
 

@@ -12,9 +12,9 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 
-from ctrlfwk._cluster import embedded as module
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded import embedded as module
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.waiting import eventually
 
 

@@ -9,13 +9,13 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ctrlfwk._cluster.processes import ProcessGroup
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 
 PARENT = """
 import os, shutil, sys, threading
 from pathlib import Path
-from ctrlfwk._cluster.processes import ProcessGroup
+from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 
 def start():
     global group

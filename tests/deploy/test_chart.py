@@ -8,8 +8,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.manifest.chart_template import to_template
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.command import ctrlfwk, forget_modules_of
 from tests.support.kubectl import Kubectl
 from tests.support.tools import Helm

@@ -15,7 +15,7 @@ import psutil
 import pytest
 import yaml
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.images import BASE_IMAGE, add_base_image, buildah_flags, run
 from tests.support.kubectl import Kubectl
 from tests.support.program import Program

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.command import ctrlfwk
 from tests.support.kubectl import Kubectl
 from tests.support.waiting import eventually

@@ -20,9 +20,9 @@ from pathlib import Path
 import platformdirs
 import yaml
 
-from ctrlfwk._cluster.binaries import DEFAULT_VERSION, Toolset, install
-from ctrlfwk._cluster.certificates import write_certificates
-from ctrlfwk._cluster.processes import ProcessGroup
+from ctrlfwk.testing._clusters.embedded.binaries import DEFAULT_VERSION, Toolset, install
+from ctrlfwk.testing._clusters.embedded.certificates import write_certificates
+from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 from tests.e2e.images import PAUSE
 from tests.support.images import run
 

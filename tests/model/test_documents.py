@@ -8,11 +8,11 @@ import subprocess
 import pytest
 import yaml
 
-from ctrlfwk._cluster.binaries import find_binaries
 from ctrlfwk._model.documents import parser
 from ctrlfwk._model.documents.parser import MAX_DEPTH
 from ctrlfwk._model.documents.reader import MAX_BYTES, read_documents
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
 
 HEAD = "apiVersion: v1\nkind: Thing\nmetadata: {name: a}\n"
 OBJECT = '{"apiVersion": "v1", "kind": "Thing", "metadata": {"name": "a"}, "v": %s}'

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, ObjectKey
-from ctrlfwk._plan.diff import LAST_APPLIED
-from ctrlfwk._plan.json_form import to_json
-from ctrlfwk._plan.masking import Masker
-from ctrlfwk._plan.mermaid_form import to_mermaid
-from ctrlfwk._plan.result import Change, Entry, ObjectPlan, Plan, StepPlan
-from ctrlfwk._plan.text_form import to_text
+from ctrlfwk._deploy.plan.diff import LAST_APPLIED
+from ctrlfwk._deploy.plan.forms.json_form import to_json
+from ctrlfwk._deploy.plan.forms.mermaid_form import to_mermaid
+from ctrlfwk._deploy.plan.forms.text_form import to_text
+from ctrlfwk._deploy.plan.masking import Masker
+from ctrlfwk._deploy.plan.result import Change, Entry, ObjectPlan, Plan, StepPlan
 
 CONFIG_MAP, DEPLOYMENT = GVK("", "v1", "ConfigMap"), GVK("apps", "v1", "Deployment")
 SECRET = {"kind": "Secret", "stringData": {"password": "new-password"}}

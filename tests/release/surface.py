@@ -19,9 +19,9 @@ from pydantic import BaseModel
 import ctrlfwk
 from ctrlfwk._cli.app import app
 from ctrlfwk._deploy.manifest.chart_values import describe_values
+from ctrlfwk._deploy.plan.forms import json_form
 from ctrlfwk._manager import manager
 from ctrlfwk._manager.monitoring import metrics
-from ctrlfwk._plan import json_form
 from ctrlfwk._reconcile.conditions import RECONCILED
 from ctrlfwk._reconcile.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.testing import _plugin

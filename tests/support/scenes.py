@@ -2,9 +2,9 @@
 
 from contextlib import contextmanager
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk.kinds import ConfigMap, Secret
-from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from samples.widget import Ref, Widget, WidgetSpec
 from tests.support.chores import Chore, ChoreSpec, read_journal
 

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from ctrlfwk._cluster.binaries import Toolset, install
+from ctrlfwk.testing._clusters.embedded.binaries import Toolset, install
 
 
 def find_tool(program, version, package=None):

@@ -15,7 +15,7 @@ import pytest
 from loguru import logger
 
 from ctrlfwk.kinds import ClusterRole, ClusterRoleBinding, Namespace
-from ctrlfwk.testing import _kind
+from ctrlfwk.testing._clusters import kind as _kind
 from ctrlfwk.testing._safety.check import _quiet
 
 OPERATOR = """

@@ -9,7 +9,7 @@ from pathlib import Path
 from rich.console import Console
 
 from ctrlfwk import UsageError
-from ctrlfwk._cluster.binaries import find_binaries
+from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
 from tests.support.kubectl import Kubectl
 from tests.support.program import Program
 

@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from ctrlfwk._cluster.embedded import EmbeddedCluster
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.support.command import ctrlfwk
 from tests.support.kubectl import ROOT, Kubectl
 from tests.support.program import Program

@@ -11,10 +11,10 @@ from pathlib import Path
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.kubeconfig import find_profile
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 
 
 @dataclass

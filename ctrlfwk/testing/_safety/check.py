@@ -10,13 +10,13 @@ from loguru import logger
 from ctrlfwk._manager.settings import configuration_name
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.logs.redaction import Redactor
-from ctrlfwk.testing._cluster import Cluster
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
 from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trial import Trial
-from ctrlfwk.testing._sandbox import Sandbox
 
 _CLEAN = "a clean run"
 _AT_ONCE = 4

@@ -10,11 +10,11 @@ from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
 from ctrlfwk._reconcile.readiness import usual_rule
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._rollout import WORKLOADS, rolled_out_status
-from ctrlfwk.testing._sweep import is_built_in, is_container, read, sweep
-from ctrlfwk.testing._write_log import WriteLog
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
+from ctrlfwk.testing._clusters.sweep import is_built_in, is_container, read, sweep
+from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.write_log import WriteLog
 
 
 class Environment:

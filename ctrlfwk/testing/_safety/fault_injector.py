@@ -13,9 +13,9 @@ from ctrlfwk._client.api import parse, target
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.http.transport import Request, Transport
-from ctrlfwk.testing._address import Address, parse_target
-from ctrlfwk.testing._recorder import describe
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit
+from ctrlfwk.testing._traffic.address import Address, parse_target
+from ctrlfwk.testing._traffic.recorder import describe
 
 
 class FaultSchedule:

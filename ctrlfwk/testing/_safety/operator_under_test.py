@@ -5,9 +5,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
+from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._sandbox import Sandbox
 
 _FOR_EVER = 1e9
 UNSELECTED = {"status": "True", "reason": "Unselected"}

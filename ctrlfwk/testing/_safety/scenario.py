@@ -7,8 +7,8 @@ from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, reconciled_gvk
+from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import ExtraFault
-from ctrlfwk.testing._sandbox import Sandbox
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
 """An object to apply, or a function of the trial's `Kube`."""

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._deadline import Deadline
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._safety.environment import Environment
 from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
+from ctrlfwk.testing._traffic.address import Address
 
 _RETRIES = 10
 """An error that outlasts this many retries with no write between them is how the stage ends."""

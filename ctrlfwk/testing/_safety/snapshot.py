@@ -10,8 +10,8 @@ from pydantic_core import to_jsonable_python
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconcile.metadata_keys import DIGEST
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._write_log import WriteLog
+from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.write_log import WriteLog
 
 CREATES, DELETES, OUTSIDE = "creates", "deletes", "outside"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")

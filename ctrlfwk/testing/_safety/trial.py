@@ -8,7 +8,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconcile.resources.roll import ROLL
-from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.environment import Environment
 from ctrlfwk.testing._safety.fault_injector import FaultSchedule
@@ -17,7 +17,7 @@ from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
 from ctrlfwk.testing._safety.settle_detector import Crashed, SettleDetector, Unsafe
 from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
-from ctrlfwk.testing._sandbox import Sandbox
+from ctrlfwk.testing._traffic.address import Address
 
 
 class Trial:

@@ -2,9 +2,9 @@
 
 import json
 
+from ctrlfwk._deploy.plan.result import Entry, ObjectPlan, Plan
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.result import Entry, ObjectPlan, Plan
 
 
 def to_json(plan: Plan) -> str:

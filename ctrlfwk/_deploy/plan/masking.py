@@ -7,10 +7,10 @@ from typing import Any
 
 import orjson
 
+from ctrlfwk._deploy.plan.diff import LAST_APPLIED, Difference, Item, Path, compare
+from ctrlfwk._deploy.plan.result import Change
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.diff import LAST_APPLIED, Difference, Item, Path, compare
-from ctrlfwk._plan.result import Change
 from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk._reconcile.resources.roll import ROLL
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor

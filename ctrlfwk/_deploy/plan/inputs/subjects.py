@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.schema.plural import plural_of
-from ctrlfwk._plan.overlay import OverlayCache
 
 Kind = type[KubeObject]
 

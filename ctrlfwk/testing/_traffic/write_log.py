@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator
 
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.http.transport import Request, Transport
-from ctrlfwk.testing._address import Address, parse_target
+from ctrlfwk.testing._traffic.address import Address, parse_target
 
 
 class WriteLog:

@@ -10,7 +10,7 @@ from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._runtime.cache.sampler import is_sampling
-from ctrlfwk.testing._address import parse_target
+from ctrlfwk.testing._traffic.address import parse_target
 
 # A quota, a policy and a namespace that is being deleted answer 403 too, and no rule would help there.
 _MISSING_RULE = re.compile(rf'User "[^"]*" cannot |cannot set (blockOwnerDeletion|an ownerRef)|{GRANT_REFUSED.pattern}')

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from ctrlfwk._deploy.plan.forecast import forecast
+from ctrlfwk._deploy.plan.masking import Masker, learn
+from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
+from ctrlfwk._deploy.plan.result import ObjectPlan
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.selectors.selector import describe
-from ctrlfwk._plan.forecast import forecast
-from ctrlfwk._plan.masking import Masker, learn
-from ctrlfwk._plan.overlay import Identity, OverlayCache, identify, identity_of
-from ctrlfwk._plan.result import ObjectPlan
 from ctrlfwk._reconcile.executor import execute
 from ctrlfwk._reconcile.inventory import decode
 from ctrlfwk._reconcile.metadata_keys import INVENTORY

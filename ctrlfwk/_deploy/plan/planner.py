@@ -10,25 +10,25 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
+from ctrlfwk._deploy.plan.diff import compare
+from ctrlfwk._deploy.plan.dry_run import DryRunner
+from ctrlfwk._deploy.plan.entry import State
+from ctrlfwk._deploy.plan.forecast import UNCHECKED
+from ctrlfwk._deploy.plan.inputs import subjects
+from ctrlfwk._deploy.plan.inputs.edit import Edit, stage_documents
+from ctrlfwk._deploy.plan.inputs.foreign import list_foreign
+from ctrlfwk._deploy.plan.inputs.lifespans import open_lifespans
+from ctrlfwk._deploy.plan.inputs.schema import missing_fields, schema_of
+from ctrlfwk._deploy.plan.lookahead import look_ahead
+from ctrlfwk._deploy.plan.masking import Masker, digest_of
+from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identity_of
+from ctrlfwk._deploy.plan.result import Entry, Plan
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
-from ctrlfwk._plan import subjects
-from ctrlfwk._plan.diff import compare
-from ctrlfwk._plan.dry_run import DryRunner
-from ctrlfwk._plan.edit import Edit, stage_documents
-from ctrlfwk._plan.entry import State
-from ctrlfwk._plan.forecast import UNCHECKED
-from ctrlfwk._plan.foreign import list_foreign
-from ctrlfwk._plan.lifespans import open_lifespans
-from ctrlfwk._plan.lookahead import look_ahead
-from ctrlfwk._plan.masking import Masker, digest_of
-from ctrlfwk._plan.overlay import Identity, OverlayCache, identity_of
-from ctrlfwk._plan.result import Entry, Plan
-from ctrlfwk._plan.schema import missing_fields, schema_of
 from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log
 

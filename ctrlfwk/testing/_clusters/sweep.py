@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError, NoSuchPath
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._traffic.address import Address
 
 _COLLECTORS = ("orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io")
 

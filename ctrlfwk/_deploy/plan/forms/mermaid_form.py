@@ -2,9 +2,9 @@
 
 import re
 
+from ctrlfwk._deploy.plan.forms.printable import printable
+from ctrlfwk._deploy.plan.result import Plan
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._plan.printable import printable
-from ctrlfwk._plan.result import Plan
 
 _COLOURS = {
     "#2da44e": ("create",),

@@ -7,10 +7,10 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, version_rank
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._runtime.cache.store import key_of
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._sweep import is_container, sweep
-from ctrlfwk.testing._write_log import WriteLog
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.sweep import is_container, sweep
+from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.write_log import WriteLog
 
 
 async def clean_up(

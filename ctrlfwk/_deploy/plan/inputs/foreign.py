@@ -3,9 +3,9 @@
 import contextlib
 
 from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.overlay import OverlayCache
 from ctrlfwk._reconcile.registration import Registration
 from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.cache.store import key_of

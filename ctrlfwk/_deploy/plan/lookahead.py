@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ctrlfwk._deploy.plan.dry_run import DryRun, DryRunner
+from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, Staged, identify
+from ctrlfwk._deploy.plan.result import ObjectPlan
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import difference, merged, without_nulls
-from ctrlfwk._plan.dry_run import DryRun, DryRunner
-from ctrlfwk._plan.overlay import Identity, OverlayCache, Staged, identify
-from ctrlfwk._plan.result import ObjectPlan
 from ctrlfwk._reconcile.conditions import READY, RECONCILED, by_type, to_condition
 
 

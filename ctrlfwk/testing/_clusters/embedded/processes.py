@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ctrlfwk._cluster.errors import ClusterError
+from ctrlfwk.testing._clusters.embedded.errors import ClusterError
 
 _START_TIMEOUT = 120.0
 _TAIL_LINES = 20

@@ -14,14 +14,14 @@ from loguru import logger
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.kubeconfig import find_profile
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._cluster.embedded import EmbeddedCluster
 from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
-from ctrlfwk.testing._accounts import Accounts
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._sweep import read, sweep
+from ctrlfwk.testing._clusters.accounts import Accounts
+from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
+from ctrlfwk.testing._clusters.sweep import read, sweep
+from ctrlfwk.testing._traffic.address import Address
 
 _T = TypeVar("_T")
 

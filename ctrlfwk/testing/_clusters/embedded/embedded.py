@@ -11,10 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
-from ctrlfwk._cluster.binaries import find_binaries
-from ctrlfwk._cluster.errors import ClusterError, missing_extra
-from ctrlfwk._cluster.processes import ProcessGroup
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
+from ctrlfwk.testing._clusters.embedded.errors import ClusterError, missing_extra
+from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 
 # There is no kubelet, so tests write the status of workloads themselves, and no workload controller may fight them.
 _CONTROLLERS = (
@@ -148,7 +148,7 @@ class EmbeddedCluster:
 
     def _write_credentials(self) -> None:
         try:
-            from ctrlfwk._cluster.certificates import write_certificates
+            from ctrlfwk.testing._clusters.embedded.certificates import write_certificates
         except ModuleNotFoundError:
             raise missing_extra("cryptography") from None
         folder = self._processes.folder

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
+from ctrlfwk._deploy.plan.diff import within
+from ctrlfwk._deploy.plan.entry import PlanEntry, entries_of
+from ctrlfwk._deploy.plan.masking import Masker
+from ctrlfwk._deploy.plan.overlay import OverlayCache, identify
+from ctrlfwk._deploy.plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.diff import within
-from ctrlfwk._plan.entry import PlanEntry, entries_of
-from ctrlfwk._plan.masking import Masker
-from ctrlfwk._plan.overlay import OverlayCache, identify
-from ctrlfwk._plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
 from ctrlfwk._reconcile import results
 from ctrlfwk._reconcile.blocker import Blocker, Severity, causes, summarize
 from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from ctrlfwk._deploy.plan.entry import Role, State
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._plan.entry import Role, State
 
 Outcome = Literal["ready", "pending", "not-ready", "error", "paused", "unselected", "released", "deleting", "deleted"]
 StepState = Literal["done", "stopped", "not-run", "not-reached"]

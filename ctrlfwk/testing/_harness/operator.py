@@ -13,9 +13,9 @@ from ctrlfwk._runtime.cache.informer import Informer
 from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.controllers.controller import Controller
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._recorder import Call, Recorder
-from ctrlfwk.testing._write_log import WriteLog, WriteLogTransport
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._traffic.recorder import Call, Recorder
+from ctrlfwk.testing._traffic.write_log import WriteLog, WriteLogTransport
 
 _LINES = 6
 _LISTS = {"create": "`owns`", "patch": "`owns`, `patches` or `annotates`", "delete": "`owns` or `deletes`"}

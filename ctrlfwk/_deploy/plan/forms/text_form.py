@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctrlfwk._plan.printable import printable
-from ctrlfwk._plan.result import WRITES, Change, Entry, ObjectPlan, Plan, StepPlan
+from ctrlfwk._deploy.plan.forms.printable import printable
+from ctrlfwk._deploy.plan.result import WRITES, Change, Entry, ObjectPlan, Plan, StepPlan
 from ctrlfwk._runtime.logs.redaction import MASK
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"

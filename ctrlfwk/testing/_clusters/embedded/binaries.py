@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ctrlfwk._cluster.errors import ClusterError, missing_extra
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk.testing._clusters.embedded.errors import ClusterError, missing_extra
 
 DEFAULT_VERSION = "1.34"
 _REQUIRED = ("etcd", "kube-apiserver", "kubectl")

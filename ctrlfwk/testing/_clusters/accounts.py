@@ -12,7 +12,7 @@ from ctrlfwk._client.api import Api
 from ctrlfwk._client.auth.kubeconfig import Cluster as Server
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._address import Address
+from ctrlfwk.testing._traffic.address import Address
 
 _RBAC = "rbac.authorization.k8s.io"
 _TOKEN_SECONDS = 24 * 3600

@@ -5,10 +5,10 @@ from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 from ctrlfwk._client.api import Api
+from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._manager.lifespan import has_lifespan, open_lifespan
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._plan.overlay import OverlayCache
 from ctrlfwk._reconcile.reconciler import Reconciler
 from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._runtime.session import DryRunSession

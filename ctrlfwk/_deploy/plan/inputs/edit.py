@@ -11,15 +11,15 @@ import orjson
 from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
+from ctrlfwk._deploy.plan.diff import LAST_APPLIED
+from ctrlfwk._deploy.plan.inputs.schema import declares
+from ctrlfwk._deploy.plan.masking import Masker, learn
+from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
-from ctrlfwk._plan.diff import LAST_APPLIED
-from ctrlfwk._plan.masking import Masker, learn
-from ctrlfwk._plan.overlay import Identity, OverlayCache, identify
-from ctrlfwk._plan.schema import declares
 from ctrlfwk._runtime.logs.log import LogScope, log_scope
 
 _AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")

@@ -28,15 +28,15 @@ from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
-from ctrlfwk.testing._address import Address
-from ctrlfwk.testing._cleanup import clean_up
-from ctrlfwk.testing._cluster import Cluster
-from ctrlfwk.testing._deadline import Deadline
-from ctrlfwk.testing._diagnosis import diagnose
-from ctrlfwk.testing._operator import Operator
-from ctrlfwk.testing._session import SandboxSession
-from ctrlfwk.testing._stand_in import stand_in_crds
-from ctrlfwk.testing._write_log import WriteLog
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.stand_in import stand_in_crds
+from ctrlfwk.testing._harness.cleanup import clean_up
+from ctrlfwk.testing._harness.deadline import Deadline
+from ctrlfwk.testing._harness.diagnosis import diagnose
+from ctrlfwk.testing._harness.operator import Operator
+from ctrlfwk.testing._harness.session import SandboxSession
+from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.write_log import WriteLog
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
@@ -147,7 +147,7 @@ class Sandbox:
             manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
         operator = self._start(manager, wrap, rbac=rbac)
         if chosen.webhook_url and (webhooks := manager._webhooks):
-            from ctrlfwk.testing._webhooks import wait_until_called
+            from ctrlfwk.testing._harness.webhooks import wait_until_called
 
             self.wait_until(lambda: not webhooks.faults, "the webhooks to be registered")
             cluster.call(wait_until_called(cluster.api, self.namespace))
@@ -162,7 +162,7 @@ class Sandbox:
 
     def _prepare_webhooks(self, manager: Manager, settings: Settings, home: str) -> tuple[list[Json], list[Json]]:
         """Install their kinds. Gives the rules that they need everywhere, and those in the operator's namespace."""
-        from ctrlfwk.testing._webhooks import webhook_rules
+        from ctrlfwk.testing._harness.webhooks import webhook_rules
 
         assert manager._hooks, "only an operator with webhooks is prepared"
         models = [model for model in manager._hooks.models if issubclass(model, CustomResource)]
@@ -201,7 +201,7 @@ class Sandbox:
         self._cluster.call(clean_up(self._cluster, self._write_log, self._namespaces, self._models))
 
     def _remove_webhooks(self, configuration: str) -> None:
-        from ctrlfwk.testing._webhooks import remove_webhooks
+        from ctrlfwk.testing._harness.webhooks import remove_webhooks
 
         self._configurations.remove(configuration)
         self._cluster.call(remove_webhooks(self._cluster.api, configuration, self.namespace))

@@ -1,0 +1,1 @@
+"""What a plan starts from: a file, live objects, and open lifespans."""

@@ -1,0 +1,1 @@
+"""One test's namespaces and operators."""

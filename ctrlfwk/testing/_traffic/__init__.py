@@ -1,0 +1,1 @@
+"""What a test and its operators have sent."""
