@@ -6,6 +6,28 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 if _TYPE_CHECKING:
     from ctrlfwk import steps
     from ctrlfwk._client.errors import ApiError
+    from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
+    from ctrlfwk._engine.context.client import Client
+    from ctrlfwk._engine.context.context import Context
+    from ctrlfwk._engine.steps.step import Step
+    from ctrlfwk._features.background.task import TaskContext
+    from ctrlfwk._features.bundles.bundle import Bundle
+    from ctrlfwk._features.children.builder import (
+        NewResourceBuilder,
+        NewUntypedResourceBuilder,
+        Resource,
+        ResourceBuilder,
+        UntypedResourceBuilder,
+    )
+    from ctrlfwk._features.children.roll import roll_on_change
+    from ctrlfwk._features.dependencies.dependency import (
+        Dependency,
+        DependencyBuilder,
+        NewDependencyBuilder,
+        NewUntypedDependencyBuilder,
+        UntypedDependencyBuilder,
+    )
+    from ctrlfwk._features.dependencies.dependency_list import DependencyListBuilder
     from ctrlfwk._manager.election.leadership import Leadership
     from ctrlfwk._manager.manager import Manager
     from ctrlfwk._manager.settings import Settings
@@ -20,29 +42,7 @@ if _TYPE_CHECKING:
     from ctrlfwk._model.selectors.selector import Selector
     from ctrlfwk._model.units.duration import Duration
     from ctrlfwk._model.units.quantity import parse_quantity
-    from ctrlfwk._reconcile.answer import EarlyReturn, RequeueIn
-    from ctrlfwk._reconcile.background.task import TaskContext
-    from ctrlfwk._reconcile.client import Client
-    from ctrlfwk._reconcile.context import Context
-    from ctrlfwk._reconcile.declarations.bundle import Bundle
-    from ctrlfwk._reconcile.declarations.dependency import (
-        Dependency,
-        DependencyBuilder,
-        NewDependencyBuilder,
-        NewUntypedDependencyBuilder,
-        UntypedDependencyBuilder,
-    )
-    from ctrlfwk._reconcile.declarations.dependency_list import DependencyListBuilder
-    from ctrlfwk._reconcile.declarations.resource import (
-        NewResourceBuilder,
-        NewUntypedResourceBuilder,
-        Resource,
-        ResourceBuilder,
-        UntypedResourceBuilder,
-    )
-    from ctrlfwk._reconcile.declarations.step import Step
-    from ctrlfwk._reconcile.reconciler import Reconciler
-    from ctrlfwk._reconcile.resources.roll import roll_on_change
+    from ctrlfwk._reconciler.reconciler import Reconciler
     from ctrlfwk._runtime.queue.order import Queue
     from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
     from ctrlfwk._webhook.admission.webhook import Webhook
@@ -76,29 +76,29 @@ _MODULES = {
     "_model.selectors.selector": ("Selector",),
     "_model.objects.status": ("Condition", "Status"),
     "_model.objects.unstructured": ("Unstructured",),
-    "_reconcile.background.task": ("TaskContext",),
-    "_reconcile.client": ("Client",),
-    "_reconcile.context": ("Context",),
-    "_reconcile.declarations.dependency": (
+    "_features.background.task": ("TaskContext",),
+    "_engine.context.client": ("Client",),
+    "_engine.context.context": ("Context",),
+    "_features.dependencies.dependency": (
         "Dependency",
         "DependencyBuilder",
         "NewDependencyBuilder",
         "NewUntypedDependencyBuilder",
         "UntypedDependencyBuilder",
     ),
-    "_reconcile.answer": ("EarlyReturn", "RequeueIn"),
-    "_reconcile.reconciler": ("Reconciler",),
-    "_reconcile.declarations.bundle": ("Bundle",),
-    "_reconcile.declarations.dependency_list": ("DependencyListBuilder",),
-    "_reconcile.declarations.resource": (
+    "_engine.context.answer": ("EarlyReturn", "RequeueIn"),
+    "_reconciler.reconciler": ("Reconciler",),
+    "_features.bundles.bundle": ("Bundle",),
+    "_features.dependencies.dependency_list": ("DependencyListBuilder",),
+    "_features.children.builder": (
         "NewResourceBuilder",
         "NewUntypedResourceBuilder",
         "Resource",
         "ResourceBuilder",
         "UntypedResourceBuilder",
     ),
-    "_reconcile.resources.roll": ("roll_on_change",),
-    "_reconcile.declarations.step": ("Step",),
+    "_features.children.roll": ("roll_on_change",),
+    "_engine.steps.step": ("Step",),
     "_runtime.queue.order": ("Queue",),
     "_webhook.admission.request": ("AdmissionRequest", "Deny"),
     "_webhook.admission.webhook": ("Webhook",),
@@ -115,7 +115,7 @@ if not _TYPE_CHECKING:  # Or type checkers would accept any name.
             if name in names:
                 value = globals()[name] = getattr(_import_module(f"ctrlfwk.{module}"), name)
                 return value
-        go_names = _import_module("ctrlfwk._reconcile.go_names") if name[:1].isupper() else None
+        go_names = _import_module("ctrlfwk._engine.context.go_names") if name[:1].isupper() else None
         if go_names and name in go_names.RENAMED:
             # `from ctrlfwk import X` would replace the text of an AttributeError with its own.
             raise ImportError(go_names.advice(name, go_names.RENAMED[name]))

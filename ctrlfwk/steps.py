@@ -8,17 +8,17 @@ from datetime import timedelta as _timedelta
 from datetime import tzinfo as _tzinfo
 from typing import Any as _Any
 
+from ctrlfwk._engine.context.answer import Answer as _Answer
+from ctrlfwk._engine.steps import resource_step as _object_steps
+from ctrlfwk._engine.steps import step as _step
+from ctrlfwk._engine.steps.builder import ContextT as _ContextT
+from ctrlfwk._engine.steps.builder import check_all_built as _check_all_built
+from ctrlfwk._engine.steps.builder import check_built as _check_built
+from ctrlfwk._features.background import declarations as _background
+from ctrlfwk._features.background.task import TaskContext as _TaskContext
+from ctrlfwk._features.children.builder import Resource as _Resource
+from ctrlfwk._features.dependencies.dependency import Dependency as _Dependency
 from ctrlfwk._model.errors import UsageError as _UsageError
-from ctrlfwk._reconcile.answer import Answer as _Answer
-from ctrlfwk._reconcile.background import declarations as _background
-from ctrlfwk._reconcile.background.task import TaskContext as _TaskContext
-from ctrlfwk._reconcile.declarations import object_steps as _object_steps
-from ctrlfwk._reconcile.declarations import step as _step
-from ctrlfwk._reconcile.declarations.builder import ContextT as _ContextT
-from ctrlfwk._reconcile.declarations.builder import check_all_built as _check_all_built
-from ctrlfwk._reconcile.declarations.builder import check_built as _check_built
-from ctrlfwk._reconcile.declarations.dependency import Dependency as _Dependency
-from ctrlfwk._reconcile.declarations.resource import Resource as _Resource
 
 __all__ = [
     "every",

@@ -16,7 +16,7 @@ import yaml
 
 import ctrlfwk
 from ctrlfwk._cli.app import app
-from ctrlfwk._reconcile.go_names import RENAMED
+from ctrlfwk._engine.context.go_names import RENAMED
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.manual import PAGES, ROOT, blocks
 

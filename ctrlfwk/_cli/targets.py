@@ -19,7 +19,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconcile.reconciler import Reconciler, is_concrete, kind_of, member_of, reconciled_gvk
+from ctrlfwk._reconciler.reconciler import Reconciler, is_concrete, kind_of, member_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import describe_error
 
 if TYPE_CHECKING:

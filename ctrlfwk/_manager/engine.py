@@ -10,6 +10,8 @@ from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.tags import tags_of
+from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._manager.election.election import LeaseElection
 from ctrlfwk._manager.election.leadership import Leadership, LeadershipDriver
 from ctrlfwk._manager.election.lease import Timing
@@ -20,10 +22,8 @@ from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._reconcile.handler import ReconcileHandler
-from ctrlfwk._reconcile.reconciler import Reconciler, name_of
-from ctrlfwk._reconcile.services import ExecutorServices
-from ctrlfwk._reconcile.tags import tags_of
+from ctrlfwk._reconciler.handler import ReconcileHandler
+from ctrlfwk._reconciler.reconciler import Reconciler, name_of
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader

@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any
 
 from ctrlfwk._client.fence import fence
+from ctrlfwk._engine.context.client import Client
+from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.ownership import client_manager
-from ctrlfwk._reconcile.reconciler import Reconciler, name_of
+from ctrlfwk._reconciler.reconciler import Reconciler, name_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 from ctrlfwk._runtime.logs.redaction import Redactor

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
-from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconciler.reconciler import Reconciler
 
 if TYPE_CHECKING:
     from ctrlfwk._webhook.hooks import Hook, Hooks

@@ -6,11 +6,11 @@ Every default of the server's that lies inside a list is spelled out, or each `k
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, MANAGED_BY, RESOURCES_FINALIZER
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, MANAGED_BY, RESOURCES_FINALIZER
 from ctrlfwk._webhook.admission.webhook import Declaration
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, unlinked

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
+from ctrlfwk._engine.report.conditions import by_type
+from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.parts import Part
 from ctrlfwk._model.documents.reader import read_documents
@@ -15,9 +17,7 @@ from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.status import Condition
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._reconcile.conditions import by_type
-from ctrlfwk._reconcile.readiness import usual_rule
-from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk.kinds import Event
 from ctrlfwk.testing._clusters.rollout import rolled_out_status
 from ctrlfwk.testing._harness.diagnosis import events_about

@@ -14,8 +14,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from pydantic import BaseModel
 
 from ctrlfwk import RequeueIn, ResourceBuilder, Step, TerminalError, steps
+from ctrlfwk._engine.report.events import BURST
 from ctrlfwk._manager.process.log_sink import to_json, to_text
-from ctrlfwk._reconcile.events import BURST
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from samples.widget import Widget, WidgetReconciler
 from tests.support.scenes import credentials, logged, ready_widget, wait_for_username, widget

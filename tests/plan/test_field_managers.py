@@ -1,8 +1,8 @@
 """Plans for children from which the operator would take fields away."""
 
 from ctrlfwk.kinds import Deployment
-from tests.reconcile.test_drift import keeping
-from tests.reconcile.test_field_managers import kubectl, left_by_kopf, with_spec  # noqa: F401
+from tests.features.children.test_drift import keeping
+from tests.features.children.test_field_managers import kubectl, left_by_kopf, with_spec  # noqa: F401
 from tests.support.gadgets import Gadget, gadget, live
 from tests.support.manifests import deployment
 from tests.support.plans import diff_of, entries, settle

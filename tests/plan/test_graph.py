@@ -1,6 +1,6 @@
 """Plans for resources that depend on each other."""
 
-from tests.reconcile.test_graph import chain, gated, leaving, running
+from tests.engine.test_graph import chain, gated, leaving, running
 from tests.support.gadgets import Gadget, gadget
 from tests.support.plans import entries, settle, states
 

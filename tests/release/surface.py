@@ -20,10 +20,10 @@ import ctrlfwk
 from ctrlfwk._cli.app import app
 from ctrlfwk._deploy.manifest.chart_values import describe_values
 from ctrlfwk._deploy.plan.forms import json_form
+from ctrlfwk._engine.report.conditions import RECONCILED
 from ctrlfwk._manager import manager
 from ctrlfwk._manager.monitoring import metrics
-from ctrlfwk._reconcile.conditions import RECONCILED
-from ctrlfwk._reconcile.reconciler import OPTIONAL_MEMBERS
+from ctrlfwk._reconciler.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.testing import _plugin
 from ctrlfwk.testing._safety.plan import ExtraFault
 from tests.support.manual import PAGES

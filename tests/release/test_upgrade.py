@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ctrlfwk._reconcile.reconciler import OPTIONAL_MEMBERS
+from ctrlfwk._reconciler.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.kinds import ConfigMap, Deployment, Secret
 from tests.release.written_for_1_0 import Counting, Namesake, Plain
 from tests.support.program import Program

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ctrlfwk import Reconciler
+from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
 from ctrlfwk._runtime.cache import packing, prefetch
 from ctrlfwk._runtime.cache.prefetch import Scope, plan
 from ctrlfwk._runtime.cache.store import Entry

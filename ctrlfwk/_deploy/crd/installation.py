@@ -6,10 +6,10 @@ from typing import Any
 
 from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk._runtime.cache.cache import Cache
 
 CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")

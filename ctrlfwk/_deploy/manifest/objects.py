@@ -20,7 +20,7 @@ from ctrlfwk._deploy.manifest.rbac import (
 )
 from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.reconciler import Reconciler, check_together
+from ctrlfwk._reconciler.reconciler import Reconciler, check_together
 
 if TYPE_CHECKING:
     from ctrlfwk._webhook.hooks import Hooks

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, product
 from typing import Any, NamedTuple
 
+from ctrlfwk._features.bundles.bundle import Bundle
+from ctrlfwk._features.readiness.pod_inspector import EVENT, POD, is_workload
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, parse_gvk
@@ -13,9 +15,7 @@ from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
-from ctrlfwk._reconcile.declarations.bundle import Bundle
-from ctrlfwk._reconcile.pod_inspector import EVENT, POD, is_workload
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, member_of, reconciled_gvk
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, kinds_in, member_of, reconciled_gvk
 from ctrlfwk.kinds._index import KINDS
 
 RBAC_GROUP = "rbac.authorization.k8s.io"

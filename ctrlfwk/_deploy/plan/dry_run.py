@@ -9,19 +9,19 @@ from ctrlfwk._deploy.plan.forecast import forecast
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import ObjectPlan
+from ctrlfwk._engine.executor import execute
+from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.primary.pause import PAUSE
+from ctrlfwk._engine.record.record import decode
+from ctrlfwk._engine.results import Outcome
+from ctrlfwk._engine.services import ExecutorServices
+from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.selectors.selector import describe
-from ctrlfwk._reconcile.executor import execute
-from ctrlfwk._reconcile.inventory import decode
-from ctrlfwk._reconcile.metadata_keys import INVENTORY
-from ctrlfwk._reconcile.pause import PAUSE
-from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.registration import Registration
-from ctrlfwk._reconcile.results import Outcome
-from ctrlfwk._reconcile.services import ExecutorServices
-from ctrlfwk._reconcile.workflow import Workflow
+from ctrlfwk._reconciler.reconciler import Reconciler
+from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer

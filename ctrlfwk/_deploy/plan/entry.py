@@ -3,11 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ctrlfwk._engine.blocker import Severity
+from ctrlfwk._engine.results import Action, DependencyResult, StepResult
+from ctrlfwk._features.dependencies.dependency_list import DependencyList
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.blocker import Severity
-from ctrlfwk._reconcile.declarations.dependency_list import DependencyList
-from ctrlfwk._reconcile.results import Action, DependencyResult, StepResult
 from ctrlfwk._runtime.cache.store import key_of
 
 Role = Literal["dependency", "resource", "client"]

@@ -8,13 +8,13 @@ from ctrlfwk._deploy.plan.entry import PlanEntry, entries_of
 from ctrlfwk._deploy.plan.masking import Masker
 from ctrlfwk._deploy.plan.overlay import OverlayCache, identify
 from ctrlfwk._deploy.plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
+from ctrlfwk._engine import results
+from ctrlfwk._engine.blocker import Blocker, Severity, causes, summarize
+from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, OWNER_LABEL
+from ctrlfwk._engine.steps.resource_step import DependencyStep, ResourceStep
+from ctrlfwk._engine.steps.step import FinalizerStep, Step
+from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile import results
-from ctrlfwk._reconcile.blocker import Blocker, Severity, causes, summarize
-from ctrlfwk._reconcile.declarations.object_steps import DependencyStep, ResourceStep
-from ctrlfwk._reconcile.declarations.step import FinalizerStep, Step
-from ctrlfwk._reconcile.metadata_keys import DEPENDS_ON, OWNER_LABEL
-from ctrlfwk._reconcile.workflow import Workflow
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)

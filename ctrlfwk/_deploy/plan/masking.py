@@ -9,10 +9,10 @@ import orjson
 
 from ctrlfwk._deploy.plan.diff import LAST_APPLIED, Difference, Item, Path, compare
 from ctrlfwk._deploy.plan.result import Change
+from ctrlfwk._engine.primary.metadata_keys import DIGEST
+from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import DIGEST
-from ctrlfwk._reconcile.resources.roll import ROLL
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 
 _PAYLOAD = ("data", "stringData", "binaryData")

@@ -10,13 +10,13 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.plan.entry import PlanEntry, State
+from ctrlfwk._engine.primary.ownership import field_manager
+from ctrlfwk._engine.primary.tags import tags_of
+from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._reconcile.ownership import field_manager
-from ctrlfwk._reconcile.resources.drift import has_changed
-from ctrlfwk._reconcile.tags import tags_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log_scope

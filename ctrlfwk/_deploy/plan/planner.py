@@ -29,7 +29,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
-from ctrlfwk._reconcile.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
+from ctrlfwk._reconciler.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log
 
 

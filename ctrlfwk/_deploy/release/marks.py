@@ -10,24 +10,24 @@ from ctrlfwk._deploy.release.presence import find_live_lease
 from ctrlfwk._deploy.release.scope import ReconcilerRef, ReleaseScope
 from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.webhooks import remove_configurations
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._engine.primary.primary import Primary, Superseded
+from ctrlfwk._engine.primary.tags import owner_of, tags_of
+from ctrlfwk._engine.record import record as inventory
+from ctrlfwk._engine.record.keeper import InventoryWriter
+from ctrlfwk._engine.record.record import Inventory
+from ctrlfwk._engine.report.conditions import READY, by_type
+from ctrlfwk._engine.report.status_writer import StatusWriter
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._features.children.apply.field_applier import owned_fields, remove_manager
+from ctrlfwk._features.children.finder import list_children
+from ctrlfwk._features.dependencies.annotator import Annotator
+from ctrlfwk._features.dependencies.references import References
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
-from ctrlfwk._reconcile import inventory
-from ctrlfwk._reconcile.conditions import READY, by_type
-from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.references import References
-from ctrlfwk._reconcile.inventory import Inventory
-from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
-from ctrlfwk._reconcile.primary.inventory_writer import InventoryWriter
-from ctrlfwk._reconcile.primary.primary import Primary, Superseded
-from ctrlfwk._reconcile.primary.status_writer import StatusWriter
-from ctrlfwk._reconcile.reconciler import Reconciler
-from ctrlfwk._reconcile.resources.field_applier import owned_fields, remove_manager
-from ctrlfwk._reconcile.resources.finder import list_children
-from ctrlfwk._reconcile.state import ReconcileState
-from ctrlfwk._reconcile.tags import owner_of, tags_of
+from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import DryRunSession, Session

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ctrlfwk._deploy.manifest.rbac import declared_kinds
+from ctrlfwk._engine.report.conditions import READY, condition_type
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.custom_resource import is_foreign
-from ctrlfwk._reconcile.conditions import READY, condition_type
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of, kinds_in, name_of, reconciled_gvk
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, kinds_in, name_of, reconciled_gvk
 
 
 class ReconcilerRef(NamedTuple):

@@ -7,12 +7,12 @@ import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._deploy.release.lister import Lister
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
+from ctrlfwk._features.dependencies.annotator import Annotator
+from ctrlfwk._features.dependencies.managed_by import Referrer
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.dependencies.annotator import Annotator
-from ctrlfwk._reconcile.dependencies.managed_by import Referrer
-from ctrlfwk._reconcile.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
 

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._reconcile.client import Client
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log_scope
 from ctrlfwk._runtime.session import Session

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Generic, Literal, TypeVar
 
+from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._reconcile.client import Client
 
 if TYPE_CHECKING:
     from ctrlfwk.kinds import UserInfo

@@ -4,11 +4,11 @@ import contextlib
 from collections.abc import Sequence
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.context.client import Client
+from ctrlfwk._engine.report.conditions import by_type
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.conditions import by_type
 from ctrlfwk.kinds import Event
 
 _LAST_LINES = 20

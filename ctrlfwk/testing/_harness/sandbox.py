@@ -13,6 +13,7 @@ from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
+from ctrlfwk._engine.context.client import Client
 from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import Part, local_conversions
@@ -23,8 +24,7 @@ from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._reconcile.client import Client
-from ctrlfwk._reconcile.reconciler import Reconciler, kind_of
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
+from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import MANAGED_BY
-from ctrlfwk._reconcile.readiness import usual_rule
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
 from ctrlfwk.testing._clusters.sweep import is_built_in, is_container, read, sweep

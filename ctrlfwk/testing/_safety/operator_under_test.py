@@ -1,8 +1,8 @@
 """An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
+from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.conditions import READY, by_type
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk.testing._harness.sandbox import Sandbox

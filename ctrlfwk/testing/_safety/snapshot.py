@@ -7,9 +7,9 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from ctrlfwk._engine.primary.metadata_keys import DIGEST
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.metadata_keys import DIGEST
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
 

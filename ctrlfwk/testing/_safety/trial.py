@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterator
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconcile.resources.roll import ROLL
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.environment import Environment

@@ -4,10 +4,10 @@ import contextlib
 
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._deploy.plan.overlay import OverlayCache
+from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.registration import Registration
-from ctrlfwk._reconcile.tags import tags_of
+from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.store import key_of
 
 

@@ -9,7 +9,7 @@ from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._manager.lifespan import has_lifespan, open_lifespan
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconcile.reconciler import Reconciler
+from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._runtime.session import DryRunSession
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS

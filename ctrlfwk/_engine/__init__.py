@@ -1,0 +1,1 @@
+"""Runs steps, resources and features, and knows none of them by name."""

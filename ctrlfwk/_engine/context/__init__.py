@@ -1,0 +1,1 @@
+"""What an author's code is handed, and what it may answer."""

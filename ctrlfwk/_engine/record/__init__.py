@@ -1,0 +1,1 @@
+"""What the operator cannot find again by looking, kept for each owner."""

@@ -1,0 +1,1 @@
+"""How a reconcile went: in the status, the log and events."""

@@ -1,0 +1,161 @@
+"""Says how a reconcile went: in the status, and then in the log and in events."""
+
+from collections.abc import Sequence
+
+from cachetools import LRUCache
+from pydantic_core import to_jsonable_python
+
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.blocker import Blocker, Severity, shorten, summarize
+from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.record.record import if_retired
+from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type
+from ctrlfwk._engine.report.events import Event, EventRecorder
+from ctrlfwk._engine.report.foreign_status_writer import save_foreign_status
+from ctrlfwk._engine.report.status_writer import StatusWriter
+from ctrlfwk._engine.results import Outcome, StepResult
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._runtime.logs.log import format_traceback, log
+
+_VERDICTS_REMEMBERED = 10_000
+_READY = {"status": "True", "reason": RECONCILED.reason, "message": RECONCILED.message}
+
+
+class Reporter:
+    """What the reports of one reconciler share."""
+
+    def __init__(self, events: EventRecorder) -> None:
+        self.events = events
+        self._verdicts: LRUCache[str, Json] = LRUCache(_VERDICTS_REMEMBERED)
+        """By UID, what was last said of each foreign object that is not just Ready."""
+
+    def ready_of(self, wire: Json) -> Json:
+        """A foreign object's Ready condition, as it would be if we could set one."""
+        return self._verdicts.get(wire["metadata"]["uid"], _READY)
+
+    def remember(self, uid: str, verdict: Verdict) -> None:
+        if verdict == RECONCILED:
+            self._verdicts.pop(uid, None)
+        else:
+            self._verdicts[uid] = {
+                "status": str(verdict.is_ready),
+                "reason": verdict.reason,
+                "message": verdict.message,
+            }
+
+
+class Report:
+    def __init__(self, state: ReconcileState, status: StatusWriter | None, reporter: Reporter) -> None:
+        """Make it before any step runs: it takes note of the status, to tell the author's edits later."""
+        self._state = state
+        self._reporter = reporter
+        self._status = status
+        self._before = status.before if status else reporter.ready_of(state.primary.wire)
+        self._inventory = state.primary.inventory
+        self._had_inventory = state.primary.annotation(INVENTORY + state.primary.ownership.reconciler) is not None
+        self._loaded = self._read_status()
+
+    async def publish(self, outcome: Outcome) -> Outcome:
+        """Gives the outcome back, with whatever went wrong in writing the status."""
+        try:
+            outcome = await self._write_status(outcome)
+        except (ApiError, UsageError) as error:
+            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+        await self._announce(outcome)
+        return outcome
+
+    def announce_release(self, results: Sequence[StepResult], outcome: Outcome) -> None:
+        """The object is the reconciler's no more, so only the log hears of it."""
+        self._reporter.remember(self._state.primary.ownership.uid, RECONCILED)
+        for blocker in outcome.blockers:
+            log.warning("Cannot release it yet: {}", blocker.message)
+        if not outcome.blockers and (self._had_inventory or any(result.resources for result in results)):
+            if self._inventory.cleanups:
+                log.warning(
+                    "Outside the selector, so {} will not run. If another deployment serves it, name the two apart",
+                    ", ".join(sorted(self._inventory.cleanups)),
+                )
+            log.info("Released: it {}", "is gone" if self._state.primary.is_gone else "has left the selector")
+
+    async def save_edits(self) -> None:
+        """For a reconcile that was cut short: the author's edits are kept, and Ready is left alone."""
+        await self._save(self._loaded, self._read_status(), None)
+
+    def _read_status(self) -> Json:
+        status = getattr(self._state.context.object, "status", None) if self._state.context else None
+        # An `Unstructured` has a plain dict, and so may a model that has just been assigned one.
+        return status.to_wire() if isinstance(status, Model) else without_nulls(to_jsonable_python(status)) or {}
+
+    async def _save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
+        if self._status:
+            await self._status.save(loaded, edited, verdict)
+        else:
+            await save_foreign_status(self._state.primary, loaded, edited, self._state.session.redactor)
+
+    async def _write_status(self, outcome: Outcome) -> Outcome:
+        try:
+            context = self._state.context
+            if self._status and context and self._state.primary.wire.get("status") != self._loaded:
+                await self._status.drop_misfits(type(context.object), self._loaded)
+            edited = self._read_status()
+            if edited != self._loaded and (name := self._edited_condition(edited)):
+                cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
+                refusal = UsageError(f"The framework sets the condition {name}. {cure}")
+                outcome = _with_blocker(outcome, self._state.explain(refusal))
+            await self._save(self._loaded, edited, self._verdict(outcome))
+        except Exception as error:
+            if isinstance(error, ApiError) and not (error._is_invalid or error._is_denied):
+                raise
+            # What the author put into the status must not keep the condition that says so from being written.
+            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+            await self._save({}, {}, self._verdict(outcome))
+        return outcome
+
+    def _edited_condition(self, edited: Json) -> str | None:
+        """A condition of the framework's that the author has set."""
+        before, after = by_type(self._loaded), by_type(edited)
+        ours = (READY, self._status.condition) if self._status else ()
+        return next((name for name in ours if name in after and after[name] != before.get(name)), None)
+
+    def _verdict(self, outcome: Outcome) -> Verdict:
+        primary = self._state.primary
+        if outcome.blockers:
+            return Verdict(False, *summarize(outcome.blockers))
+        if primary.metadata.get("deletionTimestamp"):
+            others = primary.other_inventories()
+            left = [f"; the reconciler {name} has yet to let go. {if_retired(name)}" for name in others]
+            return Verdict(False, "Deleting", "Its cleanup is done" + "".join(left))
+        return Verdict(True, "Reconciled", "; ".join(outcome.warnings))
+
+    async def _announce(self, outcome: Outcome) -> None:
+        """Only a change is news, so an object that waits or fails for hours stays quiet."""
+        state, verdict, before = self._state, self._verdict(outcome), self._before
+        clean = state.session.redactor.clean
+        if not self._status:
+            self._reporter.remember(state.primary.ownership.uid, verdict)
+        is_news = (verdict.reason, verdict.message) != (before.get("reason"), before.get("message"))
+        gravest = max(outcome.blockers, key=lambda blocker: blocker.severity, default=None)
+        has_failed = gravest is not None and gravest.severity > Severity.WAIT
+        state.session.scope.fields["step"] = gravest.step if gravest else ""
+        if gravest and has_failed:
+            trace = {"traceback": clean(format_traceback(gravest.error))} if gravest.error and is_news else {}
+            if is_news or gravest.severity is Severity.ERROR:
+                log.bind(**trace).log("ERROR" if is_news else "WARNING", "Not ready: {}", verdict.message)
+        elif is_news and outcome.warnings:
+            log.warning("Ready, but {}", verdict.message)
+        elif is_news:
+            log.info("{}", "Ready" if verdict.is_ready else "Released" if not gravest else verdict.message)
+        authors = state.context._events if state.context else ()
+        events = [each._replace(message=shorten(clean(each.message))) for each in authors]
+        if is_news and (gravest or (verdict.is_ready and (before or outcome.warnings))):
+            message = shorten(verdict.message) or "It is ready"
+            events.append(Event(verdict.reason, message, has_failed or bool(outcome.warnings)))
+        for event in events:
+            await self._reporter.events.record(state.primary.wire, event)
+
+
+def _with_blocker(outcome: Outcome, blocker: Blocker) -> Outcome:
+    return outcome._replace(blockers=[*outcome.blockers, blocker])

@@ -1,0 +1,99 @@
+"""Stores the author's edits to the status, and the reconciler's condition, in one patch and only if they changed."""
+
+from collections.abc import Callable, Iterable
+
+from ctrlfwk._engine.primary.primary import Primary
+from ctrlfwk._engine.report import conditions
+from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict
+from ctrlfwk._engine.report.misfits import fitting_status
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.patches.merge import contains, difference, without_nulls
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.logs.redaction import Redactor
+
+
+class StatusWriter:
+    def __init__(
+        self, primary: Primary, condition: str, siblings: Callable[[Json], Iterable[str]], redactor: Redactor
+    ) -> None:
+        """`siblings` gives the conditions of this process's other reconcilers that select an object."""
+        self.condition = condition
+        self.before = conditions.by_type(primary.wire.get("status")).get(condition, {})
+        """The reconciler's condition as this reconcile found it."""
+        self._primary = primary
+        self._siblings = siblings
+        self._redactor = redactor
+
+    async def save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
+        """`loaded` and `edited` are the model's status before and after the author's code."""
+        primary = self._primary
+        if primary.is_gone or (verdict == RECONCILED and loaded == edited and self._is_ready_with(edited)):
+            return
+        if not await self._patch(lambda wire: self._changes(wire, loaded, edited, verdict)):
+            return
+        # The server drops a field that its schema lacks, and still answers that all is well.
+        if lost := conditions.fields_patch(primary.wire.get("status") or {}, loaded, edited):
+            log.warning(
+                "The server did not store {} as written. If the CRD is older than the code, apply `ctrlfwk crds` again",
+                ", ".join(f"status.{name}" for name in lost),
+            )
+
+    async def drop_misfits(self, model: type[KubeObject], loaded: Json) -> None:
+        """Remove the parts of the stored status that the model refused, and so are not in `loaded`."""
+
+        def changes(wire: Json) -> Json:
+            stored = wire.get("status") or {}
+            return {} if contains(loaded, stored) else difference(without_nulls(stored), fitting_status(model, wire)[0])
+
+        if not self._primary.is_gone:
+            await self._patch(changes)
+
+    async def withdraw(self) -> None:
+        """Remove the condition from an object that is no longer this reconciler's, where it would only go stale."""
+
+        def changes(wire: Json) -> Json:
+            stored = conditions.by_type(wire.get("status"))
+            kept = {name: each for name, each in stored.items() if name != self.condition}
+            if parts := self._parts(wire) - {self.condition}:
+                kept[READY] = conditions.sum_up(kept, parts, self._primary.generation, stored.get(READY))
+            else:
+                kept.pop(READY, None)
+            return {} if kept == stored else {"conditions": list(kept.values())}
+
+        await self._patch(changes)
+
+    async def _patch(self, changes: Callable[[Json], Json]) -> bool:
+        return await self._primary.patch(lambda wire: {"status": patch} if (patch := changes(wire)) else {}, "/status")
+
+    def _is_ready_with(self, status: Json) -> bool:
+        """Whether just this status is stored, and says Ready. Most reconciles find it so, and need no patch made."""
+        ready = conditions.to_condition(READY, RECONCILED, self._primary.generation, self.before)
+        return self.condition == READY and ready == self.before and self._primary.wire.get("status") == status
+
+    def _changes(self, wire: Json, loaded: Json, edited: Json, verdict: Verdict | None) -> Json:
+        status, generation = wire.get("status") or {}, self._primary.generation
+        stored = conditions.by_type(status)
+        patch = conditions.fields_patch(status, loaded, edited)
+        new = conditions.with_edits(stored, loaded, edited, generation)
+        if not new.keys() >= stored.keys():
+            # Assigning a new status drops every condition, and nothing would wake a sibling to write its own again.
+            kept = {*new, READY, self.condition, *self._parts(wire)}
+            new = {name: each for name, each in stored.items() if name in kept} | new
+        for name, each in new.items():
+            if each is not stored.get(name):
+                each["message"] = self._redactor.clean(each.get("message", ""))
+        if verdict:
+            new[self.condition] = conditions.to_condition(
+                self.condition, verdict, generation, stored.get(self.condition)
+            )
+            if self.condition != READY:
+                new[READY] = conditions.sum_up(new, self._parts(wire) | {self.condition}, generation, stored.get(READY))
+        if new != stored:
+            patch["conditions"] = list(new.values())
+        return patch
+
+    def _parts(self, wire: Json) -> set[str]:
+        """The conditions of the object's other reconcilers, which Ready sums up."""
+        parts = {other.condition for other in self._primary.other_inventories().values() if other.condition}
+        return parts if wire["metadata"].get("deletionTimestamp") else parts.union(self._siblings(wire))

@@ -1,0 +1,1 @@
+"""What can run in a reconcile: a step, and a resource."""

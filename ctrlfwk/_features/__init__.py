@@ -1,0 +1,1 @@
+"""What can be declared. Each feature plugs into the engine, which knows none of them."""

@@ -1,0 +1,1 @@
+"""Release YAML as resources."""

@@ -1,0 +1,1 @@
+"""The objects in the cluster that an owner makes, or sets fields of."""

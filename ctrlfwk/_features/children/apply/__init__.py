@@ -1,0 +1,1 @@
+"""Brings one object to what its mutator wants."""

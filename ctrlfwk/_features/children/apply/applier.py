@@ -1,0 +1,215 @@
+"""Brings one child to what its mutator wants, with no write if it is there already."""
+
+import asyncio
+import functools
+
+import orjson
+from cachetools import LRUCache
+
+from ctrlfwk._client.api import APPLY, MERGE
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.blocker import Blocker, shorten
+from ctrlfwk._engine.context.desired import to_applicable
+from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, DIGEST
+from ctrlfwk._engine.primary.ownership import field_manager
+from ctrlfwk._engine.results import Action
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._features.children import edges
+from ctrlfwk._features.children.apply import drift, field_managers
+from ctrlfwk._features.children.apply.collisions import find_collisions
+from ctrlfwk._features.children.apply.field_applier import FieldApplier
+from ctrlfwk._features.children.apply.live_argument import live_argument
+from ctrlfwk._features.children.apply.write_loops import ChildId, Write, WriteLoops
+from ctrlfwk._features.children.child import Child
+from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.patches.merge import difference
+
+# After a CRD is applied, the server checks its instances against the old schema for a moment more.
+_SCHEMA_LAG_SECONDS = 10
+
+
+class Applier:
+    def __init__(self) -> None:
+        self._settled: LRUCache[str, str] = LRUCache(4096)
+        """The versions of objects that look drifted even right after an apply, as when a webhook rewrites them."""
+        self._schema_changed_at = float("-inf")
+        self._fields = FieldApplier()
+        self._loops = WriteLoops()
+
+    @property
+    def schemas_may_lag(self) -> bool:
+        return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
+
+    async def create(self, child: Child, state: ReconcileState) -> None:
+        """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
+        body = self._body(child, None, state)
+        if write := self._admit(child, body, None, state):
+            await state.inventory_writer.save()
+            await state.primary.confirm()
+            child.live = await state.session.create(child.endpoint, child.key, body, state.primary.ownership.manager)
+            self._loops.note_write(write, child.live)
+            self._note_change(child, "create", "Created", state)
+
+    async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
+        """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
+        if adopting:  # If the owner is being deleted, the garbage collector would take the adopted object along.
+            await state.primary.confirm(afresh=True)
+        if child.resource._create_only:
+            is_marked = field_managers.last_written(live, state.primary.ownership.manager)
+            await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
+            return
+        body = self._body(child, live, state)
+        metadata, manager, former = live["metadata"], state.primary.ownership.manager, state.former_managers
+        if (
+            drift.is_same_intent(body, live)
+            and (
+                drift.is_intact(body, live, manager)
+                or self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
+            )
+            and not (former and field_managers.has_former(live, former, manager))
+        ):
+            self._loops.note_no_write(_identity(child, state))
+        elif write := self._admit(child, body, live, state):
+            await state.inventory_writer.save()
+            # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
+            # since we read it. A child of ours that was just read gets none, or a busy one would starve.
+            guard = {"uid": metadata["uid"]}
+            if adopting or not is_fresh:
+                guard["resourceVersion"] = metadata["resourceVersion"]
+            child.live = after = await _force(child, live, {**body, "metadata": body["metadata"] | guard}, state)
+            if drift.has_changed(live, after):
+                self._loops.note_write(write, after)
+                self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
+            else:
+                self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
+
+    async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
+        body = _wanted(child, live)
+        if not self._fields.is_due(live, body, state):
+            self._loops.note_no_write(_identity(child, state))
+        elif write := self._admit(child, body, live, state):
+            blocker = await self._fields.apply(child, live, body, state)
+            if child.live and child.action == "update":
+                self._loops.note_write(write, child.live)
+            return blocker
+        return None
+
+    async def withdraw(self, child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
+        """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
+        identity = {name: live["metadata"][name] for name in ("name", "uid")}
+        nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
+        await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
+
+    def _body(self, child: Child, live: Json | None, state: ReconcileState) -> Json:
+        child.body = body = _wanted(child, live)
+        state.primary.ownership.mark(body["metadata"], child.deletion_policy)
+        if child.order.edges:
+            body["metadata"].setdefault("annotations", {})[DEPENDS_ON] = edges.encode(child.order.edges)
+        drift.stamp(body)
+        return body
+
+    def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
+        """The write, unless the child must rest from a write loop."""
+        intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
+        identity, owner = _identity(child, state), state.primary.ownership.uid
+        write = Write(identity, owner, intent, child.inputs(), live, now, wakes_us=child.resource._fields_only)
+        cause, rest = self._loops.judge(write)
+        if cause:
+            child.warning = shorten(f"{child} is in a write loop, and backs off: {state.session.redactor.clean(cause)}")
+        if rest:
+            state.ctx.requeue_after(rest)
+            state.ctx.event("WriteLoop", child.warning, warning=True)
+            return None
+        return write
+
+    def _note_change(self, child: Child, action: Action, verb: str, state: ReconcileState) -> None:
+        child.action = action
+        state.session.log_change(verb, child.endpoint.gvk, child.key)
+        if child.endpoint.gvk.kind == "CustomResourceDefinition":
+            self._schema_changed_at = asyncio.get_running_loop().time()
+
+    async def _mark(self, child: Child, live: Json, state: ReconcileState) -> Json:
+        """A create-only child that we did not make is pruned only once we are among its managers."""
+        ownership, identity = state.primary.ownership, ("name", "namespace", "uid", "resourceVersion")
+        marks = {name: value for name, value in live["metadata"].items() if name in identity}
+        ownership.mark(marks, child.deletion_policy)
+        await state.inventory_writer.save()
+        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
+        child.live = await state.session.apply(child.endpoint, live, body, ownership.manager)
+        self._note_change(child, "update", "Adopted", state)
+        return child.live
+
+    async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
+        """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
+        ownership, metadata = state.primary.ownership, live["metadata"]
+        old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
+        new: Json = {
+            "namespace": child.key.namespace,
+            "labels": old["labels"],
+            "ownerReferences": [other for other in old["ownerReferences"] if other["uid"] != ownership.uid],
+        }
+        ownership.mark(new, child.deletion_policy)
+        del new["namespace"]
+        if not ownership.is_from_earlier_owner(metadata):
+            new.pop("annotations", None)
+        if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
+            new["ownerReferences"] = old["ownerReferences"]
+        if child.order.edges != edges.edges_of(live):
+            new.setdefault("annotations", {})[DEPENDS_ON] = (
+                edges.encode(child.order.edges) if child.order.edges else None
+            )
+        if changes := difference(old, new):
+            await state.inventory_writer.save()
+            patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
+            await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
+            child.action = "update"
+
+
+async def _force(child: Child, live: Json, body: Json, state: ReconcileState) -> Json:
+    """Apply. What a former manager wrote becomes ours first, and so does whatever makes the body invalid."""
+    session, ownership, version = state.session, state.primary.ownership, body["apiVersion"]
+    entries = field_managers.after_restore(live, ownership)
+    entries = field_managers.taking_over(entries, state.former_managers, ownership.manager, version)
+
+    async def apply(entries: list[Json]) -> Json:
+        # With its digest gone, the child is applied again after a crash between the two writes.
+        first = {"managedFields": entries, "annotations": {DIGEST: None}}
+        is_changed = entries != field_managers.entries_of(live)
+        return await session.apply(child.endpoint, live, body, ownership.manager, first=first if is_changed else None)
+
+    try:
+        return await apply(entries)
+    except ApiError as error:
+        try_patch = functools.partial(session.try_patch, child.endpoint, child.key, ownership.manager)
+        collisions = await find_collisions(error, live, child.body or body, entries, ownership.manager, try_patch)
+    # If the first try changed managedFields, this one conflicts, and the child is read again.
+    after = await apply(field_managers.taking(entries, collisions, ownership.manager, version))
+    fields = ", ".join(map(field_set.describe, collisions))
+    state.ctx.event("FieldRemoved", f"{child}: removed {fields}, which the server refuses beside what is declared")
+    return after
+
+
+def _identity(child: Child, state: ReconcileState) -> ChildId:
+    ownership = state.primary.ownership
+    return ownership.fields_manager if child.resource._fields_only else ownership.manager, child.endpoint.gvk, child.key
+
+
+def _wanted(child: Child, stored: Json | None) -> Json:
+    resource = child.resource
+    live = None if stored is None else live_argument(resource._mutator, resource._model, stored)
+    wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
+    if not isinstance(wanted, resource._model):
+        raise UsageError(f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}.")
+    if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
+        raise UsageError(
+            "The mutator returned the live object, or a copy of one, which would make every field ours. "
+            f"Return a new {resource._model.__name__} with just the fields that the operator should own."
+        )
+    return to_applicable(wanted, child.endpoint.gvk, child.key)
+
+
+async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> Json:
+    child.live = await state.session.patch(child.endpoint, child.key, body, content_type, params)
+    return child.live

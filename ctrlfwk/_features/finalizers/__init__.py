@@ -1,0 +1,1 @@
+"""The author's own cleanups, which hold up a deletion."""

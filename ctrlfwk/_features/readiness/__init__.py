@@ -1,0 +1,1 @@
+"""When an object counts as ready, for dependencies and children alike."""

@@ -1,1 +1,0 @@
-"""The port of Go ctrlfwk: reconciler, context, builders, steps and their executor."""

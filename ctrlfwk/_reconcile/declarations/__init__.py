@@ -1,1 +1,0 @@
-"""Builders, and the frozen values that they build. Nothing here talks to the cluster."""

@@ -1,1 +1,0 @@
-"""The reconciled object: its newest known version, and the writers of its inventory and its status."""

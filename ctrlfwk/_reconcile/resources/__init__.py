@@ -1,1 +1,0 @@
-"""What a custom resource owns."""

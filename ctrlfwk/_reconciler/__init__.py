@@ -1,0 +1,1 @@
+"""What an author subclasses, and the list of features."""

@@ -1,0 +1,85 @@
+"""Turns the stored object into the context that the author's code is given."""
+
+from typing import Any
+
+from pydantic import ValidationError
+
+from ctrlfwk._engine.blocker import Blocker, Severity, from_error, shorten
+from ctrlfwk._engine.context.client import Client, load
+from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.context.data import new_data
+from ctrlfwk._engine.primary.ownership import client_manager
+from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.primary import Primary
+from ctrlfwk._engine.primary.tags import tags_of
+from ctrlfwk._engine.report.misfits import fitting_status
+from ctrlfwk._model.errors import describe_invalid
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._reconciler.reconciler import Reconciler, data_class_of, kind_of, member_of
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.session import Session
+
+
+class Loader:
+    def __init__(self, reconciler: Reconciler[Any, Any]) -> None:
+        self._reconciler = reconciler
+        self._model = kind_of(reconciler)
+        self._data_class = data_class_of(reconciler)
+
+    def load(self, primary: Primary, session: Session) -> tuple[Context[Any, Any] | None, Blocker | None]:
+        """The context, or else why there is none."""
+        wire, ownership = primary.wire, primary.ownership
+        # The status is copied, or its free-form parts would be shared with `wire` and edits to them go unseen.
+        status = (
+            {"status": without_nulls(wire.get("status") or {})} if "status" in wire or not ownership.is_foreign else {}
+        )
+        try:
+            obj = load(self._model, wire | status) if ownership.is_foreign else self._load_own(wire | status)
+        except ValidationError as error:
+            return None, Blocker(Severity.TERMINAL, "InvalidSpec", shorten(describe_invalid(error)), None)
+        except Exception as error:
+            return None, self._explain(error, session).about(f"a validator of {ownership.gvk.kind}")
+        try:
+            data = new_data(self._data_class)
+        except Exception as error:
+            return None, self._explain(error, session).about(f"{self._data_class.__name__}()")
+        client = Client(session, primary.key.namespace, client_manager(ownership.reconciler))
+        context = Context(obj, data, client, session.api.login, session.dry_run, session.clock)
+        try:
+            session.scope.fields = {**self._reconciler.get_log_fields(obj), **session.scope.fields}
+        except Exception as error:
+            return None, self._explain(error, session).about("get_log_fields")
+        return context, None
+
+    def watched_fields(self, wire: Json) -> object:
+        """What the author watches, and what must wake an object whatever the author says."""
+        metadata = wire["metadata"]
+        ours = [
+            each.get("fieldsV1")
+            for each in metadata.get("managedFields", ())
+            if each.get("manager") in tags_of(metadata)
+        ]
+        try:
+            value = member_of(self._reconciler, "get_watched_fields")(load(self._model, wire))
+        except Exception as error:
+            name = f"{type(self._reconciler).__name__}.get_watched_fields"
+            # The error's text is left out: no reconcile is there to mask a Secret's values in it.
+            log.warning("{} raised {} for {}, so any change wakes it", name, type(error).__name__, key_of(wire))
+            value = object()
+        return value, metadata.get("deletionTimestamp"), is_paused(wire), ours
+
+    def _load_own(self, wire: Json) -> KubeObject:
+        """The status is ours, so what does not fit there is left out, and the report removes it."""
+        try:
+            return load(self._model, wire)
+        except ValidationError:
+            status, misfits = fitting_status(self._model, wire)
+        obj = load(self._model, wire | {"status": status})
+        log.warning("Dropping what does not fit the model from {}", ", ".join(f"status.{name}" for name in misfits))
+        return obj
+
+    def _explain(self, error: Exception, session: Session) -> Blocker:
+        return from_error(error, session.redactor, type(self._reconciler).__name__, "", "extra_rules")
