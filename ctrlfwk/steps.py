@@ -14,10 +14,13 @@ from ctrlfwk._engine.steps import step as _step
 from ctrlfwk._engine.steps.builder import ContextT as _ContextT
 from ctrlfwk._engine.steps.builder import check_all_built as _check_all_built
 from ctrlfwk._engine.steps.builder import check_built as _check_built
-from ctrlfwk._features.background import declarations as _background
+from ctrlfwk._engine.steps.resource import Resource as _Resource
 from ctrlfwk._features.background.task import TaskContext as _TaskContext
-from ctrlfwk._features.children.builder import Resource as _Resource
+from ctrlfwk._features.background.task import TaskStep as _TaskStep
+from ctrlfwk._features.background.timers import TimerStep as _TimerStep
 from ctrlfwk._features.dependencies.dependency import Dependency as _Dependency
+from ctrlfwk._features.dependencies.dependency import DependencyStep as _DependencyStep
+from ctrlfwk._features.finalizers.cleanups import FinalizerStep as _FinalizerStep
 from ctrlfwk._model.errors import UsageError as _UsageError
 
 __all__ = [
@@ -33,12 +36,12 @@ __all__ = [
 
 def resolve_dynamic_dependencies() -> _step.Step[_Any]:
     """Resolve all that `get_dependencies` gives. It tries every one before it stops; an error outranks a wait."""
-    return _object_steps.DependencyStep(None)
+    return _DependencyStep(None)
 
 
 def resolve_dependency(dependency: _Dependency) -> _step.Step[_Any]:
     """Resolve one dependency."""
-    return _object_steps.DependencyStep(_check_built(dependency, _Dependency, "steps.resolve_dependency"))
+    return _DependencyStep(_check_built(dependency, _Dependency, "steps.resolve_dependency"))
 
 
 def reconcile_resources(resources: _Sequence[_Resource] | None = None, *, concurrency: int = 1) -> _step.Step[_Any]:
@@ -78,7 +81,7 @@ def finalizer(
             then it returns `False` or `RequeueIn(seconds)`, or raises. A plain `def` runs in a thread.
         dry_run_safe: Let `ctrlfwk plan` run it.
     """
-    return _step.FinalizerStep(name, cleanup, dry_run_safe=dry_run_safe)
+    return _FinalizerStep(name, cleanup, dry_run_safe=dry_run_safe)
 
 
 def every(
@@ -99,7 +102,7 @@ def every(
         timezone: For a cron expression, such as `"Europe/Paris"`. The default is UTC.
         dry_run_safe: Let `ctrlfwk plan` run it, if it is due.
     """
-    return _background.TimerStep(name, period, fn, timezone, dry_run_safe)
+    return _TimerStep(name, period, fn, timezone, dry_run_safe)
 
 
 def task(name: str, fn: _Callable[[_TaskContext[_Any]], _Awaitable[object]]) -> _step.Step[_Any]:
@@ -112,4 +115,4 @@ def task(name: str, fn: _Callable[[_TaskContext[_Any]], _Awaitable[object]]) -> 
         name: Names it in logs and metrics.
         fn: An `async def` that takes a `TaskContext`.
     """
-    return _background.TaskStep(name, fn)
+    return _TaskStep(name, fn)

@@ -36,6 +36,7 @@ def release(
     from ctrlfwk._client.auth.login import Login
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
+    from ctrlfwk._engine.primary.tags import tags_of
     from ctrlfwk._manager.parts import sort_parts
     from ctrlfwk._manager.settings import load_settings
     from ctrlfwk._model.errors import UsageError
@@ -56,7 +57,12 @@ def release(
         login = Login(settings.kubeconfig, settings.context)
         try:
             async with connect(login) as api:
-                done = Release(Cache(api), settings.namespace, typer.echo, dry_run=dry_run)
+                done = Release(
+                    Cache(api, namespaces=settings.namespace, tags_of=tags_of),
+                    settings.namespace,
+                    typer.echo,
+                    dry_run=dry_run,
+                )
                 await done.run(scopes, webhooks)
                 return done
         finally:

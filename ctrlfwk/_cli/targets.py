@@ -19,7 +19,8 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconciler.reconciler import Reconciler, is_concrete, kind_of, member_of, reconciled_gvk
+from ctrlfwk._reconciler.members import listed_kinds
+from ctrlfwk._reconciler.reconciler import Reconciler, is_concrete, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import describe_error
 
 if TYPE_CHECKING:
@@ -100,9 +101,7 @@ def _kinds_in(target: str) -> ModuleKinds:
     defined = [member for member in members if _is_from(member, module)]
     if not (reconcilers or defined or hooks):
         raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
-    names = ("reads", "annotates", "owns", "patches", "deletes")
-    lists = (member_of(each, name) for each in reconcilers for name in names)
-    declared = [kind for kinds in lists if isinstance(kinds, Sequence) for kind in kinds if is_custom_kind(kind)]
+    declared = [kind for each in reconcilers for kind in listed_kinds(each) if is_custom_kind(kind)]
     served: list[type[KubeObject]] = [kind_of(each) for each in reconcilers]
     if hooks:
         from ctrlfwk._webhook.hooks import models_of

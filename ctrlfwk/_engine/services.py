@@ -1,16 +1,16 @@
 """What the executors of one Manager share."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-from ctrlfwk._features.children.apply.applier import Applier
-from ctrlfwk._features.dependencies.annotator import Annotator
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.tasks.pool import TaskPool
+
+_T = TypeVar("_T")
 
 
 class ReadyCondition(NamedTuple):
@@ -25,13 +25,15 @@ class ReadyCondition(NamedTuple):
 class ExecutorServices:
     observer: Observer
     timeout: float
-    annotator: Annotator = field(default_factory=Annotator)
-    applier: Applier = field(default_factory=Applier)
     conditions: list[ReadyCondition] = field(default_factory=list)
     tasks: TaskPool | None = None
     """`None` in a plan, which starts none."""
-    last_runs: dict[tuple[str, ObjectKey], tuple[str, dict[str, float]]] = field(default_factory=dict)
-    """The runs of timers that no inventory holds: by reconciler and object, its UID and the last run of each."""
+    _shared: dict[object, Any] = field(default_factory=dict)
+
+    def shared(self, kind: Callable[[], _T]) -> _T:
+        """The one of its class, for what a feature keeps from one reconcile to the next."""
+        found: _T = self._shared.get(kind) or self._shared.setdefault(kind, kind())
+        return found
 
     def gets_ready_condition(self, gvk: GVK) -> bool:
         return any(self._conditions_of(gvk))

@@ -1,34 +1,60 @@
-"""What the parts of one reconcile are given. They answer with results, and leave nothing here for each other."""
+"""What the steps, resources and features of one reconcile are given."""
 
+import contextlib
+import math
 import re
-from collections.abc import Callable, Collection, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.blocker import Blocker, from_error
 from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.outcome.blocker import Blocker, from_error
+from ctrlfwk._engine.outcome.results import Declared, DependencyResult, ResourceResult, StepResult
+from ctrlfwk._engine.outcome.unknowns import Unknowns
 from ctrlfwk._engine.primary.primary import Primary
-from ctrlfwk._engine.record.keeper import InventoryWriter
-from ctrlfwk._engine.steps.builder import Declaration, Hook
+from ctrlfwk._engine.profile import Profile
+from ctrlfwk._engine.record.door import Door
+from ctrlfwk._engine.record.keeper import Keeper
+from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK
-from ctrlfwk._reconciler.reconciler import Reconciler, member_of
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.threads import AUTHOR_ERRORS
+
+Hook = Callable[..., object]
+_FeatureT = TypeVar("_FeatureT")
 
 
-class ReconcileState(NamedTuple):
-    reconciler: Reconciler[Any, Any]
-    session: Session
-    primary: Primary
-    inventory_writer: InventoryWriter
-    context: Context[Any, Any] | None = None
-    """`None` for an object that fails validation, or that is only being released."""
-    gets_ready_condition: Callable[[GVK], bool] = lambda _: False
-    """Whether a reconciler of this process gives that kind a Ready condition."""
-    owned_kinds: Sequence[GVK] = ()
-    patched_kinds: Sequence[GVK] = ()
+class ReconcileState:
+    def __init__(
+        self,
+        profile: Profile,
+        services: ExecutorServices,
+        session: Session,
+        primary: Primary,
+        keeper: Keeper,
+        context: Context[Any, Any] | None,
+    ) -> None:
+        """There is no `context` for an object that fails validation, or that is only being released."""
+        self.profile = profile
+        self.services = services
+        self.session = session
+        self.primary = primary
+        self.keeper = keeper
+        self.record = keeper.record
+        self.door = Door(keeper, session)
+        self.context = context
+        self.features: dict[type, Any] = {}
+        self.results: list[StepResult] = []
+        self.turns: dict[object, ResourceResult] = {}
+        """Each resource that has had its turn."""
+        self._declared: set[tuple[str, str, ObjectKey]] = set()
+        self.unknowns = Unknowns()
+        self.due_at = math.inf
+        """When to come back, by the session's clock."""
 
     @property
     def ctx(self) -> Context[Any, Any]:
@@ -36,12 +62,35 @@ class ReconcileState(NamedTuple):
         return self.context
 
     @property
-    def former_managers(self) -> Collection[str]:
-        names: object = member_of(self.reconciler, "former_field_managers")
-        if isinstance(names, (tuple, list, set, frozenset)):
-            return names
-        # A reconciler that was written for 1.0 may use this name for something else.
-        return (names,) if isinstance(names, str) else ()
+    def dependencies(self) -> list[DependencyResult]:
+        return [each for result in self.results for each in result.dependencies]
+
+    def feature(self, kind: type[_FeatureT]) -> _FeatureT:
+        found: _FeatureT = self.features[kind]
+        return found
+
+    def declare(self, gvk: GVK, key: ObjectKey) -> None:
+        """A resource stands for this. What none does after a full pass is pruned."""
+        if self.is_declared(gvk, key):
+            raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
+        self._declared.add((gvk.group, gvk.kind, key))
+
+    def is_declared(self, gvk: GVK, key: ObjectKey) -> bool:
+        return (gvk.group, gvk.kind, key) in self._declared
+
+    @contextlib.contextmanager
+    def running(self, result: StepResult) -> Iterator[None]:
+        """Logs, metrics and a failure inside this block are the step's."""
+        fields = self.session.scope.fields
+        outer, fields["step"], result.is_reached = fields["step"], result.name, True
+        self.unknowns.has_met_absence = False
+        with self.services.observer.step(self.profile.name, result.name):
+            try:
+                yield
+                result.is_complete = True
+            except AUTHOR_ERRORS as error:
+                result.blockers.append(self.explain(error).about(f"Step {result.name}"))
+        fields["step"] = outer
 
     def explain(self, error: BaseException, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
         unset = ""
@@ -50,17 +99,18 @@ class ReconcileState(NamedTuple):
             unset = error.name or ""
         if not kind and self.primary.ownership.is_foreign and _is_about(error, self.primary.endpoint):
             kind, rbac_list = self.primary.ownership.gvk.kind, "patches"
-        blocker = from_error(error, self.session.redactor, type(self.reconciler).__name__, kind, rbac_list)
-        return blocker._replace(unset_output=unset)
+        blocker = from_error(error, self.session.redactor, self.profile.title, kind, rbac_list)
+        return blocker._replace(unset_output=unset, lacks_data=self.unknowns.accounts_for(error))
 
-    async def call_hook(self, hook: Hook | None, *args: object, has_effects: bool = False) -> None:
-        answer = hook and await self.session.call(hook, self.ctx, *args, has_effects=has_effects)
-        if isinstance(answer, EarlyReturn | RequeueIn):
-            raise UsageError(
-                f"A hook cannot answer with {type(answer).__name__}. Raise, or wait in a step or a cleanup."
-            )
+    async def call_hook(self, hook: Hook | None, *args: object, effect: str = "") -> None:
+        """`effect` names a hook that may have one, and so passes the door."""
+        if hook:
+            call = self.door.call(effect, hook, self.ctx, *args) if effect else threads.call(hook, self.ctx, *args)
+            if isinstance(answer := await call, EarlyReturn | RequeueIn):
+                cure = "Raise, or wait in a step or a cleanup."
+                raise UsageError(f"A hook cannot answer with {type(answer).__name__}. {cure}")
 
-    def set_output(self, declaration: Declaration, value: object) -> None:
+    def set_output(self, declaration: Declared, value: object) -> None:
         if declaration._output:
             setattr(self.ctx.data, declaration._output, value)
 

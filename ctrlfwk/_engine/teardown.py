@@ -1,107 +1,111 @@
-"""Deletes children in the reverse of their order: each one only once those that depend on it are seen gone."""
+"""The one graph of removals, for pruning, a deletion and a release: each goes before those that must outlast it."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
-from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._engine.blocker import Blocker, Severity
-from ctrlfwk._engine.record.record import ChildScope
-from ctrlfwk._engine.results import Action, ResourceResult, StepResult
+from ctrlfwk._engine.feature import Feature, Removal, Stage, Why
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.results import StepResult
+from ctrlfwk._engine.record.section import ORDERED
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._engine.steps.builder import Hook
-from ctrlfwk._features.children.edges import edge_to, edges_of
-from ctrlfwk._features.children.finder import list_children
-from ctrlfwk._features.children.removal import remove
-from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
-# The kinds of children that are still going may be watched no more, so they are polled.
-_POLL_SECONDS = 2.0
-_WORKLOAD_GROUPS = ("apps", "batch")
+# Failures tend to have one cause, such as a missing right, so the rest are left for the retry.
+_MOST_FAILURES = 20
 
 
-@dataclass(eq=False)
-class Deletion:
-    """A child that is to go."""
+class Skipped(Feature):
+    """The removals of resources that are declared, and are not to exist."""
 
-    endpoint: Endpoint
-    wire: Json
-    action: Action
-    after_delete: Hook | None = None
-    obj: KubeObject | None = None
-    """What the hook is given."""
-    result: ResourceResult | None = None
-    """That of a skipped resource, which is to say that it was deleted."""
-    has_begun: bool = False
+    def __init__(self) -> None:
+        self.pending: list[Removal] = []
 
-    @cached_property
-    def scope(self) -> ChildScope:
-        return ChildScope(self.endpoint.gvk, key_of(self.wire).namespace)
+    async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
+        return self.pending
 
-    @cached_property
-    def name(self) -> str:
-        """What an edge to it says."""
-        return edge_to(self.endpoint.gvk, key_of(self.wire))
-
-    @cached_property
-    def edges(self) -> frozenset[str]:
-        return edges_of(self.wire)
+    async def remove(self, state: ReconcileState, result: StepResult) -> None:
+        """What has not been declared so far may be about to be, so it stays, and so does what must outlast it."""
+        features = [each for each in state.features.values() if each is not self and each.stage is Stage.RESOURCES]
+        ended = StepResult(result.name)
+        others = await _gather(state, features, "prune", ended) if state.record[ORDERED] else []
+        if not ended.blockers:
+            await tear_down(state, [*self.pending, *(replace(each, run=None) for each in others)], ended)
+        self.pending = [each for each in self.pending if not each.is_done]
+        # One that waits for its dependents holds up no later step: pruning comes back to it.
+        result.blockers += [blocker for blocker in ended.blockers if blocker.severity is not Severity.WAIT]
 
 
-async def tear_down(
-    state: ReconcileState, deletions: Iterable[Deletion], result: StepResult, *, in_use: Collection[str] = ()
-) -> list[Deletion]:
-    """Gives those that a later reconcile must come back to. `in_use` are edges of children that cannot go yet."""
-    pending, is_final = list(deletions), state.primary.is_deleted
-    left: list[Deletion] = []
+async def undo(state: ReconcileState, why: Why, result: StepResult) -> bool:
+    """True if all is undone."""
+    asked: list[Feature] = []
+    through: list[Feature] = []
+    try:
+        for stage in Stage:
+            asked += (features := [each for each in state.features.values() if each.stage is stage])
+            removals = await _gather(state, features, why, result)
+            if state.record[ORDERED] and result.blockers:  # A dependent may have gone unseen.
+                return False
+            if (removals and not await tear_down(state, removals, result) and why != "prune") or result.blockers:
+                return False
+            through += features
+        return True
+    finally:  # Not earlier, or each removal would cost a write of the record.
+        for feature in asked:
+            feature.undone(state, why)
+            if feature.section and why != "prune" and feature in through:
+                state.record[feature.section] = feature.section.empty
+
+
+async def tear_down(state: ReconcileState, removals: Sequence[Removal], result: StepResult) -> bool:
+    """True if none is left."""
+    needed = _needed(removals)
+    dependents = Counter(edge for each in needed for edge in each.edges)
+    pending = [each for each in needed if each.run]
+    names, is_held, failures = {each.name for each in pending}, len(pending) < len(needed), 0
     while pending:
-        needed = set(in_use).union(*(each.edges for each in (*pending, *left)))
-        free = [each for each in pending if each.name not in needed]
-        if not free and (left or any(each.name in in_use for each in pending)):
+        free = [each for each in pending if not dependents[each.name]]
+        if not free and is_held:
             break
         # With none free and nothing to wait for, the edges form a cycle: a crash can leave one half turned round.
-        free, pending = free or pending, [each for each in pending if free and each.name in needed]
-        later = {each.name for each in pending}
-        failed: set[ChildScope] = set()
+        free, pending = free or pending, [each for each in pending if free and dependents[each.name]]
         for each in free:
-            if each.scope not in failed and not await _delete(state, each, result, is_awaited=bool(each.edges & later)):
-                failed.add(each.scope)
-        left += [each for each in free if each.scope in failed]
-        awaited = [each for each in free if each.scope not in failed and (is_final or each.edges & later)]
-        left += await _still_there(state, awaited, result)
-    return left + pending
-
-
-async def _delete(state: ReconcileState, deletion: Deletion, result: StepResult, *, is_awaited: bool) -> bool:
-    """False if that failed."""
-    gvk, key = deletion.endpoint.gvk, key_of(deletion.wire)
-    # A workload is gone, for what it depends on, only once its pods are.
-    policy = "Foreground" if is_awaited and gvk.group in _WORKLOAD_GROUPS else "Background"
-    try:
-        if not deletion.has_begun and await remove(state, deletion.endpoint, deletion.wire, policy):
-            deletion.has_begun = True
-            if deletion.result:
-                deletion.result.action = deletion.action
+            if blocker := await _run(state, each, result, is_awaited=not names.isdisjoint(each.edges)):
+                is_held, failures = True, failures + (blocker.severity is not Severity.WAIT)
+                if all(blocker.message != other.message for other in result.blockers[-_MOST_FAILURES:]):
+                    (each.result or result).blockers.append(blocker)
+                if failures == _MOST_FAILURES:
+                    return False
             else:
-                result.resources.append(ResourceResult(gvk, key, deletion.action, deletion.wire))
-            await state.call_hook(deletion.after_delete, deletion.obj, has_effects=True)
+                each.is_done = True
+                dependents.subtract(each.edges)
+    return not is_held
+
+
+async def _gather(state: ReconcileState, features: Iterable[Feature], why: Why, result: StepResult) -> list[Removal]:
+    removals: list[Removal] = []
+    for feature in features:
+        try:
+            removals += await feature.undo(state, why, result)
+        except AUTHOR_ERRORS as error:
+            result.blockers.append(state.explain(error))
+    return removals
+
+
+def _needed(removals: Sequence[Removal]) -> list[Removal]:
+    """An optional one that depends on another must go before it, and the garbage collector comes only afterwards."""
+    added = needed = [each for each in removals if not each.is_optional]
+    optional = [each for each in removals if each.is_optional]
+    while names := {each.name for each in added}:
+        added = [each for each in optional if each.edges & names]
+        optional = [each for each in optional if not each.edges & names]
+        needed = needed + added
+    return needed
+
+
+async def _run(state: ReconcileState, removal: Removal, result: StepResult, *, is_awaited: bool) -> Blocker | None:
+    assert removal.run
+    try:
+        return await removal.run(result, is_awaited)
     except AUTHOR_ERRORS as error:
-        verb = "pruning" if deletion.action == "prune" else "deleting"
-        result.blockers.append(state.explain(error, gvk.kind, "owns").about(f"{verb} {gvk.kind}"))
-        return False
-    return True
-
-
-async def _still_there(state: ReconcileState, deleted: list[Deletion], result: StepResult) -> list[Deletion]:
-    present: set[str] = set()
-    for scope in sorted({each.scope for each in deleted}):
-        present.update(wire["metadata"]["uid"] for wire in (await list_children(state, scope))[1])
-    lingering = [each for each in deleted if each.wire["metadata"]["uid"] in present]
-    reason = "CleanupPending" if state.primary.is_deleted else "ResourceNotReady"
-    for each in lingering:
-        message = f"Waiting for {each.scope.gvk.kind} {key_of(each.wire)}: it is being deleted"
-        result.blockers.append(Blocker(Severity.WAIT, reason, message, _POLL_SECONDS))
-    return lingering
+        return state.explain(error, *removal.rbac).about(removal.subject)

@@ -16,14 +16,15 @@ from ctrlfwk._manager.election.election import LeaseElection
 from ctrlfwk._manager.election.leadership import Leadership, LeadershipDriver
 from ctrlfwk._manager.election.lease import Timing
 from ctrlfwk._manager.election.sharing import shard_of
-from ctrlfwk._manager.lifespan import Lifespan, has_lifespan
+from ctrlfwk._manager.lifespan import Lifespan
 from ctrlfwk._manager.listener import Listener
 from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._reconciler.handler import ReconcileHandler
-from ctrlfwk._reconciler.reconciler import Reconciler, name_of
+from ctrlfwk._reconciler.members import name_of, overrides
+from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
@@ -71,7 +72,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
         self._listeners: list[Listener] = []
-        self.limits = {name_of(reconciler): _limit_of(reconciler) for reconciler in reconcilers}
+        self.limits = {name_of(each): each.max_concurrent_reconciles or math.inf for each in reconcilers}
         if self.driver:
             if settings.leader_elect or settings.shards > 1:
                 raise UsageError(
@@ -138,7 +139,7 @@ class Engine:
         # A replica whose lifespan fails must leave the Lease to one that can work.
         for reconciler in self._reconcilers:
             self._set_limit(reconciler, is_open=True)
-            if has_lifespan(reconciler):
+            if overrides(reconciler, "lifespan"):
                 self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
                 start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
                 await lifespan.entered.wait()
@@ -173,7 +174,7 @@ class Engine:
         failures = 0
         while True:
             try:
-                return await ReconcileHandler.start(reconciler, self._services, Session(self.cache))
+                return await ReconcileHandler.start(reconciler, self._services, self.cache, self.namespace)
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 task = asyncio.current_task()
                 if self._is_stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):
@@ -227,13 +228,3 @@ class Engine:
             except Exception as error:  # It fails alike on every replica, so they still agree.
                 log.warning("shard_scope failed for {}, so its namespace is used: {}", key, describe_error(error))
         return shard_of(scope, self.settings.shards)
-
-
-def _limit_of(reconciler: Reconciler[Any, Any]) -> float:
-    """A reconciler written for 1.0 may use the name for something else, so a bad value is no error."""
-    limit = getattr(reconciler, "max_concurrent_reconciles", None)
-    if type(limit) is int and limit > 0:
-        return limit
-    if limit is not None:
-        log.warning("{}.max_concurrent_reconciles is ignored. Make it an int of 1 or more.", type(reconciler).__name__)
-    return math.inf

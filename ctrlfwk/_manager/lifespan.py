@@ -11,35 +11,13 @@ from ctrlfwk._client.fence import fence
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._reconciler.reconciler import Reconciler, name_of
+from ctrlfwk._reconciler.members import name_of
+from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.tasks.supervisor import supervise
-
-
-def has_lifespan(reconciler: Reconciler[Any, Any]) -> bool:
-    """A reconciler written for 1.0 may use the name for something else, so it must be a method that takes a client."""
-    method = getattr(reconciler, "lifespan", None) if _may_be_method(reconciler) else None
-    if not (inspect.ismethod(method) or inspect.isfunction(method)):
-        return False
-    is_generator = inspect.isasyncgenfunction(inspect.unwrap(method))
-    match list(inspect.signature(method).parameters.values()):
-        case [only] if only.name.lstrip("_") == "client" or "Client" in str(only.annotation):
-            return True
-        case [only] if only.name == "_" and is_generator:
-            return True
-    if is_generator:
-        name = type(reconciler).__name__
-        log.warning("{}.lifespan is not run, since it takes no client. Write `lifespan(self, client)`.", name)
-    return False
-
-
-def _may_be_method(reconciler: Reconciler[Any, Any]) -> bool:
-    """Reading a property would run it."""
-    found = inspect.getattr_static(reconciler, "lifespan", None)
-    return callable(found) or isinstance(found, classmethod)
 
 
 def open_lifespan(reconciler: Any, session: Session, namespace: str) -> AbstractAsyncContextManager[object]:

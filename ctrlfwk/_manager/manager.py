@@ -22,7 +22,7 @@ from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconciler.reconciler import check_together, default_lease_name, name_of
+from ctrlfwk._reconciler.members import check_together, default_lease_name, name_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.event_loop import run_until_done

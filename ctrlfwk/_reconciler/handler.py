@@ -1,41 +1,129 @@
 """What a controller calls: the executor, and what the runtime cannot know of our labels and annotations."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator
+from typing import Any, Self
 
 from ctrlfwk._engine import executor
-from ctrlfwk._engine.primary.tags import child_tag, fields_manager
+from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL
+from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
+from ctrlfwk._engine.record.holder import LEASE, is_holder
+from ctrlfwk._engine.report.events import EventRecorder
+from ctrlfwk._engine.report.report import Report, Reporter
+from ctrlfwk._engine.services import ExecutorServices
+from ctrlfwk._engine.workflow import Workflow
+from ctrlfwk._features.background.task import end_outdated_tasks
+from ctrlfwk._features.dependencies.managed_by import referrers
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconciler.registration import Registration
-from ctrlfwk._reconciler.users import users_of
+from ctrlfwk._reconciler.loader import Loader
+from ctrlfwk._reconciler.members import overrides
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
+from ctrlfwk._reconciler.registration import Registration, register
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.queue.work_queue import Result
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.tasks.pool import Owner
 
 
-class ReconcileHandler(Registration):
+class ReconcileHandler:
+    def __init__(
+        self, reconciler: Reconciler[Any, Any], registration: Registration, cache: Cache, namespaced: bool
+    ) -> None:
+        self.name = registration.name
+        self.gvk = registration.gvk
+        self.namespaced = namespaced
+        self.selector = registration.selector
+        self.is_foreign = registration.is_foreign
+        self.dependent_kinds = registration.dependent_kinds
+        self.has_claimed: Callable[[Json], bool] = registration.has_claimed
+        self.owner_of: Callable[[Hashable], ObjectKey | None] = registration.owner_of
+        self.watched_fields: Callable[[Json], object] | None = None
+        if overrides(reconciler, "get_watched_fields"):
+            self.watched_fields = Loader(reconciler).watched_fields
+        self.reporter = Reporter(EventRecorder(cache.api, self.name))
+        self._reconciler = reconciler
+        self._registration = registration
+        self._services = registration.services
+        self._cache = cache
+        self._has_checked_steps = False
+
+    @classmethod
+    async def start(
+        cls, reconciler: Reconciler[Any, Any], services: ExecutorServices, cache: Cache, namespace: str
+    ) -> Self:
+        if info := kind_of(reconciler).__kind__:
+            namespaced = info.namespaced
+        else:  # Only a watch of some namespaces needs to know.
+            namespaced = not cache.namespaces or (await cache.discovery.find(reconciled_gvk(reconciler))).namespaced
+        made = cls(
+            reconciler, await register(reconciler, services, cache, Session(cache), namespace), cache, namespaced
+        )
+        if made.is_foreign and made.dependent_kinds and not reconciler.name:
+            log.warning(
+                "{} has no name, so it would take another operator's {!r} reconciler for itself. Give it a `name`",
+                type(reconciler).__name__,
+                made.name,
+            )
+        return made
+
     async def reconcile(self, wire: Json, session: Session) -> Result:
-        return await executor.reconcile(self, wire, session)
+        if self.gvk == LEASE and is_holder(wire["metadata"]["name"]):
+            return Result()  # Its record would be one more.
+        workflow = await self._registration.load(wire, session)
+        is_served = bool(workflow and workflow.is_served)
+        await end_outdated_tasks(self._services.tasks, self.name, self.gvk, wire, is_served=is_served)
+        if workflow is None:
+            self._services.observer.waiting(self.name, key_of(wire), frozenset())
+            return Result()
+        return await self._execute(workflow)
 
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
         """Only the server's word, and never a cache's, makes an owner gone."""
+        is_named = any(map(self._cache.tagged, (child_tag(self.name, key), fields_manager(self.name, key))))
+        if not (is_named or self._registration.holders.find(key)):
+            return Result()
         endpoint = await session.discovery.find(self.gvk)
         if endpoint.namespaced != bool(key.namespace):
             return Result()
         if wire := await session.read(endpoint, key):
             return await self.reconcile(wire, session)
-        self.forget(key)
-        return await executor.let_go(self, key, session)
+        return await self._execute(await self._registration.load_gone(key, session))
 
     def forget(self, key: ObjectKey) -> None:
-        self.services.observer.waiting(self.name, key, frozenset())
+        self._services.observer.waiting(self.name, key, frozenset())
         self.reporter.events.forget(key)
-        self.services.last_runs.pop((self.name, key), None)
-        if tasks := self.services.tasks:
+        if tasks := self._services.tasks:
             tasks.cancel_all_of(Owner(self.name, self.gvk, key))
 
-    def tags_of_owner(self, key: ObjectKey) -> Sequence[str]:
-        return child_tag(self.name, key), fields_manager(self.name, key)
+    async def wait_for_records(self) -> None:
+        await self._registration.holders.sync()
 
-    def users_of(self, metadata: Json) -> Iterable[ObjectKey]:
-        return users_of(self.name, self.gvk, metadata)
+    def named_owners(self) -> set[ObjectKey]:
+        return {*filter(None, map(self.owner_of, self._cache.tags())), *self._registration.holders.owners()}
+
+    def users_of(self, metadata: Json) -> Iterator[ObjectKey]:
+        """Only a guess, since anyone who can edit an object can write such marks."""
+        yield from referrers(metadata.get("annotations") or {}, self.gvk)
+        if OWNER_LABEL + self.name in (metadata.get("labels") or ()):
+            for reference in metadata.get("ownerReferences") or ():
+                if reference.get("kind") == self.gvk.kind:  # It does not say whether its owner has a namespace.
+                    yield from {ObjectKey(reference["name"], where) for where in (metadata.get("namespace", ""), "")}
+        yield from filter(None, map(self.owner_of, tags_of(metadata)))
+
+    async def _execute(self, workflow: Workflow) -> Result:
+        result = await executor.reconcile(workflow, Report(workflow.state, self._registration.condition, self.reporter))
+        if workflow.steps and not (self._has_checked_steps or workflow.state.primary.is_deleted):
+            self._has_checked_steps = True
+            self._warn_of_unused_declarations({step._role for step in workflow.steps})
+        return result
+
+    def _warn_of_unused_declarations(self, roles: Collection[str]) -> None:
+        """Overriding `get_steps` to add one step is an easy way to lose the default two."""
+        for method, role, step in (
+            ("get_dependencies", "dependency", "resolve_dynamic_dependencies"),
+            ("get_resources", "resource", "reconcile_resources"),
+        ):
+            if overrides(self._reconciler, method) and role not in roles:
+                log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)

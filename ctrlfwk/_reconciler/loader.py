@@ -4,10 +4,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ctrlfwk._engine.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._engine.context.client import Client, load
 from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import new_data
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._engine.primary.pause import is_paused
 from ctrlfwk._engine.primary.primary import Primary
@@ -17,7 +17,7 @@ from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.patches.merge import without_nulls
-from ctrlfwk._reconciler.reconciler import Reconciler, data_class_of, kind_of, member_of
+from ctrlfwk._reconciler.reconciler import Reconciler, data_class_of, kind_of
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
@@ -63,7 +63,7 @@ class Loader:
             if each.get("manager") in tags_of(metadata)
         ]
         try:
-            value = member_of(self._reconciler, "get_watched_fields")(load(self._model, wire))
+            value = self._reconciler.get_watched_fields(load(self._model, wire))
         except Exception as error:
             name = f"{type(self._reconciler).__name__}.get_watched_fields"
             # The error's text is left out: no reconcile is there to mask a Secret's values in it.

@@ -1,12 +1,12 @@
 """All the I/O of one reconcile: reads that are tracked, writes that are fenced, and the Secrets to redact.
 
-A reconcile reaches the cluster and the author's slow code only through its session. So a dry run, or a test that
-injects faults, swaps the session and changes nothing else.
+A reconcile reaches the cluster only through its session. So a dry run, or a test that injects faults,
+swaps the session and changes nothing else.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Hashable, Mapping
-from typing import Any, Literal, Self
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from typing import Literal, Self
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
@@ -16,7 +16,6 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.field_set import predict_apply
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._model.selectors.selector import Selector, local_part
-from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.prefetch import Scope
 from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
@@ -59,6 +58,9 @@ class Session:
     @property
     def reader(self) -> Reader | None:
         return self._reader
+
+    def namespaces_of(self, endpoint: Endpoint) -> Sequence[str]:
+        return self._cache.namespaces_of(endpoint)
 
     def detach(self, scope: LogScope) -> Self:
         """A session for work that outlasts this one: it watches nothing, and gathers nothing as it goes."""
@@ -207,20 +209,20 @@ class Session:
         """Raises what the server would say to this merge patch. Nothing is stored."""
         await endpoint.write("PATCH", key, patch, MERGE, {"fieldManager": manager, "dryRun": "All"})
 
-    async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
-        """`options` must name a UID as a precondition."""
-        await self._cache.delete(endpoint, key, options, author=self._reader)
+    async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
+        """`options` must name a UID as a precondition. Gives the object back if it is not yet gone."""
+        return await self._cache.delete(endpoint, key, options, author=self._reader)
 
-    async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
-        await self.delete(endpoint, key, options)
+    async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
+        lingering = await self.delete(endpoint, key, options)
         self.log_change("Deleted", endpoint.gvk, key)
+        return lingering
 
     def log_change(self, verb: str, gvk: GVK, key: ObjectKey) -> None:
         log.info("{} {} {}", verb, gvk.kind, key)
 
-    async def call(self, function: Callable[..., Any], *args: object, has_effects: bool) -> Any:
-        """Run a step, a hook or a cleanup. `has_effects` marks what a dry run has no way to try out."""
-        return await threads.call(function, *args)
+    def note_effect(self, subject: str) -> None:
+        """An effect that is no request has just ended. The safety check crashes here."""
 
     def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
         """Call a task's function. It is no coroutine itself, whose frame each of thousands of tasks would keep."""
@@ -252,7 +254,7 @@ class Session:
 
 
 class DryRunSession(Session):
-    """Leaves out our bookkeeping, our deletions and all code with effects.
+    """Leaves out our bookkeeping and our deletions.
 
     Other writes go on to the cache that it is given, which has the server try them and store nothing.
     """
@@ -294,11 +296,9 @@ class DryRunSession(Session):
         result = predict_apply(live, body, first["managedFields"], manager)
         return await self.patch(endpoint, key_of(live), difference(live, result), MERGE, {"fieldManager": manager})
 
-    async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> None:
+    async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
         self._deleted.add((endpoint.gvk, key))
+        return None
 
     def log_change(self, verb: str, gvk: GVK, key: ObjectKey) -> None:
         pass
-
-    async def call(self, function: Callable[..., Any], *args: object, has_effects: bool) -> Any:
-        return None if has_effects else await super().call(function, *args, has_effects=False)

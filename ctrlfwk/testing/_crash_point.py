@@ -5,6 +5,8 @@ from contextvars import ContextVar
 
 on_crash_point: ContextVar[Callable[[str], None] | None] = ContextVar("on_crash_point", default=None)
 """Set for each reconcile under `Kube.check_safety`. It follows the reconcile into its threads."""
+EFFECT = "the end of "
+"""Begins the name of a crash point that the framework puts after each of the author's steps, cleanups and hooks."""
 
 
 def crash_point(name: str) -> None:

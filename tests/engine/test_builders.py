@@ -19,7 +19,8 @@ from ctrlfwk import (
     UsageError,
     steps,
 )
-from ctrlfwk._reconciler.reconciler import data_class_of, kind_of, name_of
+from ctrlfwk._reconciler.members import name_of
+from ctrlfwk._reconciler.reconciler import data_class_of, kind_of
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.gadgets import Data, Gadget, GlobalGadget, offline_context
 

@@ -23,7 +23,6 @@ from ctrlfwk._deploy.plan.forms import json_form
 from ctrlfwk._engine.report.conditions import RECONCILED
 from ctrlfwk._manager import manager
 from ctrlfwk._manager.monitoring import metrics
-from ctrlfwk._reconciler.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.testing import _plugin
 from ctrlfwk.testing._safety.plan import ExtraFault
 from tests.support.manual import PAGES
@@ -78,7 +77,7 @@ def ours(cls):
 
 
 def library():
-    surface = {f"ctrlfwk.Reconciler.{name}": set() for name in OPTIONAL_MEMBERS}
+    surface = {}
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             surface |= describe(f"{module.__name__}.{name}", getattr(module, name))

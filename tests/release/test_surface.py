@@ -43,7 +43,8 @@ def test_the_check_sees_more_than_the_names_in_python():
 
 
 def test_the_reasons_in_the_manual_are_those_in_the_source():
-    source = "".join(file.read_text() for file in Path(ctrlfwk.__file__).parent.glob("_reconcile/**/*.py"))
+    layers = (Path(ctrlfwk.__file__).with_name(name) for name in ("_engine", "_features", "_reconciler"))
+    source = "".join(file.read_text() for layer in layers for file in layer.rglob("*.py"))
     source += "".join(source.replace('f"{role}', f'"{role}') for role in ("Dependency", "Resource"))
     documented = surface.documented_reasons()
     assert set(re.findall(r'Severity\.\w+, "(\w+)"', source)) - documented == set()

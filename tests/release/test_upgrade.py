@@ -5,9 +5,7 @@ import sys
 
 import pytest
 
-from ctrlfwk._reconciler.reconciler import OPTIONAL_MEMBERS
 from ctrlfwk.kinds import ConfigMap, Deployment, Secret
-from tests.release.written_for_1_0 import Counting, Namesake, Plain
 from tests.support.program import Program
 
 SAMPLES = {"Widget": "widget.py", "WebApp": "webapp.py", "Installation": "bundle/__init__.py"}
@@ -16,19 +14,6 @@ SAMPLES = {"Widget": "widget.py", "WebApp": "webapp.py", "Installation": "bundle
 @pytest.fixture
 def _ctrlfwk_rbac():
     return True
-
-
-def test_a_program_may_have_each_later_name_for_something_else(kube):
-    reconciler = Namesake([{"op": "add"}], Counting())
-    assert [name for name in OPTIONAL_MEMBERS if not hasattr(reconciler, name)] == []
-    operator = kube.run(reconciler)
-    plain = kube.wait_for_ready(kube.apply(Plain(), "plain"))
-    kube.wait_for_condition(plain, "Counted")
-    operator.settle()
-
-    runs = reconciler.step.runs
-    kube.patch(plain, {"metadata": {"labels": {"wakes": "it"}}})
-    kube.wait_until(lambda: reconciler.step.runs > runs, "a new label to wake it")
 
 
 def test_the_released_samples_go_on_from_where_the_released_code_stopped_with_no_write(kube, embedded, released):

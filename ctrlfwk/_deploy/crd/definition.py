@@ -13,6 +13,7 @@ from ctrlfwk._model.markers import RULES, Column, Scale
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.definition import Definition
+from ctrlfwk._model.objects.status import RECORD_FIELD
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
 
@@ -96,6 +97,11 @@ def _version(definition: Definition, schema: Json, owner: str) -> Json:
     if definition.rules:
         own = [{"rule": rule.cel, "message": rule.message} for rule in definition.rules]
         schema[RULES] = [*own, *schema.get(RULES, ())]
+    record = {"type": "object", "additionalProperties": {"type": "string"}, "description": "The operator's own record."}
+    status = schema["properties"]["status"]
+    if RECORD_FIELD in status.setdefault("properties", {}):
+        raise UsageError(f"{owner}: status.{RECORD_FIELD} is the framework's own. Give your field another name.")
+    status["properties"][RECORD_FIELD] = record
     taken = {column.name.lower() for column in definition.columns}
     columns = [*definition.columns, *(column for column in _DEFAULT_COLUMNS if column.name.lower() not in taken)]
     version: Json = {

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from ctrlfwk._deploy.manifest.rbac import RBAC_GROUP
+from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 

@@ -8,19 +8,13 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from ctrlfwk._deploy.manifest.monitoring import build_monitoring
-from ctrlfwk._deploy.manifest.rbac import (
-    CLUSTER,
-    RBAC_GROUP,
-    SERVED,
-    Right,
-    cleanup_rights,
-    lease_rules,
-    operator_rights,
-    to_rules,
-)
+from ctrlfwk._deploy.manifest.rbac import cleanup_rights, lease_rules, operator_rights, to_rules
 from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
+from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
+from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconciler.reconciler import Reconciler, check_together
+from ctrlfwk._reconciler.members import check_together
+from ctrlfwk._reconciler.reconciler import Reconciler
 
 if TYPE_CHECKING:
     from ctrlfwk._webhook.hooks import Hooks
@@ -56,7 +50,7 @@ def build_manifest(
     objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     for where, rules in _by_namespace(operator_rights(reconcilers, scoped=scoped), workload):
         objects += _grant(workload, prefix, where, rules)
-    objects += _grant(workload, f"{prefix}:leases", namespace, lease_rules(workload.shards, workload.name))
+    objects += _grant(workload, f"{prefix}:leases", namespace, lease_rules(reconcilers, workload.shards, workload.name))
     for where, rules in _by_namespace(cleanup_rights(reconcilers, scoped=scoped), workload):
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]

@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from ctrlfwk._deploy.crd.definition import build_crds
-from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, declared_kinds
 from ctrlfwk._deploy.manifest.service import build_service, service_name
 from ctrlfwk._deploy.manifest.workload import Workload, pod_settings
+from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
 from ctrlfwk._model.model import Json
+from ctrlfwk._reconciler.members import declared_kinds
 from ctrlfwk._webhook.configuration import (
     MUTATING,
     SERVICE_PORT,

@@ -11,7 +11,8 @@ from ctrlfwk._deploy.manifest.volume import Volume
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconciler.reconciler import Reconciler, default_lease_name
+from ctrlfwk._reconciler.members import default_lease_name
+from ctrlfwk._reconciler.reconciler import Reconciler
 
 OPERATOR_LABEL = "ctrlfwk.com/operator"
 """On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""

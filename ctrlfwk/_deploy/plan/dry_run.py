@@ -9,19 +9,19 @@ from ctrlfwk._deploy.plan.forecast import forecast
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import ObjectPlan
-from ctrlfwk._engine.executor import execute
-from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.outcome.results import Outcome
 from ctrlfwk._engine.primary.pause import PAUSE
-from ctrlfwk._engine.record.record import decode
-from ctrlfwk._engine.results import Outcome
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.services import ExecutorServices
+from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
+from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.selectors.selector import describe
 from ctrlfwk._reconciler.reconciler import Reconciler
-from ctrlfwk._reconciler.registration import Registration
+from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
@@ -57,9 +57,8 @@ class DryRunner:
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
-            self.registrations.append(
-                await Registration.start(reconciler, self._services, DryRunSession(self._overlay))
-            )
+            session = DryRunSession(self._overlay)
+            self.registrations.append(await register(reconciler, self._services, self._overlay, session))
 
     def mask(self, secrets: Sequence[Json]) -> None:
         """Mask these in every later dry run, whether or not it reads them."""
@@ -111,35 +110,33 @@ class DryRunner:
         if workflow is None and is_selected:
             message = f"It has the label {PAUSE}. To see what would follow, plan a file without it."
             return ObjectPlan(registration.gvk, key, registration.name, "paused", messages=[message]), None
-        outcome = await execute(workflow) if workflow else Outcome(())
-        has_work = workflow and (outcome.blockers or any(result.resources for result in workflow.results))
-        if workflow is None or not (workflow.is_served or has_work or registration.has_claimed(wire["metadata"])):
+        # A deletion strikes it.
+        recorded = list(workflow.state.record.values.get(DEPENDENCIES) or ()) if workflow else []
+        outcome = await workflow.execute() if workflow else Outcome()
+        has_work = outcome.blockers or any(result.resources for result in outcome.steps)
+        if workflow is None or not (workflow.is_served or has_work or registration.has_claimed(wire)):
             message = f"The reconciler serves only {describe(registration.selector)}."
             return ObjectPlan(registration.gvk, key, registration.name, "unselected", messages=[message]), None
-        masker = self._masker(workflow, overlay)
+        masker = self._masker(workflow.state, recorded, overlay)
         for blocker in outcome.blockers:
             if blocker.error:
                 trace = masker.clean(format_traceback(blocker.error))
                 log.bind(traceback=trace, step=blocker.step).error("{}", masker.clean(blocker.message))
         return forecast(workflow, outcome, overlay, masker), workflow
 
-    def _masker(self, workflow: Workflow, overlay: OverlayCache) -> Masker:
-        owner = workflow.state.primary
+    def _masker(self, state: ReconcileState, recorded: Sequence[Place], overlay: OverlayCache) -> Masker:
+        owner = state.primary
         staged = overlay.staged.get(identify(owner.ownership.gvk, owner.key))
-        inputs = {identify(each.dependency._gvk, each.key) for each in workflow.dependencies if each.key}
+        inputs = {identify(each.gvk, each.key) for each in state.dependencies if each.key}
         public = [owner.wire, *filter(None, staged or ())]
         public += [wire for identity in inputs for wire in overlay.reads.get(identity, ())]
-        public += [wire for each in workflow.dependencies for wire in each.items]
+        public += [wire for each in state.dependencies if each.is_list for wire in each.found]
         # A Secret that is missing now, or that the last version read, may have been copied all the same.
-        recorded = decode(owner.annotation(INVENTORY + owner.ownership.reconciler), "")
-        kinds = (
-            {each.kind for each in overlay.reads}
-            | {each.dependency._gvk.kind for each in workflow.dependencies}
-            | {each.gvk.kind for each in recorded.dependencies}
-        )
+        kinds = {each.kind for each in overlay.reads} | {each.gvk.kind for each in state.dependencies}
+        kinds.update(each.gvk.kind for each in recorded)
         return Masker(
             [*self._secrets, *overlay.seen, owner.wire],
             public=public,
             had_secrets="Secret" in kinds,
-            redactor=workflow.state.session.redactor,
+            redactor=state.session.redactor,
         )

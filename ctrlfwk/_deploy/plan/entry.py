@@ -3,9 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ctrlfwk._engine.blocker import Severity
-from ctrlfwk._engine.results import Action, DependencyResult, StepResult
-from ctrlfwk._features.dependencies.dependency_list import DependencyList
+from ctrlfwk._engine.outcome.blocker import Severity
+from ctrlfwk._engine.outcome.results import Action, DependencyResult, StepResult
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
@@ -29,9 +28,9 @@ class PlanEntry:
 
 def entries_of(result: StepResult) -> list[PlanEntry]:
     entries = [
-        PlanEntry("dependency", each.dependency._gvk, key, _state(each), is_list=_is_bare_list(each))
+        PlanEntry("dependency", each.gvk, key, _state(each), is_list=each.is_list and not each.found)
         for each in result.dependencies
-        for key in list(map(key_of, each.items)) or [each.key or ObjectKey("")]
+        for key in ([each.key] if each.key else list(map(key_of, each.found)) or [ObjectKey("")])
     ]
     return entries + [
         PlanEntry(
@@ -47,13 +46,7 @@ def entries_of(result: StepResult) -> list[PlanEntry]:
     ]
 
 
-def _is_bare_list(result: DependencyResult) -> bool:
-    return isinstance(result.dependency, DependencyList) and not result.items
-
-
 def _state(result: DependencyResult) -> State:
     if result.blockers:
         return "waiting" if all(blocker.severity is Severity.WAIT for blocker in result.blockers) else "failed"
-    if _is_bare_list(result) and result.was_read:
-        return "empty"
-    return "ready" if result.wire or result.items else "absent"
+    return "ready" if result.found else "empty" if result.is_list and result.was_read else "absent"

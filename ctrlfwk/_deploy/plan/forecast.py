@@ -8,11 +8,9 @@ from ctrlfwk._deploy.plan.entry import PlanEntry, entries_of
 from ctrlfwk._deploy.plan.masking import Masker
 from ctrlfwk._deploy.plan.overlay import OverlayCache, identify
 from ctrlfwk._deploy.plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
-from ctrlfwk._engine import results
-from ctrlfwk._engine.blocker import Blocker, Severity, causes, summarize
+from ctrlfwk._engine.outcome import results
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, causes, summarize
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, OWNER_LABEL
-from ctrlfwk._engine.steps.resource_step import DependencyStep, ResourceStep
-from ctrlfwk._engine.steps.step import FinalizerStep, Step
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.model import Json
 
@@ -24,12 +22,20 @@ _MAY_LACK_DATA = ("ReconcileError", "TerminalError", "UsageError", "Invalid")
 
 def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, masker: Masker) -> ObjectPlan:
     primary, blockers = workflow.state.primary, ended.blockers
-    steps = _deletion_steps(workflow) if primary.is_deleted else _steps(workflow)
-    for index, result in enumerate(workflow.results):
-        is_only_read = primary.is_deleted and isinstance(result.step, ResourceStep)
-        for entry in () if is_only_read else entries_of(result):
-            step = steps[index] if result.step and not primary.is_deleted else _step_named(steps, result.name)
-            step.entries.append(_masked(entry, overlay, masker))
+    steps: list[StepPlan] = []
+    for result in ended.steps:
+        if result.is_only_read and result.role != "dependency":
+            continue
+        if result.role == "own" or result.is_only_read:
+            is_shown = result.is_only_read or result.resources
+            step = _step_named(steps, result.name) if is_shown else None
+        else:
+            state: StepState = "done" if result.is_run_in_plan else "not-run"
+            state = "not-run" if result.role == "cleanup" and not primary.is_deleted else state
+            state = state if result.is_reached else "not-reached"
+            steps.append(step := StepPlan(result.name, state, [], result.role == "cleanup", result.subject))
+        if step:
+            step.entries += [_masked(entry, overlay, masker) for entry in entries_of(result)]
     for name, entry in overlay.client_writes:
         _step_named(steps, name).entries.append(_masked(entry, overlay, masker))
     if blockers and (name := blockers[0].step):
@@ -37,7 +43,7 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
         if not begun:
             steps += (begun := [StepPlan(name, "done")])
         begun[-1].state = "stopped"
-    waits = [each.skipped_wait for result in workflow.results for each in result.resources if each.skipped_wait]
+    waits = [each.skipped_wait for result in ended.steps for each in result.resources if each.skipped_wait]
     outcome, reason = _outcome(workflow, blockers, waits=bool(waits))
     messages = [*map(_message, causes(blockers)), *ended.warnings, *_hints(blockers, steps, waits=bool(waits))]
     messages = [masker.clean(message) for message in (messages if blockers else [*waits, *messages])]
@@ -53,46 +59,6 @@ def _outcome(workflow: Workflow, blockers: Sequence[Blocker], *, waits: bool) ->
     if is_deleted or not workflow.is_served:
         return "deleted" if is_deleted else "released", ""
     return ("pending", "ResourceNotReady") if waits else ("ready", "Reconciled")
-
-
-def _is_skipped(step: Step) -> bool:
-    return not isinstance(step, DependencyStep | ResourceStep) and not step._dry_run_safe
-
-
-def _steps(workflow: Workflow) -> list[StepPlan]:
-    plans = []
-    for index, step in enumerate(workflow.steps):
-        is_cleanup = isinstance(step, FinalizerStep)
-        state: StepState = "not-run" if is_cleanup or _is_skipped(step) else "done"
-        if index < len(workflow.results):
-            plans.append(StepPlan(step.name, state, is_cleanup=is_cleanup))
-        else:
-            plans.append(StepPlan(step.name, "not-reached", is_cleanup=is_cleanup, subject=_subject(step)))
-    return plans
-
-
-def _subject(step: Step) -> str:
-    """Kinds alone: a name may be made from a Secret's value, and may not be known yet."""
-    if isinstance(step, DependencyStep) and step._dependency:
-        return step._dependency._describe(None)
-    resources = step._resources if isinstance(step, ResourceStep) else None
-    return ", ".join(dict.fromkeys(resource._describe(None) for resource in resources or ()))
-
-
-def _deletion_steps(workflow: Workflow) -> list[StepPlan]:
-    present = workflow.state.primary.finalizers
-    reads = dict.fromkeys(step.name for step in workflow.steps if isinstance(step, DependencyStep))
-    plans = [StepPlan(name, "done") for name in reads]
-    is_reached = True
-    for step in reversed(workflow.steps):
-        if (
-            isinstance(step, FinalizerStep)
-            and step._qualified(workflow.state.primary.ownership.finalizer_domain) in present
-        ):
-            state: StepState = "not-run" if _is_skipped(step) else "done"
-            plans.append(StepPlan(step.name, state if is_reached else "not-reached", is_cleanup=True))
-            is_reached &= all(blocker.step != step.name for blocker in workflow.blockers)
-    return plans
 
 
 def _step_named(steps: list[StepPlan], name: str) -> StepPlan:

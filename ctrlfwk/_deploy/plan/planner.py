@@ -29,7 +29,8 @@ from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
-from ctrlfwk._reconciler.reconciler import Reconciler, check_together, kind_of, kinds_in, reconciled_gvk
+from ctrlfwk._reconciler.members import check_together, listed_kinds
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log
 
 
@@ -171,11 +172,7 @@ class _Planner:
 
     def _is_used(self, gvk: GVK) -> bool:
         """Whether objects of this reconciled kind can be dependencies or resources too."""
-        kinds = (
-            kind
-            for each in self._reconcilers
-            for kind in (*each.reads, *each.annotates, *each.owns, *kinds_in(each, "patches"))
-        )
+        kinds = (kind for each in self._reconcilers for kind in listed_kinds(each))
         return any(gvk_of(kind).kind == gvk.kind for kind in kinds if isinstance(kind, type | GVK))
 
     def _is_redefined(self, identity: Identity) -> bool:

@@ -42,7 +42,7 @@ def pack_running_copy() -> Wheel:
     files = {
         path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
         for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in (".py", ".typed", ".tmpl") and not path.name.startswith(".") and path.is_file()
+        if path.suffix in (".py", ".pyi", ".typed", ".tmpl") and not path.name.startswith(".") and path.is_file()
     }
     info = f"ctrlfwk-{installed.version}.dist-info"
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):

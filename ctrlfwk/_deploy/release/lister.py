@@ -1,6 +1,6 @@
 """Finds what there is, in the namespaces that a release was given."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import UnknownKind
@@ -20,6 +20,6 @@ class Lister:
         except UnknownKind:
             return None
 
-    async def metadata(self, endpoint: Endpoint) -> list[Json]:
+    async def metadata(self, endpoint: Endpoint, selector: Mapping[str, str] | None = None) -> list[Json]:
         places = (endpoint.namespaced and self.namespaces) or [""]
-        return [item for place in places for item in await endpoint.items(place, {}, whole=False)]
+        return [item for place in places for item in await endpoint.items(place, selector or {}, whole=False)]

@@ -2,54 +2,61 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.release.lister import Lister
 from ctrlfwk._deploy.release.presence import find_live_lease
-from ctrlfwk._deploy.release.scope import ReconcilerRef, ReleaseScope
+from ctrlfwk._deploy.release.scope import ReleaseScope
 from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.webhooks import remove_configurations
-from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
+from ctrlfwk._engine.outcome.blocker import summarize
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, OWNER_LABEL
 from ctrlfwk._engine.primary.primary import Primary, Superseded
 from ctrlfwk._engine.primary.tags import owner_of, tags_of
-from ctrlfwk._engine.record import record as inventory
-from ctrlfwk._engine.record.keeper import InventoryWriter
-from ctrlfwk._engine.record.record import Inventory
+from ctrlfwk._engine.profile import Profile
+from ctrlfwk._engine.record.holder import Holders
+from ctrlfwk._engine.record.keeper import annotated_texts
+from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._engine.report.status_writer import StatusWriter
+from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.field_applier import owned_fields, remove_manager
-from ctrlfwk._features.children.finder import list_children
+from ctrlfwk._features.children.holds import holds_of, patch_holds
 from ctrlfwk._features.dependencies.annotator import Annotator
-from ctrlfwk._features.dependencies.references import References
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
-from ctrlfwk._reconciler.reconciler import Reconciler
+from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import DryRunSession, Session
 
 _IN_FLIGHT = 16
 _ATTEMPTS = 5
+_TIMEOUT_SECONDS = 3600.0
 
 
 class Release:
     """One run of `ctrlfwk release`. `say` gets what was done as it happens, so that an interruption hides nothing."""
 
     def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
-        self.released: list[tuple[Endpoint, ObjectKey, Sequence[ReconcilerRef]]] = []
+        self.released: list[tuple[Endpoint, ObjectKey, Sequence[Registration]]] = []
         self.failures = 0
         self._cache = cache
         self._namespaces = namespaces
         self._say = say
         self._dry_run = dry_run
-        self._annotator = Annotator()
-        self._given_up: set[tuple[str, str]] = set()
+        self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
+        self._said: set[str] = set()
+        """The fields that are given up. A dry run would find them again."""
         self._lister = Lister(cache, namespaces)
-        self.strays = Strays(self._lister, self._annotator, say, dry_run=dry_run)
+        self.strays = Strays(self._lister, self._services.shared(Annotator), say, dry_run=dry_run)
 
     async def run(self, scopes: Sequence[ReleaseScope], webhooks: Sequence[str] | None) -> None:
         """`webhooks` names the classes of the operator's own. With `None`, its configurations are left alone."""
@@ -58,7 +65,8 @@ class Release:
         await self._refuse_if_running(names)
         if webhooks is not None:
             await self._remove_configurations(names, is_expected=bool(webhooks))
-        for gvk, reconcilers, annotates, patches in scopes:
+        for scope in scopes:
+            gvk, reconcilers = scope.gvk, scope.reconcilers
             endpoint = await self._lister.find(gvk)
             if endpoint is None:
                 self._say(f"The cluster has no kind {gvk.kind}.")
@@ -66,10 +74,12 @@ class Release:
                 self._say(f"{gvk.kind} is in no namespace, so it is left alone. Leave out --namespace to release it.")
                 continue
             else:
-                await self._release_all(endpoint, reconcilers)
-            for patched in patches:
+                await self._release_all(endpoint, scope)
+            for patched in sorted({kind for each in reconcilers for kind in each.patches}):
                 await self._release_fields(patched, reconcilers)
-            for annotated in annotates:
+            for owned in sorted({kind for each in reconcilers for kind in each.owns}):
+                await self._release_holds(owned, reconcilers)
+            for annotated in sorted({kind for each in reconcilers for kind in each.annotates}):
                 try:
                     await self.strays.sweep(annotated, gvk, endpoint)
                 except ApiError as error:
@@ -100,19 +110,23 @@ class Release:
                 raise UsageError(f"{running} Delete the objects, so that it cleans up, or stop it and try again.")
             self._say(f"{running} Stop it before a real run.")
 
-    async def _release_all(self, endpoint: Endpoint, reconcilers: Sequence[ReconcilerRef]) -> None:
+    async def _release_all(self, endpoint: Endpoint, scope: ReleaseScope) -> None:
+        reconcilers = []
+        for each in scope.reconcilers:
+            await (holders := Holders(each, self._cache)).sync()
+            profile = replace(each, gvk=endpoint.gvk, is_retired=True, delete_children_on_release=False, patches=())
+            reconcilers.append(Registration(profile, None, self._services, holders, Selector(), scope.features))
         # A condition does not show in the metadata. A foreign object has none, and most of them need no request.
-        is_foreign = all(each.is_foreign for each in reconcilers)
         found = await self._lister.metadata(endpoint)
-        keys = iter(
-            [key_of(wire) for wire in found if not is_foreign or any(_is_marked(wire, each) for each in reconcilers)]
-        )
+        marked = [key_of(wire) for wire in found if any(not r.is_foreign or r.has_claimed(wire) for r in reconcilers)]
+        marked += [key for each in reconcilers for key in each.holders.owners() if self._covers(key)]
+        keys = iter(dict.fromkeys(marked))
 
         async def work() -> None:
             for key in keys:
                 lines: list[str] = []
                 try:
-                    await self._release_object(endpoint, key, reconcilers, lines)
+                    await self._release_object(endpoint, key, reconcilers, lines, scope.is_by_name)
                 except (ApiError, UsageError) as error:
                     self.failures += 1
                     lines.append(f"FAILED: {error}")
@@ -125,81 +139,93 @@ class Release:
                 group.create_task(work())
 
     async def _release_object(
-        self, endpoint: Endpoint, key: ObjectKey, reconcilers: Sequence[ReconcilerRef], lines: list[str]
+        self,
+        endpoint: Endpoint,
+        key: ObjectKey,
+        reconcilers: Sequence[Registration],
+        lines: list[str],
+        is_by_name: bool,
     ) -> None:
         for _ in range(_ATTEMPTS):
-            if (wire := await self._cache.get(endpoint, key)) is None:
-                wire = {"metadata": {"deletionTimestamp": bool(lines)}}  # One reconciler's release may have ended it.
-                break
+            wire = await self._cache.get(endpoint, key)
             try:
-                for reconciler in reconcilers:
-                    if _is_marked(wire, reconciler):
-                        wire = await self._release_from(endpoint, wire, reconciler, lines)
+                for each in reconcilers:
+                    if _is_marked(wire, each, is_by_name) if wire else each.holders.find(key):
+                        wire = await self._release_from(endpoint, key, wire, each, lines)
                 break
             except Superseded:
                 continue
         else:
             raise UsageError("It keeps changing. Stop what writes to it, and try again.")
-        metadata = wire["metadata"]
+        metadata = wire["metadata"] if wire else {}
         finalizers = metadata.get("finalizers") or []
         if lines:
             self.released.append((endpoint, key, reconcilers))
         if DEPENDENCIES_FINALIZER not in finalizers:
             self.strays.freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
-        if lines or any(reconciler.condition for reconciler in reconcilers):
-            for name in sorted(inventory.others(metadata, "")):
+        if lines or not (is_by_name or reconcilers[0].is_foreign):
+            for name in sorted(annotated_texts(metadata)):
                 lines.append(f"keep the marks of the reconciler {name}; if it is gone, use --reconciler {name}")
             if metadata.get("deletionTimestamp"):
                 waits = f"its deletion still waits for {', '.join(finalizers)}"
                 lines.append(waits if finalizers else "its deletion ends")
 
-    async def _release_from(self, endpoint: Endpoint, wire: Json, reconciler: ReconcilerRef, lines: list[str]) -> Json:
-        """The references go first: the inventory is all that can find them again if this is cut short."""
-        session = DryRunSession(self._cache) if self._dry_run else Session(self._cache)
-        owner = Primary(wire, endpoint, reconciler.name, session)
-        state = ReconcileState(Reconciler(), session, owner, writer := InventoryWriter(owner))
-        references = References(state, self._annotator)
-        writer.finalizers.add(RESOURCES_FINALIZER + reconciler.name)
-        if reconciler.condition == READY:  # The inventory may be lost, or Go ctrlfwk may have put the finalizer there.
-            writer.finalizers.add(DEPENDENCIES_FINALIZER)
-        record, children = owner.inventory, await _children_left(state)
-        await self._release_references(owner, references, lines)
-        for ref in sorted(record.fields):
-            if (target := await self._lister.find(ref.gvk)) and (live := await session.read(target, ref.key)):
-                lines += await self._remove_manager(target, live, owner.ownership.fields_manager)
-        condition = record.condition or reconciler.condition or READY
-        try:
-            had_condition = not reconciler.is_foreign and condition in by_type(owner.wire.get("status"))
-            if not reconciler.is_foreign:
-                await StatusWriter(owner, condition, lambda _: (), session.redactor).withdraw()
-            if had_condition and not (condition == READY and _sums_up_others(owner.wire, reconciler)):
-                lines.append(f"remove the condition {condition}")
-        except (ApiError, UsageError) as error:  # A stale condition holds nothing up, and a finalizer does.
-            lines.append(f"keep the condition {condition}: {error}")
-        before, owner.inventory = owner.metadata, Inventory()
-        patch = inventory.metadata_patch(before, reconciler.name, owner.inventory, writer.finalizers)
-        await references.save_inventory()
-        removed = sorted(set(before["finalizers"]) - set(patch["finalizers"])) if "finalizers" in patch else []
-        if "annotations" in patch:
-            lines.append(f"remove the annotation {INVENTORY}{reconciler.name}")
-        for name in removed:
-            lines.append(f"remove the finalizer {name}")
-            if name in record.cleanups:
-                lines.append(f"SKIP the cleanup {name}: what it would undo must be undone by hand")
-        if record.has_finalize_hooks:
-            lines.append(f"SKIP the after_finalize hooks of the reconciler {reconciler.name}")
-        lines += children
-        # A dry run writes nothing, and the write that ends a deletion is answered with the object as it was before.
-        is_unseen = self._dry_run or before.get("deletionTimestamp")
-        return merged(owner.wire, {"metadata": patch}) if is_unseen else owner.wire
+    async def _release_from(
+        self, endpoint: Endpoint, key: ObjectKey, wire: Json | None, reconciler: Registration, lines: list[str]
+    ) -> Json | None:
+        """The operator's own release, in words. Gives the object as it then is."""
+        session, name = DryRunSession(self._cache) if self._dry_run else Session(self._cache), reconciler.name
+        primary = (
+            Primary(wire, endpoint, name, session, is_foreign=reconciler.is_foreign)
+            if wire
+            else Primary.gone(key, endpoint, name, session)
+        )
+        workflow = reconciler.workflow(primary, session, is_served=False)
+        state, last = workflow.state, list[str]()
+        holder = reconciler.holders.find(key)
+        left, condition = await workflow.leftovers(), state.record[CONDITION]
 
-    async def _release_fields(self, gvk: GVK, reconcilers: Sequence[ReconcilerRef]) -> None:
-        """Each owner's field manager names it, so its fields are found with no inventory."""
+        async def withdraw() -> None:
+            if not reconciler.is_foreign:
+                last.extend(
+                    await _withdraw(
+                        state,
+                        condition
+                        or (
+                            reconciler.condition
+                            if reconciler.condition in by_type(primary.wire.get("status"))
+                            else READY
+                        ),
+                    )
+                )
+
+        outcome = await workflow.execute(withdraw)
+        lines += (notes := [note for result in outcome.steps for note in result.notes])
+        self._said.update(notes)
+        self.strays.unlisted.update((note, endpoint.gvk.kind, key) for note in notes)
+        if outcome.blockers:
+            raise UsageError(f"Its finalizers stay. {summarize(outcome.blockers)[1]}")
+        # A dry run writes nothing, and the write that ends a deletion is answered with the object as it was before.
+        after = merged(primary.wire, {"metadata": state.keeper.metadata_changes()})
+        lines += last + [f"remove its record from the Lease {key_of(held)}" for held in [holder] if held]
+        if name in annotated_texts((wire or after)["metadata"]):
+            lines.append(f"remove the annotation {INVENTORY}{name}")
+        removed = set((wire or after)["metadata"].get("finalizers") or ()) - set(
+            after["metadata"].get("finalizers") or ()
+        )
+        lines += [f"remove the finalizer {each}" for each in sorted(removed)] + left
+        return wire and after
+
+    def _covers(self, owner: ObjectKey) -> bool:
+        return not self._namespaces or owner.namespace in self._namespaces
+
+    async def _release_fields(self, gvk: GVK, reconcilers: Sequence[Profile]) -> None:
+        """Each owner's field manager names it, so its fields are found with no record."""
         endpoint = await self._lister.find(gvk)
         for wire in await self._lister.metadata(endpoint) if endpoint else ():
             for tag in tags_of(wire["metadata"]):
                 owners = filter(None, (owner_of(each.name, tag) for each in reconcilers))
-                if endpoint and any(not self._namespaces or key.namespace in self._namespaces for key in owners):
+                if endpoint and any(map(self._covers, owners)):
                     try:
                         lines = await self._remove_manager(endpoint, wire, tag)
                     except ApiError as error:
@@ -209,28 +235,24 @@ class Release:
                         self.released.append((endpoint, key_of(wire), ()))
                         self._say("\n  ".join([f"{gvk.kind} {key_of(wire)}", *lines]))
 
+    async def _release_holds(self, gvk: GVK, reconcilers: Sequence[Profile]) -> None:
+        """No record leads to the children of a foreign object, and one that we hold could never be deleted."""
+        for each in (each for each in reconcilers if each.is_foreign):
+            endpoint, selector = await self._lister.find(gvk), {"labelSelector": OWNER_LABEL + each.name}
+            for wire in await self._lister.metadata(endpoint, selector) if endpoint else ():
+                if endpoint and holds_of(wire):
+                    if not self._dry_run:
+                        await patch_holds(Session(self._cache), endpoint, wire, ())
+                    self._say(f"{gvk.kind} {key_of(wire)}\n  remove the finalizer {', '.join(holds_of(wire))}")
+
     async def _remove_manager(self, endpoint: Endpoint, live: Json, manager: str) -> list[str]:
-        if owned_fields(live, manager) is None or (identity := (live["metadata"]["uid"], manager)) in self._given_up:
+        line = f"give up the fields of {manager} in {endpoint.gvk.kind} {key_of(live)}"
+        if owned_fields(live, manager) is None or line in self._said:
             return []
-        self._given_up.add(identity)
+        self._said.add(line)
         if not self._dry_run:
             await remove_manager(endpoint, live, manager, Session(self._cache))
-        return [f"give up the fields of {manager} in {endpoint.gvk.kind} {key_of(live)}"]
-
-    async def _release_references(self, owner: Primary, references: References, lines: list[str]) -> None:
-        targets = sorted(owner.inventory.dependencies)
-        others = owner.other_inventories().values()
-        shared = {(each.gvk.kind, each.key) for other in others for each in other.dependencies}
-        troubles = await references.release(targets)
-        for gvk, key in sorted(set(targets) - owner.inventory.dependencies):
-            if (gvk.kind, key) not in shared:
-                self.strays.unlisted.add((gvk.kind, key, owner.ownership.gvk.kind, owner.key))
-                lines.append(f"remove its reference from {gvk.kind} {key}")
-        if troubles:
-            left = ", ".join(f"{gvk.kind} {key}" for gvk, key in sorted(owner.inventory.dependencies))
-            raise UsageError(
-                f"Its reference stays on {left}, so its finalizers stay too: {troubles[0].error or troubles[0].message}"
-            )
+        return [line]
 
     async def _check_it_holds(self) -> None:
         if self._dry_run or not self.released:
@@ -238,8 +260,7 @@ class Release:
         await _settle()
         for endpoint, key, reconcilers in self.released[:_IN_FLIGHT]:
             wire = await self._cache.get(endpoint, key)
-            annotations = (wire["metadata"].get("annotations") or {}) if wire else {}
-            if any(INVENTORY + reconciler.name in annotations for reconciler in reconcilers):
+            if wire and any(each.name in annotated_texts(wire["metadata"]) for each in reconcilers):
                 self.failures += 1
                 self._say(f"FAILED: {endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it.")
                 return
@@ -250,38 +271,24 @@ async def _settle() -> None:
     await asyncio.sleep(1)
 
 
-def _is_marked(wire: Json, reconciler: ReconcilerRef) -> bool:
-    metadata = wire["metadata"]
-    finalizers = metadata.get("finalizers") or ()
-    if (
-        INVENTORY + reconciler.name in (metadata.get("annotations") or ())
-        or RESOURCES_FINALIZER + reconciler.name in finalizers
-    ):
+def _is_marked(wire: Json, reconciler: Registration, is_by_name: bool) -> bool:
+    if reconciler.has_claimed(wire):
         return True
-    has_condition = reconciler.condition in by_type(wire.get("status"))
+    if is_by_name or reconciler.is_foreign:
+        return False
+    has_condition, metadata = reconciler.condition in by_type(wire.get("status")), wire["metadata"]
     if reconciler.condition != READY:
         return has_condition
     # These two carry no name, so they are ours only where no other reconciler may have put them.
-    return (has_condition or DEPENDENCIES_FINALIZER in finalizers) and not inventory.others(metadata, reconciler.name)
+    has_finalizer = DEPENDENCIES_FINALIZER in (metadata.get("finalizers") or ())
+    return (has_condition or has_finalizer) and not annotated_texts(metadata)
 
 
-def _sums_up_others(wire: Json, reconciler: ReconcilerRef) -> bool:
-    return any(other.condition for other in inventory.others(wire["metadata"], reconciler.name).values())
-
-
-async def _children_left(state: ReconcileState) -> list[str]:
-    ownership, lines = state.primary.ownership, []
-    for place in sorted(state.primary.inventory.children):
-        try:
-            _, found = await list_children(state, place)
-        except ApiError as error:
-            lines.append(f"leave its children of kind {place.gvk.kind}: {error}")
-            continue
-        for wire in found:
-            if ownership.is_ours(wire["metadata"]):
-                is_collected = any(
-                    each["uid"] == ownership.uid for each in wire["metadata"].get("ownerReferences") or ()
-                )
-                outlook = "Kubernetes deletes it with its owner" if is_collected else "NOTHING will delete it"
-                lines.append(f"leave {place.gvk.kind} {key_of(wire)}: {outlook}")
-    return lines
+async def _withdraw(state: ReconcileState, condition: str) -> list[str]:
+    is_stored = condition in by_type(state.primary.wire.get("status"))
+    is_shared = condition == READY and any(other.values.get(CONDITION) for other in state.keeper.others().values())
+    try:
+        await StatusWriter(state, condition).withdraw()
+    except (ApiError, UsageError) as error:  # A stale condition holds nothing up, and a finalizer does.
+        return [f"keep the condition {condition}: {error}"]
+    return [f"remove the condition {condition}"] if is_stored and not is_shared else []

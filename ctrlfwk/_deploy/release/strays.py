@@ -1,4 +1,4 @@
-"""Removes the managed-by references that no inventory knows of."""
+"""Removes the managed-by references that no record knows of."""
 
 import contextlib
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from ctrlfwk._deploy.release.lister import Lister
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
 from ctrlfwk._features.dependencies.annotator import Annotator
 from ctrlfwk._features.dependencies.managed_by import Referrer
+from ctrlfwk._features.dependencies.references import unlisting
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -22,8 +23,8 @@ class Strays:
         self.count = 0
         self.freed: set[tuple[str, str, ObjectKey]] = set()
         """The owners that have lost their finalizer, or in a dry run would have."""
-        self.unlisted: set[tuple[str, ObjectKey, str, ObjectKey]] = set()
-        """The references that an inventory has led to already."""
+        self.unlisted: set[tuple[str, str, ObjectKey]] = set()
+        """What was said of each reference that a record has led to already, and its owner."""
         self._say = say
         self._dry_run = dry_run
         self._lister = lister
@@ -39,7 +40,7 @@ class Strays:
                 if (
                     (referrer.gvk.group, referrer.gvk.kind) == (kind.group, kind.kind)
                     and (not self._lister.namespaces or referrer.key.namespace in self._lister.namespaces)
-                    and (annotated.kind, key, kind.kind, referrer.key) not in self.unlisted
+                    and (unlisting(annotated, key), kind.kind, referrer.key) not in self.unlisted
                     and await self._is_stray(referrer, owners)
                 ):
                     if not self._dry_run and (fresh := await self._lister.cache.get(endpoint, key)):

@@ -11,6 +11,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.status import RECORD_FIELD, authors_status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.selectors.selector import Selector, local_part
@@ -142,7 +143,9 @@ def model_of(kind: type[KubeObject] | GVK) -> type[KubeObject]:
 
 
 def load(model: type[_T], wire: Json) -> _T:
-    """A model of a live object, without the server's bookkeeping of who owns which field."""
+    """A model of a live object, without the server's bookkeeping of who owns which field, or our record."""
+    if isinstance(status := wire.get("status"), dict) and RECORD_FIELD in status:
+        wire = {**wire, "status": authors_status(wire)}
     if "managedFields" in wire["metadata"]:
         wire = {**wire, "metadata": dict(wire["metadata"])}
         del wire["metadata"]["managedFields"]

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine
 from datetime import UTC, datetime, timedelta
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
 from typing_extensions import TypeVar
 
@@ -11,7 +11,6 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._engine.context.answer import check_delay
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._engine.context.go_names import missing_attribute
-from ctrlfwk._engine.report.events import Event
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._runtime.clock import Clock
@@ -25,6 +24,12 @@ if TYPE_CHECKING:
 _KindT = TypeVar("_KindT", bound=KubeObject)
 _DataT = TypeVar("_DataT", default=None)
 _T = TypeVar("_T")
+
+
+class Event(NamedTuple):
+    reason: str
+    message: str
+    warning: bool = False
 
 
 class Context(Generic[_KindT, _DataT]):

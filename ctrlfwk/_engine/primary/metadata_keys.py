@@ -16,6 +16,13 @@ DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
 RETAIN, DELETE = "retain", "delete"
 DIGEST = "ctrlfwk.com/applied"
 DEPENDS_ON = "ctrlfwk.com/depends-on"
+HELD = "held.ctrlfwk.com/"
+"""A finalizer, followed by what is still owed for the child."""
 
 # On a dependency.
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
+
+# On the Lease that holds a foreign object's record.
+HOLDER_LABEL = "ctrlfwk.com/records-of"
+HOLDER_OF = "ctrlfwk.com/record-of"
+HOLDER_RECORD = "ctrlfwk.com/record"

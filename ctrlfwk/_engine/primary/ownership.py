@@ -10,6 +10,7 @@ from ctrlfwk._engine.primary.metadata_keys import (
     MANAGED_BY,
     OWNER_ANNOTATION,
     OWNER_LABEL,
+    RESOURCES_FINALIZER,
     RETAIN,
 )
 from ctrlfwk._engine.primary.tags import fields_manager
@@ -126,6 +127,25 @@ class Ownership:
         """The owner's other reconcilers that have marked this child."""
         labels = _owner_labels(metadata)
         return [name for name, value in labels.items() if name != self.reconciler and value == self.value]
+
+
+def has_own_finalizer(metadata: Json, reconciler: str) -> bool:
+    """Whether an object has one that can only be this reconciler's."""
+    finalizers = metadata.get("finalizers") or ()
+    return any(
+        each == RESOURCES_FINALIZER + reconciler or each.startswith(f"{reconciler}.ctrlfwk.com/") for each in finalizers
+    )
+
+
+def last_written(wire: Json, manager: str) -> str:
+    """When the manager last changed the object, or nothing if it has no entry."""
+    entries = wire["metadata"].get("managedFields") or ()
+    return max((entry.get("time", "0") for entry in entries if entry.get("manager") == manager), default="")
+
+
+def is_restored(wire: Json, manager: str) -> bool:
+    """A restore drops our entry in managedFields, or keeps the original's."""
+    return bool(last_written(wire, manager) < wire["metadata"].get("creationTimestamp", ""))
 
 
 def deletion_policy_of(metadata: Json) -> str | None:

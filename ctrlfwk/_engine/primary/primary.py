@@ -7,7 +7,6 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
 from ctrlfwk._engine.primary.ownership import Ownership
-from ctrlfwk._engine.record import record as inventory
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -32,8 +31,6 @@ class Primary:
         self.is_deleted = bool(metadata.get("deletionTimestamp"))
         self.is_gone = False
         self.ownership = Ownership(reconciler, endpoint.gvk, self.key, metadata["uid"], is_foreign=is_foreign)
-        self.inventory = inventory.decode(self.annotation(INVENTORY + reconciler), self.key.namespace)
-        """Edited as the reconcile goes, and stored by the inventory's writer."""
         self.endpoint = endpoint
         self._loaded = wire
         self._session = session
@@ -57,6 +54,11 @@ class Primary:
     def finalizers(self) -> list[str]:
         return self.metadata.get("finalizers") or []
 
+    @property
+    def is_edited(self) -> bool:
+        """Whether a later generation has been seen. The start of a deletion raises it too."""
+        return bool(self.metadata.get("generation", 0) != self.generation)
+
     def hash_of_edits(self) -> int:
         """Changes with each edit by a user, and not with our bookkeeping or the status."""
         content, *marks = _intent(self._loaded)
@@ -69,12 +71,9 @@ class Primary:
     def is_same(self, gvk: GVK, key: ObjectKey) -> bool:
         return key == self.key and (gvk.group, gvk.kind) == (self.ownership.gvk.group, self.ownership.gvk.kind)
 
-    def other_inventories(self) -> dict[str, inventory.Inventory]:
-        return inventory.others(self.metadata, self.ownership.reconciler)
-
     async def confirm(self, *, afresh: bool = False) -> None:
         """Before an act that a later reconcile cannot take back, make sure that the cache is not showing the past."""
-        if afresh or not self._is_confirmed:
+        if (afresh or not self._is_confirmed) and not self.is_gone:
             await self._reload()
             self.check_unchanged()
             self._is_confirmed = True
@@ -82,8 +81,7 @@ class Primary:
     def check_unchanged(self) -> None:
         """Raises `Superseded` if what this reconcile works from has been edited by someone else."""
         if not self.ownership.is_foreign:
-            # The start of a deletion raises the generation too.
-            if self.metadata.get("generation", 0) != self.generation:
+            if self.is_edited:
                 raise Superseded
         elif self.wire is not self._loaded:
             known = (self._loaded, self._session.last_reply(self.ownership.uid) or self._loaded)

@@ -1,176 +1,105 @@
-"""What a reconciler has done on an object's behalf, kept on that object so that any later version can undo it."""
+"""What a reconciler has done on an owner's behalf, in sections, so that any later version can go on or undo it."""
 
 import functools
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, RESOURCES_FINALIZER
-from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._engine.outcome.blocker import UnreadableRecord
+from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.record.section import Section, expect
 from ctrlfwk._model.model import Json
 
-# Other times might not fit a `datetime`. A timer is first recorded as one period ago, which may be before 1970.
-_EARLIEST_TIME, _LATEST_TIME = -1e10, 1e11
+_ValueT = TypeVar("_ValueT")
+Sections = tuple[Section[Any], ...]
+_OWNER = "owner"
 
 
-class ChildScope(NamedTuple):
-    """Where children may be found."""
+class Copy(NamedTuple):
+    """The record as it is stored in one place."""
 
-    gvk: GVK
-    namespace: str
+    values: Mapping[Section[Any], Any]
+    """Without the empty ones. `None` stands for one that cannot be read."""
+    unknown: Json
+    """The sections of a later release."""
+    owner: object = ""
+    """Named only where something is remembered. The rest says where to look, and is harmless on any object."""
 
-
-class DependencyRef(NamedTuple):
-    """An object that is not ours, and may carry our managed-by reference or our fields."""
-
-    gvk: GVK
-    key: ObjectKey
-
-
-@dataclass(slots=True)
-class Inventory:
-    children: dict[ChildScope, bool] = field(default_factory=dict)
-    """True where some must be deleted by us, and not by the garbage collector."""
-    dependencies: set[DependencyRef] = field(default_factory=set)
-    cleanups: set[str] = field(default_factory=set)
-    """The author's finalizers."""
-    has_finalize_hooks: bool = False
-    condition: str = ""
-    """A named reconciler's own condition."""
-    fields: set[DependencyRef] = field(default_factory=set)
-    """Others' objects in which it may own fields."""
-    timers: dict[str, float] = field(default_factory=dict)
-    """When each last ran, in seconds since the epoch."""
-    is_ordered: bool = False
-    """Whether a child may have stored edges, which a deletion must then look for."""
-    jobs: set[str] = field(default_factory=set)
-    """A digest of each Job that has run, and is not to be made again."""
-
-    def copy(self) -> "Inventory":
-        children, dependencies, cleanups = dict(self.children), set(self.dependencies), set(self.cleanups)
-        rest = set(self.fields), dict(self.timers), self.is_ordered, set(self.jobs)
-        return Inventory(children, dependencies, cleanups, self.has_finalize_hooks, self.condition, *rest)
+    @property
+    def remembers(self) -> bool:
+        return any(section.is_remembered for section in self.values)
 
     def finalizers(self, reconciler: str) -> set[str]:
-        needed = set(self.cleanups)
-        if self.dependencies:
-            needed.add(DEPENDENCIES_FINALIZER)
-        if self.has_finalize_hooks or self.fields or any(self.children.values()):
-            needed.add(RESOURCES_FINALIZER + reconciler)
-        return needed
+        return {name for each, value in self.values.items() if value for name in each.finalizers(value, reconciler)}
 
-    def encode(self, namespace: str) -> str | None:
-        """The annotation's value. The owner's own `namespace` is left out, so that a copy elsewhere stays true."""
-        record: Json = {
-            "children": [
-                _reference(scope.gvk, scope.namespace, namespace) | ({"delete": True} if delete else {})
-                for scope, delete in sorted(self.children.items())
-            ],
-            "dependencies": _encode_refs(self.dependencies, namespace),
-            "cleanups": sorted(self.cleanups),
-            "finalizeHooks": self.has_finalize_hooks,
-            "condition": self.condition,
-            "ordered": self.is_ordered,
-            "fields": _encode_refs(self.fields, namespace),
-            "timers": {name: _encode_time(last) for name, last in sorted(self.timers.items())},
-            "jobs": sorted(self.jobs),
-        }
-        record = {name: value for name, value in record.items() if value}
-        return orjson.dumps(record).decode() if record else None
+    def encode(self, home: str) -> str | None:
+        known = {each.key: value and each.encode(value, home) for each, value in self.values.items()}
+        whole = dict(sorted((self.unknown | known).items()))
+        return orjson.dumps(({_OWNER: self.owner} if self.owner else {}) | whole).decode() if whole else None
 
 
-def _encode_refs(refs: set[DependencyRef], own: str) -> list[Json]:
-    return [_reference(gvk, key.namespace, own) | {"name": key.name} for gvk, key in sorted(refs)]
+NO_COPY = Copy({}, {})
 
 
-def _decode_refs(entries: Iterable[Json], own: str) -> set[DependencyRef]:
-    return {
-        DependencyRef(_gvk(each), ObjectKey(_text(each["name"]), _text(each.get("namespace", own)))) for each in entries
-    }
-
-
-def _encode_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
-
-
-def _decode_times(entries: Json) -> dict[str, float]:
-    times = {name: round(datetime.fromisoformat(text).timestamp(), 3) for name, text in entries.items()}
-    return {name: seconds for name, seconds in times.items() if _EARLIEST_TIME <= seconds < _LATEST_TIME}
-
-
-def _reference(gvk: GVK, namespace: str, own: str) -> Json:
-    reference = {"apiVersion": gvk.api_version, "kind": gvk.kind}
-    return reference if namespace == own else {**reference, "namespace": namespace}
-
-
-def decode(text: str | None, namespace: str) -> Inventory:
-    """Anyone who can edit the object can edit this, so garbage reads as an empty inventory."""
-    return _decode(text, namespace).copy() if text else Inventory()
-
-
-@functools.lru_cache(maxsize=256)  # The objects of one kind tend to have the same inventory.
-def _decode(text: str, namespace: str) -> Inventory:
+@functools.lru_cache(maxsize=256)  # The objects of one kind tend to have the same record.
+def decode(text: str | None, home: str, sections: Sections) -> Copy:
+    if text is None:
+        return NO_COPY
     try:
-        record = orjson.loads(text)
-        return Inventory(
-            {
-                ChildScope(_gvk(each), _text(each.get("namespace", namespace))): each.get("delete") is True
-                for each in record.get("children", ())
-            },
-            _decode_refs(record.get("dependencies", ()), namespace),
-            set(map(_text, record.get("cleanups", ()))),
-            record.get("finalizeHooks") is True,
-            _text(record.get("condition", "")),
-            _decode_refs(record.get("fields", ()), namespace),
-            timers=_decode_times(record.get("timers", {})),
-            is_ordered=record.get("ordered") is True,
-            jobs=set(map(_text, record.get("jobs", ()))),
-        )
-    except (ValueError, TypeError, AttributeError, KeyError):
-        return Inventory()
+        stored = expect(dict, orjson.loads(text))
+    except (ValueError, TypeError):
+        return Copy(dict.fromkeys(sections), {})
+    owner, values = stored.pop(_OWNER, ""), {}
+    for section in sections:
+        if section.key in stored:
+            try:
+                if value := section.decode(stored.pop(section.key), home):
+                    values[section] = value
+            except (ValueError, TypeError, AttributeError, KeyError, OverflowError):
+                values[section] = None
+    return Copy(values, stored, owner)
 
 
-def _gvk(reference: Json) -> GVK:
-    return parse_gvk(_text(reference["apiVersion"]), _text(reference["kind"]))
+class Record:
+    def __init__(self, values: Mapping[Section[Any], Any], reconciler: str) -> None:
+        self.values = dict(values)
+        self.with_status: dict[Section[Any], Json] = {}
+        """Entries of maps that count only once the author's edits to the status are stored."""
+        self.was_consulted = False
+        """Whether anything may have been decided on the word of a remembered section."""
+        self._reconciler = reconciler
 
+    def __getitem__(self, section: Section[_ValueT]) -> _ValueT:
+        self.was_consulted |= section.is_remembered
+        value: _ValueT | None = self.values.get(section, section.empty)
+        if value is None:
+            raise UnreadableRecord(
+                f"Its record of {section.key} cannot be read. Put that right in the annotation "
+                f"{INVENTORY}{self._reconciler}, or remove {section.key!r} there to start afresh"
+            )
+        return value
 
-def _text(value: object) -> str:
-    if not isinstance(value, str):
-        raise TypeError
-    return value
+    def __setitem__(self, section: Section[_ValueT], value: _ValueT) -> None:
+        if value:
+            self.values[section] = value
+        else:
+            self.values.pop(section, None)
 
+    def keep_only(self, section: Section[Any], names: Collection[str]) -> None:
+        """For a set or a map of names. With none to keep, one that cannot be read goes too."""
+        if not names:
+            self.values.pop(section, None)
+        elif isinstance(value := self.values.get(section), dict):
+            self[section] = {name: each for name, each in value.items() if name in names}
+        elif value:
+            self[section] = value.intersection(names)
 
-def others(metadata: Json, reconciler: str) -> dict[str, Inventory]:
-    """The inventories of the object's other reconcilers, in this process or another."""
-    annotations: Mapping[str, str] = metadata.get("annotations") or {}
-    return {
-        name.removeprefix(INVENTORY): decode(text, metadata.get("namespace", ""))
-        for name, text in annotations.items()
-        if name.startswith(INVENTORY) and name != INVENTORY + reconciler
-    }
+    @property
+    def owes_cleanup(self) -> bool:
+        """Whether a deletion undoes something that only the record knows of."""
+        return any(each.is_remembered and value and each.finalizers(value, "") for each, value in self.values.items())
 
 
 def if_retired(reconciler: str) -> str:
     return f"If that one was renamed or removed, run `ctrlfwk release --reconciler {reconciler}`"
-
-
-def metadata_patch(metadata: Json, reconciler: str, inventory: Inventory, ours: Iterable[str]) -> Json:
-    """What must change for the object to carry this inventory. `ours` are finalizers that may have to go."""
-    patch: Json = {}
-    text = inventory.encode(metadata.get("namespace", ""))
-    if text != (metadata.get("annotations") or {}).get(INVENTORY + reconciler):
-        patch["annotations"] = {INVENTORY + reconciler: text}
-    present: list[str] = metadata.get("finalizers") or []
-    needed = inventory.finalizers(reconciler)
-    spare = set(present).intersection(ours) - needed
-    if spare:  # A finalizer that several reconcilers need is removed by the last of them.
-        for name, other in others(metadata, reconciler).items():
-            spare -= other.finalizers(name)
-    # The server allows no new finalizer once a deletion has begun.
-    missing = [] if metadata.get("deletionTimestamp") else sorted(needed.difference(present))
-    if spare or missing:
-        patch["finalizers"] = [*(name for name in present if name not in spare), *missing]
-    return patch

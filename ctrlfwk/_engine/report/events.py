@@ -3,13 +3,13 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.context.context import Event
 from ctrlfwk._model.identity import ObjectKey, child_name
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
@@ -20,12 +20,6 @@ BURST = 25
 _REFILL_SECONDS = 300
 _OBJECTS_REMEMBERED = 1024
 _TIMEOUT_SECONDS = 5
-
-
-class Event(NamedTuple):
-    reason: str
-    message: str
-    warning: bool = False
 
 
 @dataclass

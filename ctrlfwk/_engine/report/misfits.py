@@ -7,12 +7,13 @@ from pydantic import ValidationError
 
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches.merge import without_nulls
 
 
 def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]]:
     """A copy of the status that the model takes, and the fields that lost something."""
-    status: Json = without_nulls(wire.get("status") or {})
+    status: Json = without_nulls(authors_status(wire))
     dropped: dict[str, None] = {}
     while status and (locations := _refused(model, wire | {"status": without_nulls(status)})):
         # Each place is found before any is emptied, and a list's last goes first, since the later indexes shift.

@@ -1,22 +1,21 @@
 """Says how a reconcile went: in the status, and then in the log and in events."""
 
-from collections.abc import Sequence
-
 from cachetools import LRUCache
 from pydantic_core import to_jsonable_python
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.blocker import Blocker, Severity, shorten, summarize
-from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.context.context import Event
+from ctrlfwk._engine.outcome.blocker import Severity, shorten, summarize
+from ctrlfwk._engine.outcome.results import Outcome
 from ctrlfwk._engine.record.record import if_retired
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type
-from ctrlfwk._engine.report.events import Event, EventRecorder
+from ctrlfwk._engine.report.events import EventRecorder
 from ctrlfwk._engine.report.foreign_status_writer import save_foreign_status
 from ctrlfwk._engine.report.status_writer import StatusWriter
-from ctrlfwk._engine.results import Outcome, StepResult
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._runtime.logs.log import format_traceback, log
 
@@ -48,14 +47,14 @@ class Reporter:
 
 
 class Report:
-    def __init__(self, state: ReconcileState, status: StatusWriter | None, reporter: Reporter) -> None:
+    def __init__(self, state: ReconcileState, condition: str, reporter: Reporter) -> None:
         """Make it before any step runs: it takes note of the status, to tell the author's edits later."""
         self._state = state
         self._reporter = reporter
-        self._status = status
-        self._before = status.before if status else reporter.ready_of(state.primary.wire)
-        self._inventory = state.primary.inventory
-        self._had_inventory = state.primary.annotation(INVENTORY + state.primary.ownership.reconciler) is not None
+        # A foreign object gets no condition of ours.
+        self._status = None if state.profile.is_foreign else StatusWriter(state, condition)
+        self._before = self._status.before if self._status else reporter.ready_of(state.primary.wire)
+        self._had_record = not state.keeper.is_absent
         self._loaded = self._read_status()
 
     async def publish(self, outcome: Outcome) -> Outcome:
@@ -63,26 +62,27 @@ class Report:
         try:
             outcome = await self._write_status(outcome)
         except (ApiError, UsageError) as error:
-            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+            outcome = outcome.with_blocker(self._state.explain(error).about("the status"))
         await self._announce(outcome)
         return outcome
 
-    def announce_release(self, results: Sequence[StepResult], outcome: Outcome) -> None:
+    async def withdraw(self) -> None:
+        if self._status:
+            await self._status.withdraw()
+
+    def announce_release(self, outcome: Outcome) -> None:
         """The object is the reconciler's no more, so only the log hears of it."""
         self._reporter.remember(self._state.primary.ownership.uid, RECONCILED)
         for blocker in outcome.blockers:
             log.warning("Cannot release it yet: {}", blocker.message)
-        if not outcome.blockers and (self._had_inventory or any(result.resources for result in results)):
-            if self._inventory.cleanups:
-                log.warning(
-                    "Outside the selector, so {} will not run. If another deployment serves it, name the two apart",
-                    ", ".join(sorted(self._inventory.cleanups)),
-                )
+        if not outcome.blockers and (self._had_record or any(result.resources for result in outcome.steps)):
             log.info("Released: it {}", "is gone" if self._state.primary.is_gone else "has left the selector")
 
     async def save_edits(self) -> None:
-        """For a reconcile that was cut short: the author's edits are kept, and Ready is left alone."""
+        """For a reconcile that was cut short: what it has done is kept, and Ready is left alone."""
         await self._save(self._loaded, self._read_status(), None)
+        if self._state.door.was_passed and not self._state.primary.is_gone:
+            await self._state.keeper.save(whatever_the_spec=True)
 
     def _read_status(self) -> Json:
         status = getattr(self._state.context.object, "status", None) if self._state.context else None
@@ -90,27 +90,37 @@ class Report:
         return status.to_wire() if isinstance(status, Model) else without_nulls(to_jsonable_python(status)) or {}
 
     async def _save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
-        if self._status:
-            await self._status.save(loaded, edited, verdict)
-        else:
-            await save_foreign_status(self._state.primary, loaded, edited, self._state.session.redactor)
+        """What counts only with the author's edits goes into the record now, and out again if they are refused."""
+        state, record = self._state, self._state.record
+        before, staged, record.with_status = dict(record.values), record.with_status, {}
+        record.values.update({section: record[section] | entries for section, entries in staged.items()})
+        try:
+            if self._status:
+                await self._status.save(loaded, edited, verdict, with_record=bool(staged))
+            else:
+                await save_foreign_status(state.primary, loaded, edited, state.session.redactor)
+        except BaseException:
+            record.values = before
+            raise
+        if staged:
+            await state.keeper.save(whatever_the_spec=True)
 
     async def _write_status(self, outcome: Outcome) -> Outcome:
         try:
             context = self._state.context
-            if self._status and context and self._state.primary.wire.get("status") != self._loaded:
+            if self._status and context and authors_status(self._state.primary.wire) != self._loaded:
                 await self._status.drop_misfits(type(context.object), self._loaded)
             edited = self._read_status()
             if edited != self._loaded and (name := self._edited_condition(edited)):
                 cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
                 refusal = UsageError(f"The framework sets the condition {name}. {cure}")
-                outcome = _with_blocker(outcome, self._state.explain(refusal))
+                outcome = outcome.with_blocker(self._state.explain(refusal))
             await self._save(self._loaded, edited, self._verdict(outcome))
         except Exception as error:
             if isinstance(error, ApiError) and not (error._is_invalid or error._is_denied):
                 raise
             # What the author put into the status must not keep the condition that says so from being written.
-            outcome = _with_blocker(outcome, self._state.explain(error).about("the status"))
+            outcome = outcome.with_blocker(self._state.explain(error).about("the status"))
             await self._save({}, {}, self._verdict(outcome))
         return outcome
 
@@ -125,7 +135,7 @@ class Report:
         if outcome.blockers:
             return Verdict(False, *summarize(outcome.blockers))
         if primary.metadata.get("deletionTimestamp"):
-            others = primary.other_inventories()
+            others = self._state.keeper.others()
             left = [f"; the reconciler {name} has yet to let go. {if_retired(name)}" for name in others]
             return Verdict(False, "Deleting", "Its cleanup is done" + "".join(left))
         return Verdict(True, "Reconciled", "; ".join(outcome.warnings))
@@ -155,7 +165,3 @@ class Report:
             events.append(Event(verdict.reason, message, has_failed or bool(outcome.warnings)))
         for event in events:
             await self._reporter.events.record(state.primary.wire, event)
-
-
-def _with_blocker(outcome: Outcome, blocker: Blocker) -> Outcome:
-    return outcome._replace(blockers=[*outcome.blockers, blocker])

@@ -1,39 +1,41 @@
 """Stores the author's edits to the status, and the reconciler's condition, in one patch and only if they changed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from ctrlfwk._engine.primary.primary import Primary
+from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.report import conditions
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._engine.report.misfits import fitting_status
+from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches.merge import contains, difference, without_nulls
 from ctrlfwk._runtime.logs.log import log
-from ctrlfwk._runtime.logs.redaction import Redactor
 
 
 class StatusWriter:
-    def __init__(
-        self, primary: Primary, condition: str, siblings: Callable[[Json], Iterable[str]], redactor: Redactor
-    ) -> None:
-        """`siblings` gives the conditions of this process's other reconcilers that select an object."""
+    def __init__(self, state: ReconcileState, condition: str) -> None:
         self.condition = condition
-        self.before = conditions.by_type(primary.wire.get("status")).get(condition, {})
+        self.before = conditions.by_type(state.primary.wire.get("status")).get(condition, {})
         """The reconciler's condition as this reconcile found it."""
-        self._primary = primary
-        self._siblings = siblings
-        self._redactor = redactor
+        self._state = state
+        self._primary = state.primary
 
-    async def save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
+    async def save(self, loaded: Json, edited: Json, verdict: Verdict | None, *, with_record: bool) -> None:
         """`loaded` and `edited` are the model's status before and after the author's code."""
-        primary = self._primary
+        primary, keeper = self._primary, self._state.keeper
         if primary.is_gone or (verdict == RECONCILED and loaded == edited and self._is_ready_with(edited)):
             return
-        if not await self._patch(lambda wire: self._changes(wire, loaded, edited, verdict)):
+
+        def changes(wire: Json) -> Json:
+            patch = self._changes(wire, loaded, edited, verdict)
+            return patch | keeper.status_changes() if patch and with_record else patch
+
+        if not await self._patch(changes):
             return
         # The server drops a field that its schema lacks, and still answers that all is well.
-        if lost := conditions.fields_patch(primary.wire.get("status") or {}, loaded, edited):
+        if lost := conditions.fields_patch(authors_status(primary.wire), loaded, edited):
             log.warning(
                 "The server did not store {} as written. If the CRD is older than the code, apply `ctrlfwk crds` again",
                 ", ".join(f"status.{name}" for name in lost),
@@ -43,7 +45,7 @@ class StatusWriter:
         """Remove the parts of the stored status that the model refused, and so are not in `loaded`."""
 
         def changes(wire: Json) -> Json:
-            stored = wire.get("status") or {}
+            stored = authors_status(wire)
             return {} if contains(loaded, stored) else difference(without_nulls(stored), fitting_status(model, wire)[0])
 
         if not self._primary.is_gone:
@@ -69,10 +71,10 @@ class StatusWriter:
     def _is_ready_with(self, status: Json) -> bool:
         """Whether just this status is stored, and says Ready. Most reconciles find it so, and need no patch made."""
         ready = conditions.to_condition(READY, RECONCILED, self._primary.generation, self.before)
-        return self.condition == READY and ready == self.before and self._primary.wire.get("status") == status
+        return self.condition == READY and ready == self.before and authors_status(self._primary.wire) == status
 
     def _changes(self, wire: Json, loaded: Json, edited: Json, verdict: Verdict | None) -> Json:
-        status, generation = wire.get("status") or {}, self._primary.generation
+        status, generation = authors_status(wire), self._primary.generation
         stored = conditions.by_type(status)
         patch = conditions.fields_patch(status, loaded, edited)
         new = conditions.with_edits(stored, loaded, edited, generation)
@@ -82,7 +84,7 @@ class StatusWriter:
             new = {name: each for name, each in stored.items() if name in kept} | new
         for name, each in new.items():
             if each is not stored.get(name):
-                each["message"] = self._redactor.clean(each.get("message", ""))
+                each["message"] = self._state.session.redactor.clean(each.get("message", ""))
         if verdict:
             new[self.condition] = conditions.to_condition(
                 self.condition, verdict, generation, stored.get(self.condition)
@@ -95,5 +97,7 @@ class StatusWriter:
 
     def _parts(self, wire: Json) -> set[str]:
         """The conditions of the object's other reconcilers, which Ready sums up."""
-        parts = {other.condition for other in self._primary.other_inventories().values() if other.condition}
-        return parts if wire["metadata"].get("deletionTimestamp") else parts.union(self._siblings(wire))
+        parts = set(filter(None, (other.values.get(CONDITION) for other in self._state.keeper.others().values())))
+        if wire["metadata"].get("deletionTimestamp"):
+            return parts
+        return parts.union(self._state.services.conditions_on(self._state.profile.gvk, wire))

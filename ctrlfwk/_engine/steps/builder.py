@@ -10,6 +10,7 @@ from ctrlfwk._engine.context.client import model_of
 from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import check_output
 from ctrlfwk._engine.context.go_names import missing_attribute
+from ctrlfwk._engine.state import Hook
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -18,8 +19,6 @@ from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 ObjectT = TypeVar("ObjectT", bound=KubeObject)
 ContextT = TypeVar("ContextT", bound=Context[Any, Any])
 _T = TypeVar("_T")
-
-Hook = Callable[..., object]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -96,7 +95,7 @@ class Builder(Generic[ObjectT, ContextT]):
         return self._switch("_wait", wait, "with_wait_for_ready")
 
     def with_is_ready_func(self, fn: Callable[[ObjectT], bool]) -> Self:
-        """What ready means when it is waited for, in place of the kind's usual rule."""
+        """Wait until this holds, in place of the kind's usual rule."""
         return self._set("_is_ready", quick(fn, "with_is_ready_func"))
 
     def with_readiness_condition(self, fn: Callable[[ObjectT], bool]) -> Self:

@@ -4,15 +4,16 @@ import functools
 import graphlib
 import heapq
 from collections.abc import Collection, Hashable, Sequence
+from typing import Any
 
-from ctrlfwk._features.children.builder import Resource
+from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._model.errors import UsageError
 
 Graph = dict[Resource, list[Resource]]
 """Each resource with its prerequisites: those that it depends on."""
 
 
-def to_graph(resources: Sequence[Resource], earlier: Collection[Resource]) -> Graph:
+def to_graph(resources: Sequence[Resource], earlier: Collection[Any]) -> Graph:
     """In the list's order, except that each comes after its prerequisites. `earlier` are those of earlier steps."""
     by_name = functools.cache(lambda: {_name(each): each for each in (*earlier, *resources)})
     places = {resource: place for place, resource in enumerate(resources)}

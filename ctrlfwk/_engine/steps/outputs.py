@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from ctrlfwk._engine.blocker import Blocker, Severity
-from ctrlfwk._engine.results import DependencyResult, ResourceResult
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.results import DependencyResult, ResourceResult
 
 
 def await_producers(results: Iterable[DependencyResult | ResourceResult]) -> list[Blocker]:
@@ -17,7 +17,7 @@ def await_producers(results: Iterable[DependencyResult | ResourceResult]) -> lis
         result.blockers = [_as_wait(each, subject, producers, awaited) for each in result.blockers]
         blockers += result.blockers
         if declaration and declaration._output:
-            is_missing = (result.wire if isinstance(result, DependencyResult) else result.obj) is None
+            is_missing = not result.found if isinstance(result, DependencyResult) else result.obj is None
             (awaited if is_missing and result.blockers else producers)[declaration._output] = subject
     return blockers
 

@@ -1,18 +1,18 @@
-"""The steps of a reconcile, as declarations. The executor runs them."""
+"""A step runs itself, and fills in its result. This one runs the author's function."""
 
-import re
-from collections.abc import Callable
-from typing import Any, Generic
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
 from ctrlfwk._engine.context.answer import Answer
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.outcome.blocker import from_answer
+from ctrlfwk._engine.outcome.results import Role, StepResult
+from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 
 _ContextT = TypeVar("_ContextT", bound=Context[Any, Any], default=Context[Any, Any])
-
-_FINALIZER = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?", re.ASCII)
 
 
 class Step(Generic[_ContextT]):
@@ -27,21 +27,44 @@ class Step(Generic[_ContextT]):
 
     __slots__ = ("_dry_run_safe", "_fn", "name")
 
+    _role: ClassVar[Role] = "step"
+    _is_background: ClassVar[bool] = False
+    """Whether a pass that stops before it still knows all that is declared."""
+
     def __init__(self, name: str, fn: Callable[[_ContextT], Answer], *, dry_run_safe: bool = False) -> None:
         if not isinstance(name, str) or not name or not callable(fn):
             raise UsageError('A step needs a name and a function, as in Step("notify", self.notify).')
         self.name = name
-        self._fn = fn
+        self._fn: Callable[..., object] = fn
         self._dry_run_safe = dry_run_safe
 
+    def _as_step(self) -> "Step[Any]":
+        return self
 
-class FinalizerStep(Step[Any]):
-    __slots__ = ()
+    def _result(self) -> StepResult:
+        return StepResult(self.name, self._role, self._dry_run_safe)
 
-    def __init__(self, name: str, cleanup: Callable[[Any], Any], *, dry_run_safe: bool) -> None:
-        super().__init__(name, cleanup, dry_run_safe=dry_run_safe)
-        if not _FINALIZER.fullmatch(name):
-            raise UsageError(f'{name!r} cannot name a finalizer. Use a form like "registry" or "example.com/registry".')
+    def _unreached(self) -> StepResult:
+        return self._result()
 
-    def _qualified(self, domain: str) -> str:
-        return self.name if "/" in self.name else f"{domain}/{self.name}"
+    async def _run(self, state: ReconcileState, result: StepResult) -> None:
+        # A stale cache could show an object whose cleanup has already run.
+        await self._call(state, result, confirm=state.record.owes_cleanup)
+
+    async def _observe(self, state: ReconcileState, result: StepResult) -> None:
+        """In a deletion: fill `ctx.data`, and change nothing."""
+
+    async def _call(self, state: ReconcileState, result: StepResult, *args: object, confirm: bool) -> None:
+        options = {"confirm": confirm, "in_plan": self._dry_run_safe}
+        answer = await state.door.call(f"the step {self.name}", self._fn, state.ctx, *args, **options)
+        if blocker := from_answer(answer, f"Waiting in step {self.name}", state.session.redactor):
+            result.blockers.append(blocker)
+
+
+def names_of(steps: Iterable[object], kind: type[Step], noun: str) -> list[str]:
+    """Those of one kind of step. Raises `UsageError` if two are the same."""
+    names = [step.name for step in steps if isinstance(step, kind)]
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"Two {noun} are named {name}, and only one would run. Rename one.")
+    return names

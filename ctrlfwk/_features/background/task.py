@@ -2,16 +2,20 @@
 
 import asyncio
 import contextlib
+import inspect
 import zlib
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import orjson
 
 from ctrlfwk._engine.context.client import Client, load
+from ctrlfwk._engine.feature import Feature
+from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.background.declarations import TaskStep
+from ctrlfwk._engine.steps.step import Step, names_of
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
@@ -32,7 +36,7 @@ class TaskContext(Generic[_KindT]):
 
     __slots__ = ("_controller", "_endpoint", "_fn", "_loop", "_model", "_owner", "_session", "_started_with")
 
-    def __init__(self, state: ReconcileState, step: TaskStep, owner: Owner) -> None:
+    def __init__(self, state: ReconcileState, step: "TaskStep", owner: Owner) -> None:
         primary, session = state.primary, state.session
         # Nothing else of the reconcile is kept, since there may be a task for each of thousands of objects.
         self._session = session.detach(LogScope(session.redactor, **session.scope.fields))
@@ -85,24 +89,34 @@ def version_of(wire: Json) -> tuple[str, int]:
     return wire["metadata"]["uid"], wire["metadata"].get("generation", 0)
 
 
-async def start_task(step: TaskStep, state: ReconcileState, pool: TaskPool | None) -> None:
-    primary, owner = state.primary, _owner_of(state)
-    if pool and not pool.has(owner, step.name):
-        if primary.inventory.cleanups:  # A stale cache could show an object whose cleanup has already run.
-            await primary.confirm()
-        context: TaskContext[Any] = TaskContext(state, step, owner)
-        pool.start(owner, step.name, version_of(primary.wire), context._run, context._session.scope)
+class TaskStep(Step[Any]):
+    __slots__ = ()
+    _is_background = True
+
+    def __init__(self, name: str, fn: Callable[..., Any]) -> None:
+        super().__init__(name, fn)
+        plain = inspect.unwrap(fn)
+        if inspect.isroutine(plain) and plain.__name__ != "<lambda>" and not inspect.iscoroutinefunction(plain):
+            raise UsageError(f"The task {name} must be an `async def`, since a thread cannot be cancelled.")
+
+    async def _run(self, state: ReconcileState, result: StepResult) -> None:
+        if (pool := state.services.tasks) and not pool.has(owner := _owner_of(state), self.name):
+            await state.door.open(confirm=state.record.owes_cleanup)
+            context: TaskContext[Any] = TaskContext(state, self, owner)
+            pool.start(owner, self.name, version_of(state.primary.wire), context._run, context._session.scope)
+
+
+class Tasks(Feature):
+    async def begin(self, state: ReconcileState, steps: Sequence[object]) -> None:
+        declared = names_of(steps, TaskStep, "tasks")
+        if pool := state.services.tasks:
+            await pool.keep_only(_owner_of(state), version_of(state.primary.wire), declared)
 
 
 async def end_outdated_tasks(pool: TaskPool | None, reconciler: str, gvk: GVK, wire: Json, *, is_served: bool) -> None:
     if pool:
         is_wanted = is_served and not wire["metadata"].get("deletionTimestamp")
         await pool.keep_only(Owner(reconciler, gvk, key_of(wire)), version_of(wire) if is_wanted else None)
-
-
-async def keep_tasks(declared: Collection[str], state: ReconcileState, pool: TaskPool | None) -> None:
-    if pool:
-        await pool.keep_only(_owner_of(state), version_of(state.primary.wire), declared)
 
 
 def _owner_of(state: ReconcileState) -> Owner:

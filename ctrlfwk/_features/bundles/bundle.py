@@ -9,7 +9,9 @@ import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._engine.steps.builder import ContextT
-from ctrlfwk._features.children.builder import Resource, UntypedResourceBuilder
+from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.children.builder import UntypedResourceBuilder
+from ctrlfwk._features.children.jobs import TTL
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import ObjectKey
@@ -20,7 +22,6 @@ from ctrlfwk._model.patches.merge import without_nulls
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZE = "kustomize.config.k8s.io/"
-_TTL = "ttlSecondsAfterFinished"
 _AUTHORED_METADATA = ("name", "namespace", "labels", "annotations", "finalizers")
 
 # What others need comes first. Then come all other kinds, and last what would intercept their creation.
@@ -71,7 +72,8 @@ class Bundle:
                 if _content(same) == _content(shared):  # A release of several files may ship one CRD in each.
                     continue
                 raise UsageError(
-                    f"{_at(document)}: {gvk.kind} {shared.name} is also at {_at(first)}, and differs. Keep just one."
+                    f"{located(document)}: {gvk.kind} {shared.name} is also at {located(first)}, and differs. "
+                    "Keep just one."
                 )
             obj = shared.model_copy(deep=True) if customize else shared
             builder = _builder(ctx, obj)._set("_uses_existing", (gvk.group, gvk.kind) == ("", "Namespace"))
@@ -80,7 +82,7 @@ class Bundle:
                 customize(builder, obj)
                 if prefix and obj.name == shared.name:  # A Job cannot be edited, so other content needs another name.
                     obj.metadata.name = _generated_name(prefix, obj)
-            if (gvk.group, gvk.kind) == ("batch", "Job") and (prefix or _TTL in (obj.get("spec") or ())):
+            if (gvk.group, gvk.kind) == ("batch", "Job") and (prefix or TTL in (obj.get("spec") or ())):
                 # With the owner in it, a record that is copied to another owner counts for nothing there.
                 names = ctx.object.namespace, ctx.object.name, obj.namespace, obj.name
                 builder._set("_runs_once", _digest("/".join(names).encode() + _content(obj)))
@@ -167,10 +169,6 @@ def _rank(kind: str) -> int:
     return _FIRST.index(kind) if kind in _FIRST else len(_FIRST) + (kind in _LAST)
 
 
-def _at(document: Document) -> str:
-    return f"{document.source}:{document.line}"
-
-
 def _builder(ctx: ContextT, obj: Unstructured) -> UntypedResourceBuilder[ContextT]:
     builder = UntypedResourceBuilder(ctx, gvk_of(obj)).with_mutator(lambda _: obj)
     return builder.with_key_func(lambda: ObjectKey(obj.name, obj.namespace))
@@ -184,7 +182,11 @@ def _to_object(document: Document) -> Unstructured:
     try:
         obj = Unstructured.from_wire(wire)
     except ValidationError as error:
-        raise UsageError(f"{_at(document)}: {describe_invalid(error)}. Quote what is meant as text.") from None
+        raise UsageError(f"{located(document)}: {describe_invalid(error)}. Quote what is meant as text.") from None
     if prefix := _prefix(document.object):
         obj.metadata.name = _generated_name(prefix, obj)
     return obj
+
+
+def located(document: Document) -> str:
+    return f"{document.source}:{document.line}"

@@ -1,13 +1,24 @@
 """How an author declares a resource."""
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
-from ctrlfwk._engine.steps.builder import Builder, ContextT, Declaration, Hook, ObjectT, check_built, quick
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._engine.context.client import load
+from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocker
+from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.steps.builder import Builder, ContextT, ObjectT, check_built, quick
+from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.children.apply.applier import Applier
+from ctrlfwk._features.children.child import ChildDeclaration
+from ctrlfwk._features.children.lifecycle import take_turn
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk.kinds._index import KINDS
 
 _ABOUT_WHOLE_OBJECTS = {
     "_create_only": "with_create_only",
@@ -25,34 +36,35 @@ _HOLD_USERS_DATA = {
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
-class Resource(Declaration):
-    """An object that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
+class ChildResource(ChildDeclaration):
+    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
+        return await take_turn(self, state, key, result)
 
-    _depends_on: tuple["Resource", ...] = ()
-    _mutator: Callable[[Any], Any] | None = None
-    _skip: Callable[[], object] | bool = False
-    _delete_on_finalize: Callable[[Any], object] | bool = False
-    _can_be_paused: bool = False
-    _create_only: bool = False
-    _retain: bool | None = None
-    """What the author said."""
-    _is_retained: bool = False
-    """That, or else the default for the kind."""
-    _adopt: bool = False
-    _uses_existing: bool = False
-    """Whether one that is not ours serves as it is, as a bundle's Namespace does."""
-    _runs_once: str = ""
-    """For a bundle's Job: what stands for it in the inventory once it has run."""
-    _fields_only: bool = False
-    _recreate: bool = False
-    _orphan: bool = False
-    _after_create: Hook | None = None
-    _after_update: Hook | None = None
-    _after_delete: Hook | None = None
-    _after_finalize: Hook | None = None
+    async def _read(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> None:
+        with contextlib.suppress(UnknownKind):  # Its kind is gone, but its hook is still owed.
+            endpoint, result.key = await state.session.locate(self._gvk, key)
+            live, is_ours = await state.session.read(endpoint, result.key), state.primary.ownership.is_ours
+            if live and (self._fields_only or is_ours(live["metadata"], retained=self._is_retained)):
+                result.obj = load(self._model, live)
 
-    def _is_skipped(self) -> bool:
-        return bool(self._skip() if callable(self._skip) else self._skip)
+    async def _locate(self, state: ReconcileState, key: ObjectKey) -> ObjectKey:
+        return (await state.session.locate(self._gvk, key))[1]
+
+    def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
+        assert result.key
+        ownership, stays = state.primary.ownership, self._is_retained or self._fields_only
+        edges = frozenset(() if self._fields_only else [edge_to(result.gvk, result.key)])
+        if stays or result.after is None:  # No deletion of this one would carry the order on.
+            edges |= result.order.edges
+        has_no_reference = not (stays or ownership.is_foreign or ownership.can_reference(result.key.namespace))
+        return Order(edges, result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference)
+
+    def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
+        blocker = state.explain(error, self._gvk.kind, "patches" if self._fields_only else "owns")
+        if blocker.reason == "Invalid" and state.services.shared(Applier).schemas_may_lag:
+            return blocker._replace(again_in=1)
+        is_custom = (self._gvk.group, self._gvk.kind) not in KINDS  # A newer CRD may know a field that this lacks.
+        return blocker._replace(again_in=WAIT_SECONDS) if blocker.reason == "Invalid" and is_custom else blocker
 
 
 class ResourceBuilder(Builder[ObjectT, ContextT]):
@@ -111,15 +123,15 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         return self._switch("_recreate", recreate, method)._switch("_orphan", orphan, method)
 
     def with_after_create(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
-        """Call `fn(ctx, obj)` when it has just been created. Like the next two, it is not run again if it fails."""
+        """Call `fn(ctx, obj)` once it is created. Like the next two, it is called until it has succeeded."""
         return self._set("_after_create", fn)
 
     def with_after_update(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
-        """Call `fn(ctx, obj)` when an apply has just changed it."""
+        """Call `fn(ctx, obj)` once an apply has changed it."""
         return self._set("_after_update", fn)
 
     def with_after_delete(self, fn: Callable[[ContextT, ObjectT], object]) -> Self:
-        """Call `fn(ctx, obj)` when the operator has just deleted it: to skip it, to recreate it or to finalize."""
+        """Call `fn(ctx, obj)` once the operator has deleted it: to skip it, to recreate it or to finalize."""
         return self._set("_after_delete", fn)
 
     def with_after_finalize(self, fn: Callable[[ContextT, ObjectT | None], object]) -> Self:
@@ -143,7 +155,7 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
         if retain is None:
             retain = (gvk.group, gvk.kind) in _HOLD_USERS_DATA and not fields.get("_delete_on_finalize")
         fields["_is_retained"] = retain
-        return Resource._of(fields)
+        return ChildResource._of(fields)
 
 
 class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):

@@ -1,31 +1,70 @@
-"""A declared resource, located in the cluster."""
+"""A declared object: what the author said of it, and where it is in the cluster."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.context.client import load
+from ctrlfwk._engine.context.desired import to_applicable
+from ctrlfwk._engine.outcome.results import UNORDERED, Action, Order
 from ctrlfwk._engine.primary.metadata_keys import DELETE, RETAIN
-from ctrlfwk._engine.results import UNORDERED, Action, Order
-from ctrlfwk._features.children.apply.write_loops import Inputs
-from ctrlfwk._features.children.builder import Resource
+from ctrlfwk._engine.state import Hook
+from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.children.live_argument import live_argument
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 
 
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class ChildDeclaration(Resource):
+    _mutator: Callable[[Any], Any] | None = None
+    _skip: Callable[[], object] | bool = False
+    _delete_on_finalize: Callable[[Any], object] | bool = False
+    _can_be_paused: bool = False
+    _create_only: bool = False
+    _retain: bool | None = None
+    """What the author said."""
+    _is_retained: bool = False
+    """That, or else the default for the kind."""
+    _adopt: bool = False
+    _uses_existing: bool = False
+    """Whether one that is not ours serves as it is, as a bundle's Namespace does."""
+    _runs_once: str = ""
+    """For a bundle's Job: what stands for it in the record once it has run."""
+    _fields_only: bool = False
+    _recreate: bool = False
+    _orphan: bool = False
+    _after_create: Hook | None = None
+    _after_update: Hook | None = None
+    _after_delete: Hook | None = None
+    _after_finalize: Hook | None = None
+
+    def _is_skipped(self) -> bool:
+        return bool(self._skip() if callable(self._skip) else self._skip)
+
+    @property
+    def _is_read_in_deletion(self) -> bool:
+        """Its label may be older than a `with_retain`, which counts more."""
+        uses = (self._output, self._after_finalize, self._after_delete, self._delete_on_finalize)
+        return bool(self._retain or any(uses))
+
+
 @dataclass(slots=True)
 class Child:
-    resource: Resource
+    resource: ChildDeclaration
     endpoint: Endpoint
     key: ObjectKey
     live: Json | None = None
-    inputs: Callable[[], Inputs] = Inputs
     order: Order = UNORDERED
     body: Json | None = None
     """What was last to be applied."""
     action: Action = "unchanged"
     warning: str = ""
+    hold: str = ""
+    """A finalizer of ours that it is to be created with."""
 
     def __str__(self) -> str:
         return self.resource._describe(self.key)
@@ -38,3 +77,19 @@ class Child:
 
     def typed(self) -> KubeObject | None:
         return None if self.live is None else load(self.resource._model, self.live)
+
+    def wanted(self, stored: Json | None) -> Json:
+        """What the mutator makes of this live object."""
+        resource = self.resource
+        live = None if stored is None else live_argument(resource._mutator, resource._model, stored)
+        wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
+        if not isinstance(wanted, resource._model):
+            raise UsageError(
+                f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}."
+            )
+        if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
+            raise UsageError(
+                "The mutator returned the live object, or a copy of one, which would make every field ours. "
+                f"Return a new {resource._model.__name__} with just the fields that the operator should own."
+            )
+        return to_applicable(wanted, self.endpoint.gvk, self.key)

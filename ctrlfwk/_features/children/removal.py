@@ -1,35 +1,95 @@
-"""Deletes a child that has been found to be ours."""
+"""Deletes a child that has been found to be ours, and calls its hook while it is still held."""
+
+from functools import partial
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.context.client import load
+from ctrlfwk._engine.feature import Removal
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult, edge_to
+from ctrlfwk._engine.primary.metadata_keys import HELD
 from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._features.children.child import ChildDeclaration
+from ctrlfwk._features.children.edges import edges_of
+from ctrlfwk._features.children.holds import holds_of, if_lingering, set_holds
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.session import Session
+
+AFTER_DELETE = HELD + "after-delete"
+# The kinds of children that are still going may be watched no more, so they are polled.
+_POLL_SECONDS = 2.0
+_WORKLOAD_GROUPS = ("apps", "batch")
 
 
-async def remove(state: ReconcileState, endpoint: Endpoint, wire: Json, propagation: str = "Background") -> bool:
-    """True if this call deleted it, or began to."""
+def removal_of(
+    state: ReconcileState, endpoint: Endpoint, wire: Json, action: Action, turn: ResourceResult | None = None
+) -> Removal:
+    """`turn` is that of its resource, if it is still declared."""
+    gvk, key, is_final = endpoint.gvk, key_of(wire), state.primary.is_deleted
+    resource = turn.resource if turn and isinstance(turn.resource, ChildDeclaration) else None
+    latest: Json | None = wire
+
+    async def run(result: StepResult, is_awaited: bool) -> Blocker | None:
+        nonlocal latest
+        if latest and not latest["metadata"].get("deletionTimestamp"):
+            if turn and not is_final:
+                turn.action = action
+            else:
+                result.resources.append(ResourceResult(gvk, key, action, wire))
+        # A workload is gone, for what it depends on, only once its pods are.
+        policy = "Foreground" if is_awaited and gvk.group in _WORKLOAD_GROUPS else "Background"
+        latest = latest and await delete(state, endpoint, latest, policy, resource)
+        if latest and (is_final or is_awaited):
+            message = f"Waiting for {gvk.kind} {key}: it is being deleted"
+            return Blocker(Severity.WAIT, "CleanupPending" if is_final else "ResourceNotReady", message, _POLL_SECONDS)
+        return None
+
+    subject = f"{'pruning' if action == 'prune' else 'deleting'} {gvk.kind}"
+    return Removal(subject, run, edge_to(gvk, key), edges_of(wire), rbac=(gvk.kind, "owns"))
+
+
+async def delete(
+    state: ReconcileState, endpoint: Endpoint, wire: Json, propagation: str, resource: ChildDeclaration | None
+) -> Json | None:
+    """Gives it back while it is not yet gone."""
+    live: Json | None = wire
+    if resource and resource._after_delete and not wire["metadata"].get("deletionTimestamp"):
+        live = await set_holds(state, endpoint, wire, [AFTER_DELETE])
+    if live and not live["metadata"].get("deletionTimestamp"):
+        live = await state.door.write(partial(_send, state.session, endpoint, live, propagation))
+    return live and await end_holds(state, endpoint, live, resource)
+
+
+async def end_holds(
+    state: ReconcileState, endpoint: Endpoint, live: Json, resource: ChildDeclaration | None
+) -> Json | None:
+    """Let a child go. With no `resource`, it has no hook any more."""
+    if AFTER_DELETE in holds_of(live) and live["metadata"].get("deletionTimestamp") and resource:
+        effect = f"the after_delete hook of {endpoint.gvk.kind}"
+        await state.call_hook(resource._after_delete, load(resource._model, live), effect=effect)
+    return await set_holds(state, endpoint, live, ())
+
+
+async def _send(session: Session, endpoint: Endpoint, wire: Json, propagation: str) -> Json | None:
     metadata, key = wire["metadata"], key_of(wire)
-    if metadata.get("deletionTimestamp"):
-        return False
-    await state.primary.confirm()
     # The UID keeps a stale cache from deleting a newer object of this name, and the version from deleting one that
     # has stopped being ours. A Job's pods would be orphaned by default.
     preconditions = {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]}
     options = {"preconditions": preconditions, "propagationPolicy": propagation}
     try:
-        await state.session.delete_child(endpoint, key, options)
+        return if_lingering(await session.delete_child(endpoint, key, options))
     except ApiError as error:
-        if error.code == 404:
-            return error._repeated
-        if error.code != 409:
+        if error.code not in (404, 409):
             raise
-        fresh = await state.session.read(endpoint, key)
-        if fresh is None or fresh["metadata"]["uid"] != metadata["uid"] or fresh["metadata"].get("deletionTimestamp"):
-            return error._repeated
+        fresh = await session.read(endpoint, key) if error.code == 409 else None
+        if fresh is None or fresh["metadata"]["uid"] != metadata["uid"]:
+            return None
+        if fresh["metadata"].get("deletionTimestamp"):
+            return fresh
         if any(fresh["metadata"].get(part) != metadata.get(part) for part in ("labels", "ownerReferences")):
             raise
-        # The conflict came from the child's status or spec, which a busy object changes all the time.
-        del preconditions["resourceVersion"]
-        await state.session.delete_child(endpoint, key, options)
-    return True
+    # The conflict came from the child's status or spec, which a busy object changes all the time.
+    del preconditions["resourceVersion"]
+    return if_lingering(await session.delete_child(endpoint, key, options))

@@ -9,7 +9,7 @@ from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
-from ctrlfwk._engine.record.record import DependencyRef
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._features.dependencies.managed_by import Referrer, edit, room
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of, version_of
@@ -30,10 +30,10 @@ class _Batch:
 
 class Annotator:
     def __init__(self) -> None:
-        self._batches: dict[DependencyRef, _Batch] = {}
+        self._batches: dict[Place, _Batch] = {}
         self._warned: LRUCache[tuple[str, str], bool] = LRUCache(4096)
 
-    def needs_adding(self, ref: DependencyRef, wire: Json, referrer: Referrer) -> bool:
+    def needs_adding(self, ref: Place, wire: Json, referrer: Referrer) -> bool:
         """Decided without parsing where it can be, since thousands may share one dependency."""
         annotations = wire["metadata"].get("annotations") or {}
         text, entry = annotations.get(MANAGED_BY, ""), referrer.encode()
@@ -47,7 +47,7 @@ class Annotator:
 
     async def set(self, session: Session, endpoint: Endpoint, wire: Json, referrer: Referrer, *, listed: bool) -> None:
         """Return once the annotation lists the referrer, or does not. `wire` is the dependency as the caller saw it."""
-        ref = DependencyRef(endpoint.gvk, key_of(wire))
+        ref = Place.of(endpoint.gvk, key_of(wire))
         batch = self._batches.setdefault(ref, _Batch())
         batch.waiters += 1
         batch.pending[referrer] = listed
@@ -62,9 +62,7 @@ class Annotator:
             if not batch.waiters:
                 del self._batches[ref]
 
-    async def _flush(
-        self, session: Session, endpoint: Endpoint, ref: DependencyRef, batch: _Batch, wire: Json | None
-    ) -> None:
+    async def _flush(self, session: Session, endpoint: Endpoint, ref: Place, batch: _Batch, wire: Json | None) -> None:
         changes, conflicts = dict(batch.pending), 0
         while wire is not None:
             changes = dict(batch.pending)
@@ -94,10 +92,10 @@ class Annotator:
             if batch.pending.get(referrer) == listed:
                 del batch.pending[referrer]
 
-    def _warn_full(self, ref: DependencyRef, wire: Json) -> None:
+    def _warn_full(self, ref: Place, wire: Json) -> None:
         self._warn(ref, wire, "has no room left, so it does not list all that depend on it; they still work")
 
-    def _warn(self, ref: DependencyRef, wire: Json, trouble: str) -> None:
+    def _warn(self, ref: Place, wire: Json, trouble: str) -> None:
         if (said := (wire["metadata"]["uid"], trouble)) not in self._warned:
             self._warned[said] = True
             log.warning("The managed-by annotation of {} {} {}", ref.gvk.kind, ref.key, trouble)

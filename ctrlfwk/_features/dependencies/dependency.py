@@ -1,11 +1,27 @@
-"""How an author declares a dependency."""
+"""A dependency reads its object, and decides whether the reconcile may go on."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, ClassVar
 
-from ctrlfwk._engine.steps.builder import Builder, ContextT, Declaration, ObjectT
-from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._engine.context.client import load
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.results import DependencyResult, StepResult
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
+from ctrlfwk._engine.record.places import Place, places_section
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.steps.builder import Declaration, check_all_built
+from ctrlfwk._engine.steps.outputs import await_producers
+from ctrlfwk._engine.steps.step import Step
+from ctrlfwk._features.readiness.pod_inspector import with_pod_reason
+from ctrlfwk._features.readiness.rules import assess, waiting_for
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._runtime.cache.store import key_of
+
+DEPENDENCIES = places_section("dependencies", lambda *_: [DEPENDENCIES_FINALIZER])
+"""Those that may have the owner's managed-by entry."""
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -15,42 +31,88 @@ class Dependency(Declaration):
     _optional: bool = False
     _managed_by: bool = False
     _watch: bool = False
+    _is_list: ClassVar[bool] = False
+
+    def _as_step(self) -> Step:
+        return DependencyStep(self)
+
+    async def _resolve(self, state: ReconcileState) -> DependencyResult:
+        """Every failure comes back as a blocker, so that the other dependencies are still tried."""
+        result, found = DependencyResult(self, self._gvk, self._is_list, not self._optional), None
+        state.unknowns.has_met_absence = False
+        if self._optional or state.primary.is_deleted:
+            state.set_output(self, None)
+        try:
+            await state.call_hook(self._before)
+            found = await self._read(state, result)
+            result.is_awaited = bool(result.blockers) and not state.primary.is_deleted
+        except Exception as error:
+            result.blockers.append(self._explain(state, error, result.key))
+        try:
+            await state.call_hook(self._after, found)
+        except Exception as error:
+            result.blockers.append(self._explain(state, error, result.key))
+        return result
+
+    async def _read(self, state: ReconcileState, result: DependencyResult) -> object:
+        """Gives what the after hook is to get."""
+        result.key, absence, wire = self._resolve_key(), "it does not exist", None
+        watch = self._watch or (self._managed_by and state.profile.watch_dependencies)
+        try:
+            endpoint, result.key = await state.session.locate(self._gvk, result.key, watch=watch)
+            wire = await state.session.read(endpoint, result.key, watch=watch)
+            # Recorded now, it is stored by the same write as the children, and needs none of its own.
+            if self._managed_by and (place := Place.of(self._gvk, result.key)) not in state.record[DEPENDENCIES]:
+                state.record[DEPENDENCIES] = {**state.record[DEPENDENCIES], place: False}
+        except UnknownKind as error:
+            absence = str(error)
+        result.was_read = True
+        if wire is None:
+            if not (self._optional or state.primary.is_deleted):
+                message = f"Waiting for {self._describe(result.key)}: {absence}"
+                result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", message))
+            return None
+        result.found.append(wire)
+        state.set_output(self, obj := load(self._model, wire))
+        await self._judge(state, result, wire, obj)
+        return obj
+
+    async def _judge(self, state: ReconcileState, result: DependencyResult, wire: Json, obj: KubeObject) -> None:
+        is_awaited = bool(self._is_ready) if self._wait is None else self._wait
+        if not is_awaited or state.primary.is_deleted:
+            return
+        if verdict := assess(self._gvk, wire, obj, self._is_ready, expects_ready=True):
+            if not result.blockers:  # For the first of a list only, since each costs a request.
+                verdict = await with_pod_reason(verdict, self._gvk, wire, state.session.sampler)
+            result.blockers.append(
+                waiting_for("Dependency", self._describe(key_of(wire)), verdict, state.session.redactor)
+            )
+
+    def _explain(self, state: ReconcileState, error: Exception, key: ObjectKey | None) -> Blocker:
+        rbac_list = "annotates" if self._managed_by else "reads"
+        return state.explain(error, self._gvk.kind, rbac_list).about(self._describe(key))
 
 
-class DependencyBuilder(Builder[ObjectT, ContextT]):
-    """Declares a dependency: `DependencyBuilder(ctx, Secret).with_name("db").build()`."""
+class DependencyStep(Step[Any]):
+    """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
 
-    def __init__(self, ctx: ContextT, kind: type[ObjectT]) -> None:
-        super().__init__(ctx, kind)
+    __slots__ = ("_dependency",)
+    _role = "dependency"
 
-    def with_optional(self, optional: bool = True) -> Self:
-        """Go on when it is missing, or its CRD is. The output is then `None`."""
-        return self._switch("_optional", optional, "with_optional")
+    def __init__(self, dependency: Dependency | None) -> None:
+        self.name = "resolve_dependency" if dependency else "resolve_dynamic_dependencies"
+        self._dependency, self._dry_run_safe = dependency, True
 
-    def with_add_managed_by_annotation(self, add: bool = True) -> Self:
-        """Watch it, and name the custom resource in its managed-by annotation for as long as it is declared."""
-        return self._switch("_managed_by", add, "with_add_managed_by_annotation")
+    def _unreached(self) -> StepResult:
+        return StepResult(self.name, self._role, subject=self._dependency._describe(None) if self._dependency else "")
 
-    def with_watch(self, watch: bool = True) -> Self:
-        """Watch it, with no annotation and no finalizer."""
-        return self._switch("_watch", watch, "with_watch")
+    async def _run(self, state: ReconcileState, result: StepResult) -> None:
+        await self._observe(state, result)
+        if result.blockers:
+            result.blockers = await_producers(result.dependencies)
 
-    def build(self) -> Dependency:
-        """Check the declaration, and freeze it."""
-        self._check("the dependency is optional" if self._fields.get("_optional") else "")
-        return Dependency._of(self._fields)
-
-
-NewDependencyBuilder = DependencyBuilder
-"""The name that `DependencyBuilder` has in Go."""
-
-
-class UntypedDependencyBuilder(DependencyBuilder[Unstructured, ContextT]):
-    """Declares a dependency on a kind that has no model. The object is an `Unstructured`."""
-
-    def __init__(self, ctx: ContextT, gvk: GVK) -> None:
-        Builder.__init__(self, ctx, gvk)
-
-
-NewUntypedDependencyBuilder = UntypedDependencyBuilder
-"""The name that `UntypedDependencyBuilder` has in Go."""
+    async def _observe(self, state: ReconcileState, result: StepResult) -> None:
+        declared = [self._dependency] if self._dependency else state.profile.author.get_dependencies(state.ctx)
+        for dependency in check_all_built(declared, Dependency, "get_dependencies"):
+            result.dependencies.append(resolved := await dependency._resolve(state))
+            result.blockers += resolved.blockers

@@ -4,15 +4,20 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Self, overload
 
+from ctrlfwk._client.errors import UnknownKind
+from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.context.data import check_output
 from ctrlfwk._engine.context.go_names import missing_attribute
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.results import DependencyResult
+from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import Builder, ContextT, ObjectT
 from ctrlfwk._features.dependencies.dependency import Dependency
-from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._model.selectors.selector import Selector, to_selector
+from ctrlfwk._model.selectors.selector import Selector, describe, to_selector
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -22,10 +27,35 @@ class DependencyList(Dependency):
     """A user's selector that cannot be parsed is reported when its turn comes, like any dependency that fails."""
     _everywhere: bool = False
     _at_least: int = 0
+    _is_list = True
 
     def _describe(self, key: ObjectKey | None) -> str:
         subject = f"the {self._gvk.kind} list" if key is None or not key.name else f"{self._gvk.kind} {key}"
         return f"{self._identifier} ({subject})" if self._identifier else subject
+
+    async def _read(self, state: ReconcileState, result: DependencyResult) -> object:
+        """A list that cannot be read is never given as an empty one."""
+        session, subject = state.session, self._describe(None)
+        if self._selector_error:
+            raise TerminalError(self._selector_error)
+        try:
+            endpoint = await session.discovery.find(self._gvk)
+            namespace = self._namespace if endpoint.namespaced and not self._everywhere else ""
+            if endpoint.namespaced and not (namespace or self._everywhere):
+                raise TerminalError("It is given no namespace. Use with_namespace or with_all_namespaces.")
+            result.found = await session.select(endpoint, namespace, self._selector)
+        except UnknownKind as error:
+            result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", f"Waiting for {subject}: {error}"))
+            return None
+        result.was_read = True
+        state.set_output(self, objects := [load(self._model, wire) for wire in result.found])
+        if len(objects) < self._at_least:
+            found = f"{len(objects)} of at least {self._at_least} match {describe(self._selector)}"
+            message = f"Waiting for {subject}: {session.redactor.clean(found)}"
+            result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", message))
+        for wire, obj in zip(result.found, objects, strict=True):
+            await self._judge(state, result, wire, obj)
+        return objects
 
 
 class DependencyListBuilder(Generic[ObjectT, ContextT]):
@@ -72,7 +102,7 @@ class DependencyListBuilder(Generic[ObjectT, ContextT]):
         return self
 
     def with_is_ready_func(self, fn: Callable[[ObjectT], bool]) -> Self:
-        """What ready means for one of them when they are waited for, in place of the kind's usual rule."""
+        """Wait until this holds for each of them, in place of the kind's usual rule."""
         self._builder.with_is_ready_func(fn)
         return self
 

@@ -1,129 +1,137 @@
 """Keeps an owner's managed-by references equal to what it declares.
 
-A reference is recorded in the owner's inventory before it is added, and removed before it is struck from there, so
-that a crash at any point leaves none that cannot be found.
+A reference is recorded before it is added, and removed before it is struck from the record, so that a crash at any
+point leaves none that cannot be found.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._engine.blocker import Blocker
-from ctrlfwk._engine.record.record import DependencyRef
-from ctrlfwk._engine.results import DependencyResult
+from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.feature import Feature, Removal, Stage, Why
+from ctrlfwk._engine.outcome.blocker import Blocker
+from ctrlfwk._engine.outcome.results import StepResult
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
+from ctrlfwk._engine.profile import Profile
+from ctrlfwk._engine.record.places import ANYWHERE, Place
+from ctrlfwk._engine.record.search import search
+from ctrlfwk._engine.report.conditions import by_type
+from ctrlfwk._engine.rights import WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.teardown import tear_down
 from ctrlfwk._features.dependencies.annotator import Annotator
-from ctrlfwk._features.dependencies.dependency import Dependency
-from ctrlfwk._features.dependencies.managed_by import Referrer
-from ctrlfwk._model.errors import TerminalError
+from ctrlfwk._features.dependencies.dependency import DEPENDENCIES, Dependency, DependencyStep
+from ctrlfwk._features.dependencies.managed_by import Referrer, referrers
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.cache.store import key_of
+
+_ANNOTATE = ("get", "patch")
 
 
-class References:
-    def __init__(self, state: ReconcileState, annotator: Annotator) -> None:
-        self._state = state
-        self._annotator = annotator
-        self._referrer = Referrer(state.primary.ownership.gvk, state.primary.key)
-        self._left_to_others: list[DependencyRef] = []
-        """Struck from our inventory and left in the annotation, since another reconciler of the owner needs them."""
+class References(Feature):
+    section = DEPENDENCIES
+    stage = Stage.REFERENCES
+    _steps: Sequence[object] | None = None
 
-    @staticmethod
-    def annotated(results: Iterable[DependencyResult]) -> dict[DependencyRef, Json | None]:
-        """The managed-by dependencies that were read."""
-        return {
-            DependencyRef(each.dependency._gvk, each.key): each.wire
-            for each in results
-            if each.dependency._managed_by and each.is_kind_served and each.key
-        }
+    @classmethod
+    def rights(cls, profile: Profile, catalog: Catalog) -> Iterator[Right]:
+        for gvk in profile.reads:
+            yield from catalog.rights(gvk, WATCH)
+        for gvk in profile.annotates:
+            verbs = (*_ANNOTATE, *(WATCH if profile.watch_dependencies else ()))
+            yield from catalog.rights(gvk, verbs, to_undo=_ANNOTATE)
 
-    async def update(self, results: Sequence[DependencyResult], unreached: list[Dependency] | None) -> list[Blocker]:
-        """Release what is declared no more, save the inventory, and annotate what is new."""
-        recorded, annotated = self._state.primary.inventory.dependencies, self.annotated(results)
-        recorded.update(annotated)
-        troubles: list[Blocker] = []
-        if unreached is not None and len(recorded) > len(annotated):
-            unread = [*unreached, *(each.dependency for each in results if not each.was_read)]
-            stale = {ref for ref in recorded - annotated.keys() if not any(_may_be(ref, each) for each in unread)}
+    async def recover(self, state: ReconcileState) -> object:
+        """The steps name the declared ones again. Only an edit can have left others, which it takes a list to find."""
+        primary, places = state.primary, dict[Place, bool]()
+        seen = (each.get("observedGeneration") for each in by_type(primary.wire.get("status")).values())
+        is_edited = any(generation and generation != primary.generation for generation in seen)
+        if state.profile.watch_dependencies and (is_edited or DEPENDENCIES in state.record.values):
+            for gvk in state.profile.annotates:
+                for _, wire in await search(state.session, Place(gvk, ANYWHERE), {}):
+                    if primary.key in referrers(wire["metadata"].get("annotations") or {}, state.profile.gvk):
+                        places[Place.of(gvk, key_of(wire))] = False
+        return places
+
+    async def begin(self, state: ReconcileState, steps: Sequence[object]) -> None:
+        self._steps = steps
+
+    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+        """Release what is declared no more, and annotate what is new. A pass that stops early may know both."""
+        recorded, result = state.record[DEPENDENCIES], StepResult("")
+        if not recorded:
+            return ()
+        read = [(each, each.dependency) for each in state.dependencies if isinstance(each.dependency, Dependency)]
+        annotated = {Place.of(each.gvk, each.key): each.found for each, of in read if of._managed_by and each.key}
+        if (stale := recorded.keys() - annotated.keys()) and (unread := self._unread(state)) is not None:
+            unread += [dependency for each, dependency in read if not each.was_read]
+            stale = {place for place in stale if not any(_may_be(place, each) for each in unread)}
             # An entry in the annotation names no version of the dependency, so one that has only moved keeps it.
-            recorded -= {ref for ref in stale if _is_among(ref, annotated)}
-            troubles += await self.release(stale & recorded)
-        await self.save_inventory()
-        for ref, wire in self._unlisted(annotated):
-            try:
-                await self._state.primary.confirm()
-                await self._state.session.call(self._add, ref, wire, has_effects=True)
-            except ApiError as error:
-                troubles.append(self._explain(ref, error))
-        return troubles
+            removals = {place: _removal(state, place) for place in sorted(stale) if not _is_among(place, annotated)}
+            await tear_down(state, list(removals.values()), result)
+            stale -= {place for place, removal in removals.items() if not removal.is_done}
+            state.record[DEPENDENCIES] = {place: False for place in recorded if place not in stale}
+        await state.keeper.save()
+        annotator, referrer = state.services.shared(Annotator), Referrer(state.profile.gvk, state.primary.key)
+        for place, found in annotated.items():
+            if found and annotator.needs_adding(place, found[0], referrer) and not state.session.dry_run:
+                try:
+                    await _set(state, await state.session.discovery.find(place.gvk), found[0], listed=True)
+                except ApiError as error:
+                    result.blockers.append(state.explain(error, place.gvk.kind, "annotates").about(_subject(place)))
+        return result.blockers
 
-    async def release(self, refs: Iterable[DependencyRef]) -> list[Blocker]:
-        """Take the owner out of these annotations, and these out of its inventory. Call `save_inventory` next."""
-        primary, troubles = self._state.primary, []
-        for ref in sorted(refs):
-            try:
-                await primary.confirm()
-                if self._is_needed_by_others(ref):
-                    self._left_to_others.append(ref)
-                else:
-                    await self._state.session.call(self._remove, ref, has_effects=True)
-                primary.inventory.dependencies.discard(ref)
-            except ApiError as error:
-                troubles.append(self._explain(ref, error))
-        return troubles
+    async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
+        if why == "prune":
+            return ()
+        if not state.profile.is_named:  # Go ctrlfwk may have put this one there, with no record.
+            state.keeper.finalizers.add(DEPENDENCIES_FINALIZER)
+        return [_removal(state, place) for place in sorted(state.record[DEPENDENCIES])]
 
-    async def save_inventory(self) -> None:
-        # A reconciler in another process may be leaving the same entry to us. The slower of the two sees so in the
-        # conflict over the owner, and removes the entry.
-        while True:
-            for ref in [ref for ref in self._left_to_others if not self._is_needed_by_others(ref)]:
-                self._left_to_others.remove(ref)
-                await self._remove(ref)
-            if await self._state.inventory_writer.try_save():
-                return
-
-    async def take_back(self, results: Sequence[DependencyResult]) -> None:
-        """For an owner that went during this pass. The server ignores a finalizer that is added while a delete runs."""
-        for ref, _ in self._unlisted(self.annotated(results)):
-            try:
-                await self._remove(ref)
-            except ApiError as error:
-                log.warning("It is gone, but stays listed in {}", self._explain(ref, error).message)
-
-    def _unlisted(self, annotated: dict[DependencyRef, Json | None]) -> list[tuple[DependencyRef, Json]]:
-        needs_adding = self._annotator.needs_adding
-        return [(ref, wire) for ref, wire in annotated.items() if wire and needs_adding(ref, wire, self._referrer)]
-
-    async def _add(self, ref: DependencyRef, wire: Json) -> None:
-        session = self._state.session
-        await self._annotator.set(session, await session.discovery.find(ref.gvk), wire, self._referrer, listed=True)
-
-    async def _remove(self, ref: DependencyRef) -> None:
-        session = self._state.session
-        try:
-            endpoint = await session.discovery.find_any_version(ref.gvk)
-            # Read from the server: a cache that has not yet seen our entry would take it for removed.
-            wire = await session.read(endpoint, ref.key)
-        except (UnknownKind, TerminalError):
-            return  # The kind is gone, or the inventory was edited to name something that cannot exist.
-        if wire is not None:
-            await self._annotator.set(session, endpoint, wire, self._referrer, listed=False)
-
-    def _is_needed_by_others(self, ref: DependencyRef) -> bool:
-        return any(_is_among(ref, other.dependencies) for other in self._state.primary.other_inventories().values())
-
-    def _explain(self, ref: DependencyRef, error: ApiError) -> Blocker:
-        subject = f"the managed-by annotation of {ref.gvk.kind} {ref.key}"
-        return self._state.explain(error, ref.gvk.kind, "annotates").about(subject)
+    def _unread(self, state: ReconcileState) -> list[Dependency] | None:
+        """Those of the steps that did not get through, or `None` if they are not all known."""
+        pairs = zip(self._steps or (), state.results, strict=False)
+        unread = [step._dependency for step, ran in pairs if isinstance(step, DependencyStep) and not ran.is_complete]
+        is_known = self._steps is not None and len(state.results) >= len(self._steps) and all(unread)
+        return list(filter(None, unread)) if is_known else None
 
 
-def _is_among(ref: DependencyRef, others: Iterable[DependencyRef]) -> bool:
-    return any((each.gvk.group, each.gvk.kind, each.key) == (ref.gvk.group, ref.gvk.kind, ref.key) for each in others)
+def _removal(state: ReconcileState, place: Place) -> Removal:
+    async def run(result: StepResult, _: bool) -> None:
+        # Another reconciler of the owner may be leaving the same entry to us. The slower of the two then starts over.
+        others = state.keeper.others(must_hold=True).values()
+        if not any(_is_among(place, other.values.get(DEPENDENCIES) or ()) for other in others):
+            # From the server: a cache that has not yet seen our entry would take it for removed.
+            for endpoint, wire in await search(state.session, place, {}):
+                if not state.session.dry_run:
+                    await _set(state, endpoint, wire, listed=False)
+                result.notes.append(unlisting(place.gvk, place.key))
+
+    return Removal(_subject(place), run, rbac=(place.gvk.kind, "annotates"))
 
 
-def _may_be(ref: DependencyRef, unread: Dependency) -> bool:
-    if not unread._managed_by or (unread._gvk.group, unread._gvk.kind) != (ref.gvk.group, ref.gvk.kind):
+async def _set(state: ReconcileState, endpoint: Endpoint, wire: Json, *, listed: bool) -> None:
+    annotator, referrer = state.services.shared(Annotator), Referrer(state.profile.gvk, state.primary.key)
+    await state.door.write(lambda: annotator.set(state.session, endpoint, wire, referrer, listed=listed))
+
+
+def unlisting(gvk: GVK, key: ObjectKey) -> str:
+    return f"remove its reference from {gvk.kind} {key}"
+
+
+def _subject(place: Place) -> str:
+    return f"the managed-by annotation of {place.gvk.kind} {place.key}"
+
+
+def _is_among(place: Place, others: Iterable[Place]) -> bool:
+    return any(each.holds(place.gvk, place.key) for each in others)
+
+
+def _may_be(place: Place, unread: Dependency) -> bool:
+    if not unread._managed_by or (unread._gvk.group, unread._gvk.kind) != (place.gvk.group, place.gvk.kind):
         return False
     if callable(unread._key):
         return True
     key = unread._resolve_key()
-    return key.name == ref.key.name and ref.key.namespace in ("", key.namespace)
+    return key.name == place.name and place.namespace in ("", key.namespace)

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.kinds._index import KINDS
 
 
@@ -181,3 +183,10 @@ _RULES: dict[tuple[str, str], Callable[[Json, Json], NotReady | None]] = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
     ("apiregistration.k8s.io", "APIService"): _api_service,
 }
+
+
+def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Blocker:
+    detail = shorten(redactor.clean(verdict.detail))
+    if verdict.has_failed:
+        return Blocker(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
+    return Blocker(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")

@@ -5,7 +5,10 @@ from typing import Literal
 
 from pydantic import Field
 
-from ctrlfwk._model.model import Model
+from ctrlfwk._model.model import Json, Model
+
+RECORD_FIELD = "ctrlfwk"
+"""In the status, and in no model: each reconciler's record of the object."""
 
 
 class Condition(Model):
@@ -37,6 +40,10 @@ class Status(Model):
     def remove_condition(self, type: str) -> None:
         """Remove a condition of your own, if it is there."""
         self.conditions = [other for other in self.conditions if other.type != type]
+
+
+def authors_status(wire: Json) -> Json:
+    return {name: value for name, value in (wire.get("status") or {}).items() if name != RECORD_FIELD}
 
 
 def timestamp() -> str:

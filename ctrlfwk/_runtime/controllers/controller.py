@@ -38,21 +38,23 @@ class Handler(Protocol):
     """The kinds that it owns or patches."""
     watched_fields: Callable[[Json], object] | None
     """Gives the part of an object whose change wakes it."""
-
-    def has_claimed(self, metadata: Json) -> bool:
-        """Whether the object carries something of ours, which must be taken off when it leaves the selector."""
+    has_claimed: Callable[[Json], bool]
+    """Whether an object has something of ours, which must be taken off when it leaves the selector."""
+    owner_of: Callable[[Hashable], ObjectKey | None]
+    """The object that a tag names."""
 
     async def reconcile(self, wire: Json, session: Session) -> Result: ...
 
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
-        """For a foreign object that other objects name as their owner, and that the watch does not show."""
+        """For a foreign object that the watch does not show, and that may have left something behind."""
 
     def forget(self, key: ObjectKey) -> None:
         """The object is gone, or is served elsewhere."""
 
-    def owner_of(self, tag: Hashable) -> ObjectKey | None: ...
+    async def wait_for_records(self) -> None: ...
 
-    def tags_of_owner(self, key: ObjectKey) -> Sequence[str]: ...
+    def named_owners(self) -> Iterable[ObjectKey]:
+        """The foreign objects that something of ours names as its owner."""
 
     def users_of(self, metadata: Json) -> Iterable[ObjectKey]:
         """The reconciled objects that own or use another object, by what they have left in its metadata."""
@@ -179,7 +181,7 @@ class Controller:
                 self._watched.forget(key)
             self._unserved.discard(key)
             # To a filtered watch, leaving the selector looks like a deletion.
-            claimed = new is not None and wire is not None and self._handler.has_claimed(wire["metadata"])
+            claimed = new is not None and wire is not None and self._handler.has_claimed(wire)
             if claimed or (was_member and self._handler.selector and self.accepts(key)):
                 self._strays.add(key)
             elif key in self._strays and not self.accepts(key):
@@ -241,7 +243,7 @@ class Controller:
                 await informer.wait_until_synced()
                 wire = await self._read(informer, key, is_stray)
             # A pass can end well and still not let go, so only a later look shows that it has.
-            is_stray = is_stray and wire is not None and self._handler.has_claimed(wire["metadata"])
+            is_stray = is_stray and wire is not None and self._handler.has_claimed(wire)
             if wire is None:
                 self._handler.forget(key)
                 return await self._reconcile_absent(key, session)
@@ -313,7 +315,7 @@ class Controller:
                 async for page in endpoint.pages(namespace, {}, whole=False):
                     for item in page["items"]:
                         key = key_of(item)
-                        is_stray = key not in self._members and self._handler.has_claimed(item["metadata"])
+                        is_stray = key not in self._members and self._handler.has_claimed(item)
                         if is_stray and self.accepts(key):
                             self._strays.add(key)
                             self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")

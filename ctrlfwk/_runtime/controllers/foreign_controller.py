@@ -5,6 +5,7 @@ that went, or left the selector, while nobody was looking.
 """
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from ctrlfwk._client.errors import ApiError
@@ -60,6 +61,7 @@ class ForeignController(Controller):
         async with asyncio.TaskGroup() as group:
             for gvk in self._handler.dependent_kinds:
                 group.create_task(self._watch_dependents(gvk))
+            group.create_task(self._watch_records())
             await super().run(resync_period)
 
     def enqueue_all(self, cause: str, chosen: Callable[[ObjectKey], bool] = lambda _: True) -> None:
@@ -86,9 +88,12 @@ class ForeignController(Controller):
         return await informer.read(endpoint, key) if isinstance(informer, RelatedInformer) else informer.read(key)
 
     async def _reconcile_absent(self, key: ObjectKey, session: Session) -> Result:
-        if any(self._cache.tagged(tag) for tag in self._handler.tags_of_owner(key)):
-            return await self._handler.reconcile_unseen(key, session)
-        return await super()._reconcile_absent(key, session)
+        return await self._handler.reconcile_unseen(key, session)
+
+    async def _watch_records(self) -> None:
+        with contextlib.suppress(ApiError):  # The next resync looks again.
+            await self._handler.wait_for_records()
+        self._enqueue_absent_owners()
 
     async def _watch_dependents(self, gvk: GVK) -> None:
         failures = 0
@@ -111,6 +116,6 @@ class ForeignController(Controller):
                 self.enqueue(owner, AFFECTED, f"{change.key} names it as its owner")
 
     def _enqueue_absent_owners(self) -> None:
-        for key in sorted({owner for tag in self._cache.tags() if (owner := self._handler.owner_of(tag))}):
+        for key in sorted(self._handler.named_owners()):
             if key not in self._members and (informer := self._informer(key)) and informer.is_synced:
                 self.enqueue(key, ROUTINE, f"{self.gvk.kind} is gone, or outside the selector")

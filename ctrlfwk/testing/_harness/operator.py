@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._client.http.transport import Transport
-from ctrlfwk._engine.blocker import grant_cure
+from ctrlfwk._engine.outcome.blocker import grant_cure
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._runtime.cache.informer import Informer

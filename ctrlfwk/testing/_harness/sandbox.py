@@ -141,7 +141,7 @@ class Sandbox:
         self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
         rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
         if rbac:
-            leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
+            leases = lease_rules(reconcilers, chosen.shards if chosen.leader_elect or chosen.shards > 1 else 0)
             rules = operator_rules(reconcilers) + everywhere
             kubeconfig = cluster.call(cluster.accounts.kubeconfig(rules, leases + at_home, home))
             manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})

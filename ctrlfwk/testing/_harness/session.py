@@ -6,7 +6,7 @@ from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.session import Session
-from ctrlfwk.testing._crash_point import on_crash_point
+from ctrlfwk.testing._crash_point import EFFECT, on_crash_point
 
 
 class SandboxSession(Session):
@@ -15,6 +15,10 @@ class SandboxSession(Session):
         self.clock = clock
         self._reached = reached
         on_crash_point.set(reached)  # A reconcile makes its session first, in a context of its own.
+
+    def note_effect(self, subject: str) -> None:
+        if self._reached:
+            self._reached(EFFECT + subject)
 
     def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
         on_crash_point.set(self._reached)  # A task has a context of its own.

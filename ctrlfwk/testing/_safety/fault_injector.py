@@ -13,6 +13,8 @@ from ctrlfwk._client.api import parse, target
 from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.http.transport import Request, Transport
+from ctrlfwk._engine.record.holder import is_holder
+from ctrlfwk.testing._crash_point import EFFECT
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit
 from ctrlfwk.testing._traffic.address import Address, parse_target
 from ctrlfwk.testing._traffic.recorder import describe
@@ -36,6 +38,8 @@ class FaultSchedule:
         """When, if at all, the fault strikes at this point."""
         with self._lock:
             if (stage := self.stage) is None:
+                return None
+            if kind.startswith(EFFECT) and self._counts[stage, kind]:  # How often a step runs is a matter of timing.
                 return None
             self._counts.update([(stage, kind), (stage, kind, label)])
             point, repeat = Point(stage, kind, self._counts[stage, kind]), self._counts[stage, kind, label]
@@ -90,7 +94,8 @@ class FaultInjector:
         await asyncio.gather(*self._in_flight, return_exceptions=True)
 
     def pass_mark(self, name: str) -> None:
-        if not self.is_dead and self._schedule.visit(name, f'the crash point "{name}"', is_write=False):
+        label = name if name.startswith(EFFECT) else f'the crash point "{name}"'
+        if not self.is_dead and self._schedule.visit(name, label, is_write=False):
             self._loop.call_soon_threadsafe(self._die)
             self.is_dead = True
         if self.is_dead:
@@ -102,7 +107,7 @@ class FaultInjector:
         address, part = parse_target(request.target)
         self._pass_gateway(address)
         when = None
-        if not self.is_dead and request.method != "GET" and not address.is_bookkeeping:
+        if not self.is_dead and request.method != "GET" and (not address.is_bookkeeping or is_holder(address.name)):
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
             when = self._schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
         if self.is_dead or when == "before":

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
-from ctrlfwk._reconciler.reconciler import Reconciler, check_together, kind_of, reconciled_gvk
+from ctrlfwk._reconciler.members import check_together
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import ExtraFault
 

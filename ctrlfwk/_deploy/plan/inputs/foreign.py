@@ -17,9 +17,10 @@ async def list_foreign(overlay: OverlayCache, registration: Registration, namesp
         endpoint = await overlay.served.find(registration.gvk)
     except UnknownKind:
         return []
+    await registration.holders.sync()
     keys = await overlay.search(endpoint, namespace, registration.selector)
     everything = await endpoint.items(namespace, {}, whole=False)
-    keys.update(key_of(wire) for wire in everything if registration.has_claimed(wire["metadata"]))
+    keys.update(key_of(wire) for wire in everything if registration.has_claimed(wire))
     for gvk in registration.dependent_kinds:
         with contextlib.suppress(UnknownKind):
             for wire in await (await overlay.served.find(gvk)).items(namespace, {}, whole=False):

@@ -6,7 +6,7 @@ from typing import Any
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._deploy.plan.overlay import OverlayCache
-from ctrlfwk._manager.lifespan import has_lifespan, open_lifespan
+from ctrlfwk._manager.lifespan import open_lifespan
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconciler.reconciler import Reconciler
@@ -33,7 +33,7 @@ async def open_lifespans(reconcilers: Sequence[Reconciler[Any, Any]], api: Api) 
             await opened.aclose()
 
     async with AsyncExitStack() as stack:
-        for reconciler in filter(has_lifespan, reconcilers):
+        for reconciler in reconcilers:
             stack.push_async_callback(close, reconciler, opened := AsyncExitStack())
             with blaming(reconciler):
                 await opened.enter_async_context(open_lifespan(reconciler, session, api.login.namespace))

@@ -1,27 +1,26 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
-import functools
+from functools import partial
 
 import orjson
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.blocker import Blocker, shorten
-from ctrlfwk._engine.context.desired import to_applicable
+from ctrlfwk._engine.outcome.blocker import Blocker, shorten
+from ctrlfwk._engine.outcome.results import Action
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, DIGEST
-from ctrlfwk._engine.primary.ownership import field_manager
-from ctrlfwk._engine.results import Action
+from ctrlfwk._engine.primary.ownership import field_manager, last_written
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children import edges
 from ctrlfwk._features.children.apply import drift, field_managers
 from ctrlfwk._features.children.apply.collisions import find_collisions
 from ctrlfwk._features.children.apply.field_applier import FieldApplier
-from ctrlfwk._features.children.apply.live_argument import live_argument
-from ctrlfwk._features.children.apply.write_loops import ChildId, Write, WriteLoops
+from ctrlfwk._features.children.apply.owed import owing
+from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
 from ctrlfwk._features.children.child import Child
-from ctrlfwk._model.errors import UsageError
+from ctrlfwk._features.children.holds import holds_of
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
@@ -46,9 +45,9 @@ class Applier:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
         body = self._body(child, None, state)
         if write := self._admit(child, body, None, state):
-            await state.inventory_writer.save()
-            await state.primary.confirm()
-            child.live = await state.session.create(child.endpoint, child.key, body, state.primary.ownership.manager)
+            send = partial(state.session.create, child.endpoint, child.key, body, state.primary.ownership.manager)
+            with owing(state, child, "create"):
+                child.live = await state.door.write(send)
             self._loops.note_write(write, child.live)
             self._note_change(child, "create", "Created", state)
 
@@ -57,11 +56,15 @@ class Applier:
         if adopting:  # If the owner is being deleted, the garbage collector would take the adopted object along.
             await state.primary.confirm(afresh=True)
         if child.resource._create_only:
-            is_marked = field_managers.last_written(live, state.primary.ownership.manager)
+            is_marked = last_written(live, state.primary.ownership.manager)
             await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
             return
         body = self._body(child, live, state)
-        metadata, manager, former = live["metadata"], state.primary.ownership.manager, state.former_managers
+        metadata, manager, former = (
+            live["metadata"],
+            state.primary.ownership.manager,
+            state.profile.former_field_managers,
+        )
         if (
             drift.is_same_intent(body, live)
             and (
@@ -72,13 +75,14 @@ class Applier:
         ):
             self._loops.note_no_write(_identity(child, state))
         elif write := self._admit(child, body, live, state):
-            await state.inventory_writer.save()
             # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
             # since we read it. A child of ours that was just read gets none, or a busy one would starve.
             guard = {"uid": metadata["uid"]}
             if adopting or not is_fresh:
                 guard["resourceVersion"] = metadata["resourceVersion"]
-            child.live = after = await _force(child, live, {**body, "metadata": body["metadata"] | guard}, state)
+            send = partial(_force, child, live, {**body, "metadata": body["metadata"] | guard}, state)
+            with owing(state, child, "update"):
+                child.live = after = await state.door.write(send, confirm=False)
             if drift.has_changed(live, after):
                 self._loops.note_write(write, after)
                 self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
@@ -86,7 +90,7 @@ class Applier:
                 self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
     async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
-        body = _wanted(child, live)
+        body = child.wanted(live)
         if not self._fields.is_due(live, body, state):
             self._loops.note_no_write(_identity(child, state))
         elif write := self._admit(child, body, live, state):
@@ -103,18 +107,21 @@ class Applier:
         await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
 
     def _body(self, child: Child, live: Json | None, state: ReconcileState) -> Json:
-        child.body = body = _wanted(child, live)
+        child.body = body = child.wanted(live)
         state.primary.ownership.mark(body["metadata"], child.deletion_policy)
         if child.order.edges:
             body["metadata"].setdefault("annotations", {})[DEPENDS_ON] = edges.encode(child.order.edges)
         drift.stamp(body)
+        # After the stamp, so that the end of a hold is no new intent. An apply that left one out would remove it.
+        if holds := holds_of(live) if live else [child.hold] * bool(child.hold):
+            body["metadata"]["finalizers"] = [*body["metadata"].get("finalizers", ()), *holds]
         return body
 
     def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
         """The write, unless the child must rest from a write loop."""
         intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
         identity, owner = _identity(child, state), state.primary.ownership.uid
-        write = Write(identity, owner, intent, child.inputs(), live, now, wakes_us=child.resource._fields_only)
+        write = Write(identity, owner, intent, _inputs(state), live, now, wakes_us=child.resource._fields_only)
         cause, rest = self._loops.judge(write)
         if cause:
             child.warning = shorten(f"{child} is in a write loop, and backs off: {state.session.redactor.clean(cause)}")
@@ -135,11 +142,12 @@ class Applier:
         ownership, identity = state.primary.ownership, ("name", "namespace", "uid", "resourceVersion")
         marks = {name: value for name, value in live["metadata"].items() if name in identity}
         ownership.mark(marks, child.deletion_policy)
-        await state.inventory_writer.save()
         body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
-        child.live = await state.session.apply(child.endpoint, live, body, ownership.manager)
+        send = partial(state.session.apply, child.endpoint, live, body, ownership.manager)
+        with owing(state, child, "update"):
+            child.live = after = await state.door.write(send, confirm=False)
         self._note_change(child, "update", "Adopted", state)
-        return child.live
+        return after
 
     async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
         """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
@@ -161,9 +169,9 @@ class Applier:
                 edges.encode(child.order.edges) if child.order.edges else None
             )
         if changes := difference(old, new):
-            await state.inventory_writer.save()
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
-            await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
+            with owing(state, child, "update"):
+                await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
             child.action = "update"
 
 
@@ -171,7 +179,7 @@ async def _force(child: Child, live: Json, body: Json, state: ReconcileState) ->
     """Apply. What a former manager wrote becomes ours first, and so does whatever makes the body invalid."""
     session, ownership, version = state.session, state.primary.ownership, body["apiVersion"]
     entries = field_managers.after_restore(live, ownership)
-    entries = field_managers.taking_over(entries, state.former_managers, ownership.manager, version)
+    entries = field_managers.taking_over(entries, state.profile.former_field_managers, ownership.manager, version)
 
     async def apply(entries: list[Json]) -> Json:
         # With its digest gone, the child is applied again after a crash between the two writes.
@@ -182,7 +190,7 @@ async def _force(child: Child, live: Json, body: Json, state: ReconcileState) ->
     try:
         return await apply(entries)
     except ApiError as error:
-        try_patch = functools.partial(session.try_patch, child.endpoint, child.key, ownership.manager)
+        try_patch = partial(session.try_patch, child.endpoint, child.key, ownership.manager)
         collisions = await find_collisions(error, live, child.body or body, entries, ownership.manager, try_patch)
     # If the first try changed managedFields, this one conflicts, and the child is read again.
     after = await apply(field_managers.taking(entries, collisions, ownership.manager, version))
@@ -196,20 +204,11 @@ def _identity(child: Child, state: ReconcileState) -> ChildId:
     return ownership.fields_manager if child.resource._fields_only else ownership.manager, child.endpoint.gvk, child.key
 
 
-def _wanted(child: Child, stored: Json | None) -> Json:
-    resource = child.resource
-    live = None if stored is None else live_argument(resource._mutator, resource._model, stored)
-    wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
-    if not isinstance(wanted, resource._model):
-        raise UsageError(f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}.")
-    if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
-        raise UsageError(
-            "The mutator returned the live object, or a copy of one, which would make every field ours. "
-            f"Return a new {resource._model.__name__} with just the fields that the operator should own."
-        )
-    return to_applicable(wanted, child.endpoint.gvk, child.key)
+async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> None:
+    send = partial(state.session.patch, child.endpoint, child.key, body, content_type, params)
+    child.live = await state.door.write(send, confirm=False)
 
 
-async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> Json:
-    child.live = await state.session.patch(child.endpoint, child.key, body, content_type, params)
-    return child.live
+def _inputs(state: ReconcileState) -> Inputs:
+    versions = (wire["metadata"].get("resourceVersion") for each in state.dependencies for wire in each.found)
+    return Inputs(state.primary.hash_of_edits(), hash(tuple(versions)))

@@ -1,14 +1,17 @@
 """Owns some fields of an object that is someone else's, and gives them up again. It never creates or deletes one."""
 
+from functools import partial
+
 import orjson
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.blocker import Blocker, Severity, shorten
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
+from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
@@ -29,9 +32,10 @@ class FieldApplier:
 
     async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
-        await state.inventory_writer.save()
+        send = partial(_apply, child.endpoint, live, body, manager, state.session, force=child.resource._adopt)
         try:
-            child.live = await _apply(child.endpoint, live, body, manager, state.session, force=child.resource._adopt)
+            with owing(state, child, "update"):
+                child.live = await state.door.write(send, confirm=False)
         except ApiError as error:
             if conflicts := [cause for cause in error._causes if cause.get("reason") == "FieldManagerConflict"]:
                 child.action = "failed"
@@ -53,8 +57,7 @@ async def give_up_fields(endpoint: Endpoint, live: Json, state: ReconcileState) 
     manager = state.primary.ownership.fields_manager
     if owned_fields(live, manager) is None:
         return None
-    await state.primary.confirm()
-    return await remove_manager(endpoint, live, manager, state.session)
+    return await state.door.write(partial(remove_manager, endpoint, live, manager, state.session))
 
 
 async def remove_manager(endpoint: Endpoint, live: Json, manager: str, session: Session) -> Json | None:

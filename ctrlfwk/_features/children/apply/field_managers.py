@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._engine.primary.ownership import Ownership
+from ctrlfwk._engine.primary.ownership import Ownership, is_restored, last_written
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches import field_set
@@ -16,11 +16,6 @@ def entries_of(wire: Json) -> list[Json]:
     return wire["metadata"].get("managedFields") or []
 
 
-def last_written(wire: Json, manager: str) -> str:
-    """When the manager last changed the object, or nothing if it has no entry."""
-    return max((entry.get("time", "0") for entry in entries_of(wire) if entry.get("manager") == manager), default="")
-
-
 def is_stray(live: Json, owner: Json, ownership: Ownership) -> bool:
     """Whether a child is the owner's though it has no reference to it, as after a restore or a replace.
 
@@ -29,7 +24,7 @@ def is_stray(live: Json, owner: Json, ownership: Ownership) -> bool:
     metadata, written = live["metadata"], last_written(live, ownership.manager)
     if not ownership.has_label(metadata) or ownership.other_owner(metadata):
         return False
-    if written < metadata.get("creationTimestamp", ""):  # A restore drops our entry, or keeps the original's.
+    if is_restored(live, ownership.manager):
         return True
     is_replaced = last_written(live, "kubectl-replace") >= written or DIGEST not in metadata.get("annotations", ())
     return is_replaced and written >= owner["metadata"].get("creationTimestamp", "")
@@ -61,8 +56,8 @@ def after_restore(live: Json, ownership: Ownership) -> list[Json]:
     """
     entries, label = entries_of(live), (*_LABELS, f"f:{ownership.label}")
     writers = [entry for entry in entries if field_set.holds(entry.get("fieldsV1") or {}, label)]
-    is_restored = all(entry.get("manager") != ownership.manager for entry in writers) if writers else not entries
-    if not (is_restored and ownership.has_label(live["metadata"])):
+    was_restored = all(entry.get("manager") != ownership.manager for entry in writers) if writers else not entries
+    if not (was_restored and ownership.has_label(live["metadata"])):
         return entries
     # An apply that finds no entry at all gives every field to this manager, so one entry has to stay.
     stub = _entry("before-first-apply", "Update", live["apiVersion"], field_set.of_path(_LABELS))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
-from ctrlfwk._features.readiness.rules import NotReady
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, LONGEST_RETRY
 from ctrlfwk._runtime.logs.log import describe_error
@@ -16,6 +15,10 @@ from ctrlfwk._runtime.queue.work_queue import Result
 WAIT_SECONDS = 30.0
 _NAMED = 20
 _LONGEST_MESSAGE = 1000
+
+
+class UnreadableRecord(Exception):
+    """A section of the record is needed, and can neither be read nor found again."""
 
 
 class Severity(IntEnum):
@@ -39,16 +42,11 @@ class Blocker(NamedTuple):
     """It only waits behind another blocker, so it goes unnamed."""
     unset_output: str = ""
     """The field of `ctx.data` that the author's code read too early."""
+    lacks_data: bool = False
+    """In a deletion: the author's code failed after it had read a field of `ctx.data` that is not there."""
 
     def about(self, subject: str) -> "Blocker":
         return self._replace(message=f"{subject}: {self.message}")
-
-
-def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Blocker:
-    detail = shorten(redactor.clean(verdict.detail))
-    if verdict.has_failed:
-        return Blocker(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
-    return Blocker(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
 
 
 def from_answer(answer: object, default: str, redactor: Redactor) -> Blocker | None:
@@ -65,6 +63,8 @@ def from_error(error: BaseException, redactor: Redactor, reconciler: str, kind: 
     """A missing permission is cured by adding `kind` to the `rbac_list` of the class named `reconciler`."""
     if isinstance(error, TerminalError):
         return Blocker(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
+    if isinstance(error, UnreadableRecord):
+        return Blocker(Severity.FAILURE, "RecordUnreadable", str(error))
     if isinstance(error, UsageError):
         return Blocker(Severity.ERROR, "UsageError", shorten(redactor.clean(str(error))), LONGEST_RETRY)
     if not isinstance(error, ApiError):

@@ -1,0 +1,1 @@
+"""What the parts of a reconcile give back, and what holds one up."""

@@ -1,0 +1,42 @@
+"""All that the engine and the features know of a reconciler: its members, once they have been checked."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from ctrlfwk._model.identity import GVK
+
+
+class Author(Protocol):
+    """What these give is checked where it is used."""
+
+    def get_dependencies(self, ctx: Any) -> object: ...
+
+    def get_resources(self, ctx: Any) -> object: ...
+
+    def get_steps(self, ctx: Any) -> object: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile:
+    author: Author
+    name: str
+    is_named: bool
+    gvk: GVK
+    is_foreign: bool
+    reads: Sequence[GVK] = ()
+    annotates: Sequence[GVK] = ()
+    owns: Sequence[GVK] = ()
+    patches: Sequence[GVK] = ()
+    holdings: Sequence[object] = ()
+    """What `owns` lists besides kinds. Each feature picks its own."""
+    former_field_managers: Collection[str] = ()
+    delete_children_on_release: bool = False
+    watch_dependencies: bool = True
+    is_retired: bool = False
+    """For `ctrlfwk release`, which deletes nothing."""
+
+    @property
+    def title(self) -> str:
+        """What a message calls it."""
+        return type(self.author).__name__

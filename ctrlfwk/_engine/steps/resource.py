@@ -1,0 +1,39 @@
+"""A resource, of whichever feature. It takes its own turn, and the engine says when."""
+
+from dataclasses import dataclass
+
+from ctrlfwk._engine.outcome.blocker import Blocker
+from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.steps.builder import Declaration
+from ctrlfwk._model.identity import ObjectKey
+
+
+@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
+class Resource(Declaration):
+    """Something that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
+
+    _depends_on: tuple["Resource", ...] = ()
+
+    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
+        """Bring it to what is declared, and fill in the result. Gives what it waits for."""
+        raise NotImplementedError
+
+    @property
+    def _is_read_in_deletion(self) -> bool:
+        return False
+
+    async def _read(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> None:
+        """In a deletion, for its output and its hooks."""
+
+    async def _locate(self, state: ReconcileState, key: ObjectKey) -> ObjectKey:
+        """Its key as its turn would give it."""
+        return key
+
+    def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
+        """What one that depends on it must store, after its turn."""
+        assert result.key
+        return Order(frozenset([edge_to(result.gvk, result.key)]), is_ours_to_delete=True)
+
+    def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
+        return state.explain(error)

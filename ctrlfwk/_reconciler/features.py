@@ -1,0 +1,20 @@
+"""All that a reconciler can declare. The engine knows them only through this list."""
+
+from collections.abc import Sequence
+
+from ctrlfwk._engine.feature import Feature
+from ctrlfwk._features.background.task import Tasks
+from ctrlfwk._features.background.timers import Schedules, Timers
+from ctrlfwk._features.bundles.rights import Bundles
+from ctrlfwk._features.children.apply.owed import OwedHooks
+from ctrlfwk._features.children.children import Children
+from ctrlfwk._features.children.fields import Fields
+from ctrlfwk._features.children.hooks import FinalizeHooks
+from ctrlfwk._features.children.jobs import Jobs
+from ctrlfwk._features.dependencies.references import References
+from ctrlfwk._features.finalizers.cleanups import Finalizers
+
+FEATURES: Sequence[type[Feature]] = (
+    *(Timers, Schedules, Tasks, Finalizers, References),
+    *(Children, Fields, Jobs, OwedHooks, FinalizeHooks, Bundles),
+)
