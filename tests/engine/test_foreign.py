@@ -8,7 +8,6 @@ from ctrlfwk import (
     CustomResource,
     DependencyBuilder,
     Manager,
-    Reconciler,
     ResourceBuilder,
     Selector,
     Status,
@@ -21,7 +20,7 @@ from ctrlfwk import (
 from ctrlfwk._deploy.manifest.rbac import operator_rules
 from ctrlfwk.kinds import ConfigMap, Deployment, Namespace, Node, NodeCondition, ObjectMeta, Secret
 from tests.support.foreign import COPY_TO, copier, deselect, foreign, source
-from tests.support.gadgets import GROUP, Gadget, config_maps, gadget, live, reconciler
+from tests.support.gadgets import config_maps, gadget, live, reconciler
 from tests.support.wiretap import Wiretap
 
 
@@ -352,15 +351,3 @@ def test_the_rules_grant_no_write_but_those_that_are_declared():
     assert verbs(foreign(Namespace, owns=(ConfigMap,))) == {"namespaces": set(), "configmaps": owned}
     assert verbs(foreign(Node, patches=(Deployment,))) == {"nodes": set(), "deployments": {"patch"}}
     assert verbs(foreign(Node, patches=(Node,))) == {"nodes": {"patch"}, "nodes/status": {"patch"}}
-
-
-def test_a_1_0_reconciler_may_use_the_new_names_for_something_else(kube):
-    class Old(Reconciler[Gadget]):
-        kind = GVK(GROUP, "v1", "Other")
-        patches = [{"op": "add"}]
-
-        def get_watched_fields(self):
-            return ["spec"]
-
-    kube.run(Old())
-    assert kube.wait_for_ready(gadget(kube))

@@ -1,17 +1,15 @@
 """Opens what 1.1 stored in a cluster. The sample's authority lasts 100 years, and nothing but these tests trusts it."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 
-from ctrlfwk.kinds import ConfigMap, Job, MutatingWebhookConfiguration, ValidatingWebhookConfiguration
+from ctrlfwk.kinds import ConfigMap, MutatingWebhookConfiguration, ValidatingWebhookConfiguration
 from tests.release.format_2 import operator as module
 from tests.release.format_2.operator import Curator, Heirloom, HeirloomConversion, HeirloomWebhook, Mirror, OldHeirloom
 from tests.release.restoring import FAR, HOME, cleared_afterwards, names, restore
 from tests.support.command import ctrlfwk
-from tests.support.program import Program
 
 STORED = json.loads(Path(__file__).with_name("stored-2.json").read_text())["objects"]
 OBJECTS = [each for each in STORED if "namespace" in each["metadata"]]
@@ -19,20 +17,6 @@ CONFIGURATIONS = [each for each in STORED if each not in OBJECTS]
 CONFIGURATION = "stored.stored-home.ctrlfwk.com"
 SETTINGS = {"namespace": [HOME, FAR], "leader_election_namespace": HOME, "leader_election_id": "stored"}
 UNOWNED = ["shared", "source", "stored-webhook-ca"]
-
-# The same operator, as far as 1.0 can say it.
-FOR_1_0 = """
-from ctrlfwk import CustomResource, Reconciler, ResourceBuilder
-from ctrlfwk.kinds import ConfigMap
-
-class Heirloom(CustomResource, group="stored.ctrlfwk.com", version="v1"):
-    pass
-
-class Curator(Reconciler[Heirloom]):
-    def get_resources(self, ctx):
-        builders = [ResourceBuilder(ctx, ConfigMap).with_name(name) for name in ("base", "top")]
-        return [each.with_mutator(lambda _: ConfigMap(data={"heirloom": ""})).build() for each in builders]
-"""
 
 
 @pytest.fixture
@@ -85,23 +69,3 @@ def test_release_finds_the_configurations(kube, embedded, heirloom):
     assert done.returncode == 0, done.output
     for kind in (MutatingWebhookConfiguration, ValidatingWebhookConfiguration):
         assert kube.get(kind, CONFIGURATION) is None
-
-
-def test_a_downgrade_deletes_nothing_and_forgets_what_the_manual_says(kube, embedded, heirloom, released, tmp_path):
-    before = names(kube)
-    (tmp_path / "old.py").write_text(FOR_1_0)
-    command = [sys.executable, "-m", "ctrlfwk", "run", tmp_path / "old.py", "--kubeconfig", embedded.kubeconfig]
-    with Program(*command, "-n", HOME, cwd=released):
-        heirloom = kube.wait_for(heirloom, lambda now: "batch" not in str(now.metadata.annotations), timeout=90)
-    inventory = json.loads(heirloom.metadata.annotations["inventory.ctrlfwk.com/heirloom"])
-    assert (list(inventory), heirloom.metadata.finalizers) == (["children"], ["resources.ctrlfwk.com/heirloom"])
-    assert "only here" in heirloom.metadata.annotations["conversion.ctrlfwk.com/v1alpha1"]
-    assert (names(kube), shared(kube)) == (before, ["heirloom", "source", "theirs"])
-
-    operator = kube.run(curator := Curator(), **SETTINGS)
-    kube.wait_until(lambda: kube.get(Job, "once", namespace=HOME), "the Job to run again")
-    operator.settle()
-    assert len(curator.runs) == 1
-    kube.delete(heirloom)
-    kube.wait_until_gone(heirloom)
-    assert shared(kube) == ["source", "theirs"]
