@@ -34,6 +34,7 @@ def release(
     from ctrlfwk._cli.targets import load_kinds, load_parts
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.auth.login import Login
+    from ctrlfwk._client.dry_run import Guard
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
     from ctrlfwk._engine.primary.tags import tags_of
@@ -56,7 +57,7 @@ def release(
     async def work() -> Release:
         login = Login(settings.kubeconfig, settings.context)
         try:
-            async with connect(login) as api:
+            async with connect(login, Guard) if dry_run else connect(login) as api:
                 done = Release(
                     Cache(api, namespaces=settings.namespace, tags_of=tags_of),
                     settings.namespace,

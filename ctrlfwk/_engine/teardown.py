@@ -24,16 +24,16 @@ class Skipped(Feature):
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
         return self.pending
 
-    async def remove(self, state: ReconcileState, result: StepResult) -> None:
+    async def remove(self, state: ReconcileState) -> list[Blocker]:
         """What has not been declared so far may be about to be, so it stays, and so does what must outlast it."""
         features = [each for each in state.features.values() if each is not self and each.stage is Stage.RESOURCES]
-        ended = StepResult(result.name)
+        ended = StepResult("")
         others = await _gather(state, features, "prune", ended) if state.record[ORDERED] else []
         if not ended.blockers:
             await tear_down(state, [*self.pending, *(replace(each, run=None) for each in others)], ended)
         self.pending = [each for each in self.pending if not each.is_done]
         # One that waits for its dependents holds up no later step: pruning comes back to it.
-        result.blockers += [blocker for blocker in ended.blockers if blocker.severity is not Severity.WAIT]
+        return [blocker for blocker in ended.blockers if blocker.severity is not Severity.WAIT]
 
 
 async def undo(state: ReconcileState, why: Why, result: StepResult) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from ctrlfwk._engine import executor
 from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL
+from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder
 from ctrlfwk._engine.report.events import EventRecorder
@@ -15,6 +16,8 @@ from ctrlfwk._features.background.task import end_outdated_tasks
 from ctrlfwk._features.dependencies.managed_by import referrers
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.status import timestamp
+from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import overrides
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
@@ -90,6 +93,17 @@ class ReconcileHandler:
         if wire := await session.read(endpoint, key):
             return await self.reconcile(wire, session)
         return await self._execute(await self._registration.load_gone(key, session))
+
+    def is_overtaken(self, last: Json) -> bool:
+        return "deletionTimestamp" not in last["metadata"] and bool(self._registration.finalizers_for(last))
+
+    async def finalize_overtaken(self, last: Json, session: Session) -> Result:
+        finalizers = {*last["metadata"].get("finalizers", ()), *self._registration.finalizers_for(last)}
+        wire = merged(last, {"metadata": {"deletionTimestamp": timestamp(), "finalizers": sorted(finalizers)}})
+        primary = Primary(wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign)
+        primary.is_gone = True
+        session.learn(wire)
+        return await self._execute(self._registration.workflow(primary, session, is_served=True))
 
     def forget(self, key: ObjectKey) -> None:
         self._services.observer.waiting(self.name, key, frozenset())

@@ -15,7 +15,7 @@ from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import fields_manager, owner_of, tags_of
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.holder import Holder, Holders
-from ctrlfwk._engine.record.keeper import Keeper
+from ctrlfwk._engine.record.keeper import Keeper, annotated_texts
 from ctrlfwk._engine.record.record import decode
 from ctrlfwk._engine.record.section import CONDITION, ORDERED
 from ctrlfwk._engine.record.status_copy import OldDefinitions, StatusCopy, status_texts
@@ -90,8 +90,14 @@ class Registration:
             return True
         if not self.is_foreign:
             return self.name in status_texts(wire)
-        held = decode(self.holders.text_of(key_of(wire)), metadata.get("namespace", ""), self._sections)
-        return not held.finalizers(self.name).isdisjoint(metadata.get("finalizers") or ())
+        return not self.finalizers_for(wire).isdisjoint(metadata.get("finalizers") or ())
+
+    def finalizers_for(self, wire: Json) -> set[str]:
+        """Those that its record calls for, whether or not it has them."""
+        key = key_of(wire)
+        second = self.holders.text_of(key) if self.is_foreign else status_texts(wire).get(self.name)
+        copy = decode(second or annotated_texts(wire["metadata"]).get(self.name), key.namespace, self._sections)
+        return copy.finalizers(self.name) if copy.owner in ("", str(key)) else set()
 
     def has_claimed(self, wire: Json) -> bool:
         key = key_of(wire)

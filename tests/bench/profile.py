@@ -10,12 +10,12 @@ from pathlib import Path
 _WHOLE = {"Imports": "importlib._bootstrap", "Log lines": "loguru."}
 # Otherwise the innermost frame that matches decides.
 _INNERMOST = {
-    "Validating and dumping models": r"pydantic|ctrlfwk\.kinds|ctrlfwk\._model\.(model|kube_object|custom_resource)",
+    "Validating and dumping models": r"pydantic|ctrlfwk\.kinds|ctrlfwk\._model\.(model|objects)",
     "Parsing and encoding JSON": r"ctrlfwk\._client\.(api:parse|encoding)",
     "HTTP, TLS and sockets": r"ctrlfwk\._client|asyncio\.selector_events",
-    "The author's code and the builders": r"samples|ctrlfwk\._reconcile\.declarations",
-    "The executor and its checks": r"ctrlfwk\.(_reconcile|_runtime\.(session|redaction|threads))",
-    "The event loop, the queue and the scheduler": r"asyncio\.|ctrlfwk\._runtime\.(scheduler|queue|order|controller)",
+    "The author's code and the builders": r"samples|ctrlfwk\.[\w.]+\.builder",
+    "The executor and its checks": r"ctrlfwk\.(_engine|_features|_reconciler|_runtime\.(session|logs|threads))",
+    "The event loop, the queue and the scheduler": r"asyncio\.|ctrlfwk\._runtime\.(queue|controllers)",
     "The cache": r"ctrlfwk\._runtime",
 }
 _REST = "All else"

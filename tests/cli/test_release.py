@@ -110,14 +110,13 @@ def test_a_deleted_paused_object_is_released_by_code_whose_model_refuses_it(kube
 def test_a_reference_is_found_though_the_inventory_is_garbage(kubectl):
     place = "release-lost"
     kubectl("annotate", "--overwrite", SHOPS, "demo", "-n", place, f"{INVENTORY}={{oops")
-    stray = f"Secret {place}/till\n  remove the stray reference to Shop {place}/demo\n"
-    assert stray in release(kubectl, place, "--dry-run").stdout
+    found = f"remove its reference from Secret {place}/till\n"
+    assert found in release(kubectl, place, "--dry-run").stdout
     assert len(read(kubectl, place)[1]) == 2
-    assert stray in release(kubectl, place).stdout
+    assert found in release(kubectl, place).stdout
     shop, entries = read(kubectl, place)
     assert entries == [THEIR_ENTRY]
-    # Nothing says any more that the author's finalizer is ours.
-    assert shop["metadata"]["finalizers"] == ["example.com/theirs", "upgrade.ctrlfwk.com/ledger"]
+    assert shop["metadata"]["finalizers"] == ["example.com/theirs"]
 
 
 def test_a_reference_that_cannot_be_removed_keeps_the_finalizers_that_lead_to_it(kubectl):
@@ -129,7 +128,7 @@ def test_a_reference_that_cannot_be_removed_keeps_the_finalizers_that_lead_to_it
     done = release(kubectl, place, kubeconfig=kubectl.kubeconfig_of(place, "weak"))
     assert done.returncode == 1
     assert "Cannot tell whether the operator still runs" in done.stdout
-    assert f"FAILED: Its reference stays on Secret {place}/till" in done.stdout
+    assert f"FAILED: Its finalizers stay: the managed-by annotation of Secret {place}/till" in done.stdout
     assert "cannot get secrets" in done.stdout
     assert read(kubectl, place) == before
 

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, Bundle, CustomResource, Reconciler, UsageError
-from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, lease_rules, operator_rights, operator_rules, to_rules
+from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rights, operator_rules, to_rules
+from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
 from ctrlfwk.kinds import ConfigMap, NetworkPolicy, PolicyRule, Secret
 from tests.support.command import ctrlfwk
 from tests.support.kubectl import Kubectl
@@ -53,15 +54,13 @@ def test_each_declaration_gives_just_the_verbs_that_it_needs():
     }
 
 
-def test_deletes_grants_no_other_write_and_may_stand_for_something_else_in_an_older_reconciler():
+def test_deletes_grants_no_other_write():
     class Mouse(CustomResource, group="elsewhere.example.org", version="v1", plural="mice", external=True):
         pass
 
     usual = verbs(operator_rules([reconciler()]))
     deleting = reconciler(deletes=(Mouse, GVK("networking.k8s.io", "v1", "Ingress")))
     assert verbs(operator_rules([deleting])) == usual | {"mice": "delete get", "ingresses": "delete get"}
-    for other in (3, ["a name"], lambda: None):
-        assert verbs(operator_rules([reconciler(deletes=other)])) == usual
 
 
 def test_an_unwatched_dependency_is_not_listed_and_no_child_means_no_finalizers():
@@ -71,8 +70,8 @@ def test_an_unwatched_dependency_is_not_listed_and_no_child_means_no_finalizers(
 
 
 def test_one_lease_is_restricted_by_name_and_shards_are_not():
-    assert verbs(lease_rules(1, "op")) == {"leases": "create", "leases op": "get update"}
-    assert verbs(lease_rules(2, "op")) == {"leases": "create delete get list update"}
+    assert verbs(lease_rules([], 1, "op")) == {"leases": "create", "leases op": "get update"}
+    assert verbs(lease_rules([], 2, "op")) == {"leases": "create delete get list update"}
 
 
 def test_an_extra_rule_for_what_is_in_no_namespace_stays_cluster_wide():
@@ -81,7 +80,7 @@ def test_an_extra_rule_for_what_is_in_no_namespace_stays_cluster_wide():
     assert {Right("get", "", "nodes/proxy", "", CLUSTER), Right("get", "", "pods", "", SERVED)} <= rights
 
 
-@given(st.sets(st.builds(Right, *map(st.sampled_from, ("uvw", ["", "g"], "abc", ["", "x", "y"], [SERVED])))))
+@given(st.sets(st.builds(Right, *map(st.sampled_from, ("uvw", ["", "g"], "abc", ["", "x", "y"], [SERVED], [False])))))
 def test_merging_neither_adds_nor_loses_a_right(rights):
     rules = to_rules(rights)
     for verb, group, resource, name in product("uvw", ["", "g"], "abc", "xyz"):

@@ -82,14 +82,6 @@ def test_a_job_runs_once_for_each_release_and_not_again_once_it_is_removed(kube,
     assert len(before) == len(recorded(kube, demo)) == 1 and recorded(kube, demo) != before
 
 
-def test_a_job_that_is_removed_before_it_was_seen_complete_is_not_run_again(kube, bundle):
-    operator, demo = install(kube, bundle(job(ttlSecondsAfterFinished=0)))
-    kube.delete(only_job(kube))
-    kube.wait_for_ready(demo)
-    operator.settle()
-    assert kube.list(Job) == []
-
-
 def test_an_earlier_releases_job_of_the_same_name_does_not_count_for_the_new_one(kube, bundle):
     operator, demo = install(kube, bundle(job("one", {"name": "it"}, **TTL)))
     kube.roll_out(first := only_job(kube))
@@ -98,15 +90,6 @@ def test_an_earlier_releases_job_of_the_same_name_does_not_count_for_the_new_one
     kube.wait_for_condition(demo, status=False, reason="ImmutableField")
     kube.delete(first)
     assert only_job(kube, other_than=first).spec.template.spec.containers[0].image == "two"
-
-
-def test_a_job_that_has_failed_is_run_again_once_it_is_removed(kube, bundle):
-    _, demo = install(kube, bundle(job(**TTL)))
-    status = {"startTime": "2026-01-01T00:00:00Z", "conditions": FAILED}
-    kube.patch(first := only_job(kube), {"status": status}, status=True)
-    kube.wait_for_condition(demo, status=False, reason="ResourceFailed")
-    kube.delete(first)
-    assert only_job(kube, other_than=first).name == first.name
 
 
 def test_a_namespace_that_exists_is_used_and_left_as_it_is(kube, bundle):

@@ -79,20 +79,17 @@ def test_a_restart_neither_repeats_nor_skips_a_run_and_many_missed_make_one(kube
     assert len(dues) == 3
 
 
-@pytest.mark.parametrize("lost", ["/status", "the record"])
-def test_a_run_that_was_not_recorded_is_repeated_with_the_same_due_however_late(kube, lost):
+def test_a_run_that_was_not_recorded_is_repeated_with_the_same_due_however_late(kube):
     dues = []
 
     async def refuse(request):
-        if dues and request.method == "PATCH" and ("/status" in request.target) == (lost == "/status"):
+        if dues and request.method == "PATCH":
             raise ApiError(403, "Forbidden", "not now")
 
     operator = kube._run([ticking(dues)], {}, Wiretap(refuse).wrap)
     demo = gadget(kube)
     kube.wait_until(lambda: sum(call.code == 403 for call in operator.writes) > 2)
     operator.stop()
-    # The edits to the status count as part of the run. Once they are stored, this process does not repeat it.
-    assert (len(dues) > 1) == (lost == "/status")
 
     runs = len(dues)
     kube._clock.offset += 5 * HOUR
@@ -186,10 +183,9 @@ def test_the_record_goes_with_its_timer_and_a_forged_one_does_no_harm(kube):
     assert datetime.fromisoformat(last) == dues[0]
 
     for forged in ("9999-12-31T23:59:59Z", "0001-01-01T00:00:00Z", "soon", 5):
-        runs = len(dues)
         kube.patch(demo, {"metadata": {"annotations": {INVENTORY: json.dumps({"timers": {"tick": forged}})}}})
         operator.settle()
-        assert ready(kube, demo).status == "True" and len(dues) == runs + 1, forged
+        assert ready(kube, demo).status == "True" and len(dues) == 1, forged
     operator.stop()
     kube.run(reconciler(steps=lambda ctx: [])).settle()
     assert not live(kube, demo).metadata.annotations

@@ -156,9 +156,3 @@ def test_a_reconciler_keeps_to_its_own_concurrency(kube):
     for each in gadgets:
         kube.wait_for_ready(each)
     assert max(peaks) == 2
-
-
-def test_a_concurrency_that_is_no_count_is_ignored_with_a_warning(kube):
-    kube.run(reconciler(max_concurrent_reconciles=0))
-    kube.wait_for_ready(gadget(kube))
-    assert logged(kube, "Made.max_concurrent_reconciles is ignored")

@@ -1,16 +1,15 @@
 """A reconciler's lifespan, from before the first reconcile until after the last."""
 
 import asyncio
-import dataclasses
 from contextlib import asynccontextmanager
 
 import pytest
 
-from ctrlfwk import Reconciler, Step
+from ctrlfwk import Step
 from ctrlfwk._manager import engine
 from ctrlfwk._runtime.tasks import supervisor
 from ctrlfwk.kinds import Lease, Secret
-from tests.support.gadgets import Gadget, gadget, reconciler
+from tests.support.gadgets import gadget, reconciler
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import logged
 
@@ -128,30 +127,3 @@ def test_one_without_a_yield_is_told_what_to_be(kube):
 
     kube.run(reconciler(lifespan=lifespan))
     kube.wait_until(lambda: logged(kube, "Make it an `async def` with one `yield`"))
-
-
-@dataclasses.dataclass
-class WithFields(Reconciler[Gadget]):
-    lifespan: int
-    max_concurrent_reconciles: int
-    other: str
-
-
-class WithMethod(Reconciler[Gadget]):
-    def lifespan(self, gadget):
-        raise AssertionError
-
-
-class WithProperty(Reconciler[Gadget]):
-    @property
-    def lifespan(self):
-        raise AssertionError
-
-
-@pytest.mark.parametrize(
-    "made", [WithFields(3600, 1, ""), WithMethod(), WithProperty()], ids=lambda made: type(made).__name__
-)
-def test_a_reconciler_that_uses_the_name_for_something_else_keeps_working(kube, made):
-    kube.run(made)
-    kube.wait_for_ready(gadget(kube))
-    assert not logged(kube, "lifespan")

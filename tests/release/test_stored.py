@@ -62,12 +62,12 @@ def restore_relic(kube):
 QUICK_LEASES = {"leader_election_retry_period": 0.2}
 
 
-def test_it_is_taken_as_it_is_with_no_write_and_is_then_cleaned_up(blank):
+def test_it_is_taken_as_it_is_with_one_write_and_is_then_cleaned_up(blank):
     relic, keeper = restore_relic(blank), Keeper()
     operator = blank.run(keeper, **SETTINGS, **QUICK_LEASES)
     blank.wait_until(lambda: any(call.name == "far" for call in operator.calls), "the stored Leases to be taken over")
     operator.settle()
-    assert operator.writes == []
+    assert [call.resource for call in operator.writes] == ["relics/status"]  # The second copy of its record.
 
     blank.delete(relic)
     blank.wait_until_gone(relic)

@@ -40,6 +40,7 @@ def test_it_is_taken_as_it_is_and_is_then_cleaned_up(kube, heirloom):
         ("customresourcedefinitions", "heirlooms.stored.ctrlfwk.com"),
         ("mutatingwebhookconfigurations", CONFIGURATION),
         ("validatingwebhookconfigurations", CONFIGURATION),
+        ("heirlooms/status", "heirloom"),  # The second copy of its record.
         ("configmaps", "near"),
         ("configmaps", "far"),
     }

@@ -145,7 +145,7 @@ def test_a_side_effect_before_its_finalizer_is_left_behind(kube, only):
 
     only("no restart until it is deleted")
     failure = failure_of(kube, Buggy, Plot(), outside=world.seen_by)
-    assert "a crash before `patch plots/status demo` in the creation, and no restart until it is deleted" in failure
+    assert "a crash at the end of the step register in the creation, and no restart until it is deleted" in failure
     assert "outside.key\n    clean run:  absent\n    this trial: 'taken'" in failure
 
 

@@ -43,7 +43,10 @@ _TIMEOUT_SECONDS = 3600.0
 
 
 class Release:
-    """One run of `ctrlfwk release`. `say` gets what was done as it happens, so that an interruption hides nothing."""
+    """One run of `ctrlfwk release`. `say` gets what was done as it happens, so that an interruption hides nothing.
+
+    For a dry run, the cache's connection must be one that stores nothing.
+    """
 
     def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
         self.released: list[tuple[Endpoint, ObjectKey, Sequence[Registration]]] = []
@@ -204,7 +207,7 @@ class Release:
         self._said.update(notes)
         self.strays.unlisted.update((note, endpoint.gvk.kind, key) for note in notes)
         if outcome.blockers:
-            raise UsageError(f"Its finalizers stay. {summarize(outcome.blockers)[1]}")
+            raise UsageError(f"Its finalizers stay: {summarize(outcome.blockers)[1]}")
         # A dry run writes nothing, and the write that ends a deletion is answered with the object as it was before.
         after = merged(primary.wire, {"metadata": state.keeper.metadata_changes()})
         lines += last + [f"remove its record from the Lease {key_of(held)}" for held in [holder] if held]

@@ -42,7 +42,7 @@ class Primary:
         """Stands for a foreign object that the server has just said does not exist."""
         metadata = {"name": key.name, "namespace": key.namespace, "uid": ""}
         primary = cls({"metadata": metadata}, endpoint, reconciler, session, is_foreign=True)
-        primary.is_gone = primary._is_confirmed = True
+        primary.is_gone = True
         return primary
 
     @property

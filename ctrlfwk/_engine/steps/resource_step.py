@@ -45,11 +45,7 @@ class ResourceStep(Step[Any]):
         graph = to_graph(resources, state.turns) if has_edges or self._concurrency > 1 else {}
 
         async def take_turn(resource: Resource) -> ResourceResult:
-            state.turns[resource] = turn = await _take_turn(resource, graph.get(resource, ()), state)
-            # With an order, what depends on a skipped one has yet to have its turn.
-            if skipped.pending and self._concurrency == 1 and not state.record[ORDERED]:
-                await skipped.remove(state, result)
-                skipped.pending.clear()
+            state.turns[resource] = turn = await _take_turn(resource, graph.get(resource, ()), state, self._concurrency)
             return turn
 
         try:
@@ -64,7 +60,7 @@ class ResourceStep(Step[Any]):
             if any(each.blockers for each in result.resources):
                 result.blockers += await_producers(result.resources)
         if skipped.pending:
-            await skipped.remove(state, result)
+            result.blockers += await skipped.remove(state)
 
     async def _observe(self, state: ReconcileState, result: StepResult) -> None:
         resources = self._declared(state)
@@ -96,7 +92,9 @@ def as_step(step: Step) -> Step:
     return ResourceStep([step], "reconcile_resource") if isinstance(step, Resource) else step._as_step()
 
 
-async def _take_turn(resource: Resource, prerequisites: Sequence[Resource], state: ReconcileState) -> ResourceResult:
+async def _take_turn(
+    resource: Resource, prerequisites: Sequence[Resource], state: ReconcileState, concurrency: int
+) -> ResourceResult:
     """Every failure comes back as a blocker, so that the other resources are still tried."""
     result = ResourceResult(resource._gvk, resource=resource)
     if prerequisites:
@@ -111,6 +109,10 @@ async def _take_turn(resource: Resource, prerequisites: Sequence[Resource], stat
         result.key = resource._resolve_key()
         if blocker := await resource._reconcile(state, result.key, result):
             result.blockers.append(blocker)
+        # With an order, what depends on a skipped one has yet to have its turn.
+        if (skipped := state.feature(Skipped)).pending and concurrency == 1 and not state.record[ORDERED]:
+            result.blockers += await skipped.remove(state)
+            skipped.pending.clear()
     except Exception as error:
         result.blockers.append(resource._explain(state, error).about(resource._describe(result.key)))
     try:

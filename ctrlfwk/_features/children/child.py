@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.context.desired import to_applicable
 from ctrlfwk._engine.outcome.results import UNORDERED, Action, Order
 from ctrlfwk._engine.primary.metadata_keys import DELETE, RETAIN
@@ -15,7 +14,6 @@ from ctrlfwk._features.children.live_argument import live_argument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.kube_object import KubeObject
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -74,9 +72,6 @@ class Child:
         if self.resource._is_retained:
             return RETAIN
         return DELETE if self.resource._delete_on_finalize or self.order.is_ours_to_delete else None
-
-    def typed(self) -> KubeObject | None:
-        return None if self.live is None else load(self.resource._model, self.live)
 
     def wanted(self, stored: Json | None) -> Json:
         """What the mutator makes of this live object."""

@@ -92,7 +92,10 @@ class Children(Feature):
             why == "release" and state.profile.delete_children_on_release and not state.primary.is_gone
         ):
             return await self._prune(state, result)
-        found = await list_all(state, [place for place, flag in state.record[CHILDREN].items() if flag], result)
+        places = [place for place, flag in state.record[CHILDREN].items() if flag]
+        # A release looks only for holds. Unless there may be a Job, one is too unlikely to be waited for.
+        is_needed = why == "finalize" or any(place.gvk.kind == "Job" for place in places)
+        found = await list_all(state, places, result if is_needed else StepResult(""))
         if why == "finalize":
             removals = await finalize(state, found, result)
         elif state.profile.is_foreign and not state.profile.is_retired:

@@ -106,7 +106,8 @@ async def _converge(child: Child, state: ReconcileState) -> Blocker | None:
         if child.live and AFTER_DELETE in holds_of(child.live):  # A deletion was cut short.
             child.live = await end_holds(state, child.endpoint, child.live, child.resource)
         if jobs and await jobs.has_run(state, child):
-            child.live, child.action = None, "absent"
+            child.live, child.action, child.hold = None, "absent", ""
+            children.expect(state, child, is_kept=True)
             return None
         children.expect(state, child)
         try:

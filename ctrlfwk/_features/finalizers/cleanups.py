@@ -97,7 +97,8 @@ class Finalizers(Feature):
             state.record[CLEANUPS] = state.record[CLEANUPS] - self._done
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
-        owed = sorted(state.record[CLEANUPS].intersection(state.primary.finalizers))
+        shared = (other.values.get(CLEANUPS) or () for other in state.keeper.others().values())
+        owed = sorted(state.record[CLEANUPS].intersection(state.primary.finalizers).difference(*shared))
         return [f"SKIP the cleanup {name}: what it would undo must be undone by hand" for name in owed]
 
     async def _run(self, state: ReconcileState, name: str, own: StepResult, *_: object) -> Blocker | None:

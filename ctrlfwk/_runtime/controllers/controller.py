@@ -5,6 +5,7 @@ import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol
 
+from ctrlfwk._client.api import parse
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -12,6 +13,7 @@ from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.packing import unpack
 from ctrlfwk._runtime.cache.primary import PrimaryInformer
 from ctrlfwk._runtime.cache.related import Reader, RelatedInformer
 from ctrlfwk._runtime.cache.store import key_of
@@ -47,6 +49,11 @@ class Handler(Protocol):
 
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
         """For a foreign object that the watch does not show, and that may have left something behind."""
+
+    def is_overtaken(self, last: Json) -> bool:
+        """Whether an object that went in this state was owed a cleanup, which no finalizer has made it wait for."""
+
+    async def finalize_overtaken(self, last: Json, session: Session) -> Result: ...
 
     def forget(self, key: ObjectKey) -> None:
         """The object is gone, or is served elsewhere."""
@@ -88,6 +95,8 @@ class Controller:
         """The members with an edit that no replica has served. After a start or a failover they go first."""
         self._previewed: set[ObjectKey] = set()
         """Those that were edited during a long list, and so must be read from the server."""
+        self._overtaken: dict[ObjectKey, Json] = {}
+        """The last state of each that went with no cleanup: the server ignores a finalizer added during a delete."""
         self._took_over = asyncio.Event()
         self._interests: dict[ObjectKey, list[Interest]] = {}
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
@@ -157,6 +166,7 @@ class Controller:
     def forget(self, chosen: Callable[[ObjectKey], bool]) -> None:
         """Drop all that is held for objects that another replica may serve from now on."""
         self.queue.clear(chosen)
+        self._overtaken = {key: last for key, last in self._overtaken.items() if not chosen(key)}
         if self._filter:
             self._strays = {key for key in self._strays if not chosen(key)}
         self._unserved.update(filter(chosen, [*self._members, *self._strays]))
@@ -177,6 +187,11 @@ class Controller:
             self._members[key] = None
         else:
             self._members.pop(key, None)
+            if was_member and new is None and wire and self.accepts(key) and self._handler.is_overtaken(wire):
+                # A watch of metadata shows no more than that.
+                self._overtaken[key] = (parse(unpack(old.body)) if old and old.body else wire) | {
+                    "metadata": wire["metadata"]
+                }
             if self._watched:
                 self._watched.forget(key)
             self._unserved.discard(key)
@@ -244,6 +259,14 @@ class Controller:
                 wire = await self._read(informer, key, is_stray)
             # A pass can end well and still not let go, so only a later look shows that it has.
             is_stray = is_stray and wire is not None and self._handler.has_claimed(wire)
+            if (last := self._overtaken.get(key)) and not (wire and wire["metadata"]["uid"] == last["metadata"]["uid"]):
+                self._handler.forget(key)
+                result = await self._handler.finalize_overtaken(last, session)
+                # A later try could undo what is done for a new object of this name.
+                if wire is None and (result.failed or result.requeue_after is not None):
+                    return result
+            if last and self._overtaken.get(key) is last:
+                del self._overtaken[key]
             if wire is None:
                 self._handler.forget(key)
                 return await self._reconcile_absent(key, session)

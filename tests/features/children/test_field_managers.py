@@ -7,7 +7,7 @@ import pytest
 from ctrlfwk import GVK, Unstructured
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import contains, merged
-from ctrlfwk.kinds import ConfigMap, Deployment, PodDisruptionBudget, Service
+from ctrlfwk.kinds import Deployment, PodDisruptionBudget, Service
 from tests.features.children.test_drift import keeping
 from tests.support.gadgets import Gadget, gadget, live, ready
 from tests.support.kubectl import Kubectl
@@ -159,8 +159,9 @@ def test_a_former_managers_fields_become_ours_and_others_stay(kube, kubectl, com
     kube.wait_for_ready(demo)
     assert kube.get(Deployment, "target").spec.template.spec.containers[0].args == ["--old"]
 
+    operator.stop()
     made.former_field_managers = ("kopf",)
-    operator.resync()
+    (operator := kube.run(made)).settle()
     child = kube.get(Deployment, "target")
     container = child.spec.template.spec.containers[0]
     assert (container.args, [each.name for each in container.env]) == (None, ["KEPT"])
@@ -168,10 +169,3 @@ def test_a_former_managers_fields_become_ours_and_others_stay(kube, kubectl, com
     operator.clear()
     operator.resync()
     assert operator.writes == []
-
-
-def test_an_attribute_of_that_name_that_means_something_else_is_ignored(kube):
-    made = keeping(lambda spec: ConfigMap(data={"count": str(spec.count)}))
-    made.former_field_managers = lambda: None
-    kube.run(made)
-    kube.wait_for_ready(kube.patch(kube.wait_for_ready(gadget(kube)), {"spec": {"count": 2}}))

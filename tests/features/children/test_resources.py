@@ -54,7 +54,7 @@ def test_each_hook_fires_only_when_that_really_happened(kube):
         ({}, [("create", "a"), there]),
         ({"count": 2}, [there]),
         ({"text": "b"}, [("update", "b"), there]),
-        ({"count": 0}, [("delete", "b"), absent]),
+        ({"count": 0}, [("delete", "b"), absent, "before", absent]),  # It is held for its hook, and so goes later.
         ({"text": "c"}, [absent]),
     ]:
         kube.patch(demo, {"spec": patch})
