@@ -53,7 +53,7 @@ async def undo(state: ReconcileState, why: Why, result: StepResult) -> bool:
     finally:  # Not earlier, or each removal would cost a write of the record.
         for feature in asked:
             feature.undone(state, why)
-            if feature.section and why != "prune" and feature in through:
+            if feature.section and why == "finalize" and feature in through:
                 state.record[feature.section] = feature.section.empty
 
 
