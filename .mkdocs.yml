@@ -40,6 +40,7 @@ nav:
   - Reference:
       - api.md
       - architecture.md
+      - changelog.md
       - limits.md
       - stored.md
       - versioning.md

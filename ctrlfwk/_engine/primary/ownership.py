@@ -60,7 +60,7 @@ class Ownership:
 
     @property
     def annotations(self) -> dict[str, str]:
-        """A foreign owner keeps no inventory, so its children say whose they are."""
+        """A foreign owner lists no children, so its children say whose they are."""
         return {OWNER_ANNOTATION + self.reconciler: f"{self.key}/{self.uid}"} if self.is_foreign else {}
 
     def is_from_earlier_owner(self, metadata: Json) -> bool:
