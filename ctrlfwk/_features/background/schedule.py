@@ -45,12 +45,33 @@ class Cron(NamedTuple):
         return now
 
     def after(self, last: float) -> float:
-        # In the hour that is repeated when summer time ends, cronsim can give a fixed time that has passed.
-        times = (each.timestamp() for each in CronSim(self.expression, datetime.fromtimestamp(last, self.zone)))
-        return next((each for each in times if each > last), math.inf)
+        # cronsim only reads the clock face. Its own summer time differs for six fields, and errs on half hours.
+        start = datetime.fromtimestamp(last - 60, self.zone)
+        first, second = self._instants(start)
+        face = start.replace(tzinfo=None) - timedelta(seconds=second - first)  # What the clock will show again.
+        seconds, due = CronSim(self.expression, face).seconds, math.inf
+        for minute in CronSim(" ".join(self.expression.split()[-5:]), face):
+            starts = self._starts(minute)
+            if starts and starts[0] >= due:
+                break
+            due = min([due, *(each + offset for each in starts for offset in seconds if each + offset > last)])
+        return due
 
     def ran(self, due: float, now: float) -> float:
         return max(due, now)
+
+    def _starts(self, minute: datetime) -> tuple[float, ...]:
+        """As in Debian's cron, a fixed time comes once a day, and one with a star whenever the clock shows it."""
+        first, second = self._instants(minute)
+        if any(field.startswith("*") for field in self.expression.split()[-5:-3]):
+            return (first, second) if first <= second else ()
+        while first > second:
+            first, second = self._instants(minute := minute + timedelta(minutes=1))
+        return (first,)
+
+    def _instants(self, face: datetime) -> tuple[float, float]:
+        """They differ for a time that the clock shows twice, and are in the wrong order for one that it skips."""
+        return face.replace(tzinfo=self.zone, fold=0).timestamp(), face.replace(tzinfo=self.zone, fold=1).timestamp()
 
 
 def parse_schedule(period: object, timezone: object) -> Period | Cron:
