@@ -133,6 +133,15 @@ class Endpoint:
             if not token:
                 return
 
+    async def is_behind(self, namespace: str, version: str) -> bool:
+        """Whether the cluster has yet to reach a version that it once gave, as after a restore from a backup."""
+        try:
+            page = parse(await self._api.get(self._collection(namespace), {"limit": "1"}, _METADATA_LIST))
+        except ApiError as error:
+            raise await self._explain(error, "list", ObjectKey("", namespace)) from None
+        latest = page["metadata"].get("resourceVersion", "")
+        return latest.isdecimal() and version.isdecimal() and int(latest) < int(version)
+
     async def watch(
         self, namespace: str, selector: Mapping[str, str], version: str, *, whole: bool, seconds: int, grace: float
     ) -> AsyncGenerator[tuple[str, Json], None]:

@@ -61,7 +61,7 @@ def test_after_a_410_it_lists_again_and_notices_what_was_deleted(proxy, kube, qu
     kube.wait_for_condition(orphan, status=False, reason="DependencyNotFound")
     wait_for_username(kube, "ada")
     operator.settle()
-    assert len(proxy.seen(r"(widgets|secrets|configmaps)\?limit")) == 3
+    assert len(proxy.seen(r"(widgets|secrets|configmaps)\?limit=10")) == 3
     assert {key.name for key in operator._engine.controllers[0]._members} == {"demo", "orphan"}
 
 
@@ -75,7 +75,7 @@ def test_a_change_that_a_list_shows_under_our_own_write_still_wakes_its_readers(
     kube.wait_for_ready(kube.apply(widget(), "second"))
     proxy.expire(r"secrets\?watch=true")
     proxy.cut(r"secrets\?watch=true")
-    kube.wait_until(lambda: len(proxy.seen(r"secrets\?limit")) == 2)
+    kube.wait_until(lambda: len(proxy.seen(r"secrets\?limit=10")) == 2)
     held.lift()
     wait_for_username(kube, "grace")
 
@@ -99,7 +99,7 @@ def test_the_410_that_ends_an_outage_is_followed_by_no_pause(proxy, kube, pauses
     proxy.answer("watch=true", 503, times=3)
     proxy.expire("watch=true")
     proxy.cut()
-    kube.wait_until(lambda: len(proxy.seen(r"widgets\?limit")) == 2)
+    kube.wait_until(lambda: len(proxy.seen(r"widgets\?limit=10")) == 2)
     assert len(pauses) == 4  # The cut, and the three refusals.
 
 
@@ -126,7 +126,7 @@ def test_a_balancer_that_cuts_idle_watches_does_not_make_the_pauses_grow(proxy, 
         kube.wait_until(lambda count=count: opened_watches(operator) == count)
         proxy.cut("watch=true")
         kube.wait_until(lambda count=count: len(pauses) == count)
-    assert pauses == [1, 1, 1]
+    assert pauses == [1, 1, 1] and len(proxy.seen(r"widgets\?limit=10")) == 1
 
 
 @pytest.mark.parametrize("pattern", ["^PATCH .*/configmaps/", r"secrets\?watch=true"])

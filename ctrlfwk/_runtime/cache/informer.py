@@ -10,6 +10,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import Entry, Store, key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
 
+UNSEEN = object()
+"""The author of a change that only a list shows. A restore is one, and can alter anything at the same generation."""
+
 # A failed informer is made to try again for a reader at most this often.
 _RETRY_FOR_READERS = 1.0
 
@@ -45,7 +48,7 @@ class Informer(ABC):
         self._echoes: dict[tuple[ObjectKey, int | str], object] = {}
         """Who wrote a version, or deleted a UID, that the watch has yet to show."""
         self._unlisted: set[ObjectKey] | None = None
-        self._learnt_before_list: list[tuple[ObjectKey, Entry]] = []
+        self._learnt_before_list: dict[ObjectKey, Entry] = {}
 
     @abstractmethod
     def summarize(self, wire: Json) -> Entry:
@@ -115,7 +118,7 @@ class Informer(ABC):
 
     def begin_list(self) -> None:
         self._unlisted = {key for key, _ in self.store.watched()}
-        self._learnt_before_list = self.store.overlay()
+        self._learnt_before_list = dict(self.store.overlay())
         for writes in self._writes.values():  # Announce held changes now: the list will show newer ones.
             held, writes.held = writes.held, []
             for change in held:
@@ -133,8 +136,12 @@ class Informer(ABC):
             self._announce(Change(key, old, new, wire))
         else:
             self._unlisted.discard(key)
+            if learnt := self._learnt_before_list.get(key):
+                self.store.unlearn(key, learnt)
             # A list shows no echo: even a version that we wrote may hold others' changes, which no event has shown.
-            if not (old and new and old.version == new.version != 0):
+            if not ((known := learnt or old) and known.version == version != 0):
+                self.announce(Change(key, old, new, wire), UNSEEN)
+            elif not (old and old.version == version):
                 self.announce(Change(key, old, new, wire), None)
         self.after_show(key, wire, deleted=deleted)
 
@@ -170,9 +177,9 @@ class Informer(ABC):
         changes = [Change(key, self.store.observe(key, None, version), None, None) for key in self._unlisted or ()]
         # An object that we made, and that was deleted before any watch showed it, is in neither view.
         unseen = [(key, entry) for key, entry in self.store.overlay() if self.store.get(key) is entry]
-        self.store.catch_up(version, self._learnt_before_list)
+        self.store.catch_up(version, self._learnt_before_list.items())
         changes += [Change(key, entry, None, None) for key, entry in unseen if self.store.get(key) is None]
-        self._unlisted, self._learnt_before_list = None, []
+        self._unlisted, self._learnt_before_list = None, {}
         for change in changes:
             self.announce(change, None)
 

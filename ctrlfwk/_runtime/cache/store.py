@@ -119,17 +119,18 @@ class Store:
         return list(self._ahead.items())
 
     def catch_up(self, version: int, listed_after: Iterable[tuple[ObjectKey, Entry]] = ()) -> None:
-        """The watch has reached `version`. A list also settles all that was learnt before it began.
-
-        That holds even for higher versions, which a cluster restored from a backup never reaches.
-        """
+        """The watch has reached `version`. A list also settles all that was learnt before it began."""
         self.version = version
         passed = [(key, entry) for key, entry in self._ahead.items() if self._has_passed(key, entry, version)]
         for key, entry in (*listed_after, *passed):
-            if self._ahead.get(key) is entry:
-                before = self.get(key)
-                del self._ahead[key]
-                self._retag(key, before)
+            self.unlearn(key, entry)
+
+    def unlearn(self, key: ObjectKey, entry: Entry) -> None:
+        """A later list outranks a reply, even one with a higher version, which a restore may have undone."""
+        if self._ahead.get(key) is entry:
+            before = self.get(key)
+            del self._ahead[key]
+            self._retag(key, before)
 
     def _has_passed(self, key: ObjectKey, ahead: Entry, version: int) -> bool:
         if ahead.version >= 0:

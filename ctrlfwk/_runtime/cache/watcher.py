@@ -2,9 +2,13 @@
 
     LIST --> WATCH --(ended, cut, silent, 5xx)--> WATCH again, from the last version seen
      ^         |
-     +---------+--(410, 403, the kind is gone; or after a pause, for a kind that cannot be watched)
+     +---------+--(410, 403, the kind is gone, a possible restore; or after a pause, if it cannot be watched)
 
 Every failure is followed by a growing pause, which `retry_now` cuts short.
+
+A cluster that was restored from a backup accepts a watch from a version that it has lost, and says nothing. So
+whenever a watch goes on, the cluster is asked for its version. After an outage that proves nothing, since it may have
+passed ours meanwhile with other changes, and the kind is listed again.
 """
 
 import asyncio
@@ -68,6 +72,8 @@ class Watcher:
         self._whole = whole
         self._version: str | None = None
         self._is_just_listed = False
+        self._was_away = False
+        """Whether the server has been out of reach since the list."""
         self._refused_at: str | None = None
         """The version from which we were last forbidden to watch."""
         self._failures = 0
@@ -122,7 +128,7 @@ class Watcher:
                 previewing.cancel()
                 await asyncio.wait([previewing])
         sink.end_list(version)
-        self._version, self._is_just_listed = version, True
+        self._version, self._is_just_listed, self._was_away = version, True, False
         return version
 
     async def _preview(self, endpoint: Endpoint, version: str) -> None:
@@ -163,6 +169,7 @@ class Watcher:
                 await anext(events)
             except ApiError as error:
                 if error.code != 405:
+                    self._was_away |= error.code != 429
                     raise
                 await self._wait_to_poll()
                 return True
@@ -170,6 +177,9 @@ class Watcher:
             if self._complaint:
                 log.info("Watching {} again", self._subject)
             self._complaint = ""
+            if self._was_away or (not self._is_just_listed and await endpoint.is_behind(self.namespace, version)):
+                self._version = None
+                return True
             try:
                 async for change, wire in events:
                     self.heard_at, self._failures = clock(), 0

@@ -11,7 +11,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.informer import UNSEEN, Change
 from ctrlfwk._runtime.cache.primary import PrimaryInformer
 from ctrlfwk._runtime.cache.related import Reader, RelatedInformer
 from ctrlfwk._runtime.cache.store import key_of
@@ -193,10 +193,12 @@ class Controller:
             self.enqueue(key, AFFECTED, f"{self.gvk.kind} created")
         elif old.uid != new.uid or self._is_always_news(change):
             self._enqueue_edited(key)
-        elif self._watched and self.accepts(key):
+        elif self._watched and self.accepts(key) and new.version >= old.version:
             self._watched.check(key)
         elif self._is_news(change, author):
             self._enqueue_edited(key)
+        elif author is UNSEEN:
+            self.wake(key, f"{self.gvk.kind} changed while it was not watched")
 
     def _on_preview(self, wire: Json) -> None:
         if has_unseen_edit(wire) and self._selects(wire) and self.accepts(key := key_of(wire)):
