@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from ctrlfwk._runtime.logs.redaction import recent_secrets
+from ctrlfwk._runtime.logs.redaction import seen_secrets
 from tests.support.fault_proxy import FaultProxy
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -31,8 +31,8 @@ def no_cluster_by_default(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_secrets_of_earlier_tests():
-    """The process remembers Secret values for uncaught errors, and one such as "no" would be masked in a later test."""
-    recent_secrets.__init__()
+    """The process remembers Secret values, and one such as "no" would be masked in a later test."""
+    seen_secrets.clear()
 
 
 @pytest.fixture

@@ -140,7 +140,7 @@ class Engine:
             self._set_limit(reconciler, is_open=True)
             if has_lifespan(reconciler):
                 self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
-                start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
+                start(lifespan.run(self.cache, self.namespace))
                 await lifespan.entered.wait()
         self.handlers = [await self._make_handler(reconciler) for reconciler in self._reconcilers]
         on_server = self.settings.watch_strategy == "server"

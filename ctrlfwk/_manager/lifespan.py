@@ -14,7 +14,6 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconciler.reconciler import Reconciler, name_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
-from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.tasks.supervisor import supervise
 
@@ -72,9 +71,9 @@ class Lifespan:
         self._closing = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
-    async def run(self, cache: Cache, namespace: str, redactor: Redactor) -> None:
+    async def run(self, cache: Cache, namespace: str) -> None:
         self._task = asyncio.current_task()
-        log_scope.set(scope := LogScope(redactor, controller=name_of(self._reconciler)))
+        log_scope.set(scope := LogScope(controller=name_of(self._reconciler)))
         fence.set(lambda: True)  # It runs on a standby too.
         self._open = partial(open_lifespan, self._reconciler, Session(cache).detach(scope), namespace)
         await supervise(self)

@@ -96,8 +96,10 @@ def _ctrlfwk_rbac(pytestconfig: pytest.Config) -> bool:
 def kube(request: pytest.FixtureRequest, _ctrlfwk_cluster: "Cluster", _ctrlfwk_rbac: bool) -> "Iterator[Kube]":
     """A fresh namespace in a real cluster, with helpers to run an operator there."""
     __tracebackhide__ = True
+    from ctrlfwk._runtime.logs.redaction import seen_secrets
     from ctrlfwk.testing._kube import Kube
 
+    seen_secrets.clear()  # Or a value from an earlier test would be masked in this one's messages.
     with Kube(_ctrlfwk_cluster, rbac=_ctrlfwk_rbac) as kube:
         request.node.stash[_KUBE] = kube
         yield kube

@@ -26,11 +26,6 @@ def test_a_process_masks_every_uncaught_error_survives_it_and_still_obeys_a_sign
         kube.wait_until(lambda: all(f"{way} ***" in replica.log for way in WAYS))
         kube.wait_until(lambda: "A task raised SystemExit" in replica.log)
 
-        # So many values that the first is forgotten, and nothing can be known to be free of it.
-        kube.apply(Secret(string_data={"password": VALUE, **{f"k{n}": f"value-{n}" for n in range(1100)}}), "large")
-        kube.wait_for_ready(gadget(kube, "second", target="large"))
-        kube.wait_until(lambda: "ValueError. Its text is left out" in replica.log)
-
         replica.process.send_signal(signal.SIGHUP)
         assert replica.process.wait(60) == 7
     finally:

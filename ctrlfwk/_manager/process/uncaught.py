@@ -6,13 +6,12 @@ import contextvars
 import logging
 import sys
 import threading
-import traceback
 import warnings
 from collections.abc import Iterator
 from typing import Any
 
-from ctrlfwk._runtime.logs.log import author_log, describe_error, format_traceback, log
-from ctrlfwk._runtime.logs.redaction import recent_secrets
+from ctrlfwk._runtime.logs.log import author_log, describe_error, format_traceback
+from ctrlfwk._runtime.logs.redaction import ANYONE, Redactor
 
 
 def install_hooks() -> None:
@@ -43,7 +42,7 @@ def guarding_loop() -> Iterator[None]:
     def handle(_: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
         error = context.get("exception")
         text = f"{context}\n{format_traceback(error) if error else ''}"
-        if recent_secrets.redactor().clean(text) == text:
+        if Redactor(ANYONE).clean(text) == text:
             loop.default_exception_handler(context)
         else:
             on_loop_error(loop, context)
@@ -59,19 +58,8 @@ def guarding_loop() -> Iterator[None]:
 
 def _report(what: str, error: BaseException | None, level: str = "ERROR") -> None:
     # The garbage collector reports in whichever reconcile it interrupts, whose Secrets are not the error's.
-    contextvars.Context().run(_log, what, error, level)
-
-
-def _log(what: str, error: BaseException | None, level: str) -> None:
-    what = recent_secrets.redactor().clean(what)
-    if error is None:
-        log.log(level, "{}", what)
-    elif recent_secrets.is_complete:
-        author_log.opt(exception=error).log(level, "{}: {}", what, describe_error(error))
-    else:
-        frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
-        text = "{}: {}. Its text is left out, since it may hold a Secret's value. Catch it, and log it with ctx.log."
-        log.bind(traceback=frames).log(level, text, what, type(error).__name__)
+    text = what if error is None else f"{what}: {describe_error(error)}"
+    contextvars.Context().run(lambda: author_log.opt(exception=error).log(level, "{}", text))
 
 
 def _on_thread_error(args: threading.ExceptHookArgs) -> None:

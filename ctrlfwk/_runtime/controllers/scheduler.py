@@ -14,7 +14,6 @@ from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
 from ctrlfwk._runtime.logs.log import LogScope, author_log, log, log_scope
-from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import LONG_BACKLOG
 from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
@@ -71,8 +70,6 @@ class Scheduler:
         """Whether the author's own leadership gives an object to this replica. Any thread may ask."""
         self.limits: dict[str, float] = {}
         """The most reconciles at once, by controller, within the budget. 0 pauses one."""
-        self.shared_secrets = Redactor()
-        """The Secrets that lifespans have read, whose values any step may come to show."""
         self._shard_of = shard_of
         self._open: set[int] = set()
         self._locks: dict[tuple[str, str, ObjectKey], list[ActiveReconcile]] = {}
@@ -201,7 +198,6 @@ class Scheduler:
         active.task = asyncio.current_task()
         active.is_running, active.started_at = True, asyncio.get_running_loop().time()
         active.scope = LogScope(controller=controller.name, object=str(key), step="")
-        active.scope.redactor.update(self.shared_secrets)
         log_scope.set(active.scope)
         running_threads.set(active.threads)
         fence.set(lambda: active.is_running and not active.is_revoked and self.may_write(controller.gvk, key))

@@ -9,7 +9,7 @@ from loguru import logger
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._runtime.logs.redaction import Redactor, recent_secrets
+from ctrlfwk._runtime.logs.redaction import ANYONE, Redactor
 
 if TYPE_CHECKING:
     from loguru import Record
@@ -31,7 +31,7 @@ class LogScope:
 
     def __init__(self, redactor: Redactor | None = None, /, **fields: object) -> None:
         self.fields = fields
-        self.redactor = redactor or Redactor()
+        self.redactor = redactor or Redactor(str(fields.get("object", "")))
 
 
 log_scope: ContextVar[LogScope | None] = ContextVar("log_scope", default=None)
@@ -53,16 +53,15 @@ def add_scope(record: "Record") -> None:
 
 
 def clean_and_add_scope(record: "Record") -> None:
-    if log_scope.get() or record["exception"]:
-        redactor = current_redactor()
-        record["message"] = redactor.clean(record["message"])
-        record["extra"].update({name: _clean(redactor, value) for name, value in record["extra"].items()})
+    redactor = current_redactor()
+    record["message"] = redactor.clean(record["message"])
+    record["extra"].update({name: _clean(redactor, value) for name, value in record["extra"].items()})
     add_scope(record)
 
 
 def current_redactor() -> Redactor:
     scope = log_scope.get()
-    return scope.redactor if scope else recent_secrets.redactor()
+    return scope.redactor if scope else Redactor(ANYONE)
 
 
 def _clean(redactor: Redactor, value: Any) -> Any:

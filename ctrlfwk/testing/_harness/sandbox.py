@@ -26,6 +26,7 @@ from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
 from ctrlfwk._runtime.clock import Clock
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._clusters.cluster import Cluster
@@ -66,7 +67,7 @@ class Sandbox:
         self._cluster = cluster
         self._rbac = rbac
         session = Session(cluster.cache)
-        self._redactor = session.redactor
+        self._redactor = session.redactor = Redactor()  # The operator must not mask what only the test has seen.
         self._client = Client(session, self.namespace, "ctrlfwk-test")
         self._write_log = WriteLog()
         self._clock = Clock()
