@@ -10,6 +10,7 @@ import orjson
 from loguru import logger
 
 from ctrlfwk._client.auth.login import Login
+from ctrlfwk._client.dry_run import as_dry_run, is_planning
 from ctrlfwk._client.encoding import encode
 from ctrlfwk._client.errors import ApiError, from_status, not_a
 from ctrlfwk._client.http.transport import HttpTransport, Request, Transport
@@ -33,6 +34,11 @@ class Api:
     def __init__(self, transport: Transport, login: Login) -> None:
         self.login = login
         self._transport = transport
+        self._was_made_in_a_plan = is_planning.get()
+
+    @property
+    def is_dry_run(self) -> bool:
+        return self._was_made_in_a_plan or is_planning.get()
 
     async def request(
         self,
@@ -61,6 +67,8 @@ class Api:
         return self.send(Request(method, target(path, params), JSON, _TIMEOUT_SECONDS, encode(body), content_type))
 
     async def send(self, request: Request, *, repeat: bool = True) -> bytes:
+        if self.is_dry_run:
+            request = as_dry_run(request)
         try:
             return (await self._transport.send(request))[1]
         except ApiError as error:

@@ -143,6 +143,8 @@ class Engine:
                 start(lifespan.run(self.cache, self.namespace))
                 await lifespan.entered.wait()
         self.handlers = [await self._make_handler(reconciler) for reconciler in self._reconcilers]
+        if self.cache.api.is_dry_run:  # It was started in a plan, for its clients. Its steps could do anything.
+            return
         on_server = self.settings.watch_strategy == "server"
         for reconciler, handler in zip(self._reconcilers, self.handlers, strict=True):
             controller = (ForeignController if handler.is_foreign else Controller)(

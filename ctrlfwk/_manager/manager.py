@@ -88,7 +88,10 @@ class Manager:
         return engine.enqueue([each for each in engine.controllers if each.gvk == gvk_of(kind)], key)
 
     async def __aenter__(self) -> Self:
-        """Start in the background. This handles no signal, and leaves loguru's sinks alone."""
+        """Start in the background. This handles no signal, and leaves loguru's sinks alone.
+
+        Inside `ctrlfwk plan` it only opens the lifespans, whose clients' writes are then dry runs.
+        """
         if self._entered:
             raise UsageError("This Manager is running already. Make another.")
         entered = self._running(self._settings or load_settings())
@@ -164,6 +167,8 @@ class Manager:
             self._leadership,
             self._new_session,
         )
+        if api.is_dry_run:  # A plan must open no port, and register no webhook.
+            return engine
         if self._hooks:
             from ctrlfwk._manager.webhooks import Webhooks
 

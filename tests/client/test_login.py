@@ -24,6 +24,7 @@ from ctrlfwk._client.auth import exec_plugin, kubeconfig
 from ctrlfwk._client.auth import login as login_module
 from ctrlfwk._client.auth.address import proxy_url, server_url
 from ctrlfwk._client.auth.login import Login
+from ctrlfwk._client.dry_run import planning
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.errors import UsageError
@@ -656,6 +657,15 @@ async def test_the_kr8s_api_reads_but_does_not_write_behind_a_closed_fence(write
                 await namespace.label(fenced="no")
         finally:
             fence.reset(token)
+
+
+async def test_the_kr8s_api_reads_but_does_not_write_in_a_plan(write):
+    async with session(write()) as api:
+        ours = await api.login.kr8s_api()
+        with planning():
+            namespace = await kr8s.asyncio.objects.Namespace.get("default", api=ours)
+            with pytest.raises(UsageError, match="A plan refuses"):
+                await namespace.label(planned="no")
 
 
 async def test_the_kr8s_api_opens_websockets_as_exec_needs(embedded, write):

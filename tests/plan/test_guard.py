@@ -1,10 +1,11 @@
 """A plan changes nothing, whatever the author's code asks for."""
 
 import asyncio
+import contextvars
 
 import pytest
 
-from ctrlfwk import ApiError, Step, UsageError
+from ctrlfwk import ApiError, Manager, Settings, Step, UsageError
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.dry_run import Guard, as_dry_run
@@ -12,6 +13,7 @@ from ctrlfwk._client.http.transport import Request
 from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
 from samples.widget import WidgetReconciler
 from tests.support.plans import entries, ready_widget, widget, widget_manifest
+from tests.support.replica import PORTS
 
 
 def with_api(embedded, work, wrap=None):
@@ -105,3 +107,68 @@ def test_each_kind_of_write_reaches_the_server_as_a_dry_run(kube, embedded):
 def test_a_request_with_no_dry_run_is_refused(method, path, body):
     with pytest.raises(ApiError, match="no dry run"):
         as_dry_run(Request(method, path, "application/json", 1, body))
+
+
+class Remote(WidgetReconciler):
+    """Lends its Manager's client."""
+
+    async def lifespan(self, client):
+        self.client = client
+        self.opened.set()
+        yield
+
+
+class Reaching(WidgetReconciler):
+    """Its step writes through a second Manager, as to another cluster."""
+
+    def get_steps(self, ctx):
+        return [*super().get_steps(ctx), Step("reach", self.reach, dry_run_safe=True)]
+
+    async def reach(self, ctx):
+        client, there = self.remote.client, ctx.object.namespace
+        await client.apply(ConfigMap(metadata=ObjectMeta(name="extra", namespace=there)))
+        secret = await client.get(Secret, "credentials", namespace=there)
+        await client.patch(secret, {"stringData": {"username": "wrecked"}})
+        await client.delete(secret)
+        self.has_reached = True
+
+
+def test_a_manager_that_is_started_in_a_plan_lends_its_client_but_writes_and_serves_nothing(kube, plan, embedded):
+    class Starting(Reaching):
+        async def lifespan(self, client):
+            self.remote = Remote()
+            self.remote.opened = asyncio.Event()
+            where = {"namespace": [kube.namespace], "leader_election_namespace": kube.namespace}
+            settings = Settings(kubeconfig=embedded.kubeconfig, leader_elect=True, **where, **PORTS)
+            async with Manager(self.remote, settings=settings) as self.manager:
+                await self.remote.opened.wait()
+                yield
+
+        async def reach(self, ctx):
+            # As from a thread of the author's own, which has none of the plan's context.
+            await asyncio.create_task(super().reach(ctx), context=contextvars.Context())
+            assert not self.manager._engine.controllers
+
+    ready_widget(kube)
+    kube.apply(widget(), "unserved")
+    before = versions(embedded, kube.namespace)
+    result = plan(reconciler := Starting(), "widget/demo")
+    assert versions(embedded, kube.namespace) == before
+    assert result.returncode == 0 and reconciler.has_reached, result.output
+
+
+def test_a_manager_that_was_running_before_a_plan_stores_and_caches_nothing_of_it(kube, plan, embedded):
+    class Borrowing(Reaching):
+        async def reach(self, ctx):
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(super().reach(ctx), kube._cluster._loop))
+
+    ready_widget(kube)
+    reconciler = Borrowing()
+    reconciler.remote = Remote()
+    reconciler.remote.opened = asyncio.Event()
+    operator = kube.run(reconciler.remote)
+    operator.settle()
+    before = versions(embedded, kube.namespace)
+    plan(reconciler, "widget/demo")
+    operator.resync()
+    assert reconciler.has_reached and versions(embedded, kube.namespace) == before

@@ -7,7 +7,9 @@ import httpx
 import kr8s.asyncio
 
 from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
+from ctrlfwk._client.dry_run import is_planning
 from ctrlfwk._client.fence import check_fence
+from ctrlfwk._model.errors import UsageError
 
 
 class _Source(Protocol):
@@ -67,6 +69,8 @@ class _Transport(httpx.AsyncBaseTransport):
     async def _send(self, request: httpx.Request, credentials: Credentials) -> httpx.Response:
         if request.method != "GET" or "upgrade" in request.headers:  # An exec is a GET that upgrades.
             check_fence()
+            if is_planning.get():
+                raise UsageError("A plan refuses a write or an exec through kr8s. Check ctx.dry_run first.")
         if credentials.token:
             request.headers["Authorization"] = f"Bearer {credentials.token}"
         if credentials.proxy and credentials.tls_server_name:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._client.dry_run import Guard
+from ctrlfwk._client.dry_run import planning
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
@@ -44,9 +44,10 @@ async def make_plan(
     """Plan the `documents`, or the `subject` (KIND/NAME, or KIND for all of it), or else every object."""
     check_together(reconcilers)
     try:
-        async with connect(login, Guard, author_log) as api, open_lifespans(reconcilers, api) as secrets:
-            planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
-            return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
+        with planning():
+            async with connect(login, log=author_log) as api, open_lifespans(reconcilers, api) as secrets:
+                planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
+                return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
     finally:
         await login.close()
 

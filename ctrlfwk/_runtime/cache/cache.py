@@ -194,7 +194,7 @@ class Cache:
                 informer.end_write(key)
 
     def _begin_write(self, endpoint: Endpoint, key: ObjectKey) -> list[Informer]:
-        informers = self._covering(endpoint, key)
+        informers = [] if self.api.is_dry_run else self._covering(endpoint, key)
         for informer in informers:
             informer.begin_write(key)
         return informers
