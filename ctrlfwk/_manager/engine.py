@@ -34,6 +34,7 @@ from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import AFFECTED
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
@@ -175,7 +176,8 @@ class Engine:
         failures = 0
         while True:
             try:
-                return await ReconcileHandler.start(reconciler, self._services, Session(self.cache))
+                with warn_if_overdue(f"the selector of {type(reconciler).__name__}"):
+                    return await ReconcileHandler.start(reconciler, self._services, Session(self.cache))
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 task = asyncio.current_task()
                 if self._is_stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):

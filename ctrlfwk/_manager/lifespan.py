@@ -2,8 +2,8 @@
 
 import asyncio
 import inspect
-from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from ctrlfwk._reconciler.reconciler import Reconciler, name_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 from ctrlfwk._runtime.tasks.supervisor import supervise
 
 
@@ -41,7 +42,8 @@ def _may_be_method(reconciler: Reconciler[Any, Any]) -> bool:
     return callable(found) or isinstance(found, classmethod)
 
 
-def open_lifespan(reconciler: Any, session: Session, namespace: str) -> AbstractAsyncContextManager[object]:
+@asynccontextmanager
+async def open_lifespan(reconciler: Any, session: Session, namespace: str) -> AsyncIterator[None]:
     method, client = reconciler.lifespan, Client(session, namespace, client_manager(name_of(reconciler)))
     opened = (asynccontextmanager(method) if inspect.isasyncgenfunction(method) else method)(client)
     if not isinstance(opened, AbstractAsyncContextManager):
@@ -51,7 +53,14 @@ def open_lifespan(reconciler: Any, session: Session, namespace: str) -> Abstract
             f"{type(reconciler).__name__}.lifespan is no async context manager. "
             "Make it an `async def` with one `yield`, under @contextlib.asynccontextmanager."
         )
-    return opened
+    with ExitStack() as waiting:
+        waiting.enter_context(warn_if_overdue(f"{type(reconciler).__name__}.lifespan to open"))
+        async with opened:
+            waiting.close()
+            try:
+                yield
+            finally:
+                waiting.enter_context(warn_if_overdue(f"{type(reconciler).__name__}.lifespan to close"))
 
 
 class Lifespan:
@@ -100,6 +109,7 @@ class Lifespan:
             try:
                 await self._closing.wait()
             finally:
+                self.fault = f"{self.title} is closing"
                 self._on_change(False)
         if not self._closing.is_set():
             raise RuntimeError("It ended while the operator was running.")

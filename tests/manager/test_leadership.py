@@ -6,7 +6,7 @@ import threading
 import pytest
 
 from ctrlfwk import Manager, Step, UsageError
-from ctrlfwk._runtime.tasks import supervisor
+from ctrlfwk._runtime.tasks import overdue, supervisor
 from ctrlfwk.kinds import ConfigMap, ObjectMeta
 from tests.support.gadgets import gadget, reconciler
 from tests.support.leaderships import Names
@@ -36,7 +36,8 @@ def test_only_what_it_serves_is_reconciled_and_a_change_wakes_only_what_was_gain
     kube.wait_for_ready(a)
 
 
-def test_changed_returns_only_when_the_work_has_ended_and_its_writes_are_fenced(kube):
+def test_changed_returns_only_when_the_work_has_ended_and_its_writes_are_fenced(kube, monkeypatch):
+    monkeypatch.setattr(overdue, "_FIRST_SECONDS", 0.05)
     entered, release, story = threading.Event(), threading.Event(), []
 
     def work(ctx):
@@ -52,6 +53,7 @@ def test_changed_returns_only_when_the_work_has_ended_and_its_writes_are_fenced(
     change = asyncio.run_coroutine_threadsafe(names.changed(), kube._cluster._loop)
     change.add_done_callback(lambda _: story.append("changed"))
     kube.wait_until(lambda: not operator._engine.scheduler.in_flight()[0].is_running)
+    kube.wait_until(lambda: logged(kube, "Still waiting for a reconcile or a task to end"))
     release.set()
     kube.wait_until(lambda: len(story) == 2)
     assert story == ["thread ended", "changed"] and not operator.writes

@@ -2,13 +2,15 @@
 
 import asyncio
 import dataclasses
+import threading
 from contextlib import asynccontextmanager
 
 import pytest
+from loguru import logger
 
 from ctrlfwk import Reconciler, Step
 from ctrlfwk._manager import engine
-from ctrlfwk._runtime.tasks import supervisor
+from ctrlfwk._runtime.tasks import overdue, supervisor
 from ctrlfwk.kinds import Lease, Secret
 from tests.support.gadgets import Gadget, gadget, reconciler
 from tests.support.replica import PORTS, Pages
@@ -120,6 +122,50 @@ def test_one_that_hangs_does_not_hold_up_the_exit(kube, monkeypatch, stuck):
     kube.wait_until(lambda: began)
     operator.stop()
     assert bool(logged(kube, "Giving up on Made.lifespan")) == (stuck == "leaving")
+
+
+@pytest.fixture
+def impatience(monkeypatch):
+    monkeypatch.setattr(overdue, "_FIRST_SECONDS", 0.05)
+
+
+@pytest.mark.parametrize("holds_the_loop", [False, True])
+@pytest.mark.parametrize(("part", "awaited"), [("lifespan", "lifespan to open"), ("get_selector", "selector of Made")])
+def test_what_hangs_at_start_is_named_in_the_log_and_may_still_finish(kube, impatience, part, awaited, holds_the_loop):
+    named = threading.Event()
+    sink = logger.add(lambda line: named.set(), filter=lambda record: awaited in record["message"], level="WARNING")
+
+    async def get_selector(client):
+        named.wait(10) if holds_the_loop else await asyncio.to_thread(named.wait, 10)
+        return ""
+
+    async def lifespan(client):
+        yield await get_selector(client)
+
+    try:
+        kube.run(reconciler(**{part: {"lifespan": lifespan, "get_selector": get_selector}[part]}))
+        kube.wait_for_ready(gadget(kube))
+    finally:
+        logger.remove(sink)
+    assert named.is_set()
+
+
+def test_one_that_fails_and_then_hangs_as_it_closes_is_named_in_the_log_and_in_readyz(kube, impatience):
+    async def heartbeat():
+        await asyncio.sleep(0)
+        raise ConnectionError
+
+    async def lifespan(client):
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(heartbeat())
+                yield
+        finally:
+            await asyncio.Event().wait()
+
+    kube.run(reconciler(lifespan=lifespan), **PORTS)
+    kube.wait_until(lambda: logged(kube, "Still waiting for Made.lifespan to close"))
+    assert Pages("\n".join(kube.log)).get("/readyz") == (500, "Made.lifespan is closing\n")
 
 
 def test_one_without_a_yield_is_told_what_to_be(kube):

@@ -18,6 +18,7 @@ from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import LONG_BACKLOG
 from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.queue.work_queue import Item, Result, WorkQueue
+from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 from ctrlfwk._runtime.tasks.pool import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
 
@@ -137,11 +138,12 @@ class Scheduler:
 
     async def wait_for(self, chosen: Chosen) -> None:
         """Return once no work on these objects is left."""
-        while self.tasks.is_running(chosen) or any(
-            chosen(each.controller.gvk, each.item.key) for each in self.in_flight()
-        ):
-            self._unlocked.clear()
-            await self._unlocked.wait()
+        with warn_if_overdue("a reconcile or a task to end, so that its object can be given up"):
+            while self.tasks.is_running(chosen) or any(
+                chosen(each.controller.gvk, each.item.key) for each in self.in_flight()
+            ):
+                self._unlocked.clear()
+                await self._unlocked.wait()
 
     def lose(self, shard: int) -> None:
         self._open.discard(shard)
