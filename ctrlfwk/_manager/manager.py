@@ -26,7 +26,7 @@ from ctrlfwk._reconciler.reconciler import check_together, default_lease_name, n
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.event_loop import run_until_done
-from ctrlfwk._runtime.logs.log import author_log, log
+from ctrlfwk._runtime.logs.log import author_log, current_redactor, log
 from ctrlfwk._runtime.session import Session
 
 if TYPE_CHECKING:
@@ -138,6 +138,7 @@ class Manager:
 
     async def _assemble(self, settings: Settings, stack: AsyncExitStack) -> Engine:
         login = Login(settings.kubeconfig, settings.context)
+        login.on_secret = lambda secret: current_redactor().learn(secret)
         stack.push_async_callback(login.close)
         host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
         instruments: list[Instrument] = []

@@ -1,6 +1,7 @@
 """A Secret's value stays masked after the work that read it has ended, as in the error of a connection that is kept."""
 
 import asyncio
+import base64
 
 import pytest
 
@@ -77,3 +78,16 @@ def test_a_short_value_is_not_blotted_out_of_what_other_objects_say(kube):
     connected(kube, "1")
     other = kube.wait_for_condition(gadget(kube, "other", text="fail"), status=False)
     assert "refused 1!" in other.message
+
+
+@pytest.mark.parametrize("way", ["get", "list"])
+def test_a_value_that_was_read_through_kr8s_is_masked(kube, way):
+    async def use(ctx):
+        api, where = await ctx.kr8s(), ctx.object.namespace
+        async with api.call_api("GET", url="secrets/target" if way == "get" else "secrets", namespace=where) as reply:
+            secret = reply.json().get("items", [reply.json()])[0]
+        raise ConnectionError(f"refused {base64.b64decode(secret['data']['password']).decode()}!")
+
+    kube.apply(Secret(string_data={"password": "correct-horse"}), "target")
+    kube.run(reconciler(steps=lambda ctx: [Step("use", use)]))
+    assert "refused ***!" in kube.wait_for_condition(gadget(kube), status=False).message

@@ -1,18 +1,26 @@
 """The kr8s API that authors get for exec, logs and port-forward, with the operator's own, ever fresh, login."""
 
+import re
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
 import httpx
 import kr8s.asyncio
+import orjson
 
 from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
 from ctrlfwk._client.dry_run import is_planning
 from ctrlfwk._client.fence import check_fence
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
+
+_SECRETS = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets(/[^/]+)?$")
 
 
 class _Source(Protocol):
+    on_secret: Callable[[Json], None]
+
     async def credentials(self) -> Credentials: ...
     async def refresh(self, refused: Credentials) -> None: ...
 
@@ -28,6 +36,7 @@ class Kr8sApi(kr8s.asyncio.Api):
             for key in [key for key, api in cache.items() if api is self]:
                 del cache[key]
         self._server = credentials.server
+        self._login = login
         self._transport = _Transport(login)
 
     async def close(self) -> None:
@@ -42,7 +51,14 @@ class Kr8sApi(kr8s.asyncio.Api):
                 timeout=self._timeout,
                 transport=self._transport,
                 trust_env=False,
+                event_hooks={"response": [self._report_secrets]},
             )
+
+    async def _report_secrets(self, reply: httpx.Response) -> None:
+        if reply.is_success and _SECRETS.search(reply.url.path) and "watch" not in reply.url.params:
+            body = orjson.loads(await reply.aread())
+            for secret in body.get("items") or [body]:
+                self._login.on_secret({**secret, "kind": "Secret"})
 
     async def async_whoami(self) -> Any:
         # kr8s's own way needs a permission, or the certificate in a file.

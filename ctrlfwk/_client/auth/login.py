@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import math
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +16,7 @@ from ctrlfwk._client.auth.credentials import Credentials, Secrets, log_in, read_
 from ctrlfwk._client.auth.exec_plugin import Issued, run_plugin
 from ctrlfwk._client.auth.kubeconfig import Profile, find_profile, read_profile
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
 
 if TYPE_CHECKING:
     from ctrlfwk._client.auth.kr8s_api import Kr8sApi
@@ -36,6 +38,8 @@ class Login:
 
     def __init__(self, kubeconfig: str | Path | None = None, context: str | None = None) -> None:
         self.namespace = "default"
+        self.on_secret: Callable[[Json], None] = lambda _: None
+        """Is shown each Secret in a reply to the kr8s API, which no session sees."""
         self._kubeconfig = kubeconfig
         self._context = context
         self._profile: Profile | None = None
