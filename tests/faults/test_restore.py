@@ -66,10 +66,11 @@ def sites(tmp_path_factory):
             proxy, kube = stack.enter_context(FaultProxy(cluster.embedded, folder)), stack.enter_context(Kube(cluster))
             sites[name] = Site(kube, proxy, kube.run(WidgetReconciler(), kubeconfig=proxy.kubeconfig))
             ready_widget(kube)
-        # The backup catches this Widget between its child and its status.
+        # The backup catches this Widget between its child and its status, and nothing else of it changes later.
         kube, proxy, _ = sites["cut off"]
         refusal = proxy.answer("^PATCH .*/halfway/status", 403)
-        halfway = kube.apply(widget(), "halfway")
+        kube.apply(credentials(), "steady")
+        halfway = kube.apply(widget("steady"), "halfway")
         kube.wait_until(lambda: refusal.hits)
         back_up(cluster.embedded, folder / "backup")
         refusal.lift()
@@ -106,7 +107,7 @@ def test_a_status_that_the_restore_has_undone_is_written_again(sites):
 def test_an_edit_that_reuses_a_lost_generation_is_served_though_the_cluster_has_overtaken_the_watches(sites):
     kube, proxy, _ = sites["late"]
     kube.list(Widget)  # The server's cache of the kind starts here, so that no watch is refused as too old.
-    # Nothing but this edit differs from what the operator last saw.
+    # The same generation and the same username as the operator last saw.
     kube.apply(credentials("lost"), "credentials")
     demo = kube.apply(coloured("new"), "demo")
     advance_revision(kube, 2 * LOST_REVISIONS)

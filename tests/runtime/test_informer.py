@@ -41,6 +41,22 @@ async def test_an_object_that_we_made_and_that_no_list_or_event_shows_wakes_its_
     assert causes == ["Secret here/it deleted"]
 
 
+@pytest.mark.parametrize("undone", ["write", "deletion"])
+async def test_a_list_that_shows_our_own_change_undone_wakes_its_reader_at_once(undone):
+    def secret(version):
+        return {"apiVersion": "v1", "metadata": {**KEY._asdict(), "uid": "a", "resourceVersion": version}}
+
+    informer, causes = new_informer(), Causes()
+    informer.begin_list()
+    informer.show(secret("3"), deleted=False)
+    informer.end_list("4")
+    informer.track(KEY, (causes, KEY))
+    informer.learn(secret("9"), b"{}") if undone == "write" else informer.store.learn_gone(KEY, "a")
+    informer.begin_list()
+    informer.show(secret("3"), deleted=False)
+    assert causes == ["Secret here/it changed"] and informer.store.get(KEY).version == 3
+
+
 async def test_a_reader_is_told_that_the_kind_is_gone():
     informer = new_informer()
     reader = asyncio.create_task(informer.wait_until_synced())
