@@ -35,6 +35,7 @@ from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import AFFECTED
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
@@ -141,9 +142,11 @@ class Engine:
             self._set_limit(reconciler, is_open=True)
             if overrides(reconciler, "lifespan"):
                 self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
-                start(lifespan.run(self.cache, self.namespace, self.scheduler.shared_secrets))
+                start(lifespan.run(self.cache, self.namespace))
                 await lifespan.entered.wait()
         self.handlers = [await self._make_handler(reconciler) for reconciler in self._reconcilers]
+        if self.cache.api.is_dry_run:  # It was started in a plan, for its clients. Its steps could do anything.
+            return
         on_server = self.settings.watch_strategy == "server"
         for reconciler, handler in zip(self._reconcilers, self.handlers, strict=True):
             controller = (ForeignController if handler.is_foreign else Controller)(
@@ -174,7 +177,8 @@ class Engine:
         failures = 0
         while True:
             try:
-                return await ReconcileHandler.start(reconciler, self._services, self.cache, self.namespace)
+                with warn_if_overdue(f"the selector of {type(reconciler).__name__}"):
+                    return await ReconcileHandler.start(reconciler, self._services, self.cache, self.namespace)
             except (ApiError, asyncio.CancelledError) as error:  # The server may be down, or a permission yet to come.
                 task = asyncio.current_task()
                 if self._is_stopping or (isinstance(error, asyncio.CancelledError) and task and task.cancelling()):

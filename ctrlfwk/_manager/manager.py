@@ -26,7 +26,7 @@ from ctrlfwk._reconciler.members import check_together, default_lease_name, name
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.event_loop import run_until_done
-from ctrlfwk._runtime.logs.log import author_log, log
+from ctrlfwk._runtime.logs.log import author_log, current_redactor, log
 from ctrlfwk._runtime.session import Session
 
 if TYPE_CHECKING:
@@ -88,7 +88,10 @@ class Manager:
         return engine.enqueue([each for each in engine.controllers if each.gvk == gvk_of(kind)], key)
 
     async def __aenter__(self) -> Self:
-        """Start in the background. This handles no signal, and leaves loguru's sinks alone."""
+        """Start in the background. This handles no signal, and leaves loguru's sinks alone.
+
+        Inside `ctrlfwk plan` it only opens the lifespans, whose clients' writes are then dry runs.
+        """
         if self._entered:
             raise UsageError("This Manager is running already. Make another.")
         entered = self._running(self._settings or load_settings())
@@ -135,6 +138,7 @@ class Manager:
 
     async def _assemble(self, settings: Settings, stack: AsyncExitStack) -> Engine:
         login = Login(settings.kubeconfig, settings.context)
+        login.on_secret = lambda secret: current_redactor().learn(secret)
         stack.push_async_callback(login.close)
         host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
         instruments: list[Instrument] = []
@@ -164,6 +168,8 @@ class Manager:
             self._leadership,
             self._new_session,
         )
+        if api.is_dry_run:  # A plan must open no port, and register no webhook.
+            return engine
         if self._hooks:
             from ctrlfwk._manager.webhooks import Webhooks
 

@@ -14,11 +14,11 @@ from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
 from ctrlfwk._runtime.logs.log import LogScope, author_log, log, log_scope
-from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import LONG_BACKLOG
 from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.queue.work_queue import Item, Result, WorkQueue
+from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 from ctrlfwk._runtime.tasks.pool import Chosen, TaskPool
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
 
@@ -71,8 +71,6 @@ class Scheduler:
         """Whether the author's own leadership gives an object to this replica. Any thread may ask."""
         self.limits: dict[str, float] = {}
         """The most reconciles at once, by controller, within the budget. 0 pauses one."""
-        self.shared_secrets = Redactor()
-        """The Secrets that lifespans have read, whose values any step may come to show."""
         self._shard_of = shard_of
         self._open: set[int] = set()
         self._locks: dict[tuple[str, str, ObjectKey], list[ActiveReconcile]] = {}
@@ -140,11 +138,12 @@ class Scheduler:
 
     async def wait_for(self, chosen: Chosen) -> None:
         """Return once no work on these objects is left."""
-        while self.tasks.is_running(chosen) or any(
-            chosen(each.controller.gvk, each.item.key) for each in self.in_flight()
-        ):
-            self._unlocked.clear()
-            await self._unlocked.wait()
+        with warn_if_overdue("a reconcile or a task to end, so that its object can be given up"):
+            while self.tasks.is_running(chosen) or any(
+                chosen(each.controller.gvk, each.item.key) for each in self.in_flight()
+            ):
+                self._unlocked.clear()
+                await self._unlocked.wait()
 
     def lose(self, shard: int) -> None:
         self._open.discard(shard)
@@ -201,7 +200,6 @@ class Scheduler:
         active.task = asyncio.current_task()
         active.is_running, active.started_at = True, asyncio.get_running_loop().time()
         active.scope = LogScope(controller=controller.name, object=str(key), step="")
-        active.scope.redactor.update(self.shared_secrets)
         log_scope.set(active.scope)
         running_threads.set(active.threads)
         fence.set(lambda: active.is_running and not active.is_revoked and self.may_write(controller.gvk, key))
