@@ -17,7 +17,7 @@ def modules_loaded_by(statement):
 
 def test_the_most_used_kinds_load_without_the_core_group():
     loaded = modules_loaded_by("from ctrlfwk.kinds import ConfigMap, Namespace, Secret, Service, ServiceAccount")
-    assert "_secret" in loaded and not loaded & {"_core", "_everything"}
+    assert "_core.secret" in loaded and not loaded & {"_core.core", "_workloads", "_everything"}
 
 
 def test_every_class_builds_and_needs_no_argument():

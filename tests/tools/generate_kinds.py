@@ -44,6 +44,33 @@ SPLIT_FROM_CORE = {
     "Service": "service",
     "ServiceAccount": "service_account",
 }
+# Each sub-package, with its docstring and its modules. The core group's split types go with the rest of it.
+PACKAGES = {
+    "_core": ("The core group, and the types that all groups share", {"core", "meta", *SPLIT_FROM_CORE.values()}),
+    "_workloads": (
+        "The groups that run pods, and give them a network, storage and devices",
+        {
+            "apps",
+            "autoscaling",
+            "batch",
+            "discovery",
+            "networking",
+            "node",
+            "policy",
+            "resource",
+            "scheduling",
+            "storage",
+        },
+    ),
+    "_access": (
+        "The groups that decide who may do what",
+        {"admissionregistration", "authentication", "authorization", "certificates", "flowcontrol", "rbac"},
+    ),
+    "_machinery": (
+        "The groups that extend the API, and that controllers work with",
+        {"apiextensions", "apiregistration", "coordination", "events"},
+    ),
+}
 CREDENTIALS = {("TokenRequestStatus", "token"), ("TokenReviewSpec", "token")}
 METHODS = {
     "Secret": '''
@@ -107,6 +134,13 @@ def class_name(definition):
     return group.capitalize() + name if short(definition) in PREFIXED else name
 
 
+def module_of(subject):
+    for package, (_, subjects) in PACKAGES.items():
+        if subject in subjects:
+            return f"ctrlfwk.kinds.{package}.{subject}"
+    sys.exit(f"The group {subject} has no sub-package. Add it to one in PACKAGES.")
+
+
 class Catalogue:
     """The types that the stable kinds are made of, and the module of each."""
 
@@ -123,11 +157,11 @@ class Catalogue:
         for name, module in SPLIT_FROM_CORE.items():
             for definition in self.parts(f"io.k8s.api.core.v1.{name}", set()):
                 if short(definition).startswith("core."):
-                    self.modules.setdefault(definition, f"ctrlfwk.kinds._{module}")
+                    self.modules.setdefault(definition, module_of(module))
         for kind in self.kinds:
             for definition in self.parts(kind, set()):
                 group = short(definition).split(".")[0]
-                self.modules.setdefault(definition, REUSED.get(short(definition), f"ctrlfwk.kinds._{group}"))
+                self.modules.setdefault(definition, REUSED.get(short(definition)) or module_of(group))
         self.modules = dict(sorted(self.modules.items(), key=lambda entry: class_name(entry[0])))
         if clashes := [name for name, count in Counter(map(class_name, self.modules)).items() if count > 1]:
             sys.exit(f"Several types are named {', '.join(clashes)}. Add all but one of each to PREFIXED.")
@@ -193,7 +227,7 @@ class Catalogue:
         # A rebuild at import would undo `defer_build`, and the types from other modules need no special config.
         code = re.sub(r"(?m)^(#.*|\w+\.model_rebuild\(\)|    model_config = ConfigDict\([^)]*\))\n?", "", code)
         imports, *classes = re.split(r"(?m)^(?=class )", code)
-        subject = module.rpartition("._")[2]
+        subject = module.rpartition(".")[2]
         subject = f"core group's {subject.replace('_', ' ')} types" if subject in SPLIT_FROM_CORE.values() else subject
         subject = subject if " " in subject else f"{subject} group's types"
         return "\n".join(
@@ -293,13 +327,15 @@ def main():
         catalogue = Catalogue(fetch(cluster, "/openapi/v2")["definitions"], discover(cluster))
     files = {"_index": catalogue.index(), "_everything": catalogue.everything(), "_merge_keys": catalogue.merge_keys()}
     for module in set(catalogue.modules.values()) - set(REUSED.values()):
-        files[module.rpartition(".")[2]] = catalogue.models(module)
+        files[module.removeprefix("ctrlfwk.kinds.").replace(".", "/")] = catalogue.models(module)
+    files |= {f"{package}/__init__": f'"""{about}. {NOTICE}"""\n' for package, (about, _) in PACKAGES.items()}
 
-    for path in PACKAGE.glob("*.py"):
-        if path.stem not in files and NOTICE in path.read_text():
+    for path in PACKAGE.rglob("*.py"):
+        if NOTICE in path.read_text():
             path.unlink()
     for name, code in files.items():
-        (PACKAGE / f"{name}.py").write_text(code)
+        (path := PACKAGE / f"{name}.py").parent.mkdir(exist_ok=True)
+        path.write_text(code)
     for command in (["format"], ["check", "--fix-only"], ["format"], ["check"]):
         subprocess.run([sys.executable, "-m", "ruff", *command, "--quiet", PACKAGE], check=True)
     print(f"Wrote {len(catalogue.kinds)} kinds, {len(catalogue.modules)} classes in all, to {PACKAGE}.")

@@ -7,7 +7,7 @@ from pydantic import AwareDatetime
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._meta import LabelSelector
+from ctrlfwk.kinds._core.meta import LabelSelector
 from ctrlfwk.kinds._scalars import Quantity
 
 

@@ -8,8 +8,8 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
-from ctrlfwk.kinds._meta import LabelSelector
-from ctrlfwk.kinds._references import LocalObjectReference, ObjectReference
+from ctrlfwk.kinds._core.meta import LabelSelector
+from ctrlfwk.kinds._core.references import LocalObjectReference, ObjectReference
 from ctrlfwk.kinds._scalars import IntOrString, Quantity
 
 

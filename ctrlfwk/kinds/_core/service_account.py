@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._references import LocalObjectReference, ObjectReference
+from ctrlfwk.kinds._core.references import LocalObjectReference, ObjectReference
 
 
 class ServiceAccount(KubeObject):

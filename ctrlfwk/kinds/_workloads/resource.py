@@ -10,8 +10,8 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
-from ctrlfwk.kinds._core import NodeSelector
-from ctrlfwk.kinds._meta import MetaCondition
+from ctrlfwk.kinds._core.core import NodeSelector
+from ctrlfwk.kinds._core.meta import MetaCondition
 from ctrlfwk.kinds._scalars import Quantity
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._core import Toleration
+from ctrlfwk.kinds._core.core import Toleration
 from ctrlfwk.kinds._scalars import Quantity
 
 

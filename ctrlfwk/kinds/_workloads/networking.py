@@ -5,8 +5,8 @@ from __future__ import annotations
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._core import TypedLocalObjectReference
-from ctrlfwk.kinds._meta import LabelSelector, MetaCondition
+from ctrlfwk.kinds._core.core import TypedLocalObjectReference
+from ctrlfwk.kinds._core.meta import LabelSelector, MetaCondition
 from ctrlfwk.kinds._scalars import IntOrString
 
 

@@ -7,8 +7,8 @@ from pydantic import AwareDatetime, Field
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._core import PersistentVolumeSpec, TopologySelectorTerm
-from ctrlfwk.kinds._meta import LabelSelector
+from ctrlfwk.kinds._core.core import PersistentVolumeSpec, TopologySelectorTerm
+from ctrlfwk.kinds._core.meta import LabelSelector
 from ctrlfwk.kinds._scalars import Quantity
 
 

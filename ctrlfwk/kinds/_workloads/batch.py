@@ -8,9 +8,9 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
-from ctrlfwk.kinds._core import PodTemplateSpec
-from ctrlfwk.kinds._meta import LabelSelector
-from ctrlfwk.kinds._references import ObjectReference
+from ctrlfwk.kinds._core.core import PodTemplateSpec
+from ctrlfwk.kinds._core.meta import LabelSelector
+from ctrlfwk.kinds._core.references import ObjectReference
 
 
 class CronJobStatus(Model):

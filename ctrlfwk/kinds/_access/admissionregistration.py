@@ -5,7 +5,7 @@ from __future__ import annotations
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Base64, Model
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
-from ctrlfwk.kinds._meta import LabelSelector, MetaCondition
+from ctrlfwk.kinds._core.meta import LabelSelector, MetaCondition
 
 
 class AuditAnnotation(Model):
