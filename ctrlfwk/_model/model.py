@@ -2,7 +2,8 @@
 
 import base64
 import binascii
-from collections.abc import Mapping
+from collections import UserList
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
 
 from pydantic import (
@@ -12,16 +13,19 @@ from pydantic import (
     ConfigDict,
     GetCoreSchemaHandler,
     PlainSerializer,
+    SerializationInfo,
     ValidationInfo,
     WithJsonSchema,
 )
 from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
+from ctrlfwk._model.secrets import ASTERISKS, announce, revealed, secret_paths, secrets_in
+
 Json: TypeAlias = dict[str, Any]
 """An object, or a part of one, as it is on the wire."""
 
-_IN_CODE = object()
+_IN_CODE, _FOR_SECRETS = object(), object()
 
 
 def camel(name: str) -> str:
@@ -84,23 +88,35 @@ class Model(BaseModel):
     @classmethod
     def from_wire(cls, data: Mapping[str, Any]) -> Self:
         """Read the camelCase form that the API server and YAML files use."""
+        announce(secrets_in(cls, data))
+        return cls._validate_wire(data)
+
+    @classmethod
+    def _validate_wire(cls, data: Mapping[str, Any]) -> Self:
         return cls.model_validate(data, by_name=False)
 
     def to_wire(self) -> dict[str, Any]:
-        """The camelCase form, as plain JSON values, without the fields that are `None`."""
-        return self.model_dump(mode="json", exclude_none=True, warnings=False)
+        """The camelCase form, as plain JSON values, without the fields that are `None`. A `SecretStr` is in clear."""
+        wire = self.model_dump(mode="json", exclude_none=True, warnings=False)
+        if secret_paths(type(self)) or ASTERISKS in repr(wire):
+            wire = revealed(self.model_dump(exclude_none=True, warnings=False, context=_FOR_SECRETS), wire)
+        return wire
 
 
 def _sort_sets(schema: Any) -> None:
     """A set's order differs from one process to the next, which would look like a change after each restart."""
     if isinstance(schema, dict):
         if schema.get("type") in ("set", "frozenset") and "serialization" not in schema:
-            schema["serialization"] = core_schema.wrap_serializer_function_ser_schema(
-                lambda value, dump: sorted(dump(value), key=repr), when_used="json"
-            )
+            schema["serialization"] = core_schema.wrap_serializer_function_ser_schema(_dump_set, info_arg=True)
         schema = [inner for name, inner in schema.items() if name not in ("default", "metadata", "serialization")]
     for inner in schema if isinstance(schema, list | tuple) else ():
         _sort_sets(inner)
+
+
+def _dump_set(value: Any, dump: Callable[[Any], Any], info: SerializationInfo) -> Any:
+    if info.context is _FOR_SECRETS:  # pydantic leaves this type alone. It could not dump a set of models as a set.
+        return UserList(value)
+    return sorted(dump(value), key=repr) if info.mode_is_json() else dump(value)
 
 
 def _decode(value: object, info: ValidationInfo) -> object:

@@ -16,6 +16,7 @@ from ctrlfwk._model.markers import ListMap
 from ctrlfwk._model.model import Json, Model, camel
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.secrets import revealed
 from ctrlfwk._model.units.quantity import QUANTITY
 from ctrlfwk.kinds._index import KINDS
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS, REPLACED
@@ -50,7 +51,7 @@ def overlay(base: _ModelT, *patches: Model | Mapping[str, Any] | None) -> _Model
     try:
         for patch in patches:
             if patch is not None:
-                wire = _merge(wire, patch, root)
+                wire = _merge(wire, revealed(patch, patch), root)
         return type(base).from_wire(wire)
     except _Misfit as misfit:
         problem = str(misfit)

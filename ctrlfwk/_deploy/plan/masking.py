@@ -13,6 +13,8 @@ from ctrlfwk._engine.primary.metadata_keys import DIGEST
 from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.secrets import secrets_in
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 
 _PAYLOAD = ("data", "stringData", "binaryData")
@@ -35,12 +37,23 @@ class Masker:
     ) -> None:
         """`seen` holds Secrets to mask, beside the `redactor`'s. No text in `public` is taken for an old copy."""
         self._redactor = redactor or Redactor()
-        self._public = {text for wire in public if wire.get("kind") != "Secret" for text in _texts(wire)}
+        self._public: set[str] = set()
         self._has_secrets = had_secrets
+        for wire in public:
+            if wire.get("kind") != "Secret":
+                self._public |= set(_texts(wire)) - self._learn_fields(wire)
         for wire in seen:
             if wire.get("kind") == "Secret":
                 self._has_secrets = True
                 learn(self._redactor, wire)
+            self._learn_fields(wire)
+
+    def _learn_fields(self, wire: Json) -> set[str]:
+        """The values of its `SecretStr` fields, and those that kubectl last applied there."""
+        texts = {text for model in _models_of(wire) for each in _versions(wire) for text in secrets_in(model, each)}
+        self._redactor.learn({"kind": "Secret", "stringData": dict(enumerate(texts))})
+        self._has_secrets |= bool(texts)
+        return texts
 
     def clean(self, text: str) -> str:
         return self._redactor.clean(text)
@@ -52,6 +65,8 @@ class Masker:
     def changes(
         self, gvk: GVK, before: Json | None, after: Json | None, *, with_status: bool = False, by_mutator: bool = False
     ) -> list[Change]:
+        for wire in filter(None, (before, after)):
+            self._learn_fields(wire)
         # While the digest stands, we want what we wanted last time, so an old value is someone else's edit.
         is_drift = by_mutator and digest_of(before) is not None and digest_of(before) == digest_of(after)
         suspects = self._has_secrets and not is_drift
@@ -116,16 +131,27 @@ class Masker:
 
 def learn(redactor: Redactor, secret: Json) -> None:
     """Its values, those that kubectl last applied, and those that a file has left unquoted."""
-    versions = [secret]
-    with suppress(ValueError, TypeError, KeyError):
-        versions.append(dict(orjson.loads(secret["metadata"]["annotations"][LAST_APPLIED])))
-    for version in versions:
+    for version in _versions(secret):
         parts = {part: values for part in _PAYLOAD if isinstance(values := version.get(part), dict)}
         texts = {
             part: {name: str(value) for name, value in values.items() if value is not None}
             for part, values in parts.items()
         }
         redactor.learn({"kind": "Secret", **texts})
+
+
+def _versions(wire: Json) -> Iterator[Json]:
+    yield wire
+    with suppress(ValueError, TypeError, KeyError):
+        yield dict(orjson.loads(wire["metadata"]["annotations"][LAST_APPLIED]))
+
+
+def _models_of(wire: Json, base: type[CustomResource[Any]] = CustomResource) -> Iterator[type[CustomResource[Any]]]:
+    """Every class of its kind, since a plan also shows objects that no reconciler has read."""
+    for model in base.__subclasses__():
+        if model.__kind__ and model.__kind__.gvk.kind == wire.get("kind"):
+            yield model
+        yield from _models_of(wire, model)
 
 
 def _texts(value: Any) -> Iterator[str]:

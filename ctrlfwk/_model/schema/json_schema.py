@@ -19,6 +19,7 @@ from ctrlfwk._model.objects.status import Condition, Status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.schema.docstrings import attribute_docstrings, is_authors
 from ctrlfwk._model.schema.factory import is_constant
+from ctrlfwk._model.secrets import ASTERISKS
 
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
@@ -97,10 +98,10 @@ class _Generator(GenerateJsonSchema):
             )
             # pydantic lets a default break its own field's bounds, while the server would refuse the whole CRD.
             SchemaValidator(whole).validate_python(wire, strict=False)
-            json.dumps(wire, allow_nan=False)
+            # Anyone may read a CRD, and the server would store a secret's asterisks as its value.
+            return None if ASTERISKS in json.dumps(wire, allow_nan=False) else wire
         except ValueError:
             return None
-        return wire
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Json:
         cls = schema["cls"]

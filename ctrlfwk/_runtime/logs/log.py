@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from loguru import logger
 from pydantic import ValidationError
 
+from ctrlfwk._model import secrets
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._runtime.logs.redaction import Redactor, recent_secrets
 
@@ -63,6 +64,14 @@ def clean_and_add_scope(record: "Record") -> None:
 def current_redactor() -> Redactor:
     scope = log_scope.get()
     return scope.redactor if scope else recent_secrets.redactor()
+
+
+def _learn(texts: list[str]) -> None:
+    scope = log_scope.get()
+    (scope.redactor if scope else Redactor()).learn({"kind": "Secret", "stringData": dict(enumerate(texts))})
+
+
+secrets.listeners.append(_learn)
 
 
 def _clean(redactor: Redactor, value: Any) -> Any:
