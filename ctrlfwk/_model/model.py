@@ -25,6 +25,9 @@ from ctrlfwk._model.secrets import ASTERISKS, announce, revealed, secret_paths, 
 Json: TypeAlias = dict[str, Any]
 """An object, or a part of one, as it is on the wire."""
 
+NULLABLE = {"nullable": True}
+"""The `json_schema_extra` of a field in which null is a value, and not absence."""
+
 _IN_CODE, _FOR_SECRETS = object(), object()
 
 
@@ -96,11 +99,32 @@ class Model(BaseModel):
         return cls.model_validate(data, by_name=False)
 
     def to_wire(self) -> dict[str, Any]:
-        """The camelCase form, as plain JSON values, without the fields that are `None`. A `SecretStr` is in clear."""
+        """The camelCase form, as plain JSON values, without the fields that are `None`.
+
+        A `SecretStr` is in clear. A field that is nullable, or unknown, keeps a null that it was given.
+        """
         wire = self.model_dump(mode="json", exclude_none=True, warnings=False)
         if secret_paths(type(self)) or ASTERISKS in repr(wire):
             wire = revealed(self.model_dump(exclude_none=True, warnings=False, context=_FOR_SECRETS), wire)
+        _keep_nulls(self, wire)
         return wire
+
+
+def _keep_nulls(held: Any, wire: Any) -> None:
+    """Left out, a null would come back as the schema's default. No built-in kind has one."""
+    if isinstance(wire, list) and isinstance(held, list):
+        for pair in zip(held, wire, strict=False):
+            _keep_nulls(*pair)
+    elif isinstance(wire, dict) and isinstance(held, dict):
+        for name, part in wire.items():
+            _keep_nulls(held.get(name), part)
+    elif isinstance(wire, dict) and isinstance(held, Model) and not type(held).__module__.startswith("ctrlfwk."):
+        for name, field in held.__pydantic_fields__.items():
+            if (part := getattr(held, name, None)) is not None:
+                _keep_nulls(part, wire.get(wire_name(name, field)))
+            elif name in held.model_fields_set and field.json_schema_extra == NULLABLE:
+                wire[wire_name(name, field)] = None
+        wire |= {name: None for name, part in (held.model_extra or {}).items() if part is None}
 
 
 def _sort_sets(schema: Any) -> None:

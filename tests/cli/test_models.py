@@ -14,7 +14,6 @@ import yaml
 
 from ctrlfwk import CustomResource
 from ctrlfwk._model.objects.custom_resource import is_foreign
-from ctrlfwk._model.patches.merge import without_nulls
 from tests.support.command import ctrlfwk
 
 GROUP = "models.test.ctrlfwk.com"
@@ -53,7 +52,12 @@ def crd(kind, *schemas, group=GROUP, scope="Namespaced", names=("v1",)):
     }
 
 
-LISTENER = obj(["port"], port={"type": "integer", "maximum": 9}, protocol=TEXT | {"enum": ["TCP"], "default": "TCP"})
+LISTENER = obj(
+    ["port"],
+    port={"type": "integer", "maximum": 9},
+    protocol=TEXT | {"enum": ["TCP"], "default": "TCP"},
+    idleTTL=TEXT | {"nullable": True, "default": "1h"},
+)
 GATE_SPEC = obj(
     ["listeners", "mode"],
     listeners={"type": "array", "items": LISTENER, "description": "Where it listens."},
@@ -108,6 +112,8 @@ def printed(source):
 
 def random_value(rng, node):
     """One that fits the schema, but for fields, enum values and bounds that a later version of it might add."""
+    if node.get("nullable") and rng.random() < 0.5:
+        return None
     match node.get("type"):
         case "object":
             fields = node.get("properties", {})
@@ -121,7 +127,7 @@ def random_value(rng, node):
             return rng.choice([*node.get("enum", ()), "", "7", "new", "2024-01-02T03:04:05.123456789+00:00"])
         case "integer" | "number" | "boolean" as type:
             return rng.choice({"integer": [0, 2**62], "number": [1, 1.0, 0.5], "boolean": [True, False]}[type])
-    return rng.choice([1, "1"] if "x-kubernetes-int-or-string" in node else [1, "a", [], {"a": [{}]}])
+    return rng.choice([1, "1"] if "x-kubernetes-int-or-string" in node else [1, "a", [], {"a": [{}], "b": None}])
 
 
 def random_object(rng, definition, version):
@@ -137,7 +143,7 @@ def test_an_object_is_read_by_its_types_and_written_back_as_it_came(printed, nam
     for _ in range(50):
         wire = random_object(rng, CRDS[name], CRDS[name]["spec"]["versions"][-1])
         read = model.model_validate(wire, by_name=False)  # Unlike from_wire, this would not forgive a wrong type.
-        assert json.dumps(read.to_wire(), sort_keys=True) == json.dumps(without_nulls(wire), sort_keys=True)
+        assert json.dumps(read.to_wire(), sort_keys=True) == json.dumps(wire, sort_keys=True)
 
 
 def test_an_object_made_in_code_holds_only_what_was_set(printed):
@@ -188,6 +194,17 @@ def test_a_crd_in_the_cluster_gives_models_that_the_server_takes(kube, embedded)
     assert (gate.spec.mode, gate.spec.listeners[0].protocol, gate.status) == ("open", "TCP", None)
     status, output, errors = ctrlfwk("models", "--crd", "gate", "--kubeconfig", embedded.kubeconfig)
     assert (status, output) == (2, "") and "has no CRD 'gate'. Give its plural and group" in errors
+
+
+def test_a_null_in_a_nullable_field_is_stored_as_null_and_not_as_the_default(kube, printed):
+    def ttls(gate):
+        return [each.idle_ttl for each in gate.spec.listeners]
+
+    kube.apply_yaml(json.dumps(GATE))
+    listeners = [printed.GateSpec2Listeners(port=1, idle_ttl=None, protocol=None), printed.GateSpec2Listeners(port=2)]
+    gate = kube.apply(printed.Gate(spec=printed.GateSpec2(listeners=listeners)), "demo")
+    assert ttls(gate) == [None, "1h"] and gate.spec.listeners[0].protocol == "TCP"
+    assert ttls(kube.apply(printed.Gate(spec=gate.spec), "copy")) == [None, "1h"]
 
 
 def changed(*path, to):

@@ -25,6 +25,7 @@ class FieldOutline:
     type: Json
     """A JSON Schema, which refers to classes by their names."""
     is_required: bool
+    is_nullable: bool
     description: str
 
 
@@ -146,6 +147,7 @@ def _fields(
         # The constructor takes wire names too, so a name that is another field's wire name would fill both.
         while name in fields or (name != wire and name in properties) or name in taken:
             name += "_"
-        is_required = wire in parent.get("required", ()) and "default" not in node and not node.get("nullable")
-        fields[name] = FieldOutline(wire, types[wire], is_required, node.get("description", ""))
+        is_nullable = bool(node.get("nullable"))
+        is_required = wire in parent.get("required", ()) and "default" not in node and not is_nullable
+        fields[name] = FieldOutline(wire, types[wire], is_required, is_nullable, node.get("description", ""))
     return fields

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 
 from ctrlfwk._deploy.codegen.outline import ClassOutline, FieldOutline
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import camel
+from ctrlfwk._model.model import NULLABLE, camel
 
 _WIDTH = 120
 _HEADER = (
@@ -75,10 +75,12 @@ def _class(name: str, outline: ClassOutline, annotations: list[str]) -> str:
 
 
 def _field(name: str, field: FieldOutline, annotation: str) -> str:
-    value = "" if field.is_required else " = None"
+    keywords = [f"json_schema_extra={NULLABLE}"] if field.is_nullable else []
     if camel(name) != field.wire:  # With a plain `alias`, type checkers would want that as the constructor's keyword.
-        default = "" if field.is_required else "default=None, "
-        value = f" = Field({default}validation_alias={field.wire!r}, serialization_alias={field.wire!r})"
+        keywords += [f"validation_alias={field.wire!r}", f"serialization_alias={field.wire!r}"]
+    value = "" if field.is_required else " = None"
+    if keywords:
+        value = f" = Field({'' if field.is_required else 'default=None, '}{', '.join(keywords)})"
     return "\n".join(filter(None, [f"    {name}: {annotation}{value}", _docstring(field.description)]))
 
 
