@@ -3,12 +3,13 @@
 import ast
 import gc
 import os
+import random
 import re
 import socket
 import subprocess
 import sys
 from collections.abc import Callable
-from datetime import date
+from datetime import UTC, date, datetime, time
 from enum import StrEnum
 from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
@@ -45,7 +46,7 @@ class Tree(Model):
 
 
 class Token(Model):
-    id: UUID = Field(default_factory=uuid4)
+    path: str = Field(default_factory=lambda: os.environ["PATH"])
     size: int = 3
 
 
@@ -138,8 +139,8 @@ def test_a_marker_stays_on_its_own_field():
         (Token, Token(), {"size": 3}),
         (Token, Field(default_factory=lambda: Token(size=4)), {"size": 4}),
         (date, date(2020, 1, 2), "2020-01-02"),
-        (date, Field(default_factory=date.today), None),
-        (str, Field(default_factory=socket.gethostname), None),
+        (time, Field(default_factory=lambda: time(2, 30)), None),
+        (str, Field(default_factory=lambda fields: fields.get("other", "")), None),
         (str, Field(default_factory=lambda: os.environ["PATH"]), None),
         (int, Field(0, ge=1), None),
         (float, float("inf"), None),
@@ -148,6 +149,27 @@ def test_a_marker_stays_on_its_own_field():
 )
 def test_a_default_is_written_only_if_it_is_constant_valid_and_no_secret(annotation, default, expected):
     assert field_of(annotation, default).get("default") == expected
+
+
+@pytest.mark.parametrize(
+    ("annotation", "factory"),
+    [
+        (UUID, uuid4),
+        (UUID | None, uuid4),
+        (str, lambda fields: f"{fields['name']}-{uuid4()}"),
+        (SecretStr, lambda: SecretStr(os.urandom(8).hex())),
+        (date, date.today),
+        (date, lambda: datetime.now(UTC).date()),
+        (int, lambda: random.choice([1, 2])),
+        (str, socket.gethostname),
+    ],
+)
+def test_a_default_that_would_differ_at_each_read_is_refused(annotation, factory):
+    inner = create_model("Inner", __base__=Model, id=(annotation, Field(default_factory=factory)))
+    with pytest.raises(
+        UsageError, match=r"Thing.spec.myField\[\].id: its default_factory .* Move the field to the status"
+    ):
+        field_of(list[inner])
 
 
 def test_a_crd_is_the_same_in_every_process():

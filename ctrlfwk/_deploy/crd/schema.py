@@ -13,7 +13,7 @@ from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS, merge_union
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
 from ctrlfwk._model.model import Json, camel
-from ctrlfwk._model.schema.json_schema import EMBEDDED, FREE_FORM, REFUSAL, json_schema_of
+from ctrlfwk._model.schema.json_schema import EMBEDDED, FREE_FORM, REFUSAL, VARIES, json_schema_of
 
 _MAP_TYPE = "x-kubernetes-map-type"
 _CARRIED = ("description", "default", IMMUTABLE, LIST_TYPE, LIST_KEYS, _MAP_TYPE, FREE_FORM, EMBEDDED)
@@ -49,6 +49,11 @@ class _Place:
 def _convert(node: Json, place: _Place) -> Json:
     if REFUSAL in node:
         raise place.refuse(node[REFUSAL])
+    if VARIES in node and place.path.split(".")[1] != "status":  # A status is stored with its defaults.
+        raise place.refuse(
+            "its default_factory gives a new value each time that the object is read, and nothing stores it. "
+            "Move the field to the status, which keeps the first value, or make it `| None = None`"
+        )
     if "$ref" in node:
         return _convert_reference(node, place)
     if (members := _members(node)) is not None:

@@ -18,13 +18,15 @@ from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.status import Condition, Status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.schema.docstrings import attribute_docstrings, is_authors
-from ctrlfwk._model.schema.factory import is_constant
+from ctrlfwk._model.schema.factory import is_constant, varies
 from ctrlfwk._model.secrets import ASTERISKS
 
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"
 REFUSAL = "x-ctrlfwk-refusal"
 """Why a node cannot be expressed. It is raised later, by the walk that knows the node's path."""
+VARIES = "x-ctrlfwk-varies"
+"""Marks a field that gets another default each time that it is read."""
 
 
 def json_schema_of(model: type[BaseModel]) -> Json:
@@ -77,6 +79,8 @@ class _Generator(GenerateJsonSchema):
 
     def default_schema(self, schema: core_schema.WithDefaultSchema) -> Json:
         result = self.generate_inner(schema["schema"])
+        if "default_factory" in schema and varies(schema["default_factory"]):
+            return {**result, VARIES: True}
         default = None if result.get("writeOnly") else self._default(schema)
         return result if default is None else {**result, "default": default}
 
@@ -87,7 +91,7 @@ class _Generator(GenerateJsonSchema):
             return None
         whole = core_schema.definitions_schema(schema["schema"], list(self._core_definitions))
         try:
-            # A model's unset fields may come from factories that vary. The constant ones are filled in later.
+            # A model's unset fields may come from the environment. The constant ones are filled in later.
             wire = SchemaSerializer(whole).to_python(
                 factory() if factory else schema["default"],
                 mode="json",
