@@ -4,7 +4,7 @@ import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, overload
+from typing import Any, Literal, TypeVar, overload
 
 from ctrlfwk._engine.report.conditions import by_type
 from ctrlfwk._features.readiness.rules import usual_rule
@@ -189,7 +189,7 @@ class Kube(Sandbox):
         self,
         obj: KubeObject,
         type: str = "Ready",
-        status: bool = True,
+        status: bool | Literal["True", "False", "Unknown"] = True,
         *,
         reason: str | None = None,
         timeout: float | None = None,

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ValidationError
 
-from ctrlfwk import Model, Status, TerminalError, Unstructured, child_name
+from ctrlfwk import Model, Status, TerminalError, Unstructured, UsageError, child_name
 from ctrlfwk._model.patches.merge import contains, difference, merged
 from ctrlfwk.kinds import Secret
 
@@ -29,13 +29,29 @@ def test_names_are_camel_case_on_the_wire_and_an_edit_to_a_nested_default_is_kep
 
 
 def test_unknown_fields_from_the_server_are_kept_and_unknown_ones_in_code_are_refused():
-    wire = {"innerPart": {"k8sVersion": "1", "tags": [], "newer": {"a": None}}}
+    wire = {"innerPart": {"k8sVersion": "1", "tags": [], "newer": {"a": None}, "newest": None}}
     assert Outer.from_wire(wire).to_wire() == wire
     for make in (lambda: Outer(iner_part=Inner()), lambda: Outer(inner_part={"newer": 1})):
         with pytest.raises(ValidationError, match="Extra inputs"):
             make()
     with pytest.raises(AttributeError, match="Its fields are: inner_part"):
         Outer().iner_part = Inner()
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [(True, "True"), (False, "False"), ("True", "True"), ("False", "False"), ("Unknown", "Unknown")],
+)
+def test_a_condition_has_the_status_that_it_was_given(given, stored):
+    status = Status()
+    status.set_condition("A", True, "Earlier")
+    status.set_condition("A", given, "Because")
+    assert [condition.status for condition in status.conditions] == [stored]
+
+
+def test_any_other_text_is_refused_as_a_conditions_status():
+    with pytest.raises(UsageError, match='Use True, False or "Unknown"'):
+        Status().set_condition("A", "false", "Because")
 
 
 def test_a_condition_can_be_removed_whether_or_not_it_is_there():

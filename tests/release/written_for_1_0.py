@@ -2,15 +2,10 @@
 
 from dataclasses import dataclass
 
-from ctrlfwk import Context, CustomResource, Reconciler, Status, Step
+from ctrlfwk import Context, CustomResource, Reconciler, Step
 
 
-class PlainStatus(Status):
-    def remove_condition(self, type: str) -> None:
-        raise NotImplementedError
-
-
-class Plain(CustomResource[PlainStatus], group="stored.ctrlfwk.com", version="v1"):
+class Plain(CustomResource, group="stored.ctrlfwk.com", version="v1"):
     pass
 
 

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Model
 
 
@@ -28,11 +29,17 @@ class Status(Model):
         """The condition of this type, if there is one."""
         return next((condition for condition in self.conditions if condition.type == type), None)
 
-    def set_condition(self, type: str, status: bool, reason: str, message: str = "") -> None:
+    def set_condition(
+        self, type: str, status: bool | Literal["True", "False", "Unknown"], reason: str, message: str = ""
+    ) -> None:
         """Add or replace a condition of your own. Its time and generation are filled in when it is written."""
-        new = Condition(type=type, status="True" if status else "False", reason=reason, message=message)
-        # Not by `remove_condition`, which a subclass written for 1.0 may have as a field, or a method of its own.
-        self.conditions = [*(other for other in self.conditions if other.type != type), new]
+        if not isinstance(status, str):
+            status = "True" if status else "False"
+        elif status not in ("True", "False", "Unknown"):
+            raise UsageError(f'The condition {type} was given a text as its status. Use True, False or "Unknown".')
+        new = Condition(type=type, status=status, reason=reason, message=message)
+        self.remove_condition(type)
+        self.conditions.append(new)
 
     def remove_condition(self, type: str) -> None:
         """Remove a condition of your own, if it is there."""
