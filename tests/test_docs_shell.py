@@ -38,6 +38,11 @@ def served(crd):
     return f"until kubectl get {crd}; do sleep 0.1; done"
 
 
+def create_namespace(reader):
+    """Two pages create it in one cluster, where nothing would finish its deletion."""
+    reader.follow("kubectl create namespace", status=int("my-operator" in reader.type("kubectl get namespaces")))
+
+
 def save(path, *texts):
     path.parent.mkdir(exist_ok=True)
     path.write_text("\n\n".join(texts))
@@ -125,6 +130,7 @@ def test_the_project_page_ends_in_a_manifest_that_the_server_takes(open_page):
     reader.follow("ctrlfwk init")
     reader.follow("cd")
     reader.follow("ctrlfwk manifests")
+    create_namespace(reader)
     assert "deployment.apps/my-operator created" in reader.follow("kubectl apply")
     assert reader.left == []
     reader.type("kubectl delete deployment my-operator -n my-operator")
@@ -134,6 +140,7 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     reader = open_page("deploying")
     reader.type("ctrlfwk init my-operator --kind Site --group example.com && cd my-operator")
     reader.follow("ctrlfwk manifests")
+    create_namespace(reader)
     assert "deployment.apps/my-operator created" in reader.follow("kubectl apply")
     reader.follow("OURS=")
     reader.follow("kubectl delete clusterroles")

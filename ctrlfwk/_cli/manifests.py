@@ -1,6 +1,9 @@
 """`ctrlfwk manifests`."""
 
+import contextlib
+import os
 import sys
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -29,7 +32,9 @@ def manifests(
     name: Annotated[
         str | None, _flag("--name", "NAME", "Keep it the same in every version. Default: the first target's.")
     ] = None,
-    create_namespace: Annotated[bool, typer.Option(help="Include the Namespace. Turn off for a shared one.")] = True,
+    create_namespace: Annotated[
+        bool, typer.Option(help="Include the Namespace, if the operator is to be all that it holds.")
+    ] = False,
     watch_namespace: Annotated[
         list[str] | None, _flag("--watch-namespace", "NAME", "Serve only this namespace, with Roles. Repeatable.")
     ] = None,
@@ -61,11 +66,8 @@ def manifests(
 ) -> None:
     """Make what installs, upgrades or downgrades the operator: one file for kubectl, a chart or a kustomization.
 
-    It needs no cluster, and gives the same bytes each time. A chart holds no Namespace, and no format holds default or
-    a kube-* one.
+    It needs no cluster, and gives the same bytes each time. The namespace must exist before you apply it.
     """
-    import contextlib
-
     from ctrlfwk._cli.targets import load_models, load_parts
     from ctrlfwk._deploy.crd.definition import build_crds
     from ctrlfwk._deploy.manifest.chart import build_chart, in_release_namespace
@@ -79,7 +81,9 @@ def manifests(
     from ctrlfwk._manager.parts import sort_parts
 
     _check_destination(form, output, namespace)
-    with contextlib.redirect_stdout(sys.stderr):  # What a target prints must not end up in the YAML.
+    variables = dict(map(_variable, env or ()))
+    # What a target prints must not end up in the YAML.
+    with contextlib.redirect_stdout(sys.stderr), _exported(variables):
         (reconcilers, hooks), models = sort_parts(load_parts(targets)), load_models(targets)
         modules = list(dict.fromkeys(map(_module_in_image, targets)))
         workload = Workload(
@@ -90,7 +94,7 @@ def manifests(
             watch_namespaces=[each.strip() for given in watch_namespace or () for each in given.split(",")],
             replicas=(2 if hooks else 1) if replicas is None else replicas,
             shards=shards,
-            env=dict(map(_variable, env or ())),
+            env=variables,
             env_from_secrets=env_from_secret or (),
             cpu=cpu,
             memory=memory,
@@ -114,6 +118,18 @@ def manifests(
     else:
         files = (build_chart if form is Format.HELM else build_kustomization)(workload, objects)
         print("\n".join(write_folder(output, files)) or f"{output} is up to date.")
+
+
+@contextlib.contextmanager
+def _exported(variables: dict[str, str]) -> Iterator[None]:
+    """Kinds and rights may depend on the pod's variables. The shell's win, since a path may exist only in the pod."""
+    added = {name: text for name, text in variables.items() if name and name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def _check_destination(form: Format, output: Path | None, namespace: str | None) -> None:

@@ -34,7 +34,7 @@ def test_the_bytes_are_the_same_whatever_the_hash_seed_and_the_environment():
 
 def test_the_pod_runs_the_targets_under_a_pinned_election():
     objects = manifest(targets=[ROOT / "samples" / "widget.py"])
-    assert [each["kind"] for each in objects[:3]] == ["Namespace", "CustomResourceDefinition", "ServiceAccount"]
+    assert [each["kind"] for each in objects[:2]] == ["CustomResourceDefinition", "ServiceAccount"]
     (container,) = pod_of(objects)["containers"]
     assert "command" not in container
     assert container["args"] == [
@@ -49,9 +49,37 @@ def test_the_grace_period_outlasts_the_drain():
     assert pod_of(manifest("--env=CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT=2m"))["terminationGracePeriodSeconds"] == 135
 
 
-@pytest.mark.parametrize("flag", ["--namespace=default", "--namespace=kube-system", "--no-create-namespace"])
-def test_a_shared_namespace_is_not_in_the_file(flag):
-    assert "Namespace" not in [each["kind"] for each in manifest(flag)]
+@pytest.mark.parametrize(("namespace", "is_held"), [("ops", True), ("default", False), ("kube-system", False)])
+def test_on_request_the_file_holds_a_namespace_that_is_not_the_clusters_own(namespace, is_held):
+    assert (manifest("--create-namespace", f"-n{namespace}")[0]["kind"] == "Namespace") == is_held
+
+
+def test_a_gitops_tool_is_told_never_to_delete_a_crd_or_the_namespace():
+    namespace, crd, *_ = manifest("--create-namespace")
+    for annotations in (namespace["metadata"]["annotations"], crd["metadata"]["annotations"]):
+        assert annotations["argocd.argoproj.io/sync-options"] == "Prune=false,Delete=false"
+        assert annotations["kustomize.toolkit.fluxcd.io/prune"] == "disabled"
+
+
+def test_an_install_and_its_removal_leave_the_namespace_as_it_was(embedded, tmp_path):
+    kubectl, labels = Kubectl(embedded, tmp_path), {"pod-security.kubernetes.io/enforce": "restricted"}
+    kubectl.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lodging", "labels": labels}})
+    before, text = kubectl.get("namespace", "lodging"), yaml.safe_dump_all(manifest("-nlodging", "--no-crds"))
+    kubectl("apply", "-f-", stdin=text)
+    kubectl("delete", "-f-", "--wait=false", stdin=text)
+    assert kubectl.get("namespace", "lodging") == before
+
+
+def test_the_rights_follow_a_variable_of_the_pod(tmp_path):
+    (tmp_path / "varied_operator.py").write_text("""
+import os
+from ctrlfwk import GVK
+from samples import widget
+class Varied(widget.WidgetReconciler):
+    reads = (GVK("example.com", "v1", os.environ.get("EXTRA_KIND", "Other")),)
+""")
+    assert '"gizmos"' in json.dumps(manifest("--env=EXTRA_KIND=Gizmo", targets=[tmp_path / "varied_operator.py"]))
+    assert "EXTRA_KIND" not in os.environ
 
 
 def test_no_argument_names_the_operators_own_namespace_even_if_it_serves_it():
@@ -86,7 +114,7 @@ def test_only_a_chart_can_do_without_a_namespace(flags):
 
 def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
     (tmp_path / "chatty_operator.py").write_text("print('hello')\nfrom samples.widget import WidgetReconciler\n")
-    assert manifest(targets=[tmp_path / "chatty_operator.py"])[0]["kind"] == "Namespace"
+    assert manifest(targets=[tmp_path / "chatty_operator.py"])[0]["kind"] == "CustomResourceDefinition"
 
 
 @pytest.mark.parametrize(
@@ -127,6 +155,7 @@ def test_with_every_option_a_second_apply_changes_nothing_and_the_pod_is_restric
     flags += ["--cpu=0.50", "--memory=1.50Gi", "--monitoring"]
     objects = manifest(*flags, targets=[*SAMPLES, "tests.support.shop.oddities"])
     assert objects.pop()["kind"] == "PodMonitor"  # This cluster has no Prometheus operator.
+    kubectl.ensure_namespace("manifests")
     kubectl.apply(*objects)
     again = kubectl.apply(*objects).splitlines()
     assert (len(again), [line for line in again if not line.endswith(" unchanged")]) == (len(objects), [])

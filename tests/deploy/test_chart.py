@@ -65,7 +65,7 @@ def test_with_its_defaults_it_renders_the_one_file_in_any_namespace(helm, tmp_pa
     helm("lint", "--strict", tmp_path)
     for namespace in ("elsewhere", "123"):
         given = ["--image=registry.example.com/op:1.0", "-n", namespace, *flags.replace("OWN", namespace).split()]
-        file = ctrlfwk("manifests", "samples.widget", "--no-create-namespace", *given).stdout
+        file = ctrlfwk("manifests", "samples.widget", *given).stdout
         assert by_identity(helm("template", tmp_path, "-n", namespace)) == by_identity(file)
 
 
@@ -103,6 +103,37 @@ def test_each_value_reaches_its_place(helm, widget_chart, tmp_path):
     kinds = {kind: each for (kind, *_), each in by_identity(text).items()}
     assert "CustomResourceDefinition" not in kinds
     assert kinds["PodMonitor"]["metadata"]["labels"]["release"] == "prometheus"
+
+
+@pytest.fixture(scope="module")
+def furnished_chart(tmp_path_factory):
+    flags = ("--env=CTRLFWK_WEBHOOK_CERT_DIR=/tls", "--env=LEVEL=1", "--env-from-secret=keys", "--image-pull-secret=a")
+    return chart(tmp_path_factory.mktemp("chart"), *flags, "--watch-namespace=ops", "-nops", target="samples.backup")
+
+
+def pod_with(helm, folder, **values):
+    flags = [f"--set-json={name}={json.dumps(value)}" for name, value in values.items()]
+    return deployment_of(helm("template", folder, *flags))["spec"]["template"]["spec"]
+
+
+def test_a_list_in_the_values_joins_the_operators_own_by_name(helm, furnished_chart):
+    env = [{"name": "LEVEL", "value": "2"}, {"name": "POD_NAMESPACE", "value": "mine"}, {"name": "NEW"}]
+    source, secrets = {"configMapRef": {"name": "more"}}, [{"name": "b"}]
+    pod = pod_with(helm, furnished_chart, env=env, envFrom=[source], imagePullSecrets=secrets)
+    [operator] = pod["containers"]
+    assert [each["name"] for each in operator["env"][:2]] == [
+        "CTRLFWK_WEBHOOK_CERT_DIR",
+        "CTRLFWK_WEBHOOK_CONFIGURATION",
+    ]
+    assert operator["env"][2:] == env
+    assert operator["envFrom"] == [{"secretRef": {"name": "keys", "optional": True}}, source]
+    assert pod["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
+
+
+@pytest.mark.parametrize(("timeout", "grace"), [("120", 135), ("1h30m", 5415), ("1s", 45)])
+def test_the_grace_period_outlasts_a_drain_that_the_values_set(helm, widget_chart, timeout, grace):
+    env = [{"name": "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT", "value": timeout}]
+    assert pod_with(helm, widget_chart, env=env)["terminationGracePeriodSeconds"] == grace
 
 
 @pytest.mark.parametrize(
@@ -198,6 +229,23 @@ def unshared():
     """Other tests leave shops in the shared cluster: Helm would refuse their CRD, and kubectl mistake their kind."""
     with EmbeddedCluster() as cluster:
         yield cluster
+
+
+@pytest.mark.parametrize("version", ["3", "4"])
+def test_an_upgrade_that_reuses_the_values_keeps_their_numbers_and_brings_what_is_new(unshared, tmp_path, version):
+    helm, kubectl, namespace = Helm(tmp_path, unshared.kubeconfig, version), Kubectl(unshared, tmp_path), f"r{version}"
+    old, new = chart(tmp_path / "old", "--no-crds", "--env=A=old"), chart(tmp_path / "new", "--env=A=new")
+    release = ("reused", "-n", namespace)
+    for tag in ("20270131", "7"):
+        numbers = f"--set=image.tag={tag},podSecurityContext.runAsUser=1000680000"
+        helm("upgrade", "--install", *release, old, "--create-namespace", "--reset-values", numbers)
+        helm("upgrade", *release, new, "--reuse-values")
+        pod = kubectl.get("deployment", "samples-widget", "-n", namespace)["spec"]["template"]["spec"]
+        assert pod["containers"][0]["image"] == f"registry.example.com/op:{tag}"
+        assert pod["containers"][0]["env"] == [{"name": "A", "value": "new"}]
+        assert pod["securityContext"]["runAsUser"] == 1000680000
+    assert "Put it in quotes" in helm.run("upgrade", *release, new, "--set-json=image.tag=2.0").stderr
+    kubectl("delete", "crd", "widgets.samples.ctrlfwk.com")
 
 
 @pytest.mark.parametrize("version", ["3", "4"])

@@ -86,6 +86,8 @@ def test_an_operator_is_installed_upgraded_downgraded_and_uninstalled(kubectl):
         motto = ("patch", "shop", "demo", "-n", "town", "--type=merge", "-p", '{"spec": {"motto": "hi"}}')
         eventually(lambda: kubectl(*motto) and shop()["spec"] == SPEC | {"motto": "hi"})
 
+    kubectl("apply", "-f-", stdin=manifest("v1", "--namespace=ops", "--no-crds"))
+    assert shop()["spec"] == SPEC | {"motto": "hi"}
     kubectl.install(manifest("v1"))
     assert all(line.endswith(" unchanged") for line in kubectl.install(manifest("v1")).splitlines())
     with kubectl.pod("ops", "shop") as third:

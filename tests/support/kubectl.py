@@ -44,9 +44,16 @@ class Kubectl:
     def apply(self, *objects):
         return self("apply", "-f", "-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
 
+    def ensure_namespace(self, name):
+        done = self.run("create", "namespace", name, check=False)
+        assert done.returncode == 0 or "AlreadyExists" in done.stderr, done.stderr
+
     def install(self, manifest):
+        objects = list(yaml.safe_load_all(manifest))
+        for name in {each["metadata"]["namespace"] for each in objects if each["kind"] == "Deployment"}:
+            self.ensure_namespace(name)
         output = self("apply", "-f", "-", stdin=manifest)
-        crds = [each for each in yaml.safe_load_all(manifest) if each["kind"] == "CustomResourceDefinition"]
+        crds = [each for each in objects if each["kind"] == "CustomResourceDefinition"]
         # Not `kubectl wait`: discovery, which the next command needs, may lag behind the condition Established.
         kinds = ",".join(each["metadata"]["name"] for each in crds)
         eventually(lambda: self.run("get", kinds, check=False).returncode == 0)
@@ -69,6 +76,7 @@ class Kubectl:
         spec = self.get("deployment", name, "-n", namespace)["spec"]["template"]["spec"]
         container = spec["containers"][0]
         args = [arg.partition("=")[0] + "=0" if "-bind-address=" in arg else arg for arg in container["args"]]
+        args = [arg.replace("webhook-bind-address=0", "webhook-bind-address=127.0.0.1:0") for arg in args]
         args = [arg.replace("$(POD_NAMESPACE)", namespace) for arg in args]
         env = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         env["KUBECONFIG"] = str(self.kubeconfig_of(namespace, spec["serviceAccountName"]))

@@ -30,6 +30,7 @@ class Installation:
 
     def __init__(self, kubectl, namespace):
         self.kubectl, self.namespace, self.port = kubectl, namespace, free_port()
+        kubectl.ensure_namespace(namespace)
 
     def apply(self, release, *flags):
         made = ctrlfwk(

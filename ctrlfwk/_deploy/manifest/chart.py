@@ -9,12 +9,12 @@ from typing import Any
 
 import orjson
 
-from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE, only_if, to_template, value
+from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE, action, only_if, to_template, value
 from ctrlfwk._deploy.manifest.chart_values import describe_values, schema_file, values_file
 from ctrlfwk._deploy.manifest.folder import group_by_file
 from ctrlfwk._deploy.manifest.monitoring import build_monitoring
-from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
-from ctrlfwk._deploy.manifest.workload import CONFIGURATION_VARIABLE, Workload
+from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL, annotated
+from ctrlfwk._deploy.manifest.workload import Workload
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
@@ -44,16 +44,17 @@ def build_chart(workload: Workload, objects: Sequence[Json]) -> dict[str, str]:
     }
     for each in groups["rbac.yaml"]:
         if CLEANUP_LABEL in each["metadata"]["labels"]:
-            _annotate(each, _HOOK)
+            each |= annotated(each, _HOOK)
     # Among the templates, since Helm never upgrades what lies in crds/.
     for each in groups.get("crds.yaml", ()):
-        _annotate(each, _KEEP)
+        each |= annotated(each, _KEEP)
     for each in monitoring:
         each["metadata"]["labels"][value("monitoring.labels")] = None
     templates = {name: to_template(group) for name, group in groups.items()}
-    templates["monitoring.yaml"] = only_if("monitoring.enabled", to_template(monitoring))
+    templates["monitoring.yaml"] = only_if(".Values.monitoring.enabled", to_template(monitoring))
     if "crds.yaml" in templates:
-        templates["crds.yaml"] = only_if("crds.enabled", templates["crds.yaml"])
+        # --reuse-values may bring the values of a chart that had no CRDs.
+        templates["crds.yaml"] = only_if('dig "crds" "enabled" true .Values.AsMap', templates["crds.yaml"])
         defaults["crds"] = {"enabled": True}
     _check_size(list(templates.values()))
     values = describe_values(workload.labels)
@@ -73,10 +74,12 @@ def _parametrize(deployment: Json) -> dict[str, Any]:
         defaults[name or key] = parent.get(key, empty)
         parent[key] = value(name or key)
 
-    def extend(parent: Json, key: str, default: list[Json]) -> None:
-        defaults[key] = default
-        fixed = [each for each in parent.get(key, ()) if each not in default]
-        parent[key] = [*fixed, value(key)] if fixed else value(key)
+    def extend(parent: Json, key: str, *, by_name: bool = False) -> None:
+        """Helm replaces a list whole, so the operator's own items are no defaults, but part of the template."""
+        defaults[key], own = [], parent.get(key, [])
+        if by_name:
+            own = [part for each in own for part in (_unless_named(key, each["name"]), each, action("end"))]
+        parent[key] = [*own, value(key)] if own else value(key)
 
     template = deployment["spec"]["template"]
     pod, container = template["spec"], template["spec"]["containers"][0]
@@ -85,27 +88,26 @@ def _parametrize(deployment: Json) -> dict[str, Any]:
     template["metadata"]["labels"][value("podLabels")], defaults["podLabels"] = None, {}
     replace(pod, "securityContext", name="podSecurityContext")
     replace(pod, "terminationGracePeriodSeconds")
-    replace(pod, "imagePullSecrets", [])
+    extend(pod, "imagePullSecrets", by_name=True)
     replace(pod, "priorityClassName", "")
     replace(pod, "nodeSelector", {})
     replace(pod, "tolerations", [])
     replace(pod, "affinity", {})
-    extend(pod, "volumes", [])
+    extend(pod, "volumes")
     container |= {"image": value("image"), "imagePullPolicy": value("image.pullPolicy")}
     replace(container, "resources")
     replace(container, "securityContext")
-    replace(container, "envFrom", [])
-    extend(
-        container,
-        "env",
-        [
-            each
-            for each in container.get("env", ())
-            if "valueFrom" not in each and each["name"] != CONFIGURATION_VARIABLE
-        ],
-    )
-    extend(container, "volumeMounts", [])
+    for each in container.get("envFrom", ()):  # A source in the values may stand in for it.
+        each["secretRef"] |= {action("if .Values.envFrom"): None, "optional": True, action("end"): None}
+    extend(container, "envFrom")
+    extend(container, "env", by_name=True)
+    extend(container, "volumeMounts")
     return defaults
+
+
+def _unless_named(key: str, name: str) -> str:
+    names = ("$names := list", f"range .Values.{key}", "$names = append $names .name", "end")
+    return action(*names, f'if not (has "{name}" $names)')
 
 
 def _metadata(name: str, tag: str) -> Json:
@@ -139,10 +141,6 @@ def _check_size(templates: list[str]) -> None:
             f"A release of this chart would take {size // 1024:,} KiB, and Helm can store 1 MiB. "
             "Add --no-crds, and install the output of `ctrlfwk crds` with `kubectl apply --server-side`."
         )
-
-
-def _annotate(each: Json, annotations: dict[str, str]) -> None:
-    each["metadata"]["annotations"] = each["metadata"].get("annotations", {}) | annotations
 
 
 def _copy(each: Json) -> Json:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 
+from ctrlfwk._deploy.manifest.workload import _GRACE_MARGIN_SECONDS
 from ctrlfwk._deploy.yaml_output import to_yaml
 from ctrlfwk._model.model import Json
 
@@ -13,12 +14,33 @@ _PLACEHOLDER = "helm-value-q7x4/"
 _NO_VALUE = "<no value>"
 _FIELD = re.compile(rf"^( *)(\S+): {_PLACEHOLDER}(\S+)$", re.MULTILINE)
 _MORE = re.compile(rf"^( *)(?:- )?{_PLACEHOLDER}(\S+?)(?:: null)?$", re.MULTILINE)
-_NUMBERS = {"replicaCount", "terminationGracePeriodSeconds"}
-# A number in a values file has lost its digits, as 1.10 and 1.1 are the same. One from --set has not.
+_ACTIONS = re.compile(rf"^( *)(?:- )?{_PLACEHOLDER}=(\w+)(?:: null)?$", re.MULTILINE)
+# A float may have lost digits, as 2.0 and 2 are the same. But Helm also reads what it stored of `--set` as a float. So
+# one is taken if it is too long for a version's first part, or if that image is the one that runs.
 _IMAGE = """\
-{{- if kindIs "float64" .Values.image.tag }}{{ fail "image.tag is a number. Put it in quotes." }}{{ end }}
 {{- $tag := eq (toString .Values.image.tag) "" "<nil>" | ternary .Chart.AppVersion (toString .Values.image.tag) }}
+{{- if kindIs "float64" .Values.image.tag }}
+{{- $tag = toJson .Values.image.tag }}
+{{- if not (regexMatch "^[0-9]{5,15}$" $tag) }}
+{{- $pod := lookup "apps/v1" "Deployment" .Release.Namespace .Chart.Name | dig "spec" "template" "spec" dict }}
+{{- if not (contains (print ":" $tag "\\"") (toJson $pod.containers)) }}
+{{- fail "image.tag is a number. Put it in quotes." }}
+{{- end }}{{ end }}{{ end }}
 image: {{ print .Values.image.repository (hasPrefix "sha256:" $tag | ternary "@" ":") $tag | quote }}"""
+# Helm reads a duration only as a change to a date.
+_GRACE = """\
+{{- $grace := .Values.terminationGracePeriodSeconds }}
+{{- range .Values.env }}{{ if and (eq .name "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT") .value }}
+{{- $end := toDate "2006Z07" "1970Z" | dateModify (regexReplaceAll "([0-9])$" .value "${1}s") }}
+{{- $grace = unixEpoch $end | add MARGIN | max $grace }}
+{{- end }}{{ end }}
+terminationGracePeriodSeconds: {{ toJson $grace }}""".replace("MARGIN", str(_GRACE_MARGIN_SECONDS))
+# Zero is not empty for the numbers.
+_SPECIAL = {
+    "image": _IMAGE,
+    "terminationGracePeriodSeconds": _GRACE,
+    "replicaCount": "replicas: {{ toJson .Values.replicaCount }}",
+}
 
 
 def value(name: str) -> str:
@@ -30,25 +52,27 @@ def value(name: str) -> str:
     return _PLACEHOLDER + name
 
 
+def action(*actions: str) -> str:
+    """A placeholder for a line of actions, as a list's item or as a key with no value."""
+    return f"{_PLACEHOLDER}={' }}{{ '.join(actions).encode().hex()}"
+
+
 def to_template(objects: Iterable[Json]) -> str:
     # In quotes, a namespace such as 123 stays a string, and so does white space at the end, which Helm would trim.
     text = to_yaml(objects, quoting=rf"{RELEASE_NAMESPACE}|{_NO_VALUE}|\s\Z")
     text = text.replace("{{", '{{ "{{" }}').replace(_NO_VALUE, r"\x3c" + _NO_VALUE[1:])
+    text = _ACTIONS.sub(lambda match: f"{match[1]}{{{{- {bytes.fromhex(match[2]).decode()} }}}}", text)
     text = _MORE.sub(_more, _FIELD.sub(_field, text))
     return text.replace(RELEASE_NAMESPACE, "{{ .Release.Namespace }}")
 
 
-def only_if(name: str, template: str) -> str:
-    return f"{{{{- if .Values.{name} }}}}\n{template}{{{{- end }}}}\n"
+def only_if(condition: str, template: str) -> str:
+    return f"{{{{- if {condition} }}}}\n{template}{{{{- end }}}}\n"
 
 
 def _field(match: re.Match[str]) -> str:
     indent, key, name = match.groups()
-    if name == "image":
-        return _indent(indent, _IMAGE)
-    if name in _NUMBERS:  # Zero is not empty here.
-        return f"{indent}{key}: {{{{ toJson .Values.{name} }}}}"
-    return _indent(indent, _with(name, f"{key}:\n  {_dump(len(indent) + 2)}"))
+    return _indent(indent, _SPECIAL.get(name) or _with(name, f"{key}:\n  {_dump(len(indent) + 2)}"))
 
 
 def _more(match: re.Match[str]) -> str:

@@ -41,15 +41,17 @@ def describe_values(own_labels: Iterable[str]) -> dict[str, Value]:
                 pullPolicy={"enum": ["", "Always", "IfNotPresent", "Never"]},
             ),
         ),
-        "imagePullSecrets": Value("Secrets to pull the image with, as in [{name: registry}].", _named()),
+        "imagePullSecrets": Value("More Secrets to pull the image with, as in [{name: registry}].", _named()),
         "replicaCount": Value("How many pods. One leads each shard, and the others stand by.", _COUNT),
         "resources": Value("Set no CPU limit: a throttled leader is late to renew its Lease.", _OBJECT),
         "env": Value(
-            "Variables, as in [{name: CTRLFWK_LOG_LEVEL, value: debug}]. Your list replaces this one.",
+            "Variables, as in [{name: CTRLFWK_LOG_LEVEL, value: debug}]. They join the operator's own, by name.",
             _named(variable, value=_TEXT),
         ),
-        "envFrom": Value("Secrets and ConfigMaps whose keys become variables.", _OBJECTS),
-        "terminationGracePeriodSeconds": Value("Keep it 15 s above CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT.", _COUNT),
+        "envFrom": Value("More Secrets and ConfigMaps whose keys become variables.", _OBJECTS),
+        "terminationGracePeriodSeconds": Value(
+            "It is raised to outlast a CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT in env.", _COUNT
+        ),
         "volumes": Value("More volumes for the pod.", _named()),
         "volumeMounts": Value("Where the operator sees them.", _named()),
         "podAnnotations": Value("More annotations for the pods.", _TEXTS),

@@ -32,6 +32,8 @@ _NOT_PRUNED = {
     "argocd.argoproj.io/sync-options": "Prune=false",
     "kustomize.toolkit.fluxcd.io/prune": "disabled",
 }
+# For a CRD or a Namespace, whose deletion would take all that it holds.
+_NEVER_DELETED = _NOT_PRUNED | {"argocd.argoproj.io/sync-options": "Prune=false,Delete=false"}
 
 
 def build_manifest(
@@ -47,11 +49,9 @@ def build_manifest(
     namespace, scoped = workload.namespace, bool(workload.watch_namespaces)
     # Roles lie outside the operator's namespace, where two installations of one operator must not share them.
     prefix = f"ctrlfwk:{namespace}:{workload.name}"
-    objects: list[Json] = []
-    if with_namespace and namespace != "default" and not namespace.startswith("kube-"):
-        # No labels, not even Pod Security's: others may live there too.
-        objects.append({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
-    objects += crds
+    own = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
+    is_own = with_namespace and namespace != "default" and not namespace.startswith("kube-")
+    objects = [annotated(each, _NEVER_DELETED) for each in (*(own if is_own else ()), *crds)]
     account = {"name": workload.name, "namespace": namespace, "labels": workload.labels}
     objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
     for where, rules in _by_namespace(operator_rights(reconcilers, scoped=scoped), workload):
@@ -70,6 +70,12 @@ def build_manifest(
         objects += build_webhook_objects(workload, hooks, served)
     objects.append(build_deployment(workload, served + (hooks.classes if hooks else [])))
     return objects + (build_monitoring(workload) if workload.monitoring else [])
+
+
+def annotated(each: Json, annotations: dict[str, str]) -> Json:
+    return each | {
+        "metadata": each["metadata"] | {"annotations": each["metadata"].get("annotations", {}) | annotations}
+    }
 
 
 def _by_namespace(rights: Iterable[Right], workload: Workload) -> Iterator[tuple[str, list[Json]]]:
