@@ -205,7 +205,7 @@ def _container(workload: Workload) -> Json:
         container["ports"].append({"name": "webhook", "containerPort": _WEBHOOK_PORT})
         # The caches may need a conversion to fill, which only a ready pod is asked for.
         container["readinessProbe"] |= {"httpGet": {"path": "/readyz/webhooks", "port": "probes"}, "periodSeconds": 2}
-        # Spelled out, since kustomize leaves the configurations' name as it is when it moves the pod.
+        # Spelled out, since kustomize may move the pod, or rename the configurations.
         env.append({"name": CONFIGURATION_VARIABLE, "value": workload.webhook_configuration})
     if env:
         container["env"] = env
