@@ -67,8 +67,7 @@ def current_redactor() -> Redactor:
 
 
 def _learn(texts: list[str]) -> None:
-    scope = log_scope.get()
-    (scope.redactor if scope else Redactor()).learn({"kind": "Secret", "stringData": dict(enumerate(texts))})
+    current_redactor().learn({"kind": "Secret", "stringData": dict(enumerate(texts))})
 
 
 secrets.listeners.append(_learn)
