@@ -32,6 +32,8 @@ def revealed(held: Any, wire: Any, path: tuple[str, ...] = ()) -> Any:
         value = to_jsonable_python(held.get_secret_value())
         announce(list(_texts(value)))
         return value if wire in (held, str(held), ASTERISKS) else wire  # Or else the author's serializer has spoken.
+    if isinstance(held, BaseModel) and isinstance(wire, dict):
+        held = held.model_dump(exclude_none=True, warnings=False)
     if isinstance(held, dict) and isinstance(wire, dict):
         held = dict(zip(wire, held.values(), strict=False)) | held  # By position where JSON has made text of a key.
         return {name: revealed(held.get(name), part, (*path, str(name))) for name, part in wire.items()}
@@ -44,8 +46,7 @@ def revealed(held: Any, wire: Any, path: tuple[str, ...] = ()) -> Any:
 
 def to_plain(value: Any) -> Any:
     """Any value as plain JSON values, with those of its secrets."""
-    held = value.model_dump(exclude_none=True, warnings=False) if isinstance(value, BaseModel) else value
-    return revealed(held, to_jsonable_python(value, exclude_none=True))
+    return revealed(value, to_jsonable_python(value, exclude_none=True))
 
 
 def announce(texts: list[str]) -> None:

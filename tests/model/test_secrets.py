@@ -24,7 +24,7 @@ from ctrlfwk import (
     roll_on_change,
 )
 from ctrlfwk._deploy.crd.definition import build_crd
-from ctrlfwk._model.secrets import secrets_in
+from ctrlfwk._model.secrets import secrets_in, to_plain
 from ctrlfwk.kinds import ObjectMeta, Secret
 from tests.support.gadgets import GROUP, reconciler
 
@@ -122,6 +122,10 @@ def test_secrets_stay_with_their_items_when_an_authors_serializer_sorts_them():
 
     wire = Sorted(users=[Frozen(user="b", word="bb"), Frozen(user="a", word="aa")]).to_wire()
     assert wire == {"users": [{"user": "a", "word": "aa"}, {"user": "b", "word": "bb"}]}
+
+
+def test_a_plain_dict_gives_its_own_secrets_and_those_of_its_models():
+    assert to_plain({"a": HIDDEN, "b": LoginSpec(password=HIDDEN)}) == {"a": "hunter2", "b": {"password": "hunter2"}}
 
 
 def test_a_secret_that_is_assigned_to_a_plain_field_is_written_with_its_value():
