@@ -92,10 +92,6 @@ class Model(BaseModel):
     def from_wire(cls, data: Mapping[str, Any]) -> Self:
         """Read the camelCase form that the API server and YAML files use."""
         announce(secrets_in(cls, data))
-        return cls._validate_wire(data)
-
-    @classmethod
-    def _validate_wire(cls, data: Mapping[str, Any]) -> Self:
         return cls.model_validate(data, by_name=False)
 
     def to_wire(self) -> dict[str, Any]:

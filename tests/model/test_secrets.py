@@ -25,6 +25,7 @@ from ctrlfwk import (
 )
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._model.secrets import secrets_in, to_plain
+from ctrlfwk._runtime.logs.log import LogScope, log_scope
 from ctrlfwk.kinds import ObjectMeta, Secret
 from tests.support.gadgets import GROUP, reconciler
 
@@ -138,6 +139,16 @@ def test_a_secret_in_a_field_that_an_external_model_lacks_is_written_with_its_va
     class Theirs(CustomResource, group="example.org", version="v1", external=True): ...
 
     assert Theirs.from_wire({"spec": {"key": HIDDEN}}).to_wire()["spec"] == {"key": "hunter2"}
+
+
+def test_a_secret_that_an_external_model_reads_is_masked():
+    class Theirs(CustomResource, group="example.org", version="v1", external=True):
+        spec: LoginSpec
+
+    token = log_scope.set(scope := LogScope())
+    Theirs.from_wire({"spec": {"password": "their-word"}})
+    log_scope.reset(token)
+    assert scope.redactor.clean("It is their-word") == "It is ***"
 
 
 def test_an_authors_own_serializer_of_a_secret_still_decides():

@@ -108,8 +108,9 @@ class CustomResource(KubeObject, Generic[_StatusT]):
         _default_spec(cls)
 
     @classmethod
-    def _validate_wire(cls, data: Mapping[str, Any]) -> Self:
-        return read_tolerantly(cls, data) if is_foreign(cls) else super()._validate_wire(data)
+    def from_wire(cls, data: Mapping[str, Any]) -> Self:
+        """Read the camelCase form that the API server and YAML files use."""
+        return read_tolerantly(cls, data) if is_foreign(cls) else super().from_wire(data)
 
 
 def is_foreign(kind: type[KubeObject]) -> bool:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_mode
 from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
 from ctrlfwk._model.model import wire_name
 from ctrlfwk._model.objects.status import Condition
+from ctrlfwk._model.secrets import announce, secrets_in
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 
@@ -19,6 +20,7 @@ def read_tolerantly(model: type[_ModelT], data: Mapping[str, Any]) -> _ModelT:
     Raises:
         ValidationError: A required field is missing, or one of the author's validators refuses.
     """
+    announce(secrets_in(model, data))
     try:
         return model.model_validate(data, by_name=False)
     except ValidationError as error:
