@@ -18,7 +18,8 @@ MIB = 2**20
 _BODY_SECONDS = 30
 # A Service goes on sending to a pod for a while after its deletion, and nothing tells the pod when that has ended.
 _LEAST_LINGER_SECONDS, _QUIET_SECONDS, _LONGEST_LINGER_SECONDS = 5.0, 2.0, 10.0
-_LAST_REPLIES_SECONDS = 2.0
+# The longest that an API server waits for any webhook. Each handler ends within its own timeout.
+_LAST_REPLIES_SECONDS = 30.0
 # aiohttp would print a traceback, with the bytes that it got, for whatever a stranger sends that is not HTTP.
 _SILENT = logging.Logger("webhooks", logging.CRITICAL + 1)
 

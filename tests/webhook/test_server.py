@@ -1,8 +1,10 @@
 """What the port does with requests that no API server would send, and while the operator stops."""
 
+import asyncio
 import json
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -112,3 +114,22 @@ def test_behind_a_service_it_is_ready_with_no_cache_and_serves_on_after_it_is_to
     stopping.join()
     with pytest.raises(ConnectionRefusedError):
         port.connect()
+
+
+def test_a_request_that_is_within_its_timeout_is_answered_before_the_operator_stops(kube, kubectl):
+    asked = threading.Event()
+
+    class Slow(Webhook[ConfigMap]):
+        reads = (ConfigMap,)
+
+        async def validate(self, request):
+            asked.set()
+            await asyncio.sleep(5)
+            request.warn(f"there are {len(await request.client.list(ConfigMap, selector='a'))}")
+
+    operator = kube.run(Slow())
+    with ThreadPoolExecutor() as pool:
+        created = pool.submit(kubectl.run, "create", "configmap", "a")
+        kube.wait_until(asked.is_set)
+        operator.stop()
+    assert created.result().stderr == "Warning: there are 0\n"

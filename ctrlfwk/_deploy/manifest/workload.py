@@ -27,6 +27,8 @@ METRICS_PORT, _PROBES_PORT, _WEBHOOK_PORT = 8080, 8081, 9443
 _CERT_DIR = "/var/run/webhook-certificate"
 # After the drain, cancelled reconciles unwind and the Lease is given up.
 _GRACE_MARGIN_SECONDS = 15
+# Beside the drain, webhooks take requests for up to 10 s, and the last of those may run for 30 s.
+_WEBHOOK_GRACE_SECONDS = 40
 # The RBAC, the probes or the safety of an upgrade depend on these, so no variable may set them.
 FIXED_SETTINGS = {
     "namespace": "Use --watch-namespace",
@@ -121,10 +123,10 @@ def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
     """No field is empty or null: the server would drop it, and each `kubectl apply` would put it back."""
     selector = {"matchLabels": workload.selector}
     spread = {"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway"}
-    drain = pod_settings(workload).graceful_shutdown_timeout
+    grace = math.ceil(pod_settings(workload).graceful_shutdown_timeout) + _GRACE_MARGIN_SECONDS
     pod: Json = {
         "serviceAccountName": workload.name,
-        "terminationGracePeriodSeconds": math.ceil(drain) + _GRACE_MARGIN_SECONDS,
+        "terminationGracePeriodSeconds": max(grace, _WEBHOOK_GRACE_SECONDS) if workload.has_webhooks else grace,
         "enableServiceLinks": False,
         # The image names the user, so that a platform that assigns one, as OpenShift does, can.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
