@@ -1,11 +1,12 @@
 import asyncio
 import json
 import threading
+from datetime import timedelta
 
 import pytest
 from pydantic import model_validator
 
-from ctrlfwk import GVK, ApiError, CustomResource, Deny, Model, Selector, Unstructured, Webhook
+from ctrlfwk import GVK, ApiError, CustomResource, Deny, Duration, Model, Selector, Unstructured, Webhook
 from ctrlfwk.kinds import ConfigMap, Container, ObjectMeta, Pod, Secret
 
 
@@ -230,3 +231,29 @@ def test_the_client_writes_only_where_the_author_asks_and_never_in_a_dry_run(kub
     assert [create("refused", reader="yes"), create("dry", "--dry-run=server"), create("real")] == [1, 0, 0]
     assert [each.name for each in kube.list(ConfigMap)] == ["real"]
     assert any("request.client only reads" in line for line in kube.log)
+
+
+def test_a_mutation_stores_what_it_assigned_and_nothing_that_the_model_only_read(kube):
+    class Step(Model):
+        name: str | None = None
+        wait: Duration
+        retries: int = 3
+        note: str = ""
+
+    class PlanSpec(Model):
+        steps: list[Step]
+        mode: str = "safe"
+
+    class Plan(CustomResource, group="theirs.test", version="v1", external=True):
+        spec: PlanSpec
+
+    class Notes(Webhook[Plan]):
+        def mutate(self, request):
+            request.object.spec.steps[0].note = "first"
+            request.object.spec.mode = "safe"
+            if len(request.object.spec.steps) == 1:
+                request.object.spec.steps.append(Step(wait=timedelta(seconds=1)))
+
+    kube.run(Notes())
+    stored = kube.apply(Unstructured(apiVersion="theirs.test/v1", kind="Plan", spec={"steps": [{"wait": "90s"}]}), "a")
+    assert (stored.get("spec", "steps", 0), stored.get("spec", "mode")) == ({"wait": "90s", "note": "first"}, "safe")

@@ -1,10 +1,11 @@
 """Conversion through a real API server, as a user of kubectl meets it."""
 
 import json
+from typing import Annotated
 
 import pytest
 
-from ctrlfwk import Deny, Webhook
+from ctrlfwk import Conversion, CustomResource, Deny, ListMap, Model, Webhook
 from tests.support.routes import GROUP, AlphaToBeta, BetaToV1, Route, RouteSpec, Target
 
 ALPHA, BETA, V1 = "v1alpha1", "v1beta1", "v1"
@@ -134,3 +135,49 @@ def test_admission_covers_a_write_through_any_version_and_the_schema_still_speak
     assert "Field required" in routes.write("create", ALPHA, {"retries": 1}, check=False)
     routes.write("create", ALPHA, {"host": "a.example", "retries": 5, "legacy": "x"})
     assert (routes.spec(V1)["weight"], routes.spec(ALPHA)["legacy"]) == (50, "x")
+
+
+class OldBackend(Model):
+    host: str
+    weight: int = 1
+
+
+class Backend(OldBackend):
+    port: int = 80
+
+
+class OldBalancerSpec(Model):
+    backends: list[OldBackend]
+
+
+class BalancerSpec(Model):
+    backends: Annotated[list[Backend], ListMap("host")]
+
+
+class OldBalancer(CustomResource, group=GROUP, version="v1alpha1", kind="Balancer"):
+    spec: OldBalancerSpec
+
+
+class Balancer(CustomResource, group=GROUP, version="v1"):
+    spec: BalancerSpec
+
+
+class BalancerConversion(Conversion[OldBalancer, Balancer]):
+    def up(self, old):
+        return Balancer(spec=old.spec.to_wire())
+
+    def down(self, new):
+        return OldBalancer(
+            spec={"backends": [{"host": each.host, "weight": each.weight} for each in new.spec.backends]}
+        )
+
+
+def test_what_is_kept_of_a_list_maps_item_follows_its_key(kube):
+    def ports_after(*backends):
+        kube.patch(kube.get(OldBalancer, "a"), {"spec": {"backends": backends}})
+        return {each.host: each.port for each in kube.get(Balancer, "a").spec.backends}
+
+    kube.run(BalancerConversion())
+    kube.apply(Balancer(spec={"backends": [{"host": "a", "port": 8080}]}), "a")
+    assert ports_after({"host": "b"}, {"host": "a", "weight": 2}) == {"b": 80, "a": 8080}
+    assert ports_after({"host": "b"}, {"host": "c", "weight": 2}) == {"b": 80, "c": 80}

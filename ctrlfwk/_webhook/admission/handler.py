@@ -16,10 +16,12 @@ from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import call
-from ctrlfwk._webhook.admission.patch import patch_response, with_edits
+from ctrlfwk._webhook.admission.edits import Edits
+from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
 from ctrlfwk._webhook.admission.unchecked import read_unchecked
 from ctrlfwk._webhook.admission.webhook import Declaration, overrides
+from ctrlfwk._webhook.record import with_record_of
 from ctrlfwk._webhook.review import admission_review, read_admission, refusal
 from ctrlfwk.kinds import UserInfo
 
@@ -97,11 +99,10 @@ class AdmissionHandler:
             if self._has_method and await call(self._method, request) is False:
                 raise TypeError("validate returned False. To refuse, raise Deny.")
             return {"allowed": True}
-        before = subject.to_wire()
+        edits = Edits(subject, new)
         if await call(self._method, request) is not None:
             raise TypeError("mutate returned a value, which would be lost. Edit request.object in place.")
-        after = request.object.to_wire()
-        return patch_response(new, new if after == before else with_edits(new, before, after))
+        return patch_response(new, with_record_of(new, edits.applied(request.object)))
 
     def _read(self, wire: Json) -> KubeObject:
         """Another project's kind may have outgrown our model. That is refused only where the model is all the rule."""

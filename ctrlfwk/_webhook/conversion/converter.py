@@ -13,8 +13,9 @@ from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
+from ctrlfwk._webhook.conversion.residue import Residue, find_residue, restore
 from ctrlfwk._webhook.conversion.schema import body_of
-from ctrlfwk._webhook.residue import Residue, find_residue, restore
+from ctrlfwk._webhook.record import with_record_of
 
 KEPT = "conversion.ctrlfwk.com/"
 """An annotation, followed by a version: what that version says and the object's present one cannot."""
@@ -50,10 +51,11 @@ class Converter:
         route = self._route(present, version) or []
         if route and version == self.gvk.version and (lack := annotations_of(wire).get(INCOMPLETE)):
             raise WouldLoseData(lack)
+        converted = with_record_of({}, wire)
         for following in route:
-            wire = _hop(wire, self._mappings[present][following], self._mappings[following][present])
+            converted = _hop(converted, self._mappings[present][following], self._mappings[following][present])
             present = following
-        return wire
+        return with_record_of(wire, converted)
 
     def _link(self, conversion: Conversion[Any, Any]) -> None:
         old, new = versions_of(conversion)
@@ -112,7 +114,8 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
         # An annotation that says only what a piece lacks would keep an apply from removing the whole object's.
         returned = _within(returned, original)
     if returned != original:
-        residue = find_residue(original, returned)["fields"]
+        keys = dict(there.source_schema.list_keys(original))
+        residue = find_residue(original, returned, lambda items: keys.get(id(items), ()))["fields"]
         annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
     if _size(annotations) > _ANNOTATION_BYTES:
         lack = (

@@ -1,13 +1,15 @@
 """One version's schema, for doing as the API server does: dropping unknown fields, and filling in defaults."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.markers import LIST_KEYS
+from ctrlfwk._model.model import Json, camel
 from ctrlfwk._model.schema.json_schema import FREE_FORM, json_schema_of
+from ctrlfwk.kinds._merge_keys import MERGE_KEYS
 
 
 class Gap(NamedTuple):
@@ -50,6 +52,18 @@ class Schema:
                     yield Gap(value, name, field, is_required)
         for inner, field in _children(node, value):
             yield from self.gaps(inner, field)
+
+    def list_keys(self, value: Any, node: Json | None = None) -> Iterator[tuple[int, Sequence[str]]]:
+        """The `id` of each list inside a value whose items have keys, with those keys."""
+        node = self._branch(self.root if node is None else node, value)
+        if LIST_KEYS in node:
+            item = self._branch(node["items"], {}).get("properties", ())
+            yield id(value), [key if key in item else camel(key) for key in node[LIST_KEYS]]
+        for name in value if isinstance(value, dict) else ():
+            if keys := MERGE_KEYS.get((node.get("title", ""), name)):
+                yield id(value[name]), keys
+        for inner, field in _children(node, value):
+            yield from self.list_keys(inner, field)
 
     def drop_nulls(self, value: Any, node: Json | None = None) -> Any:
         """Those in fields that take none. The server leaves one where it has taken all out of a list or a map."""
