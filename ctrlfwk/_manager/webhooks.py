@@ -27,10 +27,11 @@ from ctrlfwk._webhook.admission.read_only import ReadOnly
 from ctrlfwk._webhook.configuration import Placement, path_of, secret_name
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.handler import ConversionHandler
-from ctrlfwk._webhook.conversion.migration import CRD, Unfinished, migrate
+from ctrlfwk._webhook.conversion.migration import Unfinished, migrate
 from ctrlfwk._webhook.hooks import Hooks, crd_name
 from ctrlfwk._webhook.local import local_url, unregister
 from ctrlfwk._webhook.registrar import Registrar
+from ctrlfwk._webhook.review import CRD
 from ctrlfwk._webhook.server import MIB, Route, Server
 from ctrlfwk._webhook.tls.context import ServingContext
 from ctrlfwk._webhook.tls.files import CertificateFiles
@@ -134,13 +135,12 @@ class Webhooks:
         self.placement = Placement(
             name=settings.webhook_configuration or configuration_name(self._engine.name, namespace),
             namespace=namespace,
+            operator=self._engine.name,
             served_namespaces=settings.namespace,
         )
         if url:
             self.placement = dataclasses.replace(self.placement, url=str(url.with_port(url.port or port)).rstrip("/"))
         log.info("Serving the webhooks on port {}{}", port, f", as {self.placement.url}" if url else "")
-        if url and any(each.is_foreign for each in self._hooks.webhooks):
-            log.info("No webhook gets built-in or external kinds in {}", " or ".join(self.placement.spared_namespaces))
 
     async def _keep_registered(self, files: CertificateFiles | None) -> None:
         placement, discovery = self.placement, self._doors.live.discovery

@@ -3,14 +3,14 @@
 Every default of the server's that lies inside a list is spelled out, or each `kubectl apply` would report a change.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, MANAGED_BY, RESOURCES_FINALIZER
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._webhook import exemptions
 from ctrlfwk._webhook.admission.webhook import Declaration
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, unlinked
@@ -27,30 +27,6 @@ NAMESPACE_NAME = "kubernetes.io/metadata.name"
 
 _OPERATORS = {"in": "In", "notin": "NotIn", "exists": "Exists", "absent": "DoesNotExist"}
 
-
-def _is_same(new: str, old: str, spared: str) -> str:
-    """CEL for: two maps are equal, but for each key `k` that is spared."""
-    return f"{new}.all(k, {spared} || k in {old} && {new}[k] == {old}[k]) && {old}.all(k, {spared} || k in {new})"
-
-
-def _metadata(name: str, empty: str) -> tuple[str, str]:
-    new, old = (f"(has({each}.metadata.{name}) ? {each}.metadata.{name} : {empty})" for each in ("object", "oldObject"))
-    return new, old
-
-
-_FINALIZERS = _metadata("finalizers", "[]")
-# The API server decides this itself, so such an update passes while we are down: a deletion can always end.
-_IS_NO_BOOKKEEPING = "request.operation != 'UPDATE' || !({})".format(
-    " && ".join(
-        [
-            _is_same("object", "oldObject", "k == 'metadata'"),
-            _is_same("object.metadata", "oldObject.metadata", "k in ['annotations', 'finalizers', 'managedFields']"),
-            _is_same(*_metadata("annotations", "{}"), f"k.startsWith('{INVENTORY}') || k == '{MANAGED_BY}'"),
-            f"{_FINALIZERS[0]}.all(f, f in {_FINALIZERS[1]} "
-            f"|| f.startsWith('{RESOURCES_FINALIZER}') || f == '{DEPENDENCIES_FINALIZER}')",
-        ]
-    )
-)
 # An object that is on its way out has nothing left to lose.
 _IS_INCOMPLETE = (
     f"has(object.metadata.annotations) && '{INCOMPLETE}' in object.metadata.annotations "
@@ -65,11 +41,15 @@ class Placement:
     name: str
     """The name of both configurations."""
     namespace: str
+    operator: str = ""
     url: str | None = None
     """For an operator outside the cluster."""
+    user: str = ""
+    """Whom that one logs in as."""
     service: str = ""
     """For one inside."""
-    pod_labels: Mapping[str, str] = field(default_factory=dict)
+    pod_label: str = ""
+    """The label that has `operator` as its value."""
     served_namespaces: Sequence[str] = ()
 
     def client_config(self, path: str) -> Json:
@@ -79,9 +59,8 @@ class Placement:
 
     @property
     def spared_namespaces(self) -> list[str]:
-        """Outside the cluster there is no pod to lock out, so an own namespace that is served by name is served."""
-        has_no_pod = self.url and self.namespace in self.served_namespaces
-        return list(dict.fromkeys(["kube-system", *([] if has_no_pod else [self.namespace])]))
+        """Outside the cluster there is no pod to lock out."""
+        return list(dict.fromkeys(["kube-system", *([] if self.url else [self.namespace])]))
 
 
 def secret_name(operator: str) -> str:
@@ -139,26 +118,40 @@ def _entries(hooks: Hooks, method: str, placement: Placement) -> Iterator[Json]:
     for declaration in hooks.webhooks:
         if method not in declaration.methods:
             continue
-        webhook = declaration.webhook
+        webhook, gvk, operations = declaration.webhook, declaration.gvk, declaration.methods[method]
         plural, _ = resource_of(webhook.kind or declaration.model)
-        resources = [plural, *(f"{plural}/{part.lower()}" for part in webhook.subresources)]
+        resources = [plural, *(f"{plural}/{part}" for part in declaration.subresources)]
         namespaces, objects = _expressions(declaration.namespace_selector), _expressions(declaration.selector)
         if placement.served_namespaces:
             namespaces.append(_expression(NAMESPACE_NAME, "In", placement.served_namespaces))
         if declaration.is_foreign:
             namespaces.append(_expression(NAMESPACE_NAME, "NotIn", placement.spared_namespaces))
-            # By label too, since kustomize moves the pods to another namespace and leaves the line above as it is.
-            objects += [_expression(key, "NotIn", [value]) for key, value in placement.pod_labels.items()]
-        yield _entry(method, declaration, placement) | {
-            "rules": [_rule(declaration.gvk.group, [declaration.gvk.version], resources, declaration.methods[method])],
+        entry = _entry(method, declaration, placement) | {
+            "rules": [_rule(gvk.group, [gvk.version], resources, operations)],
             "failurePolicy": webhook.failure_policy,
             "sideEffects": "NoneOnDryRun" if webhook.writes else "None",
             "timeoutSeconds": webhook.timeout,
-            "matchConditions": [{"name": "is-no-bookkeeping", "expression": _IS_NO_BOOKKEEPING}],
+            "matchConditions": list(_conditions(declaration, placement)),
             **({"reinvocationPolicy": "IfNeeded"} if method == "mutate" else {}),
             **({"namespaceSelector": {"matchExpressions": namespaces}} if namespaces else {}),
-            **({"objectSelector": {"matchExpressions": objects}} if objects else {}),
         }
+        yield entry | ({"objectSelector": {"matchExpressions": objects}} if objects else {})
+        if (part := declaration.indirect) == "scale" or (part and "DELETE" in operations):
+            rule = _rule(gvk.group, [gvk.version], [f"{plural}/{part}"], ["UPDATE" if part == "scale" else "CREATE"])
+            # These have no labels, so all of them come here. Those of other objects must not depend on us.
+            policy = "Ignore" if declaration.selector else webhook.failure_policy
+            yield entry | {"name": f"{part}.{entry['name']}", "rules": [rule], "failurePolicy": policy}
+
+
+def _conditions(declaration: Declaration, placement: Placement) -> Iterator[Json]:
+    has_record = "status" in declaration.subresources and not declaration.is_foreign
+    yield exemptions.exempt_empty_updates()
+    yield exemptions.exempt_bookkeeping(placement.user, has_record=has_record)
+    secret = secret_name(placement.operator)
+    if placement.url and declaration.gvk == GVK("", "v1", "Secret"):
+        yield exemptions.exempt_own_secret(placement.user, placement.namespace, secret)
+    elif declaration.is_foreign and not placement.url:
+        yield exemptions.exempt_moved_operator(placement.operator, placement.pod_label, secret)
 
 
 def _keep(converter: Converter, placement: Placement) -> Json:

@@ -1,12 +1,13 @@
 """Keeps what the API server knows of us right: the `caBundle`, and outside the cluster the whole configurations."""
 
 import base64
+import dataclasses
 from collections.abc import Sequence
 from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
 
-from ctrlfwk._client.api import APPLY, MERGE, parse
+from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
@@ -16,10 +17,11 @@ from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.configuration import MUTATING, VALIDATING, Placement, build_configurations, path_of
 from ctrlfwk._webhook.conversion.converter import Converter
-from ctrlfwk._webhook.conversion.migration import CRD
 from ctrlfwk._webhook.hooks import Hooks, crd_name
+from ctrlfwk._webhook.review import CRD
 
 _INJECTOR = "ctrlfwk-ca-bundle"
+_WHO_AM_I = GVK("authentication.k8s.io", "v1", "SelfSubjectReview")
 # Every replica does this work, and the API server writes a new CRD's status meanwhile.
 _RETRY_CONFLICTS = AsyncRetrying(
     retry=retry_if_exception(lambda error: isinstance(error, ApiError) and error.code == 409),
@@ -42,6 +44,10 @@ class Registrar:
         trust = {"caBundle": base64.b64encode(bundle).decode()} if bundle else {}
         works = [partial(self._trust_in_crd, each) for each in self._hooks.converters]
         if self._placement.url:
+            if not self._placement.user:
+                reply = await (await self._discovery.find(_WHO_AM_I)).write("POST", ObjectKey(""), {}, JSON, {})
+                user = parse(reply)["status"]["userInfo"]["username"]
+                self._placement = dataclasses.replace(self._placement, user=user)
             works += [partial(self._register, each) for each in build_configurations(self._hooks, self._placement)]
         else:
             works += [partial(self._trust_in_configuration, gvk) for gvk in (MUTATING, VALIDATING)]

@@ -10,6 +10,8 @@ from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 
+CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
+
 
 class BadReview(Exception):
     """No API server would have sent this. It is answered with a 400."""
@@ -57,6 +59,7 @@ class _Admission(TypedDict):
     uid: str
     kind: _Kind
     operation: Literal["CREATE", "UPDATE", "DELETE"]
+    name: NotRequired[str]
     namespace: NotRequired[str]
     subResource: NotRequired[str]
     userInfo: NotRequired[_User]

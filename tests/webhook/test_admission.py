@@ -29,11 +29,6 @@ class RangeRules(Webhook[Range]):
     pass
 
 
-class RefuseRanges(Webhook[Range]):
-    def validate(self, request):
-        raise Deny("no")
-
-
 class Sidecar(Webhook[Pod]):
     def mutate(self, request):
         containers = request.object.spec.containers
@@ -69,11 +64,11 @@ def test_a_webhook_with_no_method_refuses_what_the_model_refuses_and_lets_a_stor
     assert seen == [11]
 
 
-def test_a_pod_gets_its_sidecar_except_in_kube_system_and_the_operators_own_namespace(kube):
+def test_a_pod_gets_its_sidecar_except_in_kube_system(kube):
     home = kube.new_namespace()
     kube.run(Sidecar(), namespace=[], leader_election_namespace=home)
     assert images(kube, name="web") == ["proxy", "web"]
-    assert images(kube, name="web", namespace=home) == ["web"]
+    assert images(kube, name="web", namespace=home) == ["proxy", "web"]
     assert images(kube, name=kube.namespace, namespace="kube-system") == ["web"]
 
 
@@ -133,41 +128,6 @@ def test_a_request_tells_who_does_what_and_a_warning_reaches_the_user(kube, kube
         ("UPDATE", "status", 2, 2, "admin", False),
         ("DELETE", "", 2, 2, "admin", False),
     ]
-
-
-def test_with_the_operator_down_only_finalizers_can_go_and_only_our_own_marks_can_change(kube):
-    kube.install(Range)
-    kept = ObjectMeta(name="a", finalizers=["example.com/a", "example.com/b"], labels={"a": "b"})
-    objects = [kube.apply(Range(metadata=kept)), kube.apply(ConfigMap(metadata=kept))]
-
-    class RefuseConfigMaps(Webhook[ConfigMap]):
-        def mutate(self, request):
-            raise Deny("no")
-
-    kube.run(RefuseRanges(), RefuseConfigMaps()).stop()
-    for obj, content in zip(objects, [{"spec": {"low": 1}}, {"data": {"a": "b"}}], strict=True):
-        for refused in [
-            content,
-            content | {"metadata": {"finalizers": None}},
-            {"metadata": {"labels": None}},
-            {"metadata": {"annotations": {"samples.ctrlfwk.com/requested-by": "me"}}},
-            {"metadata": {"finalizers": ["example.com/c"]}},
-        ]:
-            with pytest.raises(ApiError, match="failed calling webhook"):
-                kube._cluster.call(patch_once(kube, obj, refused))
-        for allowed in [
-            {"finalizers": ["example.com/a", "resources.ctrlfwk.com/range"]},
-            {"annotations": {"inventory.ctrlfwk.com/range": "{}", "dependencies.ctrlfwk.com/managed-by": "[]"}},
-            {"annotations": None, "finalizers": None},
-        ]:
-            assert kube.patch(obj, {"metadata": allowed}).metadata.resource_version != obj.metadata.resource_version
-
-
-async def patch_once(kube, obj, patch):
-    """Without the client's retries of a 500."""
-    endpoint, key = await kube._client._locate(obj)
-    options = {"body": patch, "content_type": "application/merge-patch+json", "retry": False}
-    return await kube._cluster.api.request("PATCH", endpoint._path(key), **options)
 
 
 def test_an_exception_tells_the_user_nothing_and_the_log_all_but_the_secret(kube, kubectl):

@@ -51,6 +51,7 @@ def rights(objects):
 
 
 TO_SERVE = {
+    ("operators",): "act-as",
     ("configmaps",): "get list",
     ("namespaces",): "get list",
     ("routes",): "get list patch",
@@ -74,9 +75,6 @@ def test_two_pods_serve_with_rights_to_just_their_own_names_and_are_never_their_
     assert one(objects, "Service")["spec"]["ports"][0]["targetPort"] in [each["name"] for each in container["ports"]]
     sidecar = one(objects, "MutatingWebhookConfiguration")["webhooks"][-1]
     assert sidecar["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "ops"]
-    assert {"key": "ctrlfwk.com/operator", "operator": "NotIn", "values": ["mesh"]} in sidecar["objectSelector"][
-        "matchExpressions"
-    ]
     assert "caBundle" not in json.dumps(objects)
 
 

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, declared_kinds
 from ctrlfwk._deploy.manifest.service import build_service, service_name
-from ctrlfwk._deploy.manifest.workload import Workload, pod_settings
+from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, pod_settings
 from ctrlfwk._model.model import Json
+from ctrlfwk._webhook.admission.indirect import needs_crd
 from ctrlfwk._webhook.configuration import (
     MUTATING,
     SERVICE_PORT,
@@ -17,8 +18,9 @@ from ctrlfwk._webhook.configuration import (
     secret_name,
 )
 from ctrlfwk._webhook.conversion.conversion import Version
-from ctrlfwk._webhook.conversion.migration import CRD
+from ctrlfwk._webhook.exemptions import OPERATOR_RIGHT
 from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
+from ctrlfwk._webhook.review import CRD
 
 _SUFFIX = "-webhook"
 _INJECT = "cert-manager.io/inject-ca-from"
@@ -29,7 +31,8 @@ def _placement(workload: Workload) -> Placement:
         name=workload.webhook_configuration,
         namespace=workload.namespace,
         service=service_name(workload, _SUFFIX),
-        pod_labels=workload.selector,
+        operator=workload.name,
+        pod_label=OPERATOR_LABEL,
         served_namespaces=workload.watch_namespaces,
     )
 
@@ -80,8 +83,17 @@ def manifest_rights(workload: Workload, hooks: Hooks) -> set[Right]:
 
 
 def hook_rights(hooks: Hooks, *, scoped: bool) -> Iterator[Right]:
-    """For `request.client`, and for the migration of stored objects."""
+    """For being known as the operator, for finding what is scaled, for `request.client`, and for the migration."""
     for declaration in hooks.webhooks:
+        yield Right(*OPERATOR_RIGHT, "", CLUSTER)
+        if declaration.indirect:
+            group, (plural, is_namespaced) = (
+                declaration.gvk.group,
+                resource_of(declaration.webhook.kind or declaration.model),
+            )
+            yield Right("get", group, plural, "", SERVED if is_namespaced else CLUSTER)
+            if needs_crd(declaration.model, declaration.gvk):
+                yield Right("get", CRD.group, "customresourcedefinitions", f"{plural}.{group}", CLUSTER)
         for attribute, verbs in (("reads", ("get", "list")), ("writes", ("get", "create", "patch", "delete"))):
             gvks = list(declared_kinds(declaration.webhook, attribute))
             for kind, gvk in zip(getattr(declaration.webhook, attribute), gvks, strict=True):

@@ -7,16 +7,18 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log_scope
+from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.admission.edits import Edits
+from ctrlfwk._webhook.admission.indirect import CARRIERS, Indirect
 from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
 from ctrlfwk._webhook.admission.unchecked import read_unchecked
@@ -37,6 +39,10 @@ class Doors(NamedTuple):
     live: Cache
 
 
+class _Misfit(Exception):
+    """The model refuses the new object."""
+
+
 class AdmissionHandler:
     def __init__(self, declaration: Declaration, method: str, doors: Doors) -> None:
         self._declaration = declaration
@@ -46,9 +52,10 @@ class AdmissionHandler:
         self._has_method = overrides(self._webhook, method)
         self._title = f"{type(self._webhook).__name__}.{method}"
         self._doors = doors
+        self._kinds = [declaration.gvk, *([CARRIERS[declaration.indirect]] if declaration.indirect else [])]
 
     async def answer(self, body: bytes) -> Json:
-        review = read_admission(body, [self._declaration.gvk])
+        review = read_admission(body, self._kinds)
         new, old = (_without_managers(review.get(name)) for name in ("object", "oldObject"))
         metadata = (new or old or {}).get("metadata", {})
         key = ObjectKey(metadata.get("name") or metadata.get("generateName", ""), review.get("namespace", ""))
@@ -59,7 +66,9 @@ class AdmissionHandler:
         patience = asyncio.timeout(self._webhook.timeout * _SHARE_OF_TIMEOUT)
         try:
             async with patience:
-                response = await self._decide(review, new, old, warnings)
+                decide = self._decide if GVK(**review["kind"]) == self._declaration.gvk else self._decide_indirect
+                edited = await decide(review, warnings)
+                response = patch_response(new or {}, edited or new or {})
         except (Exception, asyncio.CancelledError) as error:
             if isinstance(error, asyncio.CancelledError) and (task := asyncio.current_task()) and task.cancelling():
                 raise
@@ -72,16 +81,30 @@ class AdmissionHandler:
             response["warnings"] = [" ".join(scope.redactor.clean(str(text)).split()) for text in warnings]
         return admission_review(review, response)
 
-    async def _decide(self, review: Json, new: Json | None, old: Json | None, warnings: list[str]) -> Json:
+    async def _decide_indirect(self, review: Json, warnings: list[str]) -> Json | None:
+        declaration = self._declaration
+        try:
+            indirect = await Indirect.read(review, declaration.model, declaration.gvk, self._doors.read_only.discovery)
+        except ApiError as error:
+            if not declaration.selector:
+                raise
+            log.warning("Cannot tell whether the selector matches, so the {} passes: {}", declaration.indirect, error)
+            return None
+        edited = await self._decide(indirect.review, warnings) if indirect else None
+        return indirect.carrier_for(edited) if indirect and edited else None
+
+    async def _decide(self, review: Json, warnings: list[str]) -> Json | None:
+        """The object as `mutate` left it, if that was called. A refusal is raised."""
+        new, old = (_without_managers(review.get(name)) for name in ("object", "oldObject"))
         selector, model = self._declaration.selector, self._declaration.model
         if selector and not any(selector.matches(each) for each in (new, old) if each):
-            return {"allowed": True}
+            return None
         old_object = read_unchecked(model, old) if old else None
         try:
             # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
             subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
         except ValidationError as error:
-            return refusal(422, describe_invalid(error))
+            raise _Misfit(describe_invalid(error)) from None
         assert subject, "a review with neither object was refused as it was read"
         dry_run = bool(review.get("dryRun"))
         door = (self._doors.dry_run if dry_run else self._doors.live) if self._webhook.writes else self._doors.read_only
@@ -98,11 +121,11 @@ class AdmissionHandler:
         if not (self._is_mutating and new):
             if self._has_method and await call(self._method, request) is False:
                 raise TypeError("validate returned False. To refuse, raise Deny.")
-            return {"allowed": True}
+            return None
         edits = Edits(subject, new)
         if await call(self._method, request) is not None:
             raise TypeError("mutate returned a value, which would be lost. Edit request.object in place.")
-        return patch_response(new, with_record_of(new, edits.applied(request.object)))
+        return with_record_of(new, edits.applied(request.object))
 
     def _read(self, wire: Json) -> KubeObject:
         """Another project's kind may have outgrown our model. That is refused only where the model is all the rule."""
@@ -113,6 +136,8 @@ class AdmissionHandler:
         """The user learns only that it failed. An exception's text could hold anything."""
         if isinstance(error, BaseExceptionGroup) and (denials := error.subgroup(Deny)):
             return self._explain(denials.exceptions[0], uid, warnings, is_late=is_late)
+        if isinstance(error, _Misfit):
+            return refusal(422, str(error))
         if isinstance(error, Deny):
             return refusal(403, str(error) or f"{self._title} refused it.")
         what = f"{self._title} took too long, and was cut off" if is_late else f"{self._title} failed"

@@ -30,7 +30,7 @@ class AdmissionRequest(Generic[_KindT]):
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     """A patch or an apply is one of the first two."""
     subresource: str
-    """Such as `status`, or `""` for the object itself."""
+    """Such as `status`, or `""` for the object itself. With `scale`, `mutate` can change only the replicas."""
     user: "UserInfo"
     """Who asks: their `username`, `groups`, `uid` and `extra`."""
     dry_run: bool

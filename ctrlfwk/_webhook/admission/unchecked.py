@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ctrlfwk._model.model import Json, wire_name
 from ctrlfwk._model.objects.tolerant_reader import read_value
@@ -14,7 +14,7 @@ def read_unchecked(model: type[_ModelT], wire: Json) -> _ModelT:
     """A required field that is missing is `None`, and a value that does not fit is kept as it came."""
     try:
         return model.model_validate(wire, by_name=False)
-    except ValidationError:
+    except Exception:  # An author's validator may raise anything.
         values = {}
         for name, field in model.model_fields.items():
             if (key := wire_name(name, field)) in wire or field.is_required():

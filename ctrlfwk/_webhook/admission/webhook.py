@@ -11,14 +11,16 @@ from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._webhook.admission.indirect import indirect_subresource
 from ctrlfwk._webhook.admission.request import AdmissionRequest
 from ctrlfwk._webhook.type_arguments import type_arguments
 
 _KindT = TypeVar("_KindT", bound=KubeObject)
 
 _OPERATIONS = ("CREATE", "UPDATE", "DELETE")
-# The others, such as scale and exec, carry an object of another kind.
 _SUBRESOURCES = ("status", "ephemeralcontainers", "resize", "approval", "finalize")
+# These change the spec, so a rule about updates would be no rule without them.
+_ALWAYS = {GVK("", "v1", "Pod"): ["ephemeralcontainers", "resize"]}
 # The API server never sends these to a webhook, so that a broken one can always be removed.
 _EXEMPT_GROUP = "admissionregistration.k8s.io"
 
@@ -37,7 +39,7 @@ class Webhook(Generic[_KindT]):
     operations: Sequence[str] = ("CREATE", "UPDATE")
     """`"DELETE"` is the third, which only `validate` gets."""
     subresources: Sequence[str] = ()
-    """Whose updates it gets as well, such as `status`, or a Pod's `ephemeralcontainers`."""
+    """Whose updates it gets as well, such as `status`. Those that change the spec, such as `scale`, come anyway."""
     selector: Selector | str = ""
     """Which objects it gets. On an update, either the old or the new one must match."""
     namespace_selector: Selector | str = ""
@@ -71,6 +73,10 @@ class Declaration:
     namespace_selector: Selector
     methods: dict[str, list[str]]
     """The operations of `mutate` and of `validate`, for each that the API server is to call."""
+    subresources: list[str]
+    """Those whose updates carry the object."""
+    indirect: str
+    """The one that carries another kind, if any."""
 
 
 def declare(webhook: Webhook[Any]) -> Declaration:
@@ -86,8 +92,12 @@ def declare(webhook: Webhook[Any]) -> Declaration:
         if type(webhook.timeout) is not int or not 1 <= webhook.timeout <= 30:
             raise UsageError(f"timeout is {webhook.timeout!r}. Use whole seconds, from 1 to 30.")
         selector, methods = _selector(webhook, "selector"), _methods(webhook)
+        operations = _choices(webhook, "operations", _OPERATIONS)
+        always = _ALWAYS.get(gvk, []) if "UPDATE" in operations else []
+        parts = list(dict.fromkeys(_choices(webhook, "subresources", _SUBRESOURCES) + always))
+        name, indirect = _name(webhook), indirect_subresource(model, gvk, operations)
         return Declaration(
-            webhook, _name(webhook), model, gvk, is_foreign(model), selector, namespace_selector, methods
+            webhook, name, model, gvk, is_foreign(model), selector, namespace_selector, methods, parts, indirect
         )
     except UsageError as error:
         raise UsageError(f"{cls.__name__}: {error}") from None

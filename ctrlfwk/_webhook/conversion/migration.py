@@ -10,15 +10,15 @@ from ctrlfwk._client.api import MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, annotations_of
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
+from ctrlfwk._webhook.review import CRD
 
-CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
 _PARAMS = {"fieldManager": "ctrlfwk"}
 # Few, so that users' requests and the reconciles keep most of the server.
 _IN_FLIGHT = 4

@@ -20,6 +20,8 @@ _BINDING_SECONDS = 60
 # Where owner references are policed, the server learns of a new kind only every 30 s, and until then refuses each
 # reference that blocks such an owner's deletion. It does not look the kind up for one who may block any owner's.
 _ANY_OWNER = {"apiGroups": ["*"], "resources": ["*/finalizers"], "verbs": ["update"]}
+# Webhooks know their operator by this. A test may run them apart from its reconcilers, as the safety check does.
+_OPERATOR = {"apiGroups": ["ctrlfwk.com"], "resources": ["operators"], "verbs": ["act-as"]}
 
 
 class Accounts:
@@ -50,7 +52,7 @@ class Accounts:
             self._namespace = name
         account = Address("/api/v1", "serviceaccounts", self._namespace, name)
         await self._create(account, {})
-        await self._grant(name, [*rules, _ANY_OWNER], "")
+        await self._grant(name, [*rules, _ANY_OWNER, _OPERATOR], "")
         if lease_rules:
             await self._grant(name, lease_rules, lease_namespace)
         request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}

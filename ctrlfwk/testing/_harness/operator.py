@@ -62,7 +62,7 @@ class Operator:
     def writes(self) -> list[Call]:
         """Every write so far, in order, without events and Leases."""
         writes = (call for call in self.calls if call.verb not in ("get", "list", "watch"))
-        return [call for call in writes if call.resource not in ("events", "leases")]
+        return [call for call in writes if call.resource not in ("events", "leases", "selfsubjectreviews")]
 
     def clear(self) -> None:
         """Forget the requests so far."""

@@ -121,10 +121,14 @@ class EmbeddedCluster:
             )
         if not processes.is_running("kube-apiserver"):
             raise UsageError("The controller manager needs the API server. Call start_apiserver() first.")
+        # Under its usual name, by which a webhook knows the garbage collector's bookkeeping.
+        config, kubeconfig = json.loads(self.kubeconfig.read_text()), processes.folder / "controller-manager.kubeconfig"
+        config["users"][0]["user"] |= {"as": "system:kube-controller-manager", "as-groups": ["system:masters"]}
+        _write_private(kubeconfig, json.dumps(config))
         processes.start(
             program,
             [
-                f"--kubeconfig={self.kubeconfig}",
+                f"--kubeconfig={kubeconfig}",
                 f"--controllers={','.join(_CONTROLLERS)}",
                 "--leader-elect=false",
                 "--secure-port=0",

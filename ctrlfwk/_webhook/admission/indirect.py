@@ -1,0 +1,83 @@
+"""A Scale or an Eviction changes an object without carrying it. This gives the write that it comes to."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from ctrlfwk._client.api import parse
+from ctrlfwk._client.discovery import Discovery
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._webhook.review import CRD
+from ctrlfwk.kinds._index import KINDS
+
+CARRIERS = {"scale": GVK("autoscaling", "v1", "Scale"), "eviction": GVK("policy", "v1", "Eviction")}
+_BUILT_IN = {
+    "Deployment": "scale",
+    "ReplicaSet": "scale",
+    "ReplicationController": "scale",
+    "StatefulSet": "scale",
+    "Pod": "eviction",
+}
+_REPLICAS = ("spec", "replicas")
+
+
+def indirect_subresource(model: type[KubeObject], gvk: GVK, operations: Sequence[str]) -> str:
+    """The one through which these operations can be had too, or `""`."""
+    if (gvk.group, gvk.kind) in KINDS:
+        found = _BUILT_IN.get(gvk.kind, "")
+    else:  # Of another project's kind, only the cluster knows.
+        found = "scale" if is_foreign(model) or _declared_path(model) else ""
+    return found if ("DELETE" if found == "eviction" else "UPDATE") in operations else ""
+
+
+def needs_crd(model: type[KubeObject], gvk: GVK) -> bool:
+    """Whether it takes the kind's CRD to tell which field a Scale sets."""
+    return (gvk.group, gvk.kind) not in KINDS and is_foreign(model)
+
+
+class Indirect:
+    def __init__(self, review: Json, stored: Json, path: Sequence[str]) -> None:
+        self._carrier, self._path = review["object"], path
+        self.review = review | {"oldObject": stored}
+        """As if the object itself were written."""
+        if review["operation"] == "UPDATE":
+            self.review["object"] = _with(stored, path, _at(self._carrier, _REPLICAS))
+        else:
+            is_dry = review.get("dryRun") or _at(self._carrier, ("deleteOptions", "dryRun"))
+            self.review |= {"operation": "DELETE", "object": None, "dryRun": bool(is_dry)}
+
+    @classmethod
+    async def read(cls, review: Json, model: type[KubeObject], gvk: GVK, discovery: Discovery) -> "Indirect | None":
+        """`None` if the object is gone. Should it change after this, the API server asks about a Scale again."""
+        endpoint, path = await discovery.find(gvk), _declared_path(model)
+        key = ObjectKey(review.get("name") or review["object"]["metadata"].get("name", ""), review.get("namespace", ""))
+        if (body := await endpoint.get(key)) is None:
+            return None
+        if needs_crd(model, gvk):
+            crd = await (await discovery.find(CRD)).get(ObjectKey(f"{endpoint.plural}.{gvk.group}"))
+            for version in _at(parse(crd or b"{}"), ("spec", "versions")) or ():
+                if version["name"] == gvk.version:
+                    path = _at(version, ("subresources", "scale", "specReplicasPath")) or ""
+        return cls(review, parse(body), path.lstrip(".").split(".") if path else _REPLICAS)
+
+    def carrier_for(self, edited: Json) -> Json:
+        """The Scale that has the replicas of the mutated object. It has no place for any other edit."""
+        replicas = _at(edited, self._path)
+        return self._carrier if replicas == _at(self._carrier, _REPLICAS) else _with(self._carrier, _REPLICAS, replicas)
+
+
+def _declared_path(model: type[KubeObject]) -> str:
+    definition = model.__definition__ if issubclass(model, CustomResource) else None
+    return definition.scale.spec_replicas if definition and definition.scale else ""
+
+
+def _at(wire: Json, path: Sequence[str]) -> Any:
+    """0 where there is nothing, which is how a Scale says 0."""
+    return functools.reduce(lambda inner, name: (inner or {}).get(name, 0), path, wire)
+
+
+def _with(wire: Json, path: Sequence[str], value: Any) -> Json:
+    return wire | {path[0]: _with(wire.get(path[0]) or {}, path[1:], value) if path[1:] else value}

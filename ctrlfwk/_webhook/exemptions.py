@@ -1,0 +1,93 @@
+"""The writes that pass a webhook by, as CEL. The API server decides it, so they pass while we are down too.
+
+Each rests on who writes, or changes nothing worth guarding. None rests on what an object says, which a user can forge.
+"""
+
+import orjson
+
+from ctrlfwk._model.model import Json
+from ctrlfwk._webhook.record import RECORD
+
+OPERATOR_RIGHT = ("act-as", "ctrlfwk.com", "operators")
+"""A verb, a group and a resource that no server serves. The ServiceAccount that holds it cluster-wide is an operator.
+
+A name would not do, since kustomize moves and renames the account, and follows it only in the role bindings.
+"""
+
+_HAS_RIGHT = ".group('{1}').resource('{2}').check('{0}').allowed()".format(*OPERATOR_RIGHT)
+_USER, _NAMESPACE = "request.userInfo.username", "request.?namespace.orValue('')"
+_IS_OUR_KEY = "k.matches('^((dependencies|inventory|owner)[.])?ctrlfwk[.]com/')"
+# The garbage collector orphans children, and the Job controller takes its finalizer from Pods.
+_IS_CONTROL_PLANE = (
+    f"{_USER} == 'system:kube-controller-manager' || {_USER}.startsWith('system:serviceaccount:kube-system:')"
+)
+
+
+def exempt_empty_updates() -> Json:
+    """One that changes nothing, as a migration's does, or that only lets a deletion end."""
+    new, old = _both("metadata.?finalizers", "[]")
+    return _unless(
+        "changes-something",
+        "request.operation == 'UPDATE'",
+        _is_same("object", "oldObject", "k == 'metadata'"),
+        _is_same("object.metadata", "oldObject.metadata", "k in ['finalizers', 'managedFields']"),
+        f"{new} == {old} || has(oldObject.metadata.deletionTimestamp) && {new}.all(f, f in {old})",
+    )
+
+
+def exempt_bookkeeping(user: str, *, has_record: bool) -> Json:
+    """An operator's updates of finalizers, owners, and the framework's own labels, annotations and record."""
+    # A Deployment's generation rises with its annotations.
+    free = "k in ['annotations', 'finalizers', 'generation', 'labels', 'managedFields', 'ownerReferences']"
+    return _unless(
+        "is-no-bookkeeping",
+        "request.operation == 'UPDATE'",
+        _is_same("object", "oldObject", "k in ['metadata', 'status']" if has_record else "k == 'metadata'"),
+        *([_is_same(*_both("?status", "{}"), f"k == '{RECORD}'")] if has_record else []),
+        _is_same("object.metadata", "oldObject.metadata", free),
+        *(_is_same(*_both(f"metadata.?{name}", "{}"), _IS_OUR_KEY) for name in ("annotations", "labels")),
+        f"{_IS_CONTROL_PLANE} || {_is_operator(user)}",
+    )
+
+
+def exempt_own_secret(user: str, namespace: str, secret: str) -> Json:
+    """For an operator outside the cluster, which cannot serve until it has stored its authority."""
+    place = f"{_NAMESPACE} == '{namespace}' && request.?name.orValue('') == '{secret}'"
+    return _unless("is-not-our-authority", place, _is_operator(user))
+
+
+def exempt_moved_operator(operator: str, label: str, secret: str) -> Json:
+    """An operator's own objects, where kustomize has moved it out of the namespace that the selector spares.
+
+    The label and the names only keep the authorizer from being asked about every object. It alone decides.
+    """
+    subject = "(object != null ? object : oldObject)"
+    named = f"{subject}.?spec.?template.?spec.?serviceAccountName.orValue('{operator}')"
+    account = f"{subject}.?spec.?serviceAccountName.orValue({named})"
+    return _unless(
+        "is-not-the-operator",
+        f"{_NAMESPACE} != ''",
+        f"{subject}.metadata.?labels[?'{label}'].orValue('') == '{operator}' "
+        f"|| request.?name.orValue('') in ['{operator}', '{secret}']",
+        f"[string({account})].exists(a, a.contains('{operator}') "
+        f"&& authorizer.serviceAccount(request.namespace, a){_HAS_RIGHT})",
+    )
+
+
+def _is_operator(user: str) -> str:
+    """`user` is for one outside the cluster, which logs in as it is told to."""
+    by_right = f"{_USER}.startsWith('system:serviceaccount:') && authorizer{_HAS_RIGHT}"
+    return f"{_USER} == {orjson.dumps(user).decode()} || {by_right}" if user else by_right
+
+
+def _unless(name: str, *terms: str) -> Json:
+    return {"name": name, "expression": "!({})".format(" && ".join(f"({term})" for term in terms))}
+
+
+def _is_same(new: str, old: str, spared: str) -> str:
+    """Two maps are equal, but for each key `k` that is spared."""
+    return f"{new}.all(k, {spared} || k in {old} && {new}[k] == {old}[k]) && {old}.all(k, {spared} || k in {new})"
+
+
+def _both(path: str, empty: str) -> tuple[str, str]:
+    return f"object.{path}.orValue({empty})", f"oldObject.{path}.orValue({empty})"
