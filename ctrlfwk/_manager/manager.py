@@ -15,7 +15,7 @@ from ctrlfwk._manager.election.leadership import Leadership, check_leadership
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.monitoring import health
 from ctrlfwk._manager.monitoring.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
-from ctrlfwk._manager.parts import Part, sort_parts
+from ctrlfwk._manager.parts import Part, promoted_kinds, sort_parts
 from ctrlfwk._manager.process import heap, log_sink, uncaught
 from ctrlfwk._manager.process.signals import stop_signals
 from ctrlfwk._manager.settings import Settings, load_settings
@@ -52,6 +52,7 @@ class Manager:
         check_together(self._reconcilers)
         if leadership is not None:
             check_leadership(leadership)
+        self._promoted = promoted_kinds(self._reconcilers, self._hooks)
         self._leadership = leadership
         self._settings = settings
         self._engine: Engine | None = None
@@ -122,6 +123,11 @@ class Manager:
                 if self._tell_dev:
                     self._tell_dev()
                 await stack.enter_async_context(self._engine.running())
+                converted = [(each.model, each) for each in self._hooks.converters] if self._hooks else []
+                if kinds := [*converted, *((model, None) for model in self._promoted)]:
+                    from ctrlfwk._manager.migrations import migrating
+
+                    await stack.enter_async_context(migrating(self._engine, kinds))
                 if self._webhooks:
                     stack.callback(self._webhooks.begin_stop)
                 yield

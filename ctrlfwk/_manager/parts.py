@@ -1,11 +1,12 @@
 """Sorts what a Manager is given. The webhooks' code is imported only where there is something besides reconcilers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.custom_resource import CustomResource
-from ctrlfwk._reconciler.reconciler import Reconciler
+from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
+from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
 
 if TYPE_CHECKING:
     from ctrlfwk._webhook.hooks import Hook, Hooks
@@ -22,6 +23,28 @@ def sort_parts(parts: Iterable[Part]) -> "tuple[list[Reconciler[Any, Any]], Hook
     from ctrlfwk._webhook.hooks import Hooks
 
     return reconcilers, Hooks(others)
+
+
+def promoted_kinds(
+    reconcilers: Iterable[Reconciler[Any, Any]], hooks: "Hooks | None"
+) -> list[type[CustomResource[Any]]]:
+    """Their own kinds that have a class for another version too, and no conversion. Nothing else names that class."""
+    versions: dict[tuple[str, str], set[str]] = {}
+    for gvk in map(gvk_of, _own_kinds(CustomResource)):
+        versions.setdefault((gvk.group, gvk.kind), set()).add(gvk.version)
+    for converter in hooks.converters if hooks else ():
+        del versions[converter.gvk.group, converter.gvk.kind]
+    served: list[Any] = [*map(kind_of, reconcilers), *(hooks.models if hooks else ())]
+    own = (model for model in served if issubclass(model, CustomResource) and model.__kind__ and not is_foreign(model))
+    kinds = {(gvk_of(model).group, gvk_of(model).kind): model for model in own}
+    return [model for kind, model in kinds.items() if len(versions.get(kind, ())) > 1]
+
+
+def _own_kinds(base: type[CustomResource[Any]]) -> Iterator[type[CustomResource[Any]]]:
+    for model in base.__subclasses__():
+        if model.__kind__ and not is_foreign(model):
+            yield model
+        yield from _own_kinds(model)
 
 
 def local_conversions(

@@ -25,13 +25,10 @@ from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.admission.handler import AdmissionHandler, Doors
 from ctrlfwk._webhook.admission.read_only import ReadOnly
 from ctrlfwk._webhook.configuration import Placement, path_of, secret_name
-from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.handler import ConversionHandler
-from ctrlfwk._webhook.conversion.migration import Unfinished, migrate
-from ctrlfwk._webhook.hooks import Hooks, crd_name
+from ctrlfwk._webhook.hooks import Hooks
 from ctrlfwk._webhook.local import local_url, unregister
 from ctrlfwk._webhook.registrar import Registrar
-from ctrlfwk._webhook.review import CRD
 from ctrlfwk._webhook.server import MIB, Route, Server
 from ctrlfwk._webhook.tls.context import ServingContext
 from ctrlfwk._webhook.tls.files import CertificateFiles
@@ -41,7 +38,6 @@ from ctrlfwk._webhook.tls.secret import OwnCertificates
 _ADMISSION_LIMIT, _CONVERSION_LIMIT = 8 * MIB, 32 * MIB
 _CHECK_SECONDS = 10.0
 _FIRST_CHECK_SECONDS = 5.0
-_LEADER_POLL_SECONDS = 0.5
 
 Connect = Callable[[Callable[[Transport], Transport]], AbstractAsyncContextManager[Api]]
 
@@ -97,8 +93,6 @@ class Webhooks:
             start(self._keep_registered(files))
             if files:
                 start(files.follow())
-            for converter in self._hooks.converters:
-                start(self._migrate(converter))
             with contextlib.suppress(TimeoutError):  # The API server may be down, and the engine copes with that.
                 await asyncio.wait_for(self._checked.wait(), _FIRST_CHECK_SECONDS)
             yield
@@ -170,17 +164,3 @@ class Webhooks:
             self.faults, failures = faults, failures + 1 if faults else 0
             self._checked.set()
             await asyncio.sleep(min(reconnect_delay(failures), _CHECK_SECONDS) if faults else _CHECK_SECONDS)
-
-    async def _migrate(self, converter: Converter) -> None:
-        failures, complaint = 0, ""
-        await self._checked.wait()
-        while True:
-            while not self._engine.scheduler.may_write(CRD, ObjectKey(crd_name(converter))):  # noqa: ASYNC110
-                await asyncio.sleep(_LEADER_POLL_SECONDS)
-            try:
-                return await migrate(self._doors.live.discovery, converter, self._settings.namespace)
-            except (ApiError, Unfinished) as error:
-                if complaint != (complaint := str(error)):
-                    log.warning("Cannot finish migrating {}, and will keep trying: {}", converter.gvk.kind, complaint)
-            failures += 1
-            await asyncio.sleep(reconnect_delay(failures))

@@ -12,8 +12,9 @@ from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._webhook import exemptions
 from ctrlfwk._webhook.admission.webhook import Declaration
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE
 from ctrlfwk._webhook.conversion.conversion import Version
-from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, unlinked
+from ctrlfwk._webhook.conversion.converter import Converter, unlinked
 from ctrlfwk._webhook.conversion.handler import GUARD_TIMEOUT
 from ctrlfwk._webhook.hooks import Hooks, name_of_kind, resource_of
 

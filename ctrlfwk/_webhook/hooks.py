@@ -95,5 +95,5 @@ def resource_of(kind: type[KubeObject] | GVK) -> tuple[str, bool]:
     return info.plural or plural_of(gvk.kind), info.namespaced
 
 
-def crd_name(converter: Converter) -> str:
-    return f"{resource_of(converter.model)[0]}.{converter.gvk.group}"
+def crd_name(kind: type[KubeObject] | GVK) -> str:
+    return f"{resource_of(kind)[0]}.{gvk_of(kind).group}"

@@ -79,7 +79,7 @@ class Registrar:
         return await _inject(endpoint, live, {} if wanted == entries else {"webhooks": wanted})
 
     async def _trust_in_crd(self, converter: Converter, trust: Json) -> bool:
-        endpoint, live = await self._read(CRD, name := crd_name(converter))
+        endpoint, live = await self._read(CRD, name := crd_name(converter.model))
         if not (webhook := live["spec"].get("conversion", {}).get("webhook")):
             raise _NotInstalled(f"the CRD {name} has no conversion webhook; apply this release's")
         present = webhook["clientConfig"]

@@ -12,8 +12,9 @@ from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._runtime.logs.log import describe_error
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
-from ctrlfwk._webhook.conversion.converter import INCOMPLETE, KEPT, Converter, annotations_of
+from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
 

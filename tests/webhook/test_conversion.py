@@ -4,9 +4,10 @@ import json
 from typing import Annotated
 
 import pytest
+from pydantic import ValidationError
 
 from ctrlfwk import Conversion, CustomResource, Deny, ListMap, Model, Webhook
-from tests.support.routes import GROUP, AlphaToBeta, BetaToV1, Route, RouteSpec, Target
+from tests.support.routes import GROUP, AlphaToBeta, BetaToV1, Route, RouteSpec, RouteV1Alpha1, Target
 
 ALPHA, BETA, V1 = "v1alpha1", "v1beta1", "v1"
 KEPT = "conversion.ctrlfwk.com/"
@@ -113,10 +114,12 @@ def test_what_is_too_large_for_an_annotation_can_be_read_through_every_version_b
 
 def test_an_object_that_cannot_be_converted_is_named_to_the_user_and_in_the_log(kube, routes):
     kube.apply(Route(spec=RouteSpec(target=Target(host="unheard-of"))), "a")
-    said = routes.kubectl.run("get", f"routes.{ALPHA}.{GROUP}/a", check=False).stderr
+    said = routes.get(ALPHA)["metadata"]["annotations"][KEPT + "Incomplete"]
     what = f"Cannot convert Route {kube.namespace}/a from v1 to v1alpha1"
     assert what in said and "no such host" not in said
     assert any(f"{what}: LookupError: no such host" in line for line in kube.log)
+    with pytest.raises(ValidationError, match=what):
+        kube.get(RouteV1Alpha1, "a")
 
 
 def test_admission_covers_a_write_through_any_version_and_the_schema_still_speaks_for_itself(kube, kubectl, tmp_path):

@@ -9,7 +9,8 @@ import pytest
 from pydantic import Field
 
 from ctrlfwk import Conversion, CustomResource, Model, Status, UsageError
-from ctrlfwk._webhook.conversion.converter import INCOMPLETE, KEPT, Converter, WouldLoseData
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT
+from ctrlfwk._webhook.conversion.converter import Converter, WouldLoseData
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.managed_fields import move_entries
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
@@ -87,7 +88,7 @@ def test_a_managers_fields_are_renamed_with_the_version_and_its_entries_joined()
 
     entries = [entry("v1alpha1", host={}), entry("v1", weight={})]
     spec = {"target": {"host": "a.example"}, "ports": [], "attempts": 5, "weight": 1}
-    assert move_entries(route("v1", spec, managedFields=entries), CHAIN) == [
+    assert move_entries(route("v1", spec, managedFields=entries), CHAIN.gvk, CHAIN) == [
         entry("v1", target={"f:host": {}}, weight={})
     ]
 

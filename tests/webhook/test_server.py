@@ -75,7 +75,7 @@ def test_a_bad_request_gets_a_4xx_that_says_why_and_the_server_goes_on(kube):
     assert pages.total("controller_runtime_webhook_requests_total", webhook=VALIDATE, code="413") == 2
 
 
-def test_the_one_object_of_a_list_that_fails_or_hangs_is_named(kube, monkeypatch):
+def test_the_one_object_of_a_list_that_hangs_is_named(kube, monkeypatch):
     release = threading.Event()
 
     class Hanging(BetaToV1):
@@ -88,12 +88,11 @@ def test_the_one_object_of_a_list_that_fails_or_hangs_is_named(kube, monkeypatch
     _, port = start(kube, AlphaToBeta(), Hanging())
     results = [
         json.loads(port.post(CONVERT, conversion("a", host, "b")).text)["response"]["result"]
-        for host in ("unheard-of", "hangs", "fine")
+        for host in ("hangs", "fine")
     ]
     release.set()
-    assert [each["status"] for each in results] == ["Failure", "Failure", "Success"]
-    assert "Route unheard-of from v1" in results[0]["message"]
-    assert "Route hangs from v1 to v1alpha1. The conversion took too long" in results[1]["message"]
+    assert [each["status"] for each in results] == ["Failure", "Success"]
+    assert "Route hangs from v1 to v1alpha1. The conversion took too long" in results[0]["message"]
 
 
 def test_behind_a_service_it_is_ready_with_no_cache_and_serves_on_after_it_is_told_to_stop(kube, monkeypatch):

@@ -19,6 +19,7 @@ from ctrlfwk._deploy.manifest.rbac import (
     to_rules,
 )
 from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
+from ctrlfwk._manager.parts import promoted_kinds
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconciler.reconciler import Reconciler, check_together
 
@@ -61,6 +62,11 @@ def build_manifest(
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
         objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
+    if promoted := promoted_kinds(reconcilers, hooks):
+        from ctrlfwk._deploy.manifest.webhooks import migration_rights
+
+        for where, rules in _by_namespace(migration_rights(promoted, scoped=scoped), workload):
+            objects += _grant(workload, f"{prefix}:migration", where, rules)
     served = list(map(qualified_name, reconcilers))
     if hooks:
         from ctrlfwk._deploy.manifest.webhooks import build_webhook_objects, manifest_rights

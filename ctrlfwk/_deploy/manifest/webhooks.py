@@ -7,6 +7,7 @@ from ctrlfwk._deploy.manifest.rbac import CLUSTER, SERVED, Right, declared_kinds
 from ctrlfwk._deploy.manifest.service import build_service, service_name
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, pod_settings
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._webhook.admission.indirect import needs_crd
 from ctrlfwk._webhook.configuration import (
     MUTATING,
@@ -87,25 +88,26 @@ def hook_rights(hooks: Hooks, *, scoped: bool) -> Iterator[Right]:
     for declaration in hooks.webhooks:
         yield Right(*OPERATOR_RIGHT, "", CLUSTER)
         if declaration.indirect:
-            group, (plural, is_namespaced) = (
-                declaration.gvk.group,
-                resource_of(declaration.webhook.kind or declaration.model),
-            )
-            yield Right("get", group, plural, "", SERVED if is_namespaced else CLUSTER)
+            plural, is_namespaced = resource_of(own := declaration.webhook.kind or declaration.model)
+            yield Right("get", declaration.gvk.group, plural, "", SERVED if is_namespaced else CLUSTER)
             if needs_crd(declaration.model, declaration.gvk):
-                yield Right("get", CRD.group, "customresourcedefinitions", f"{plural}.{group}", CLUSTER)
+                yield Right("get", CRD.group, "customresourcedefinitions", crd_name(own), CLUSTER)
         for attribute, verbs in (("reads", ("get", "list")), ("writes", ("get", "create", "patch", "delete"))):
             gvks = list(declared_kinds(declaration.webhook, attribute))
             for kind, gvk in zip(getattr(declaration.webhook, attribute), gvks, strict=True):
                 plural, is_namespaced = resource_of(kind)
                 yield from (Right(verb, gvk.group, plural, "", SERVED if is_namespaced else CLUSTER) for verb in verbs)
-    for converter in hooks.converters:
-        plural, is_namespaced = resource_of(converter.model)
+    yield from migration_rights([converter.model for converter in hooks.converters], scoped=scoped)
+
+
+def migration_rights(models: Sequence[Version], *, scoped: bool) -> Iterator[Right]:
+    for model in models:
+        plural, is_namespaced = resource_of(model)
         where = SERVED if is_namespaced else CLUSTER
-        yield from (Right(verb, converter.gvk.group, plural, "", where) for verb in ("get", "list", "patch"))
-        yield Right("get", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+        yield from (Right(verb, gvk_of(model).group, plural, "", where) for verb in ("get", "list", "patch"))
+        yield Right("get", CRD.group, "customresourcedefinitions", crd_name(model), CLUSTER)
         if not (scoped and is_namespaced):
-            yield Right("patch", CRD.group, "customresourcedefinitions/status", crd_name(converter), CLUSTER)
+            yield Right("patch", CRD.group, "customresourcedefinitions/status", crd_name(model), CLUSTER)
 
 
 def authority_rights(operator: str, namespace: str) -> list[Right]:
@@ -119,7 +121,7 @@ def trust_rights(hooks: Hooks, configuration: str, *, registers: bool) -> Iterat
         for verb in ("get", "patch", *(["create"] if registers else [])):
             yield Right(verb, gvk.group, resource_of(gvk)[0], configuration, CLUSTER)
     for converter in hooks.converters:
-        yield Right("patch", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+        yield Right("patch", CRD.group, "customresourcedefinitions", crd_name(converter.model), CLUSTER)
 
 
 def _cert_manager_objects(workload: Workload) -> list[Json]:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, ForwardRef, Generic, Literal, Never, Self, cast, get_args
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 from typing_extensions import TypeVar
 
 from ctrlfwk._model.errors import UsageError
@@ -15,6 +15,9 @@ from ctrlfwk._model.objects.definition import Definition
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.objects.tolerant_reader import read_tolerantly
+
+UNCONVERTED = "conversion.ctrlfwk.com/Unconverted"
+"""An annotation on a stand-in for an object that could not be converted. Its blank fields are not what was meant."""
 
 _StatusT = TypeVar("_StatusT", bound=Model | None, default=Status)
 
@@ -110,6 +113,11 @@ class CustomResource(KubeObject, Generic[_StatusT]):
     @classmethod
     def from_wire(cls, data: Mapping[str, Any]) -> Self:
         """Read the camelCase form that the API server and YAML files use."""
+        metadata = data.get("metadata")
+        if isinstance(metadata, dict) and UNCONVERTED in (annotations := metadata.get("annotations") or {}):
+            cause = annotations.get("conversion.ctrlfwk.com/Incomplete", f"remove the annotation {UNCONVERTED}")
+            problem: Any = {"type": "value_error", "loc": ("spec",), "input": None, "ctx": {"error": cause}}
+            raise ValidationError.from_exception_data(cls.__name__, [problem])
         return read_tolerantly(cls, data) if is_foreign(cls) else super().from_wire(data)
 
 

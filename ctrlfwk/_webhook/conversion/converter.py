@@ -11,18 +11,14 @@ from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
 from ctrlfwk._webhook.conversion.residue import Residue, find_residue, restore
-from ctrlfwk._webhook.conversion.schema import body_of
+from ctrlfwk._webhook.conversion.schema import Schema, body_of
+from ctrlfwk._webhook.conversion.stand_in import blank_body, original_of
 from ctrlfwk._webhook.record import with_record_of
 
-KEPT = "conversion.ctrlfwk.com/"
-"""An annotation, followed by a version: what that version says and the object's present one cannot."""
-INCOMPLETE = "conversion.ctrlfwk.com/Incomplete"
-"""An annotation on an object that lacks something, and must not be stored. No version has a capital letter."""
-
-_ANNOTATION_BYTES = 256 * 1024
 _RESIDUE = TypeAdapter(dict[str, Residue])
 
 
@@ -47,15 +43,22 @@ class Converter:
 
     def convert(self, wire: Json, version: str) -> Json:
         """Raises `WouldLoseData`, or whatever the author's code does."""
-        present = wire["apiVersion"].rpartition("/")[2]
-        route = self._route(present, version) or []
-        if route and version == self.gvk.version and (lack := annotations_of(wire).get(INCOMPLETE)):
+        original, given = original_of(wire), version_of(wire)
+        is_stand_in = original is not wire and version_of(original) in self.versions
+        is_harmless = is_stand_in and body_of(wire) == blank_body(wire, self.schema(given))
+        if version == self.gvk.version != given and not is_harmless and (lack := annotations_of(wire).get(INCOMPLETE)):
             raise WouldLoseData(lack)
+        wire = original if is_stand_in else wire
+        present = version_of(wire)
+        route = self._route(present, version) or []
         converted = with_record_of({}, wire)
         for following in route:
             converted = _hop(converted, self._mappings[present][following], self._mappings[following][present])
             present = following
         return with_record_of(wire, converted)
+
+    def schema(self, version: str) -> Schema:
+        return next(iter(self._mappings[version].values())).source_schema
 
     def _link(self, conversion: Conversion[Any, Any]) -> None:
         old, new = versions_of(conversion)
@@ -85,13 +88,8 @@ def unlinked(model: Version, other: Version) -> UsageError:
     return UsageError(f"No conversion leads from {one} to {another}. Write a Conversion[{one}, {another}].")
 
 
-def annotations_of(wire: Json) -> dict[str, str]:
-    return (wire.get("metadata") or {}).get("annotations") or {}
-
-
-def with_annotations(wire: Json, annotations: dict[str, str]) -> Json:
-    metadata = {name: value for name, value in (wire.get("metadata") or {}).items() if name != "annotations"}
-    return wire | {"metadata": metadata | ({"annotations": annotations} if annotations else {})}
+def version_of(wire: Json) -> str:
+    return str(wire.get("apiVersion")).rpartition("/")[2]
 
 
 def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
@@ -117,11 +115,8 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
         keys = dict(there.source_schema.list_keys(original))
         residue = find_residue(original, returned, lambda items: keys.get(id(items), ()))["fields"]
         annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
-    if _size(annotations) > _ANNOTATION_BYTES:
-        lack = (
-            f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
-        )
-        annotations = _cut_to_fit(annotations, KEPT + source.version, lack)
+    lack = f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
+    annotations = fit(annotations, KEPT + source.version, lack)
     header = {"apiVersion": target.api_version, "kind": target.kind, "metadata": wire.get("metadata")}
     return with_annotations(header | body, annotations)
 
@@ -129,6 +124,8 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
 def _put_back(kept: str, body: Json, there: Mapping, metadata: Json) -> Json:
     """Anyone who can write the object can forge the annotation, and the server does not validate a conversion."""
     restored: Json = restore({"fields": body_of(_RESIDUE.validate_json(kept))}, body)
+    if "status" not in body:  # Or a create could bring a status along, which takes a right of its own.
+        restored.pop("status", None)
     try:
         checked = there.target.from_wire(restored | {"metadata": metadata})
     except ValidationError as error:
@@ -153,17 +150,3 @@ def _within(value: Any, frame: Any) -> Any:
     if isinstance(value, dict) and isinstance(frame, dict):
         return {name: _within(inner, frame[name]) for name, inner in value.items() if name in frame}
     return value
-
-
-def _size(annotations: dict[str, str]) -> int:
-    return sum(len(name.encode()) + len(text.encode()) for name, text in annotations.items())
-
-
-def _cut_to_fit(annotations: dict[str, str], residue: str, lack: str) -> dict[str, str]:
-    """Reads must go on, so if the warning itself has no room, the largest of the user's annotations give way."""
-    kept = {name: text for name, text in annotations.items() if name not in (residue, INCOMPLETE)}
-    excess = _size(kept | {INCOMPLETE: lack}) - _ANNOTATION_BYTES
-    for name in sorted(kept, key=lambda name: -len(kept[name])):
-        if excess > 0:
-            excess -= _size({name: kept.pop(name)})
-    return kept | {INCOMPLETE: lack}

@@ -6,22 +6,24 @@ of two versions, a write that finds the converter down wipes them all (kubernete
 
 from typing import Any
 
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._webhook.conversion.converter import Converter
+from ctrlfwk._webhook.conversion.converter import Converter, version_of
 from ctrlfwk._webhook.conversion.schema import body_of
 
 
-def has_old_entries(wire: Json, converter: Converter) -> bool:
+def has_old_entries(wire: Json, stored: GVK) -> bool:
     entries = wire["metadata"].get("managedFields") or ()
-    return any(entry.get("apiVersion") != converter.gvk.api_version for entry in entries)
+    return any(entry.get("apiVersion") != stored.api_version for entry in entries)
 
 
-def move_entries(wire: Json, converter: Converter) -> list[Json]:
+def move_entries(wire: Json, stored: GVK, converter: Converter | None) -> list[Json]:
     """The object's entries, all in the storage version. A field that was renamed keeps its manager."""
     moved: dict[tuple[object, ...], Json] = {}
     for entry in wire["metadata"].get("managedFields") or ():
-        if entry.get("apiVersion") != converter.gvk.api_version:
-            entry = entry | {"apiVersion": converter.gvk.api_version, "fieldsV1": _move(entry, wire, converter)}
+        if converter and entry.get("apiVersion") != stored.api_version:
+            entry = entry | {"fieldsV1": _move(entry, wire, converter)}
+        entry = entry | {"apiVersion": stored.api_version}
         identity = entry.get("manager"), entry.get("operation"), entry.get("subresource")
         if twin := moved.get(identity):  # A manager that updates has an entry for each version.
             entry = entry | {"fieldsV1": _union(twin.get("fieldsV1") or {}, entry.get("fieldsV1") or {})}
@@ -32,7 +34,7 @@ def move_entries(wire: Json, converter: Converter) -> list[Json]:
 def _move(entry: Json, wire: Json, converter: Converter) -> Json:
     """The fields that have the same name in both versions, and those that change when the manager's are taken away."""
     owned: Json = entry.get("fieldsV1") or {}
-    version, stored = str(entry.get("apiVersion")).rpartition("/")[2], converter.gvk.version
+    version, stored = version_of(entry), converter.gvk.version
     if version not in converter.versions:
         return owned
     try:

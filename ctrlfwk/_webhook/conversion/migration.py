@@ -10,12 +10,13 @@ from ctrlfwk._client.api import MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import call
-from ctrlfwk._webhook.conversion.converter import INCOMPLETE, Converter, annotations_of
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of
+from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
 from ctrlfwk._webhook.review import CRD
 
@@ -30,18 +31,28 @@ class Unfinished(Exception):
     """The pass must be made again. The text says why."""
 
 
-async def migrate(discovery: Discovery, converter: Converter, namespaces: Sequence[str]) -> None:
-    """One whole pass. Raises `Unfinished` or `ApiError`."""
-    endpoint, crds, storage = await discovery.find(converter.gvk), await discovery.find(CRD), converter.gvk.version
-    name = ObjectKey(f"{endpoint.plural}.{converter.gvk.group}")
+async def migrate(
+    discovery: Discovery, name: ObjectKey, converter: Converter | None, namespaces: Sequence[str], *, is_repeat: bool
+) -> None:
+    """One whole pass over the objects of the CRD `name`. Raises `Unfinished` or `ApiError`."""
+    crds = await discovery.find(CRD)
     before = parse(await crds.get(name) or b"{}")
-    if not _is_converted_to(before, storage):
-        raise Unfinished(f"the CRD {name} does not store {storage} with a conversion webhook; apply this release's")
+    spec = before.get("spec", {})
+    storage = next((version["name"] for version in spec.get("versions", ()) if version["storage"]), "")
+    has_webhook = "webhook" in spec.get("conversion", {})
+    if converter and (storage, has_webhook) != (converter.gvk.version, True):
+        wanted = converter.gvk.version
+        raise Unfinished(f"the CRD {name} does not store {wanted} with a conversion webhook; apply this release's")
+    if not converter and (has_webhook or len(spec.get("versions", ())) < 2):  # Whoever converts it migrates it.
+        return
+    endpoint = await discovery.find(GVK(spec["group"], storage, spec["names"]["kind"]))
     stale = [version for version in before["status"]["storedVersions"] if version != storage]
+    places = namespaces if endpoint.namespaced and namespaces else [""]
+    if is_repeat and places != [""]:
+        stale = []
     if stale:
         log.info("Migrating the stored {} from {} to {}", endpoint.plural, ", ".join(stale), storage)
         await asyncio.sleep(_SETTLE_SECONDS)
-    places = namespaces if endpoint.namespaced and namespaces else [""]
     count = 0
     for namespace in places:
         count += await _rewrite_all(endpoint, namespace, converter, is_forced=bool(stale))
@@ -61,13 +72,7 @@ async def migrate(discovery: Discovery, converter: Converter, namespaces: Sequen
     log.info("Migrated {} {}: all are stored as {}", count, endpoint.plural, storage)
 
 
-def _is_converted_to(crd: Json, storage: str) -> bool:
-    spec = crd.get("spec", {})
-    stored = [version["name"] for version in spec.get("versions", ()) if version["storage"]]
-    return stored == [storage] and "webhook" in spec.get("conversion", {})
-
-
-async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter, *, is_forced: bool) -> int:
+async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter | None, *, is_forced: bool) -> int:
     """One object that is refused holds up no other."""
     count, refusals, slots = 0, [], asyncio.Semaphore(_IN_FLIGHT)
 
@@ -81,7 +86,7 @@ async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter,
     async for page in endpoint.pages(namespace, {}, whole=is_forced):
         async with asyncio.TaskGroup() as group:
             for item in page["items"]:
-                if is_forced or has_old_entries(item, converter):
+                if is_forced or has_old_entries(item, endpoint.gvk):
                     group.create_task(rewrite(item))
                     count += 1
     if refusals:
@@ -89,7 +94,7 @@ async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter,
     return count
 
 
-async def _rewrite(endpoint: Endpoint, key: ObjectKey, wire: Json | None, converter: Converter) -> None:
+async def _rewrite(endpoint: Endpoint, key: ObjectKey, wire: Json | None, converter: Converter | None) -> None:
     """The server stores even an empty patch, if the object's bytes in the storage version differ from those it has."""
     for attempts_left in reversed(range(5)):
         if wire is None:
@@ -99,8 +104,8 @@ async def _rewrite(endpoint: Endpoint, key: ObjectKey, wire: Json | None, conver
         if lack := annotations_of(wire).get(INCOMPLETE):
             raise Unfinished(lack)
         metadata = {"resourceVersion": wire["metadata"]["resourceVersion"]}
-        if has_old_entries(wire, converter):
-            metadata["managedFields"] = await call(move_entries, wire, converter)
+        if has_old_entries(wire, endpoint.gvk):
+            metadata["managedFields"] = await call(move_entries, wire, endpoint.gvk, converter)
         try:
             await endpoint.write("PATCH", key, {"metadata": metadata}, MERGE, _PARAMS)
             return

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ctrlfwk._model.markers import LIST_KEYS
+from ctrlfwk._model.markers import LIST_KEYS, RULES
 from ctrlfwk._model.model import Json, camel
 from ctrlfwk._model.schema.json_schema import FREE_FORM, json_schema_of
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS
+
+_BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "number": 0}
 
 
 class Gap(NamedTuple):
@@ -28,6 +30,7 @@ class Schema:
         top = self.resolve(whole)
         self.root = top | {"properties": body_of(top["properties"])}
         """Of the body: all but the metadata, the apiVersion and the kind."""
+        self.has_rules = f"{RULES!r}: " in repr(whole)
 
     def resolve(self, node: Json) -> Json:
         if "$ref" not in node:
@@ -87,6 +90,12 @@ class Schema:
         for gap in self.gaps(body):
             if not gap.is_required:
                 gap.parent[gap.name] = copy.deepcopy(gap.node["default"])
+
+    def fill_blanks(self, body: Json) -> None:
+        """The defaults, and an empty value in each required field."""
+        for gap in self.gaps(body):
+            blank = _BLANKS.get(next(iter(self.branches(gap.node)), {}).get("type", ""), "")
+            gap.parent[gap.name] = copy.deepcopy(gap.node.get("default", blank))
 
     def prune(self, value: Any, given: Any, node: Json | None = None) -> Any:
         """A model's dump, without unknown fields and untouched defaults. `given` is its dump of the fields set.

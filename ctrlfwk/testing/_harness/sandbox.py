@@ -143,6 +143,10 @@ class Sandbox:
         if rbac:
             leases = lease_rules(chosen.shards) if chosen.leader_elect or chosen.shards > 1 else []
             rules = operator_rules(reconcilers) + everywhere
+            if manager._promoted:
+                from ctrlfwk.testing._harness.webhooks import migration_rules
+
+                rules += migration_rules(manager._promoted)
             kubeconfig = cluster.call(cluster.accounts.kubeconfig(rules, leases + at_home, home))
             manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
         operator = self._start(manager, wrap, rbac=rbac)

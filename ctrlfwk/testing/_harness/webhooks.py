@@ -6,9 +6,10 @@ import contextlib
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.manifest.rbac import to_rules
-from ctrlfwk._deploy.manifest.webhooks import authority_rights, hook_rights, trust_rights
+from ctrlfwk._deploy.manifest.webhooks import authority_rights, hook_rights, migration_rights, trust_rights
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
+from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.hooks import Hooks
 from ctrlfwk._webhook.local import COLLECTIONS, unregister
 
@@ -20,6 +21,10 @@ def webhook_rules(hooks: Hooks, operator: str, configuration: str) -> tuple[list
     """Those for the whole cluster, and those for the operator's namespace."""
     everywhere = [*hook_rights(hooks, scoped=False), *trust_rights(hooks, configuration, registers=True)]
     return to_rules(everywhere), to_rules(authority_rights(operator, ""))
+
+
+def migration_rules(models: list[Version]) -> list[Json]:
+    return to_rules(migration_rights(models, scoped=False))
 
 
 async def wait_until_called(api: Api, namespace: str) -> None:
