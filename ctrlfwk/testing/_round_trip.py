@@ -12,7 +12,7 @@ from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._runtime.logs.log import describe_error
-from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of, take_kept
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.examples import Examples
@@ -54,8 +54,8 @@ def check_round_trip(
             if body:
                 schema.fill_defaults(body)
             there = _try(converter, model, body, gvk_of(other).version)
-            if body:
-                paths.update(_paths(orjson.loads(annotations_of(there).get(KEPT + version, "{}"))))
+            for part in take_kept(annotations_of(there), version) if body else ():
+                paths.update(_paths(orjson.loads(part)))
         kept[version] = sorted(paths)
     return kept
 
@@ -100,7 +100,7 @@ def _try(converter: Converter, model: Version, body: Json, other: str) -> Json:
 def _paths(fields: dict[str, Any], prefix: str = "") -> Iterator[str]:
     for name, residue in fields.items():
         parts: Iterable[tuple[Json, str]] = [(residue["fields"], ".")] if residue.get("fields") else ()
-        for inner, joint in parts or [(item["fields"], "[].") for item in residue.get("items", ())]:
+        for inner, joint in parts or [(item.get("fields", {}), "[].") for item in residue.get("items", ())]:
             yield from _paths(inner, prefix + name + joint)
         if "value" in residue:
             yield prefix + name

@@ -184,3 +184,35 @@ def test_what_is_kept_of_a_list_maps_item_follows_its_key(kube):
     kube.apply(Balancer(spec={"backends": [{"host": "a", "port": 8080}]}), "a")
     assert ports_after({"host": "b"}, {"host": "a", "weight": 2}) == {"b": 80, "a": 8080}
     assert ports_after({"host": "b"}, {"host": "c", "weight": 2}) == {"b": 80, "c": 80}
+
+
+class Knobs(Model):
+    name: str
+
+
+class OldKnobs(Knobs):
+    bass: int | None = None
+    treble: int | None = None
+
+
+class OldAmp(CustomResource, group=GROUP, version="v1alpha1", kind="Amp"):
+    spec: OldKnobs
+
+
+class Amp(CustomResource, group=GROUP, version="v1"):
+    spec: Knobs
+
+
+class AmpConversion(Conversion[OldAmp, Amp]):
+    def up(self, old):
+        return Amp(spec=Knobs(name=old.spec.name))
+
+    def down(self, new):
+        return OldAmp(spec=OldKnobs(name=new.spec.name))
+
+
+def test_an_apply_removes_each_field_that_only_its_old_version_has_as_it_is_left_out(kube):
+    kube.run(AmpConversion())
+    for knobs in ({"bass": 1, "treble": 2}, {"bass": 1}, {"treble": 3}, {}):
+        kube.apply(OldAmp(spec=OldKnobs(name="a", **knobs)), "a")
+        assert kube.get(OldAmp, "a").spec == OldKnobs(name="a", **knobs)

@@ -140,6 +140,27 @@ def test_a_wide_model_survives_a_version_that_has_nothing_and_one_that_has_all()
     assert check_round_trip(same, count=9) == {"v1beta1": [], "v1": []}
 
 
+def test_what_is_kept_of_a_built_in_list_follows_its_merge_key():
+    class Ported(Model):
+        container: Container
+
+    def without_names(spec):
+        ports = [{"containerPort": each.container_port} for each in spec.container.ports or ()]
+        return Ported(container={"name": "a", "ports": ports})
+
+    converter = Converter([conversion(Ported, Ported, lambda spec: spec, without_names)])
+    spec = {"container": {"name": "a", "ports": [{"containerPort": 80, "name": "web"}]}}
+    old = converter.convert(route("v1", spec) | {"kind": "Thing"}, "v1beta1")
+    old["spec"]["container"]["ports"] = [{"containerPort": 22}]
+    assert converter.convert(old, "v1")["spec"]["container"]["ports"] == [{"containerPort": 22}]
+
+
+def test_an_annotation_brings_no_status_to_an_object_that_has_none():
+    forged = {KEPT + "v1": '{"status":{"value":{"hits":1}}}'}
+    old = route("v1beta1", {"target": {"host": "a"}, "ports": [], "attempts": 2}, annotations=forged)
+    assert "status" not in CHAIN.convert(old, "v1")
+
+
 class Text(Model):
     every: str
 

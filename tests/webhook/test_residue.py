@@ -38,6 +38,14 @@ def test_an_unedited_trip_is_undone_by_its_residue_as_stored(original, returned,
     assert restore(json.loads(json.dumps(find_residue(original, returned, *keys))), returned) == original
 
 
+@given(MAPS, MAPS)
+def test_a_residue_is_undone_part_by_part_too(original, returned):
+    restored = returned
+    for _, part in sorted(residues.split(find_residue(original, returned)["fields"]), key=lambda each: each[0]):
+        restored = restore({"fields": part}, restored)
+    assert restored == original
+
+
 ITEMS = st.lists(st.dictionaries(st.sampled_from(["a", "name"]), st.sampled_from(["x", "y", None])), max_size=4)
 
 

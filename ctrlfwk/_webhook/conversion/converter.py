@@ -11,10 +11,10 @@ from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
-from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, with_annotations
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, take_kept, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
-from ctrlfwk._webhook.conversion.residue import Residue, find_residue, restore
+from ctrlfwk._webhook.conversion.residue import Residue, find_residue, restore, split
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
 from ctrlfwk._webhook.conversion.stand_in import blank_body, original_of
 from ctrlfwk._webhook.record import with_record_of
@@ -96,9 +96,9 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
     source, target = gvk_of(there.source), gvk_of(there.target)
     metadata = without_nulls((wire.get("metadata") or {}) | {"managedFields": None})
     annotations, original = dict(annotations_of(wire)), there.source_schema.drop_nulls(body_of(wire))
-    annotations.pop(KEPT + source.version, None)
+    take_kept(annotations, source.version)
     body = there.apply(original, metadata)
-    if (kept := annotations.pop(KEPT + target.version, None)) is not None:
+    if kept := take_kept(annotations, target.version):
         try:
             body = _put_back(kept, body, there, metadata)
         except ValueError as error:
@@ -114,16 +114,21 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
     if returned != original:
         keys = dict(there.source_schema.list_keys(original))
         residue = find_residue(original, returned, lambda items: keys.get(id(items), ()))["fields"]
-        annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
+        is_stored = version_rank(target.version) < version_rank(source.version)
+        parts = {f"_{at}": part for at, part in split(residue)} if is_stored else {"": residue}
+        for suffix, part in parts.items():
+            annotations[KEPT + source.version + suffix] = orjson.dumps(part, option=orjson.OPT_SORT_KEYS).decode()
     lack = f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
     annotations = fit(annotations, KEPT + source.version, lack)
     header = {"apiVersion": target.api_version, "kind": target.kind, "metadata": wire.get("metadata")}
     return with_annotations(header | body, annotations)
 
 
-def _put_back(kept: str, body: Json, there: Mapping, metadata: Json) -> Json:
+def _put_back(kept: list[str], body: Json, there: Mapping, metadata: Json) -> Json:
     """Anyone who can write the object can forge the annotation, and the server does not validate a conversion."""
-    restored: Json = restore({"fields": body_of(_RESIDUE.validate_json(kept))}, body)
+    restored = body
+    for part in kept:
+        restored = restore({"fields": body_of(_RESIDUE.validate_json(part))}, restored)
     if "status" not in body:  # Or a create could bring a status along, which takes a right of its own.
         restored.pop("status", None)
     try:

@@ -1,7 +1,7 @@
 """What an object loses on a trip through another version, and how that is put back where nobody has edited it."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -66,6 +66,15 @@ def restore(residue: Residue, current: Any) -> Any:
         return _restore_items(residue["items"], current) if _is_list_of_maps(current) else current
     is_unedited = residue.get("replaces") == (None if current is _ABSENT else _digest(current))
     return residue.get("value", _ABSENT) if is_unedited else current
+
+
+def split(fields: dict[str, Residue], path: tuple[str, ...] = ()) -> Iterator[tuple[str, dict[str, Residue]]]:
+    """A residue for each leaf or list, with a digest of its path. They may be restored in any order."""
+    for name, residue in fields.items():
+        if inner := residue.get("fields"):
+            yield from ((at, {name: residue | {"fields": part}}) for at, part in split(inner, (*path, name)))
+        else:
+            yield _digest([*path, name]), {name: residue}
 
 
 def _of_fields(original: Json, returned: Json, keys_of: KeysOf) -> dict[str, Residue]:
