@@ -51,17 +51,17 @@ def test_a_webhook_with_no_method_refuses_what_the_model_refuses_and_lets_a_stor
     seen = []
 
     class Watcher(Webhook[Range]):
-        operations = ("UPDATE",)
+        operations, reads = ("UPDATE",), (Range,)
 
-        def validate(self, request):
-            seen.append(request.old_object.spec.low)
+        async def validate(self, request):
+            seen.extend(each.spec.low for each in (request.old_object, *await request.client.list(Range)))
 
     kube.run(RangeRules(), Watcher())
     with pytest.raises(ApiError, match=r"range-rules.*spec: Value error, low is above high") as refusal:
         kube.apply(misfit, "new")
     assert refusal.value.code == 422
     assert kube.patch(stored, {"spec": {"low": 1}}).get("spec", "low") == 1
-    assert seen == [11]
+    assert seen == [11, 11]
 
 
 def test_a_pod_gets_its_sidecar_except_in_kube_system(kube):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -21,7 +20,7 @@ from ctrlfwk._webhook.admission.edits import Edits
 from ctrlfwk._webhook.admission.indirect import CARRIERS, Indirect
 from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
-from ctrlfwk._webhook.admission.unchecked import read_unchecked
+from ctrlfwk._webhook.admission.unchecked import UncheckedClient, read_unchecked
 from ctrlfwk._webhook.admission.webhook import Declaration, overrides
 from ctrlfwk._webhook.record import with_record_of
 from ctrlfwk._webhook.review import admission_review, read_admission, refusal
@@ -115,7 +114,9 @@ class AdmissionHandler:
             subresource=review.get("subResource", ""),
             user=UserInfo.from_wire(review.get("userInfo", {})),
             dry_run=dry_run,
-            client=Client(Session(door), review.get("namespace", ""), f"ctrlfwk-{self._declaration.name}.client"),
+            client=UncheckedClient(
+                Session(door), review.get("namespace", ""), f"ctrlfwk-{self._declaration.name}.client"
+            ),
             _warnings=warnings,
         )
         if not (self._is_mutating and new):

@@ -36,7 +36,10 @@ class AdmissionRequest(Generic[_KindT]):
     dry_run: bool
     """Nothing will be stored, so change nothing outside the cluster either."""
     client: Client = field(repr=False)
-    """It defaults to the object's namespace, and refuses to write unless the webhook declares `writes`."""
+    """It defaults to the object's namespace, and refuses to write unless the webhook declares `writes`.
+
+    Its `list` gives an object that the model would refuse unchecked, as `old_object` does.
+    """
     _warnings: list[str] = field(default_factory=list, repr=False)
 
     def warn(self, text: str) -> None:
