@@ -1,6 +1,6 @@
-"""The writes that pass a webhook by, as CEL. The API server decides it, so they pass while we are down too.
+"""What the API server decides for us, in CEL: above all, which writes pass a webhook by, even while we are down.
 
-Each rests on who writes, or changes nothing worth guarding. None rests on what an object says, which a user can forge.
+An exemption rests on who writes, or on a write that changes nothing. What an object says, a user can forge.
 """
 
 import orjson
@@ -72,6 +72,32 @@ def exempt_moved_operator(operator: str, label: str, secret: str) -> Json:
         f"[string({account})].exists(a, a.contains('{operator}') "
         f"&& authorizer.serviceAccount(request.namespace, a){_HAS_RIGHT})",
     )
+
+
+def confine_operator(operator: str) -> Json:
+    """For a ValidatingAdmissionPolicy on its configurations. Free to edit those, it could tap every write there is."""
+    new, old = (f"dyn({each})" for each in _both("?webhooks", "[]"))
+    is_same = " && ".join(
+        [
+            "n.name == o.name",
+            _is_same("n", "o", "k == 'clientConfig'"),
+            _is_same("n.clientConfig", "o.clientConfig", "k == 'caBundle'"),
+        ]
+    )
+    terms = [
+        _is_same("dyn(object.metadata)", "dyn(oldObject.metadata)", "k in ['generation', 'managedFields']"),
+        f"{new}.map(n, n.name) == {old}.map(o, o.name)",
+        f"{new}.all(n, {old}.exists(o, {is_same}))",
+    ]
+    # An installer may be a ServiceAccount that holds every right, made-up ones too.
+    has_every_right = "authorizer" + _HAS_RIGHT.replace(OPERATOR_RIGHT[0], "anything")
+    return {
+        "matchConditions": [
+            {"name": "is-the-operator", "expression": f"{_USER}.contains('{operator}') && {_is_operator('')}"},
+            _unless("is-no-administrator", has_every_right),
+        ],
+        "validations": [{"expression": " && ".join(terms), "message": "The operator may change only the caBundle."}],
+    }
 
 
 def _is_operator(user: str) -> str:

@@ -75,7 +75,7 @@ def test_two_pods_serve_with_rights_to_just_their_own_names_and_are_never_their_
     assert one(objects, "Service")["spec"]["ports"][0]["targetPort"] in [each["name"] for each in container["ports"]]
     sidecar = one(objects, "MutatingWebhookConfiguration")["webhooks"][-1]
     assert sidecar["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "ops"]
-    assert "caBundle" not in json.dumps(objects)
+    assert '"caBundle"' not in json.dumps(objects)
 
 
 def test_with_cert_manager_the_operator_gets_the_certificate_and_no_power_over_the_bundle(target):
@@ -130,3 +130,23 @@ def test_a_second_apply_changes_nothing_and_release_removes_only_this_operators_
     assert "keep it" in said and left == 3
     assert release(f"--namespace={kube.namespace}")[1] == 1
     kubectl("delete", "-f-", stdin=json.dumps(other))
+
+
+def test_the_operator_can_set_its_ca_bundle_and_only_an_administrator_can_change_the_rest(kube, kubectl, target):
+    objects = manifest(target, f"-n{kube.namespace}", f"--watch-namespace={kube.namespace}", "--no-crds")
+    name = f"mutatingwebhookconfiguration/mesh.{kube.namespace}.ctrlfwk.com"
+    account = f"--as=system:serviceaccount:{kube.namespace}:mesh"
+
+    def add(path, value, *who):
+        steps = json.dumps([{"op": "add", "path": path, "value": value}])
+        return kubectl.run("patch", name, "--type=json", f"-p={steps}", "--dry-run=server", *who, check=False).stderr
+
+    kubectl.apply(*objects)
+    try:
+        kube.wait_until(lambda: "only the caBundle" in add("/webhooks/0/rules/0/resources/-", "secrets", account))
+        assert "only the caBundle" in add("/metadata/labels", {}, account)
+        assert "only the caBundle" in add("/webhooks/0/clientConfig/service/name", "other", account)
+        assert add("/webhooks/0/clientConfig/caBundle", "YQ==", account) == ""
+        assert add("/webhooks/0/rules/0/resources/-", "secrets", account, "--as-group=system:masters") == ""
+    finally:
+        kubectl("delete", "-f-", stdin=yaml.safe_dump_all(each for each in objects if each["kind"] != "Namespace"))

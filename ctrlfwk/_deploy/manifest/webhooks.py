@@ -19,7 +19,7 @@ from ctrlfwk._webhook.configuration import (
     secret_name,
 )
 from ctrlfwk._webhook.conversion.conversion import Version
-from ctrlfwk._webhook.exemptions import OPERATOR_RIGHT
+from ctrlfwk._webhook.exemptions import OPERATOR_RIGHT, confine_operator
 from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
 from ctrlfwk._webhook.review import CRD
 
@@ -58,7 +58,32 @@ def build_webhook_objects(workload: Workload, hooks: Hooks, reconcilers: Sequenc
         build_service(workload, _SUFFIX, {"webhook": SERVICE_PORT}),
         budget,
         *(_cert_manager_objects(workload) if workload.cert_manager else ()),
+        *(_confinement(workload) if _sets_bundle(workload) else ()),
         *(_with_injection(each, workload) for each in configurations),
+    ]
+
+
+def _sets_bundle(workload: Workload) -> bool:
+    return not (pod_settings(workload).webhook_cert_dir or workload.cert_manager)
+
+
+def _confinement(workload: Workload) -> list[Json]:
+    """RBAC cannot hold the right to patch the configurations to one field."""
+    name = workload.webhook_configuration
+    header = {"apiVersion": MUTATING.api_version, "metadata": {"name": name, "labels": workload.labels}}
+    rule = {"apiGroups": [MUTATING.group], "apiVersions": ["v1"], "operations": ["UPDATE"], "scope": "*"}
+    constraints = {
+        "resourceRules": [rule | {"resources": [resource_of(gvk)[0] for gvk in (MUTATING, VALIDATING)]}],
+        "objectSelector": {"matchLabels": workload.selector},
+        # The server's defaults. It replaces these constraints whole, so an apply without them would be a change.
+        "namespaceSelector": {},
+        "matchPolicy": "Equivalent",
+    }
+    policy = {"matchConstraints": constraints, **confine_operator(workload.name)}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        header | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        header | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
     ]
 
 
@@ -77,7 +102,7 @@ def _with_injection(each: Json, workload: Workload) -> Json:
 
 def manifest_rights(workload: Workload, hooks: Hooks) -> set[Right]:
     rights = set(hook_rights(hooks, scoped=bool(workload.watch_namespaces)))
-    if not pod_settings(workload).webhook_cert_dir and not workload.cert_manager:
+    if _sets_bundle(workload):
         rights.update(authority_rights(workload.name, workload.namespace))
         rights.update(trust_rights(hooks, workload.webhook_configuration, registers=False))
     return rights
