@@ -58,11 +58,6 @@ class Placement:
             return {"url": self.url + path}
         return {"service": {"name": self.service, "namespace": self.namespace, "path": path, "port": SERVICE_PORT}}
 
-    @property
-    def spared_namespaces(self) -> list[str]:
-        """Outside the cluster there is no pod to lock out."""
-        return list(dict.fromkeys(["kube-system", *([] if self.url else [self.namespace])]))
-
 
 def secret_name(operator: str) -> str:
     return f"{operator}-webhook-ca"
@@ -126,7 +121,7 @@ def _entries(hooks: Hooks, method: str, placement: Placement) -> Iterator[Json]:
         if placement.served_namespaces:
             namespaces.append(_expression(NAMESPACE_NAME, "In", placement.served_namespaces))
         if declaration.is_foreign:
-            namespaces.append(_expression(NAMESPACE_NAME, "NotIn", placement.spared_namespaces))
+            namespaces.append(_expression(NAMESPACE_NAME, "NotIn", ["kube-system"]))
         entry = _entry(method, declaration, placement) | {
             "rules": [_rule(gvk.group, [gvk.version], resources, operations)],
             "failurePolicy": webhook.failure_policy,
@@ -148,11 +143,10 @@ def _conditions(declaration: Declaration, placement: Placement) -> Iterator[Json
     has_record = "status" in declaration.subresources and not declaration.is_foreign
     yield exemptions.exempt_empty_updates()
     yield exemptions.exempt_bookkeeping(placement.user, has_record=has_record)
-    secret = secret_name(placement.operator)
-    if placement.url and declaration.gvk == GVK("", "v1", "Secret"):
-        yield exemptions.exempt_own_secret(placement.user, placement.namespace, secret)
-    elif declaration.is_foreign and not placement.url:
-        yield exemptions.exempt_moved_operator(placement.operator, placement.pod_label, secret)
+    if declaration.gvk == GVK("", "v1", "Secret"):
+        yield exemptions.exempt_own_secret(placement.user, secret_name(placement.operator))
+    if declaration.is_foreign and not placement.url:  # Outside the cluster there is no pod to lock out.
+        yield exemptions.exempt_home(placement.operator, placement.namespace, placement.pod_label)
 
 
 def _keep(converter: Converter, placement: Placement) -> Json:

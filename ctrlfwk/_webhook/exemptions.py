@@ -15,7 +15,7 @@ A name would not do, since kustomize moves and renames the account, and follows 
 """
 
 _HAS_RIGHT = ".group('{1}').resource('{2}').check('{0}').allowed()".format(*OPERATOR_RIGHT)
-_USER, _NAMESPACE = "request.userInfo.username", "request.?namespace.orValue('')"
+_USER, _NAMESPACE, _NAME = "request.userInfo.username", "request.?namespace.orValue('')", "request.?name.orValue('')"
 _IS_OUR_KEY = "k.matches('^((dependencies|inventory|owner)[.])?ctrlfwk[.]com/')"
 # The garbage collector orphans children, and the Job controller takes its finalizer from Pods.
 _IS_CONTROL_PLANE = (
@@ -50,26 +50,26 @@ def exempt_bookkeeping(user: str, *, has_record: bool) -> Json:
     )
 
 
-def exempt_own_secret(user: str, namespace: str, secret: str) -> Json:
-    """For an operator outside the cluster, which cannot serve until it has stored its authority."""
-    place = f"{_NAMESPACE} == '{namespace}' && request.?name.orValue('') == '{secret}'"
-    return _unless("is-not-our-authority", place, _is_operator(user))
+def exempt_own_secret(user: str, secret: str) -> Json:
+    """The operator cannot serve until it has stored its authority."""
+    return _unless("is-not-our-authority", f"{_NAME} == '{secret}'", _is_operator(user))
 
 
-def exempt_moved_operator(operator: str, label: str, secret: str) -> Json:
-    """An operator's own objects, where kustomize has moved it out of the namespace that the selector spares.
+def exempt_home(operator: str, namespace: str, label: str) -> Json:
+    """The operator's namespace, or where kustomize has moved or renamed it, what its pods need in order to start.
 
-    The label and the names only keep the authorizer from being asked about every object. It alone decides.
+    The authorizer alone says where the operator lives. The rest keeps it from being asked about every object.
     """
-    subject = "(object != null ? object : oldObject)"
-    named = f"{subject}.?spec.?template.?spec.?serviceAccountName.orValue('{operator}')"
-    account = f"{subject}.?spec.?serviceAccountName.orValue({named})"
+    subject, is_scale = "(object != null ? object : oldObject)", "request.?subResource.orValue('') == 'scale'"
+    # A Scale has the Deployment's name, which is its account's.
+    template = f"{subject}.?spec.?template.?spec.?serviceAccountName.orValue({is_scale} ? {_NAME} : '')"
+    account = f"string({subject}.?spec.?serviceAccountName.orValue({template}))"
     return _unless(
-        "is-not-the-operator",
+        "is-not-at-home",
         f"{_NAMESPACE} != ''",
-        f"{subject}.metadata.?labels[?'{label}'].orValue('') == '{operator}' "
-        f"|| request.?name.orValue('') in ['{operator}', '{secret}']",
-        f"[string({account})].exists(a, a.contains('{operator}') "
+        f"{_NAMESPACE} == '{namespace}' || {is_scale} && {_NAME}.contains('{operator}') "
+        f"|| {subject}.metadata.?labels[?'{label}'].orValue('') == '{operator}'",
+        f"['{operator}', {account}].exists(a, a.contains('{operator}') "
         f"&& authorizer.serviceAccount(request.namespace, a){_HAS_RIGHT})",
     )
 

@@ -19,7 +19,7 @@ from ctrlfwk import (
     Webhook,
 )
 from ctrlfwk.kinds import ConfigMap, Deployment, Job, ObjectMeta, Pod, Secret
-from ctrlfwk.testing._harness.webhooks import remove_webhooks, wait_until_called
+from ctrlfwk.testing._harness.webhooks import wait_until_called
 from tests.support.command import ctrlfwk, forget_modules_of
 from tests.support.tools import kustomize
 
@@ -134,41 +134,43 @@ def test_outside_the_cluster_only_its_own_secret_is_spared_in_the_operators_name
     assert patch(kubectl, "secret/it-webhook-ca", change) == ""
 
 
+GUARDS = """
+from ctrlfwk import Webhook
+from ctrlfwk.kinds import Deployment, Pod
+class Pods(Webhook[Pod]): ...
+class Deployments(Webhook[Deployment]): ...
+"""
+
+
 @pytest.mark.parametrize("overlay", ["", "namespace: HOME\n", "namespace: HOME\nnameSuffix: -b\n"])
 def test_the_operators_label_spares_a_pod_only_where_the_operator_runs(kube, kubectl, tmp_path, overlay):
-    home = kube.new_namespace()
-    (tmp_path / "guard.py").write_text(
-        "from ctrlfwk import Webhook\nfrom ctrlfwk.kinds import Pod\nclass Guard(Webhook[Pod]): ...\n"
-    )
-    flags = "--image=a", f"--namespace={'unused' if overlay else home}", "--format=kustomize"
+    home, written_for = kube.new_namespace(), kube.namespace
+    (tmp_path / "guard.py").write_text(GUARDS)
+    flags = "--image=a", f"--namespace={written_for if overlay else home}", "--format=kustomize"
     ctrlfwk("manifests", tmp_path / "guard.py", *flags, f"--output={tmp_path / 'base'}")
     forget_modules_of(tmp_path)
     (tmp_path / "kustomization.yaml").write_text(overlay.replace("HOME", home) + "resources: [base]\n")
-    objects = {each["kind"]: each for each in yaml.safe_load_all(kustomize("build", tmp_path))}
-    template = objects["Deployment"]["spec"]["template"]
-    configuration = objects["ValidatingWebhookConfiguration"]["metadata"]["name"]
-    for namespace in (home, kube.namespace):
-        account = objects["ServiceAccount"]["metadata"]["name"]
-        kubectl("create", "serviceaccount", account, f"--namespace={namespace}")
+    objects = [each for each in yaml.safe_load_all(kustomize("build", tmp_path)) if each["kind"] != "Namespace"]
+    (workload,) = (each for each in objects if each["kind"] == "Deployment")
+    name, template = workload["metadata"]["name"], workload["spec"]["template"]
+    kubectl("create", "serviceaccount", name)
 
-    def create(namespace):
-        pod = template | {"apiVersion": "v1", "kind": "Pod"}
-        pod["metadata"] |= {"generateName": "guard-", "namespace": namespace}
+    def create(namespace, pod=template):
+        pod = pod | {"apiVersion": "v1", "kind": "Pod", "metadata": pod["metadata"] | {"generateName": "a-"}}
         return said(kubectl, "create", "-f-", f"--namespace={namespace}", "--dry-run=server", stdin=json.dumps(pod))
 
-    wanted = ("ClusterRole", "ClusterRoleBinding", "ValidatingWebhookConfiguration")
-    text = yaml.safe_dump_all(
-        each for each in yaml.safe_load_all(kustomize("build", tmp_path)) if each["kind"] in wanted
-    )
-    # No pod serves it, so a write that reaches the webhook fails.
-    kubectl("apply", "-f-", stdin=text)
-    try:
+    def act(*command):
+        kubectl(*command, f"--namespace={home}", stdin=yaml.safe_dump_all(objects))
         kube._cluster.call(wait_until_called(kube._cluster.api, kube.namespace))
-        kube.wait_until(lambda: create(home) == "")
+
+    act("apply", "-f-")  # No pod serves it, so a write that reaches a webhook fails.
+    try:
+        assert create(home) == ""
+        kubectl("scale", f"deployment/{name}", "--replicas=3", f"--namespace={home}")
         assert "failed calling webhook" in create(kube.namespace)
+        assert (create(home, {"metadata": {}, "spec": POD}) == "") == (not overlay)
     finally:
-        kubectl("delete", "-f-", stdin=text)
-        kube._cluster.call(remove_webhooks(kube._cluster.api, configuration, kube.namespace))
+        act("delete", "-f-")
 
 
 @pytest.mark.parametrize("untyped", [False, True])

@@ -60,7 +60,7 @@ TO_SERVE = {
 }
 
 
-def test_two_pods_serve_with_rights_to_just_their_own_names_and_are_never_their_own_subject(target):
+def test_two_pods_serve_with_rights_to_just_their_own_names(target):
     objects = manifest(target)
     assert rights(objects) == TO_SERVE | {
         ("customresourcedefinitions", "routes.conversion.test"): "get patch",
@@ -74,7 +74,7 @@ def test_two_pods_serve_with_rights_to_just_their_own_names_and_are_never_their_
     assert container["readinessProbe"]["httpGet"]["path"] == "/readyz/webhooks"
     assert one(objects, "Service")["spec"]["ports"][0]["targetPort"] in [each["name"] for each in container["ports"]]
     sidecar = one(objects, "MutatingWebhookConfiguration")["webhooks"][-1]
-    assert sidecar["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system", "ops"]
+    assert sidecar["namespaceSelector"]["matchExpressions"][0]["values"] == ["kube-system"]
     assert '"caBundle"' not in json.dumps(objects)
 
 

@@ -113,12 +113,14 @@ class CustomResource(KubeObject, Generic[_StatusT]):
     @classmethod
     def from_wire(cls, data: Mapping[str, Any]) -> Self:
         """Read the camelCase form that the API server and YAML files use."""
+        if is_foreign(cls):
+            return read_tolerantly(cls, data)
         metadata = data.get("metadata")
         if isinstance(metadata, dict) and UNCONVERTED in (annotations := metadata.get("annotations") or {}):
             cause = annotations.get("conversion.ctrlfwk.com/Incomplete", f"remove the annotation {UNCONVERTED}")
             problem: Any = {"type": "value_error", "loc": ("spec",), "input": None, "ctx": {"error": cause}}
             raise ValidationError.from_exception_data(cls.__name__, [problem])
-        return read_tolerantly(cls, data) if is_foreign(cls) else super().from_wire(data)
+        return super().from_wire(data)
 
 
 def is_foreign(kind: type[KubeObject]) -> bool:

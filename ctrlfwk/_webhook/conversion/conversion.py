@@ -18,7 +18,7 @@ Version: TypeAlias = type[CustomResource[Any]]
 class Conversion(ABC, Generic[_OldT, _NewT]):
     """Converts between two versions of a kind: `class BackupConversion(Conversion[BackupV1Alpha1, Backup])`.
 
-    Map what both versions can say. What only one can say is kept in an annotation, and put back on the return trip.
+    Map what both versions can say. What only one can say is kept in annotations, and put back on the return trip.
     Metadata is copied for you, and so is the status if you set none. Both methods must depend on their argument alone.
     """
 
