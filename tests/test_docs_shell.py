@@ -145,7 +145,8 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     reader.type(f"{is_served} && kubectl apply -n my-operator -f lease.yaml -f example.yaml")
     reader.follow("OURS=")
     assert " deleted" in reader.follow("kubectl delete sites")
-    assert "No resources found" in reader.follow("kubectl delete mutatingwebhookconfigurations")
+    for kind in ("mutatingwebhookconfigurations", "validatingadmissionpolicies"):
+        assert "No resources found" in reader.follow(f"kubectl delete {kind}")
     for kind in ("deployment", "clusterroles", "crd", "lease"):
         assert " deleted" in reader.follow(f"kubectl delete {kind}")
 

@@ -17,6 +17,7 @@ from tests.support.waiting import eventually
 NAME = "operator"
 ROLES = "clusterroles,clusterrolebindings,roles,rolebindings"
 WEBHOOKS = "validatingwebhookconfigurations,mutatingwebhookconfigurations"
+POLICIES = "validatingadmissionpolicies,validatingadmissionpolicybindings"
 # In the server's words, and in the framework's. A quota's refusal is a 403 too.
 RBAC_REFUSAL = re.compile(r"is forbidden: ([Uu]ser|cannot set) |\(403\)\. Add ")
 
@@ -107,7 +108,7 @@ class Installation:
             for crd in self.crds:
                 self.kubectl("delete", crd, "--all", "-A", "--timeout=60s")
         finally:
-            self.kubectl("delete", WEBHOOKS, "-l", self.selector)
+            self.kubectl("delete", f"{WEBHOOKS},{POLICIES}", "-l", self.selector)
             self.kubectl("delete", "deployment,serviceaccount,service,pdb", "-n", self.namespace, "-l", self.selector)
             self.kubectl("delete", ROLES, "-A", "-l", self.selector)
             eventually(lambda: not self.pods())

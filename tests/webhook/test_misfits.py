@@ -73,7 +73,7 @@ def test_one_that_was_stored_in_the_old_version_is_not_reconciled_and_can_be_men
     kubectl("delete", f"crd/labels.{GROUP}", "--ignore-not-found")
     kube.install(OldLabel)
     for name, text in {"good": "hello", "mended": "HELLO", "deleted": "HELLO"}.items():
-        finalizers = ["example.com/a"] * (name == "deleted")
+        finalizers = ["example.com/a", "resources.ctrlfwk.com/label"] * (name == "deleted")
         kube.apply(Unstructured.from_wire(label("v1alpha1", name, {"text": text}, finalizers=finalizers)))
     operator = kube.run(Labels(), LabelConversion())
     kube.wait_until(lambda: kube.get(ConfigMap, "good"))
@@ -86,6 +86,7 @@ def test_one_that_was_stored_in_the_old_version_is_not_reconciled_and_can_be_men
     kube.wait_until(lambda: kube.get(ConfigMap, "mended"))
 
     kubectl("delete", f"{NEW}/deleted", "--wait=false")
+    kube.wait_until(lambda: kubectl.get(f"{NEW}/deleted")["metadata"]["finalizers"] == ["example.com/a"])
     assert kubectl.get(f"{OLD}/deleted")["spec"] == {"text": "HELLO"}
     assert patch(kubectl, f"{NEW}/deleted", {"metadata": {"finalizers": None}}) == ""
     assert [each.name for each in kube.list(Label)] == ["good", "mended"]
