@@ -1,11 +1,12 @@
 import asyncio
 import json
 import threading
+from datetime import timedelta
 
 import pytest
 from pydantic import model_validator
 
-from ctrlfwk import GVK, ApiError, CustomResource, Deny, Model, Selector, Unstructured, Webhook
+from ctrlfwk import GVK, ApiError, CustomResource, Deny, Duration, Model, Selector, Unstructured, Webhook
 from ctrlfwk.kinds import ConfigMap, Container, ObjectMeta, Pod, Secret
 
 
@@ -26,11 +27,6 @@ class Range(CustomResource, group="admission.test", version="v1"):
 
 class RangeRules(Webhook[Range]):
     pass
-
-
-class RefuseRanges(Webhook[Range]):
-    def validate(self, request):
-        raise Deny("no")
 
 
 class Sidecar(Webhook[Pod]):
@@ -55,24 +51,24 @@ def test_a_webhook_with_no_method_refuses_what_the_model_refuses_and_lets_a_stor
     seen = []
 
     class Watcher(Webhook[Range]):
-        operations = ("UPDATE",)
+        operations, reads = ("UPDATE",), (Range,)
 
-        def validate(self, request):
-            seen.append(request.old_object.spec.low)
+        async def validate(self, request):
+            seen.extend(each.spec.low for each in (request.old_object, *await request.client.list(Range)))
 
     kube.run(RangeRules(), Watcher())
     with pytest.raises(ApiError, match=r"range-rules.*spec: Value error, low is above high") as refusal:
         kube.apply(misfit, "new")
     assert refusal.value.code == 422
     assert kube.patch(stored, {"spec": {"low": 1}}).get("spec", "low") == 1
-    assert seen == [11]
+    assert seen == [11, 11]
 
 
-def test_a_pod_gets_its_sidecar_except_in_kube_system_and_the_operators_own_namespace(kube):
+def test_a_pod_gets_its_sidecar_except_in_kube_system(kube):
     home = kube.new_namespace()
     kube.run(Sidecar(), namespace=[], leader_election_namespace=home)
     assert images(kube, name="web") == ["proxy", "web"]
-    assert images(kube, name="web", namespace=home) == ["web"]
+    assert images(kube, name="web", namespace=home) == ["proxy", "web"]
     assert images(kube, name=kube.namespace, namespace="kube-system") == ["web"]
 
 
@@ -132,41 +128,6 @@ def test_a_request_tells_who_does_what_and_a_warning_reaches_the_user(kube, kube
         ("UPDATE", "status", 2, 2, "admin", False),
         ("DELETE", "", 2, 2, "admin", False),
     ]
-
-
-def test_with_the_operator_down_only_finalizers_can_go_and_only_our_own_marks_can_change(kube):
-    kube.install(Range)
-    kept = ObjectMeta(name="a", finalizers=["example.com/a", "example.com/b"], labels={"a": "b"})
-    objects = [kube.apply(Range(metadata=kept)), kube.apply(ConfigMap(metadata=kept))]
-
-    class RefuseConfigMaps(Webhook[ConfigMap]):
-        def mutate(self, request):
-            raise Deny("no")
-
-    kube.run(RefuseRanges(), RefuseConfigMaps()).stop()
-    for obj, content in zip(objects, [{"spec": {"low": 1}}, {"data": {"a": "b"}}], strict=True):
-        for refused in [
-            content,
-            content | {"metadata": {"finalizers": None}},
-            {"metadata": {"labels": None}},
-            {"metadata": {"annotations": {"samples.ctrlfwk.com/requested-by": "me"}}},
-            {"metadata": {"finalizers": ["example.com/c"]}},
-        ]:
-            with pytest.raises(ApiError, match="failed calling webhook"):
-                kube._cluster.call(patch_once(kube, obj, refused))
-        for allowed in [
-            {"finalizers": ["example.com/a", "resources.ctrlfwk.com/range"]},
-            {"annotations": {"inventory.ctrlfwk.com/range": "{}", "dependencies.ctrlfwk.com/managed-by": "[]"}},
-            {"annotations": None, "finalizers": None},
-        ]:
-            assert kube.patch(obj, {"metadata": allowed}).metadata.resource_version != obj.metadata.resource_version
-
-
-async def patch_once(kube, obj, patch):
-    """Without the client's retries of a 500."""
-    endpoint, key = await kube._client._locate(obj)
-    options = {"body": patch, "content_type": "application/merge-patch+json", "retry": False}
-    return await kube._cluster.api.request("PATCH", endpoint._path(key), **options)
 
 
 def test_an_exception_tells_the_user_nothing_and_the_log_all_but_the_secret(kube, kubectl):
@@ -230,3 +191,29 @@ def test_the_client_writes_only_where_the_author_asks_and_never_in_a_dry_run(kub
     assert [create("refused", reader="yes"), create("dry", "--dry-run=server"), create("real")] == [1, 0, 0]
     assert [each.name for each in kube.list(ConfigMap)] == ["real"]
     assert any("request.client only reads" in line for line in kube.log)
+
+
+def test_a_mutation_stores_what_it_assigned_and_nothing_that_the_model_only_read(kube):
+    class Step(Model):
+        name: str | None = None
+        wait: Duration
+        retries: int = 3
+        note: str = ""
+
+    class PlanSpec(Model):
+        steps: list[Step]
+        mode: str = "safe"
+
+    class Plan(CustomResource, group="theirs.test", version="v1", external=True):
+        spec: PlanSpec
+
+    class Notes(Webhook[Plan]):
+        def mutate(self, request):
+            request.object.spec.steps[0].note = "first"
+            request.object.spec.mode = "safe"
+            if len(request.object.spec.steps) == 1:
+                request.object.spec.steps.append(Step(wait=timedelta(seconds=1)))
+
+    kube.run(Notes())
+    stored = kube.apply(Unstructured(apiVersion="theirs.test/v1", kind="Plan", spec={"steps": [{"wait": "90s"}]}), "a")
+    assert (stored.get("spec", "steps", 0), stored.get("spec", "mode")) == ({"wait": "90s", "note": "first"}, "safe")

@@ -1,11 +1,13 @@
 """Conversion through a real API server, as a user of kubectl meets it."""
 
 import json
+from typing import Annotated
 
 import pytest
+from pydantic import ValidationError
 
-from ctrlfwk import Deny, Webhook
-from tests.support.routes import GROUP, AlphaToBeta, BetaToV1, Route, RouteSpec, Target
+from ctrlfwk import Conversion, CustomResource, Deny, ListMap, Model, Webhook
+from tests.support.routes import GROUP, AlphaToBeta, BetaToV1, Route, RouteSpec, RouteV1Alpha1, Target
 
 ALPHA, BETA, V1 = "v1alpha1", "v1beta1", "v1"
 KEPT = "conversion.ctrlfwk.com/"
@@ -112,10 +114,12 @@ def test_what_is_too_large_for_an_annotation_can_be_read_through_every_version_b
 
 def test_an_object_that_cannot_be_converted_is_named_to_the_user_and_in_the_log(kube, routes):
     kube.apply(Route(spec=RouteSpec(target=Target(host="unheard-of"))), "a")
-    said = routes.kubectl.run("get", f"routes.{ALPHA}.{GROUP}/a", check=False).stderr
+    said = routes.get(ALPHA)["metadata"]["annotations"][KEPT + "Incomplete"]
     what = f"Cannot convert Route {kube.namespace}/a from v1 to v1alpha1"
     assert what in said and "no such host" not in said
     assert any(f"{what}: LookupError: no such host" in line for line in kube.log)
+    with pytest.raises(ValidationError, match=what):
+        kube.get(RouteV1Alpha1, "a")
 
 
 def test_admission_covers_a_write_through_any_version_and_the_schema_still_speaks_for_itself(kube, kubectl, tmp_path):
@@ -134,3 +138,81 @@ def test_admission_covers_a_write_through_any_version_and_the_schema_still_speak
     assert "Field required" in routes.write("create", ALPHA, {"retries": 1}, check=False)
     routes.write("create", ALPHA, {"host": "a.example", "retries": 5, "legacy": "x"})
     assert (routes.spec(V1)["weight"], routes.spec(ALPHA)["legacy"]) == (50, "x")
+
+
+class OldBackend(Model):
+    host: str
+    weight: int = 1
+
+
+class Backend(OldBackend):
+    port: int = 80
+
+
+class OldBalancerSpec(Model):
+    backends: list[OldBackend]
+
+
+class BalancerSpec(Model):
+    backends: Annotated[list[Backend], ListMap("host")]
+
+
+class OldBalancer(CustomResource, group=GROUP, version="v1alpha1", kind="Balancer"):
+    spec: OldBalancerSpec
+
+
+class Balancer(CustomResource, group=GROUP, version="v1"):
+    spec: BalancerSpec
+
+
+class BalancerConversion(Conversion[OldBalancer, Balancer]):
+    def up(self, old):
+        return Balancer(spec=old.spec.to_wire())
+
+    def down(self, new):
+        return OldBalancer(
+            spec={"backends": [{"host": each.host, "weight": each.weight} for each in new.spec.backends]}
+        )
+
+
+def test_what_is_kept_of_a_list_maps_item_follows_its_key(kube):
+    def ports_after(*backends):
+        kube.patch(kube.get(OldBalancer, "a"), {"spec": {"backends": backends}})
+        return {each.host: each.port for each in kube.get(Balancer, "a").spec.backends}
+
+    kube.run(BalancerConversion())
+    kube.apply(Balancer(spec={"backends": [{"host": "a", "port": 8080}]}), "a")
+    assert ports_after({"host": "b"}, {"host": "a", "weight": 2}) == {"b": 80, "a": 8080}
+    assert ports_after({"host": "b"}, {"host": "c", "weight": 2}) == {"b": 80, "c": 80}
+
+
+class Knobs(Model):
+    name: str
+
+
+class OldKnobs(Knobs):
+    bass: int | None = None
+    treble: int | None = None
+
+
+class OldAmp(CustomResource, group=GROUP, version="v1alpha1", kind="Amp"):
+    spec: OldKnobs
+
+
+class Amp(CustomResource, group=GROUP, version="v1"):
+    spec: Knobs
+
+
+class AmpConversion(Conversion[OldAmp, Amp]):
+    def up(self, old):
+        return Amp(spec=Knobs(name=old.spec.name))
+
+    def down(self, new):
+        return OldAmp(spec=OldKnobs(name=new.spec.name))
+
+
+def test_an_apply_removes_each_field_that_only_its_old_version_has_as_it_is_left_out(kube):
+    kube.run(AmpConversion())
+    for knobs in ({"bass": 1, "treble": 2}, {"bass": 1}, {"treble": 3}, {}):
+        kube.apply(OldAmp(spec=OldKnobs(name="a", **knobs)), "a")
+        assert kube.get(OldAmp, "a").spec == OldKnobs(name="a", **knobs)

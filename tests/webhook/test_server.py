@@ -1,8 +1,10 @@
 """What the port does with requests that no API server would send, and while the operator stops."""
 
+import asyncio
 import json
 import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,7 +75,7 @@ def test_a_bad_request_gets_a_4xx_that_says_why_and_the_server_goes_on(kube):
     assert pages.total("controller_runtime_webhook_requests_total", webhook=VALIDATE, code="413") == 2
 
 
-def test_the_one_object_of_a_list_that_fails_or_hangs_is_named(kube, monkeypatch):
+def test_the_one_object_of_a_list_that_hangs_is_named(kube, monkeypatch):
     release = threading.Event()
 
     class Hanging(BetaToV1):
@@ -86,12 +88,11 @@ def test_the_one_object_of_a_list_that_fails_or_hangs_is_named(kube, monkeypatch
     _, port = start(kube, AlphaToBeta(), Hanging())
     results = [
         json.loads(port.post(CONVERT, conversion("a", host, "b")).text)["response"]["result"]
-        for host in ("unheard-of", "hangs", "fine")
+        for host in ("hangs", "fine")
     ]
     release.set()
-    assert [each["status"] for each in results] == ["Failure", "Failure", "Success"]
-    assert "Route unheard-of from v1" in results[0]["message"]
-    assert "Route hangs from v1 to v1alpha1. The conversion took too long" in results[1]["message"]
+    assert [each["status"] for each in results] == ["Failure", "Success"]
+    assert "Route hangs from v1 to v1alpha1. The conversion took too long" in results[0]["message"]
 
 
 def test_behind_a_service_it_is_ready_with_no_cache_and_serves_on_after_it_is_told_to_stop(kube, monkeypatch):
@@ -112,3 +113,22 @@ def test_behind_a_service_it_is_ready_with_no_cache_and_serves_on_after_it_is_to
     stopping.join()
     with pytest.raises(ConnectionRefusedError):
         port.connect()
+
+
+def test_a_request_that_is_within_its_timeout_is_answered_before_the_operator_stops(kube, kubectl):
+    asked = threading.Event()
+
+    class Slow(Webhook[ConfigMap]):
+        reads = (ConfigMap,)
+
+        async def validate(self, request):
+            asked.set()
+            await asyncio.sleep(5)
+            request.warn(f"there are {len(await request.client.list(ConfigMap, selector='a'))}")
+
+    operator = kube.run(Slow())
+    with ThreadPoolExecutor() as pool:
+        created = pool.submit(kubectl.run, "create", "configmap", "a")
+        kube.wait_until(asked.is_set)
+        operator.stop()
+    assert created.result().stderr == "Warning: there are 0\n"

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.manifest.service import build_service, service_name
-from ctrlfwk._deploy.manifest.workload import Workload, pod_settings
+from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, pod_settings
 from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._reconciler.members import declared_kinds
+from ctrlfwk._webhook.admission.indirect import needs_crd
 from ctrlfwk._webhook.configuration import (
     MUTATING,
     SERVICE_PORT,
@@ -18,8 +20,9 @@ from ctrlfwk._webhook.configuration import (
     secret_name,
 )
 from ctrlfwk._webhook.conversion.conversion import Version
-from ctrlfwk._webhook.conversion.migration import CRD
+from ctrlfwk._webhook.exemptions import OPERATOR_RIGHT, confine_operator
 from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
+from ctrlfwk._webhook.review import CRD
 
 _SUFFIX = "-webhook"
 _INJECT = "cert-manager.io/inject-ca-from"
@@ -30,7 +33,8 @@ def _placement(workload: Workload) -> Placement:
         name=workload.webhook_configuration,
         namespace=workload.namespace,
         service=service_name(workload, _SUFFIX),
-        pod_labels=workload.selector,
+        operator=workload.name,
+        pod_label=OPERATOR_LABEL,
         served_namespaces=workload.watch_namespaces,
     )
 
@@ -55,7 +59,32 @@ def build_webhook_objects(workload: Workload, hooks: Hooks, reconcilers: Sequenc
         build_service(workload, _SUFFIX, {"webhook": SERVICE_PORT}),
         budget,
         *(_cert_manager_objects(workload) if workload.cert_manager else ()),
+        *(_confinement(workload) if _sets_bundle(workload) else ()),
         *(_with_injection(each, workload) for each in configurations),
+    ]
+
+
+def _sets_bundle(workload: Workload) -> bool:
+    return not (pod_settings(workload).webhook_cert_dir or workload.cert_manager)
+
+
+def _confinement(workload: Workload) -> list[Json]:
+    """RBAC cannot hold the right to patch the configurations to one field."""
+    name = workload.webhook_configuration
+    header = {"apiVersion": MUTATING.api_version, "metadata": {"name": name, "labels": workload.labels}}
+    rule = {"apiGroups": [MUTATING.group], "apiVersions": ["v1"], "operations": ["UPDATE"], "scope": "*"}
+    constraints = {
+        "resourceRules": [rule | {"resources": [resource_of(gvk)[0] for gvk in (MUTATING, VALIDATING)]}],
+        "objectSelector": {"matchLabels": workload.selector},
+        # The server's defaults. It replaces these constraints whole, so an apply without them would be a change.
+        "namespaceSelector": {},
+        "matchPolicy": "Equivalent",
+    }
+    policy = {"matchConstraints": constraints, **confine_operator(workload.name)}
+    binding = {"policyName": name, "validationActions": ["Deny"]}
+    return [
+        header | {"kind": "ValidatingAdmissionPolicy", "spec": policy},
+        header | {"kind": "ValidatingAdmissionPolicyBinding", "spec": binding},
     ]
 
 
@@ -74,27 +103,37 @@ def _with_injection(each: Json, workload: Workload) -> Json:
 
 def manifest_rights(workload: Workload, hooks: Hooks) -> set[Right]:
     rights = set(hook_rights(hooks, scoped=bool(workload.watch_namespaces)))
-    if not pod_settings(workload).webhook_cert_dir and not workload.cert_manager:
+    if _sets_bundle(workload):
         rights.update(authority_rights(workload.name, workload.namespace))
         rights.update(trust_rights(hooks, workload.webhook_configuration, registers=False))
     return rights
 
 
 def hook_rights(hooks: Hooks, *, scoped: bool) -> Iterator[Right]:
-    """For `request.client`, and for the migration of stored objects."""
+    """For being known as the operator, for finding what is scaled, for `request.client`, and for the migration."""
     for declaration in hooks.webhooks:
+        yield Right(*OPERATOR_RIGHT, "", CLUSTER)
+        if declaration.indirect:
+            plural, is_namespaced = resource_of(own := declaration.webhook.kind or declaration.model)
+            yield Right("get", declaration.gvk.group, plural, "", SERVED if is_namespaced else CLUSTER)
+            if needs_crd(declaration.model, declaration.gvk):
+                yield Right("get", CRD.group, "customresourcedefinitions", crd_name(own), CLUSTER)
         for attribute, verbs in (("reads", ("get", "list")), ("writes", ("get", "create", "patch", "delete"))):
             gvks = list(declared_kinds(declaration.webhook, attribute))
             for kind, gvk in zip(getattr(declaration.webhook, attribute), gvks, strict=True):
                 plural, is_namespaced = resource_of(kind)
                 yield from (Right(verb, gvk.group, plural, "", SERVED if is_namespaced else CLUSTER) for verb in verbs)
-    for converter in hooks.converters:
-        plural, is_namespaced = resource_of(converter.model)
+    yield from migration_rights([converter.model for converter in hooks.converters], scoped=scoped)
+
+
+def migration_rights(models: Sequence[Version], *, scoped: bool) -> Iterator[Right]:
+    for model in models:
+        plural, is_namespaced = resource_of(model)
         where = SERVED if is_namespaced else CLUSTER
-        yield from (Right(verb, converter.gvk.group, plural, "", where) for verb in ("get", "list", "patch"))
-        yield Right("get", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+        yield from (Right(verb, gvk_of(model).group, plural, "", where) for verb in ("get", "list", "patch"))
+        yield Right("get", CRD.group, "customresourcedefinitions", crd_name(model), CLUSTER)
         if not (scoped and is_namespaced):
-            yield Right("patch", CRD.group, "customresourcedefinitions/status", crd_name(converter), CLUSTER)
+            yield Right("patch", CRD.group, "customresourcedefinitions/status", crd_name(model), CLUSTER)
 
 
 def authority_rights(operator: str, namespace: str) -> list[Right]:
@@ -108,7 +147,7 @@ def trust_rights(hooks: Hooks, configuration: str, *, registers: bool) -> Iterat
         for verb in ("get", "patch", *(["create"] if registers else [])):
             yield Right(verb, gvk.group, resource_of(gvk)[0], configuration, CLUSTER)
     for converter in hooks.converters:
-        yield Right("patch", CRD.group, "customresourcedefinitions", crd_name(converter), CLUSTER)
+        yield Right("patch", CRD.group, "customresourcedefinitions", crd_name(converter.model), CLUSTER)
 
 
 def _cert_manager_objects(workload: Workload) -> list[Json]:

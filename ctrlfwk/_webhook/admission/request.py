@@ -30,13 +30,16 @@ class AdmissionRequest(Generic[_KindT]):
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     """A patch or an apply is one of the first two."""
     subresource: str
-    """Such as `status`, or `""` for the object itself."""
+    """Such as `status`, or `""` for the object itself. With `scale`, `mutate` can change only the replicas."""
     user: "UserInfo"
     """Who asks: their `username`, `groups`, `uid` and `extra`."""
     dry_run: bool
     """Nothing will be stored, so change nothing outside the cluster either."""
     client: Client = field(repr=False)
-    """It defaults to the object's namespace, and refuses to write unless the webhook declares `writes`."""
+    """It defaults to the object's namespace, and refuses to write unless the webhook declares `writes`.
+
+    Its `list` gives an object that the model would refuse unchecked, as `old_object` does.
+    """
     _warnings: list[str] = field(default_factory=list, repr=False)
 
     def warn(self, text: str) -> None:

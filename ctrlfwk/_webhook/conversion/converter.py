@@ -11,17 +11,14 @@ from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, take_kept, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
-from ctrlfwk._webhook.conversion.schema import body_of
-from ctrlfwk._webhook.residue import Residue, find_residue, restore
+from ctrlfwk._webhook.conversion.residue import Residue, find_residue, restore, split
+from ctrlfwk._webhook.conversion.schema import Schema, body_of
+from ctrlfwk._webhook.conversion.stand_in import blank_body, original_of
+from ctrlfwk._webhook.record import with_record_of
 
-KEPT = "conversion.ctrlfwk.com/"
-"""An annotation, followed by a version: what that version says and the object's present one cannot."""
-INCOMPLETE = "conversion.ctrlfwk.com/Incomplete"
-"""An annotation on an object that lacks something, and must not be stored. No version has a capital letter."""
-
-_ANNOTATION_BYTES = 256 * 1024
 _RESIDUE = TypeAdapter(dict[str, Residue])
 
 
@@ -46,14 +43,22 @@ class Converter:
 
     def convert(self, wire: Json, version: str) -> Json:
         """Raises `WouldLoseData`, or whatever the author's code does."""
-        present = wire["apiVersion"].rpartition("/")[2]
-        route = self._route(present, version) or []
-        if route and version == self.gvk.version and (lack := annotations_of(wire).get(INCOMPLETE)):
+        original, given = original_of(wire), version_of(wire)
+        is_stand_in = original is not wire and version_of(original) in self.versions
+        is_harmless = is_stand_in and body_of(wire) == blank_body(wire, self.schema(given))
+        if version == self.gvk.version != given and not is_harmless and (lack := annotations_of(wire).get(INCOMPLETE)):
             raise WouldLoseData(lack)
+        wire = original if is_stand_in else wire
+        present = version_of(wire)
+        route = self._route(present, version) or []
+        converted = with_record_of({}, wire)
         for following in route:
-            wire = _hop(wire, self._mappings[present][following], self._mappings[following][present])
+            converted = _hop(converted, self._mappings[present][following], self._mappings[following][present])
             present = following
-        return wire
+        return with_record_of(wire, converted)
+
+    def schema(self, version: str) -> Schema:
+        return next(iter(self._mappings[version].values())).source_schema
 
     def _link(self, conversion: Conversion[Any, Any]) -> None:
         old, new = versions_of(conversion)
@@ -83,22 +88,17 @@ def unlinked(model: Version, other: Version) -> UsageError:
     return UsageError(f"No conversion leads from {one} to {another}. Write a Conversion[{one}, {another}].")
 
 
-def annotations_of(wire: Json) -> dict[str, str]:
-    return (wire.get("metadata") or {}).get("annotations") or {}
-
-
-def with_annotations(wire: Json, annotations: dict[str, str]) -> Json:
-    metadata = {name: value for name, value in (wire.get("metadata") or {}).items() if name != "annotations"}
-    return wire | {"metadata": metadata | ({"annotations": annotations} if annotations else {})}
+def version_of(wire: Json) -> str:
+    return str(wire.get("apiVersion")).rpartition("/")[2]
 
 
 def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
     source, target = gvk_of(there.source), gvk_of(there.target)
     metadata = without_nulls((wire.get("metadata") or {}) | {"managedFields": None})
     annotations, original = dict(annotations_of(wire)), there.source_schema.drop_nulls(body_of(wire))
-    annotations.pop(KEPT + source.version, None)
+    take_kept(annotations, source.version)
     body = there.apply(original, metadata)
-    if (kept := annotations.pop(KEPT + target.version, None)) is not None:
+    if kept := take_kept(annotations, target.version):
         try:
             body = _put_back(kept, body, there, metadata)
         except ValueError as error:
@@ -112,20 +112,25 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
         # An annotation that says only what a piece lacks would keep an apply from removing the whole object's.
         returned = _within(returned, original)
     if returned != original:
-        residue = find_residue(original, returned)["fields"]
-        annotations[KEPT + source.version] = orjson.dumps(residue, option=orjson.OPT_SORT_KEYS).decode()
-    if _size(annotations) > _ANNOTATION_BYTES:
-        lack = (
-            f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
-        )
-        annotations = _cut_to_fit(annotations, KEPT + source.version, lack)
+        keys = dict(there.source_schema.list_keys(original))
+        residue = find_residue(original, returned, lambda items: keys.get(id(items), ()))["fields"]
+        is_stored = version_rank(target.version) < version_rank(source.version)
+        parts = {f"_{at}": part for at, part in split(residue)} if is_stored else {"": residue}
+        for suffix, part in parts.items():
+            annotations[KEPT + source.version + suffix] = orjson.dumps(part, option=orjson.OPT_SORT_KEYS).decode()
+    lack = f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
+    annotations = fit(annotations, KEPT + source.version, lack)
     header = {"apiVersion": target.api_version, "kind": target.kind, "metadata": wire.get("metadata")}
     return with_annotations(header | body, annotations)
 
 
-def _put_back(kept: str, body: Json, there: Mapping, metadata: Json) -> Json:
+def _put_back(kept: list[str], body: Json, there: Mapping, metadata: Json) -> Json:
     """Anyone who can write the object can forge the annotation, and the server does not validate a conversion."""
-    restored: Json = restore({"fields": body_of(_RESIDUE.validate_json(kept))}, body)
+    restored = body
+    for part in kept:
+        restored = restore({"fields": body_of(_RESIDUE.validate_json(part))}, restored)
+    if "status" not in body:  # Or a create could bring a status along, which takes a right of its own.
+        restored.pop("status", None)
     try:
         checked = there.target.from_wire(restored | {"metadata": metadata})
     except ValidationError as error:
@@ -150,17 +155,3 @@ def _within(value: Any, frame: Any) -> Any:
     if isinstance(value, dict) and isinstance(frame, dict):
         return {name: _within(inner, frame[name]) for name, inner in value.items() if name in frame}
     return value
-
-
-def _size(annotations: dict[str, str]) -> int:
-    return sum(len(name.encode()) + len(text.encode()) for name, text in annotations.items())
-
-
-def _cut_to_fit(annotations: dict[str, str], residue: str, lack: str) -> dict[str, str]:
-    """Reads must go on, so if the warning itself has no room, the largest of the user's annotations give way."""
-    kept = {name: text for name, text in annotations.items() if name not in (residue, INCOMPLETE)}
-    excess = _size(kept | {INCOMPLETE: lack}) - _ANNOTATION_BYTES
-    for name in sorted(kept, key=lambda name: -len(kept[name])):
-        if excess > 0:
-            excess -= _size({name: kept.pop(name)})
-    return kept | {INCOMPLETE: lack}

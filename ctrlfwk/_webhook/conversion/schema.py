@@ -1,13 +1,17 @@
 """One version's schema, for doing as the API server does: dropping unknown fields, and filling in defaults."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.markers import LIST_KEYS, RULES
+from ctrlfwk._model.model import Json, camel
 from ctrlfwk._model.schema.json_schema import FREE_FORM, json_schema_of
+from ctrlfwk.kinds._merge_keys import MERGE_KEYS
+
+_BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "number": 0}
 
 
 class Gap(NamedTuple):
@@ -26,6 +30,7 @@ class Schema:
         top = self.resolve(whole)
         self.root = top | {"properties": body_of(top["properties"])}
         """Of the body: all but the metadata, the apiVersion and the kind."""
+        self.has_rules = f"{RULES!r}: " in repr(whole)
 
     def resolve(self, node: Json) -> Json:
         if "$ref" not in node:
@@ -51,6 +56,18 @@ class Schema:
         for inner, field in _children(node, value):
             yield from self.gaps(inner, field)
 
+    def list_keys(self, value: Any, node: Json | None = None) -> Iterator[tuple[int, Sequence[str]]]:
+        """The `id` of each list inside a value whose items have keys, with those keys."""
+        node = self._branch(self.root if node is None else node, value)
+        if LIST_KEYS in node:
+            item = self._branch(node["items"], {}).get("properties", ())
+            yield id(value), [key if key in item else camel(key) for key in node[LIST_KEYS]]
+        for name in value if isinstance(value, dict) else ():
+            if keys := MERGE_KEYS.get((node.get("title", ""), name)):
+                yield id(value[name]), keys
+        for inner, field in _children(node, value):
+            yield from self.list_keys(inner, field)
+
     def drop_nulls(self, value: Any, node: Json | None = None) -> Any:
         """Those in fields that take none. The server leaves one where it has taken all out of a list or a map."""
         node = self._branch(self.root if node is None else node, value)
@@ -73,6 +90,12 @@ class Schema:
         for gap in self.gaps(body):
             if not gap.is_required:
                 gap.parent[gap.name] = copy.deepcopy(gap.node["default"])
+
+    def fill_blanks(self, body: Json) -> None:
+        """The defaults, and an empty value in each required field."""
+        for gap in self.gaps(body):
+            blank = _BLANKS.get(next(iter(self.branches(gap.node)), {}).get("type", ""), "")
+            gap.parent[gap.name] = copy.deepcopy(gap.node.get("default", blank))
 
     def prune(self, value: Any, given: Any, node: Json | None = None) -> Any:
         """A model's dump, without unknown fields and untouched defaults. `given` is its dump of the fields set.
