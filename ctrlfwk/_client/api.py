@@ -10,9 +10,10 @@ import orjson
 from loguru import logger
 
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._client.dry_run import as_dry_run, is_planning
+from ctrlfwk._client.dry_run import as_dry_run
 from ctrlfwk._client.encoding import encode
 from ctrlfwk._client.errors import ApiError, from_status, not_a
+from ctrlfwk._client.fence import is_planning
 from ctrlfwk._client.http.transport import HttpTransport, Request, Transport
 from ctrlfwk._client.nesting import flatten
 from ctrlfwk._client.retry import may_repeat, retry

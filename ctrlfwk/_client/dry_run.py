@@ -1,8 +1,6 @@
 """The door to the cluster in a plan, or in a webhook's dry run. Whatever asks for a write, only a dry run leaves."""
 
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncGenerator
 from urllib.parse import parse_qsl, quote, urlencode
 
 import orjson
@@ -12,18 +10,6 @@ from ctrlfwk._client.http.transport import Request, Transport
 
 # Others, such as exec and proxy, act whatever the method is, and take no notice of dryRun.
 _SUBRESOURCES: tuple[list[str], ...] = ([], ["status"], ["scale"], ["eviction"])
-
-is_planning = ContextVar("is_planning", default=False)
-
-
-@contextmanager
-def planning() -> Iterator[None]:
-    """Guards every `Api` that is made or used in this block, such as a second Manager's for another cluster."""
-    token = is_planning.set(True)
-    try:
-        yield
-    finally:
-        is_planning.reset(token)
 
 
 class Guard:

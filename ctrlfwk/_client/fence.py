@@ -1,6 +1,7 @@
 """The last check before a write leaves: may the work that sends it still write?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 
 fence: ContextVar[Callable[[], bool] | None] = ContextVar("fence", default=None)
@@ -15,3 +16,16 @@ def check_fence() -> None:
     may_write = fence.get()
     if may_write is not None and not may_write():
         raise Fenced
+
+
+is_planning = ContextVar("is_planning", default=False)
+
+
+@contextmanager
+def planning() -> Iterator[None]:
+    """Guards every `Api` that is made or used in this block, such as a second Manager's for another cluster."""
+    token = is_planning.set(True)
+    try:
+        yield
+    finally:
+        is_planning.reset(token)

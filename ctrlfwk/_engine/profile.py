@@ -21,6 +21,8 @@ class Author(Protocol):
 class Profile:
     author: Author
     name: str
+    former_name: str = ""
+    """One that it may have stored marks under, and that another operator may have too."""
     is_named: bool
     gvk: GVK
     is_foreign: bool

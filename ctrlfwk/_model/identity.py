@@ -54,3 +54,8 @@ def child_name(name: str, suffix: str = "", *, limit: int = 253) -> str:
     if room < 1:
         raise ValueError(f"The suffix {suffix!r} leaves no room for a name within {limit} characters. Shorten it.")
     return f"{name[:room].rstrip('-.')}-{digest}{suffix}"
+
+
+def short_digest(text: str) -> str:
+    """Stands for something long, or for a name that may be made from a Secret's value."""
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -7,6 +7,7 @@ from ctrlfwk._features.background.task import Tasks
 from ctrlfwk._features.background.timers import Schedules, Timers
 from ctrlfwk._features.bundles.rights import Bundles
 from ctrlfwk._features.children.apply.owed import OwedHooks
+from ctrlfwk._features.children.apply.replicas import Replicas
 from ctrlfwk._features.children.children import Children
 from ctrlfwk._features.children.fields import Fields
 from ctrlfwk._features.children.hooks import FinalizeHooks
@@ -16,5 +17,5 @@ from ctrlfwk._features.finalizers.cleanups import Finalizers
 
 FEATURES: Sequence[type[Feature]] = (
     *(Timers, Schedules, Tasks, Finalizers, References),
-    *(Children, Fields, Jobs, OwedHooks, FinalizeHooks, Bundles),
+    *(Children, Fields, Jobs, Replicas, OwedHooks, FinalizeHooks, Bundles),
 )

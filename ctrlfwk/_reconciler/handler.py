@@ -6,7 +6,7 @@ from typing import Any, Self
 from ctrlfwk._engine import executor
 from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL
 from ctrlfwk._engine.primary.primary import Primary
-from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
+from ctrlfwk._engine.primary.tags import child_tag, fields_manager, owner_of, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder
 from ctrlfwk._engine.report.events import EventRecorder
 from ctrlfwk._engine.report.report import Report, Reporter
@@ -18,6 +18,7 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import merged
+from ctrlfwk._reconciler.former import FormerName
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import overrides
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
@@ -51,6 +52,7 @@ class ReconcileHandler:
         self._services = registration.services
         self._cache = cache
         self._has_checked_steps = False
+        self._former = FormerName(registration, cache, Loader(reconciler)) if registration.profile.former_name else None
 
     @classmethod
     async def start(
@@ -60,21 +62,16 @@ class ReconcileHandler:
             namespaced = info.namespaced
         else:  # Only a watch of some namespaces needs to know.
             namespaced = not cache.namespaces or (await cache.discovery.find(reconciled_gvk(reconciler))).namespaced
-        made = cls(
+        return cls(
             reconciler, await register(reconciler, services, cache, Session(cache), namespace), cache, namespaced
         )
-        if made.is_foreign and made.dependent_kinds and not reconciler.name:
-            log.warning(
-                "{} has no name, so it would take another operator's {!r} reconciler for itself. Give it a `name`",
-                type(reconciler).__name__,
-                made.name,
-            )
-        return made
 
     async def reconcile(self, wire: Json, session: Session) -> Result:
         if self.gvk == LEASE and is_holder(wire["metadata"]["name"]):
             return Result()  # Its record would be one more.
         workflow = await self._registration.load(wire, session)
+        if workflow is None and self._former and "deletionTimestamp" in wire["metadata"]:
+            workflow = await self._former.registration.load(wire, session)
         is_served = bool(workflow and workflow.is_served)
         await end_outdated_tasks(self._services.tasks, self.name, self.gvk, wire, is_served=is_served)
         if workflow is None:
@@ -85,7 +82,7 @@ class ReconcileHandler:
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
         """Only the server's word, and never a cache's, makes an owner gone."""
         is_named = any(map(self._cache.tagged, (child_tag(self.name, key), fields_manager(self.name, key))))
-        if not (is_named or self._registration.holders.find(key)):
+        if not (is_named or self._registration.holders.find(key) or (self._former and self._former.has_marks(key))):
             return Result()
         endpoint = await session.discovery.find(self.gvk)
         if endpoint.namespaced != bool(key.namespace):
@@ -115,7 +112,9 @@ class ReconcileHandler:
         await self._registration.holders.sync()
 
     def named_owners(self) -> set[ObjectKey]:
-        return {*filter(None, map(self.owner_of, self._cache.tags())), *self._registration.holders.owners()}
+        names = (self.name, self._former.name) if self._former else (self.name,)
+        tagged = (owner_of(name, tag) for tag in self._cache.tags() for name in names)
+        return {*filter(None, tagged), *self._registration.holders.owners()}
 
     def users_of(self, metadata: Json) -> Iterator[ObjectKey]:
         """Only a guess, since anyone who can edit an object can write such marks."""
@@ -127,7 +126,12 @@ class ReconcileHandler:
         yield from filter(None, map(self.owner_of, tags_of(metadata)))
 
     async def _execute(self, workflow: Workflow) -> Result:
-        result = await executor.reconcile(workflow, Report(workflow.state, self._registration.condition, self.reporter))
+        state, former = workflow.state, self._former if workflow.state.profile.former_name else None
+        if former:
+            former.inherit(state)
+        result = await executor.reconcile(workflow, Report(state, self._registration.condition, self.reporter))
+        if former:
+            result = await former.finish(workflow, result)
         if workflow.steps and not (self._has_checked_steps or workflow.state.primary.is_deleted):
             self._has_checked_steps = True
             self._warn_of_unused_declarations({step._role for step in workflow.steps})

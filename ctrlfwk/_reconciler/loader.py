@@ -46,7 +46,7 @@ class Loader:
             data = new_data(self._data_class)
         except Exception as error:
             return None, self._explain(error, session).about(f"{self._data_class.__name__}()")
-        client = Client(session, primary.key.namespace, client_manager(ownership.reconciler))
+        client = Client(session, primary.key.namespace, client_manager(ownership.reconciler), primary.key)
         context = Context(obj, data, client, session.api.login, session.dry_run, session.clock)
         try:
             session.scope.fields = {**self._reconciler.get_log_fields(obj), **session.scope.fields}

@@ -2,13 +2,15 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._features.bundles.bundle import Bundle
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, short_digest
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
@@ -28,6 +30,7 @@ def profile_of(reconciler: Reconciler[Any, Any]) -> Profile:
     return Profile(
         author=reconciler,
         name=name_of(reconciler),
+        former_name=former_name_of(reconciler),
         is_named=bool(reconciler.name),
         gvk=reconciled_gvk(reconciler),
         is_foreign=is_foreign(kind_of(reconciler)),
@@ -105,13 +108,27 @@ def default_lease_name(reconciler: Reconciler[Any, Any]) -> str:
 
 
 def name_of(reconciler: Reconciler[Any, Any]) -> str:
-    name = reconciler.name or reconciled_gvk(reconciler).kind.lower()
+    name = reconciler.name or _default_name(reconciler)
     if not (isinstance(name, str) and _NAME.fullmatch(name)):
         raise UsageError(
             f"{type(reconciler).__name__}.name is {name!r}, and goes into labels. "
             "Use up to 63 lower-case letters, digits and dashes, starting with a letter."
         )
     return name
+
+
+def former_name_of(reconciler: Reconciler[Any, Any]) -> str:
+    """What it stored its marks under up to 1.1, if that was not its name."""
+    return "" if reconciler.name or not is_foreign(kind_of(reconciler)) else reconciled_gvk(reconciler).kind.lower()
+
+
+def _default_name(reconciler: Reconciler[Any, Any]) -> str:
+    """Any operator may serve a foreign kind, so there the class is part of it, however its module was started."""
+    gvk, module = reconciled_gvk(reconciler), sys.modules.get(type(reconciler).__module__)
+    if not is_foreign(kind_of(reconciler)):
+        return gvk.kind.lower()
+    place = getattr(module, "__package__", "") or "", Path(getattr(module, "__file__", None) or "").stem
+    return f"{gvk.kind.lower()[:54]}-{short_digest('/'.join([gvk.group, *place, type(reconciler).__qualname__]))[:8]}"
 
 
 def check_together(reconcilers: Sequence[Reconciler[Any, Any]]) -> None:

@@ -43,6 +43,7 @@ class Reconciler(Generic[_KindT, _DataT]):
     name: str = ""
     """Keys its field manager, its marks on objects and its metrics. The default is the kind in lower case.
 
+    For a foreign kind the default has a digest of the class and its module too, so give a name before you move those.
     Two reconcilers for one kind must both be named. A named one has its own condition, which Ready sums up.
     """
     kind: GVK | None = None

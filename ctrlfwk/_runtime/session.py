@@ -8,7 +8,7 @@ import copy
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
 from typing import Literal, Self
 
-from ctrlfwk._client.api import APPLY, MERGE
+from ctrlfwk._client.api import APPLY, JSON, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -208,6 +208,12 @@ class Session:
     async def try_patch(self, endpoint: Endpoint, key: ObjectKey, manager: str, patch: Json) -> None:
         """Raises what the server would say to this merge patch. Nothing is stored."""
         await endpoint.write("PATCH", key, patch, MERGE, {"fieldManager": manager, "dryRun": "All"})
+
+    async def try_create(self, endpoint: Endpoint, key: ObjectKey, manager: str, body: Json) -> None:
+        self.learn(body)
+        await endpoint.write(
+            "POST", key, body, JSON, {"fieldManager": manager, "dryRun": "All", "fieldValidation": "Strict"}
+        )
 
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
         """`options` must name a UID as a precondition. Gives the object back if it is not yet gone."""

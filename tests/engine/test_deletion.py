@@ -8,12 +8,13 @@ from ctrlfwk import (
     ObjectKey,
     RequeueIn,
     ResourceBuilder,
+    Selector,
     Step,
     UntypedResourceBuilder,
     steps,
 )
-from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret
-from tests.support.gadgets import FINALIZER, GROUP, config_maps, gadget, live, ready, reconciler, referrers
+from ctrlfwk.kinds import ClusterRole, ConfigMap, Secret, ServiceAccount
+from tests.support.gadgets import FINALIZER, GROUP, Gadget, config_maps, gadget, live, ready, reconciler, referrers
 from tests.support.kubectl import Kubectl
 from tests.support.wiretap import Wiretap
 
@@ -373,3 +374,47 @@ def test_a_before_hook_feeds_its_key_function_in_a_deletion_too(kube):
     kube.delete(demo := kube.wait_for_ready(gadget(kube)))
     kube.wait_until_gone(demo)
     assert finalized == ["fed"]
+
+
+@pytest.mark.parametrize("kind", [Gadget, ServiceAccount])
+def test_a_delete_that_overtakes_the_finalizer_still_runs_the_cleanup_until_it_is_done(kube, kind):
+    """The server lets a delete that overlaps a finalizer's write go through. This has the same effect, every time."""
+
+    def work(ctx):
+        if not tries:
+            kube.delete(kube.patch(owner, {"metadata": {"finalizers": None}}))
+
+    def clean_up(ctx):
+        tries.append((ctx.object.name, ctx.is_finalizing))
+        return len(tries) > 1 or RequeueIn(0.01)
+
+    kube.install(Gadget)
+    tries, owner = [], kube.apply(kind(metadata={"annotations": {"served": "yes"}}), "demo")
+    declared = [steps.finalizer("tidy", clean_up), Step("work", work)]
+    operator = kube.run(
+        reconciler(kind=kind, selector=Selector.annotation("served").equals("yes"), steps=lambda _: declared)
+    )
+    kube.wait_until(lambda: len(tries) == 2)
+    operator.resync()
+    assert tries == [("demo", True)] * 2
+
+
+@pytest.mark.parametrize("reads_what_is_gone", [True, False])
+def test_whether_a_deletion_waits_for_a_failed_hook_does_not_depend_on_the_errors_words(kube, reads_what_is_gone):
+    def before(ctx):
+        if ctx.is_finalizing:
+            raise ValueError(
+                "it has no use" if reads_what_is_gone and not ctx.data.maybe else "a 'NoneType' of its own"
+            )
+
+    def dependencies(ctx):
+        gone = DependencyBuilder(ctx, Secret).with_name("gone").with_optional().with_output("maybe")
+        second = DependencyBuilder(ctx, Secret).with_name("second").with_optional().with_before_reconcile(before)
+        return [gone.build(), second.build()]
+
+    declared = [steps.finalizer("tidy", lambda _: None), steps.resolve_dynamic_dependencies()]
+    kube.run(reconciler(dependencies=dependencies, steps=lambda _: declared))
+    kube.delete(demo := kube.wait_for_ready(gadget(kube)))
+    kube.wait_until_gone(demo) if reads_what_is_gone else kube.wait_for_condition(
+        demo, status=False, reason="ReconcileError"
+    )

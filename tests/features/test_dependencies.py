@@ -290,3 +290,16 @@ def test_a_name_from_a_spec_never_changes_the_url(kube, name, field):
     assert asked <= {("secrets", kube.namespace, name), ("secrets", name, "target")}
     kube.delete(demo)
     assert live(kube, demo) is None
+
+
+def test_a_readiness_function_is_waited_for_by_itself(kube):
+    def dependencies(ctx):
+        return [
+            DependencyBuilder(ctx, Secret).with_name("key").with_watch().with_is_ready_func(lambda it: it.data).build()
+        ]
+
+    secret = kube.apply(Secret(), "key")
+    kube.run(reconciler(dependencies=dependencies))
+    kube.wait_for_condition(demo := gadget(kube), status=False, reason="DependencyNotReady")
+    kube.patch(secret, {"stringData": {"a": "b"}})
+    assert kube.wait_for_ready(demo)

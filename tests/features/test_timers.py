@@ -266,3 +266,19 @@ def test_a_nightly_cron_runs_once_in_each_night_when_summer_time_begins_or_ends(
         last = cron.ran(due, due + lateness)
         days.append(datetime.fromtimestamp(due, cron.zone).toordinal())
     assert days == list(range(days[0], days[0] + 4))
+
+
+def test_an_edited_cron_expression_counts_from_the_edit(kube):
+    def in_hours(hours):
+        return f"0 {(start + timedelta(hours=hours)).hour} * * *"
+
+    dues, start = [], datetime.now(UTC)
+    operator = kube.run(
+        reconciler(steps=lambda ctx: [steps.every("tick", ctx.object.spec.text, lambda _, due: dues.append(due))])
+    )
+    kube.wait_for_ready(gadget(kube, text=in_hours(12)))
+    operator.advance(6 * HOUR)
+    kube.wait_for_ready(gadget(kube, text=in_hours(3)))
+    assert dues == []
+    operator.advance(24 * HOUR)
+    assert [due.hour for due in dues] == [(start.hour + 3) % 24]

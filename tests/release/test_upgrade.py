@@ -1,11 +1,12 @@
-"""Programs that were written for 1.0, on today's code."""
+"""Programs that were written for a release, on today's code."""
 
 import runpy
 import sys
 
 import pytest
 
-from ctrlfwk.kinds import ConfigMap, Deployment, Secret
+from ctrlfwk import Reconciler
+from ctrlfwk.kinds import ConfigMap, Deployment, Secret, ServiceAccount
 from tests.support.program import Program
 
 SAMPLES = {"Widget": "widget.py", "WebApp": "webapp.py", "Installation": "bundle/__init__.py"}
@@ -16,6 +17,7 @@ def _ctrlfwk_rbac():
     return True
 
 
+@pytest.mark.parametrize("released", ["1.0", "1.1"], indirect=True)
 def test_the_released_samples_go_on_from_where_the_released_code_stopped_with_no_write(kube, embedded, released):
     names = {}
     for file in SAMPLES.values():
@@ -45,3 +47,52 @@ def test_the_released_samples_go_on_from_where_the_released_code_stopped_with_no
         kube.delete(owner)
         kube.wait_until_gone(owner)
     assert kube.get(Secret, "used").metadata.annotations == {}
+
+
+UNNAMED = """
+from ctrlfwk import Reconciler, ResourceBuilder, steps
+from ctrlfwk.kinds import ConfigMap, Secret, ServiceAccount
+
+class Accounts(Reconciler[ServiceAccount]):
+    selector = "served"
+    owns, patches = (ConfigMap,), (Secret, ServiceAccount)
+    names, cleaned = ["kept", "dropped"], []
+
+    def get_steps(self, ctx):
+        return [steps.finalizer("tidy", lambda ctx: self.cleaned.append(ctx.object.name)), steps.reconcile_resources()]
+
+    def get_resources(self, ctx):
+        name = ctx.object.name
+        shared = ResourceBuilder(ctx, Secret).with_name("shared").with_fields_only()
+        children = [ResourceBuilder(ctx, ConfigMap).with_name(f"{name}-{each}").build() for each in self.names]
+        return [*children, shared.with_mutator(lambda _: Secret(string_data={name: "x"})).build()]
+"""
+
+
+def test_what_1_1_stored_under_a_default_name_is_found_by_its_operator_and_by_no_other(
+    kube, embedded, released, tmp_path
+):
+    (file := tmp_path / "accounts.py").write_text(UNNAMED)
+    shared = kube.apply(Secret(), "shared")
+    stays, goes = (kube.apply(ServiceAccount(metadata={"labels": {"served": ""}}), name) for name in ("stays", "goes"))
+    command = [sys.executable, "-m", "ctrlfwk", "run", file, "--kubeconfig", embedded.kubeconfig, "-n", kube.namespace]
+    with Program(*command, cwd=released):
+        kube.wait_for(shared, lambda now: len(now.data or ()) == 2, timeout=90)
+
+    class Stranger(Reconciler[ServiceAccount]):
+        selector, owns = "served", (ConfigMap,)
+
+    stranger = kube.run(Stranger())
+    stranger.settle()
+    stranger.stop()
+    assert stranger.writes == []
+
+    kube.delete(goes)
+    (made := runpy.run_path(str(file))["Accounts"]()).names = ["kept"]
+    kube.run(made)
+    kube.wait_until(lambda: [each.name for each in kube.list(ConfigMap)] == ["stays-kept"])
+    stays = kube.wait_for(stays, lambda now: "serviceaccount.ctrlfwk.com/tidy" not in now.metadata.finalizers)
+    assert (made.cleaned, list(kube.get(Secret, "shared").data)) == (["goes"], ["stays"])
+    kube.delete(stays)
+    kube.wait_until_gone(stays)
+    assert (made.cleaned, kube.get(Secret, "shared").data) == (["goes", "stays"], None)

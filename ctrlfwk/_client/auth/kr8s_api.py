@@ -10,8 +10,7 @@ import kr8s.asyncio
 import orjson
 
 from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
-from ctrlfwk._client.dry_run import is_planning
-from ctrlfwk._client.fence import check_fence
+from ctrlfwk._client.fence import check_fence, is_planning
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._client.dry_run import planning
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.fence import planning
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.crd.shipping import is_custom_kind

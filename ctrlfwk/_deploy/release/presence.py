@@ -20,8 +20,8 @@ _LONGEST_WATCH_SECONDS = 60
 async def find_live_lease(api: Api, reconcilers: Collection[str], namespaces: Collection[str]) -> ObjectKey | None:
     """A Lease that an operator with one of these reconcilers renews. Each is given as `<name>.<group>`."""
     installed = await api.request("GET", "/apis/apps/v1/deployments", params={"labelSelector": OPERATOR_LABEL})
-    # A manifest names the Lease after the Deployment. Without one, it is named after a reconciler.
-    candidates = {key_of(each): _serves(each, reconcilers, namespaces) for each in installed.get("items") or ()}
+    # A manifest names the Lease in the Deployment's arguments. Without one, it is named after a reconciler.
+    candidates = {_lease_of(each): _serves(each, reconcilers, namespaces) for each in installed.get("items") or ()}
     for name in reconcilers:
         leases = await api.request("GET", f"{_LEASES}/leases", params={"fieldSelector": f"metadata.name={name}"})
         candidates |= {key_of(each): True for each in leases.get("items") or ()}
@@ -31,10 +31,20 @@ async def find_live_lease(api: Api, reconcilers: Collection[str], namespaces: Co
     return None
 
 
+def _values(deployment: Json, flag: str) -> list[str]:
+    args = (arg for each in deployment["spec"]["template"]["spec"]["containers"] for arg in each.get("args", ()))
+    return [arg.removeprefix(flag) for arg in args if arg.startswith(flag)]
+
+
+def _lease_of(deployment: Json) -> ObjectKey:
+    """kustomize may have renamed the Deployment, and not its Lease."""
+    key = key_of(deployment)
+    return key._replace(name=[key.name, *_values(deployment, "--leader-election-id=")][-1])
+
+
 def _serves(deployment: Json, reconcilers: Collection[str], namespaces: Collection[str]) -> bool:
     theirs = (deployment["metadata"].get("annotations") or {}).get(RECONCILERS_ANNOTATION, "").split(",")
-    args = [arg for each in deployment["spec"]["template"]["spec"]["containers"] for arg in each.get("args", ())]
-    served = {arg.removeprefix("--namespace=") for arg in args if arg.startswith("--namespace=")}
+    served = set(_values(deployment, "--namespace="))
     served = {deployment["metadata"]["namespace"] if name == OWN_NAMESPACE else name for name in served}
     is_elsewhere = bool(served and namespaces and served.isdisjoint(namespaces))
     return not (is_elsewhere or set(theirs).isdisjoint(reconcilers))

@@ -1,6 +1,7 @@
 """Which reconcilers to release, kind by kind."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ctrlfwk._engine.feature import Feature
@@ -27,7 +28,8 @@ def scopes_of(reconcilers: Sequence[Reconciler[Any, Any]]) -> list[ReleaseScope]
         profile = profile_of(each)
         scope = scopes.get(kind := (profile.gvk.group, profile.gvk.kind), ReleaseScope(profile.gvk, []))
         features = list(dict.fromkeys([*scope.features, *each._features]))
-        scopes[kind] = ReleaseScope(profile.gvk, [*scope.reconcilers, profile], features)
+        former = [replace(profile, name=profile.former_name)] if profile.former_name else []
+        scopes[kind] = ReleaseScope(profile.gvk, [*scope.reconcilers, profile, *former], features)
     return list(scopes.values())
 
 

@@ -8,13 +8,15 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.desired import to_applicable
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.status import RECORD_FIELD, authors_status
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.selectors.selector import Selector, local_part
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.controllers.controller import selector_params
 from ctrlfwk._runtime.session import Session
 
@@ -33,9 +35,10 @@ class Client:
     A kind is a model class, or a `GVK` for `Unstructured` objects. The namespace defaults to the custom resource's.
     """
 
-    __slots__ = ("_manager", "_namespace", "_session")
+    __slots__ = ("_manager", "_namespace", "_owner", "_session")
 
-    def __init__(self, session: Session, namespace: str, manager: str) -> None:
+    def __init__(self, session: Session, namespace: str, manager: str, owner: ObjectKey | None = None) -> None:
+        self._owner = owner
         self._session = session
         self._namespace = namespace
         self._manager = manager
@@ -92,14 +95,23 @@ class Client:
     async def apply(self, obj: _T, *, force: bool = True, field_manager: str | None = None) -> _T:
         """Create or update an object by server-side apply. It gets no owner reference, and is never pruned.
 
-        An apply removes the fields that its manager applied before and now leaves out. All of a reconciler's objects
-        share one manager, so give each its own `field_manager` where several write parts of one object. Without
-        `force`, a field that another manager owns gives a 409.
+        An apply removes the fields that its manager applied before and now leaves out. Each reconciled object has a
+        manager of its own. Without `force`, a field that another manager owns gives a 409.
         """
         endpoint, key = await self._locate(obj)
-        body = to_applicable(obj, endpoint.gvk, key)
-        params = {"fieldManager": field_manager or self._manager, "force": "true" if force else "false"}
-        return load(type(obj), await self._patch(endpoint, key, body, APPLY, params))
+        body, shared = to_applicable(obj, endpoint.gvk, key), self._manager
+        manager = field_manager or (f"{shared}.{short_digest(str(self._owner))[:12]}" if self._owner else shared)
+        params = {"fieldManager": manager, "force": "true" if force else "false"}
+        try:
+            wire = await self._patch(endpoint, key, body, APPLY, params)
+        except ApiError as error:
+            rivals = [each["message"] for each in error._causes if each.get("reason") == "FieldManagerConflict"]
+            if field_manager or not rivals or not all(f'"{shared}"' in each for each in rivals):
+                raise
+            wire = await self._patch(endpoint, key, body, APPLY, params | {"force": "true"})
+        if self._owner and not field_manager:
+            wire = await self._take_over(endpoint, wire, manager)
+        return load(type(obj), wire)
 
     async def patch(self, obj: _T, patch: Mapping[str, Any], *, status: bool = False) -> _T:
         """Send a JSON merge patch, in wire names, to the object that `obj` names, or to its `status` subresource."""
@@ -123,6 +135,26 @@ class Client:
         except ApiError as error:
             if error.code not in (404, 409):
                 raise
+
+    async def _take_over(self, endpoint: Endpoint, wire: Json, manager: str) -> Json:
+        """Up to 1.1 all owners applied under one manager. While that shares a field, no apply can remove it."""
+        entries = wire["metadata"].get("managedFields") or []
+        ours = field_set.owned(each for each in entries if field_set.is_applied_by(each, manager))
+        kept = [
+            each | {"fieldsV1": field_set.minus(each.get("fieldsV1") or {}, ours)}
+            if field_set.is_applied_by(each, self._manager)
+            else each
+            for each in entries
+        ]
+        if kept == entries or self._session.dry_run:
+            return wire
+        patch = {"metadata": {"managedFields": kept, "resourceVersion": wire["metadata"]["resourceVersion"]}}
+        try:
+            return await self._patch(endpoint, key_of(wire), patch, MERGE, {"fieldManager": manager})
+        except ApiError as error:
+            if error.code != 409:  # The next apply sees to it.
+                raise
+            return wire
 
     async def _locate(self, obj: KubeObject) -> tuple[Endpoint, ObjectKey]:
         if not isinstance(obj, KubeObject) or not obj.name:

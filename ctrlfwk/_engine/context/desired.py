@@ -33,8 +33,28 @@ def to_applicable(obj: KubeObject, gvk: GVK, key: ObjectKey) -> Json:
             raise UsageError("The values of stringData must be strings. Quote them.")
         encoded = {name: base64.b64encode(text.encode()).decode() for name, text in plain.items()}
         body["data"] = {**(body.get("data") or {}), **encoded}
+    _drop_placeholders(body)
     return body
 
 
 def is_secret(wire: Json) -> bool:
     return wire.get("kind") == "Secret" and wire.get("apiVersion") == "v1"
+
+
+def _drop_placeholders(body: Json) -> None:
+    """What release YAML leaves empty for another controller to fill. Owned by us, it would be emptied again."""
+    match body:
+        case {"kind": "ClusterRole", "aggregationRule": dict()}:
+            body.pop("rules", None)
+        case {"kind": "APIService", "spec": dict(spec)}:
+            _drop_empty_bundle(spec)
+        case {"kind": "CustomResourceDefinition", "spec": {"conversion": {"webhook": {"clientConfig": dict(config)}}}}:
+            _drop_empty_bundle(config)
+        case {"kind": "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration", "webhooks": list(webhooks)}:
+            for each in webhooks:
+                _drop_empty_bundle(each.get("clientConfig") or {})
+
+
+def _drop_empty_bundle(config: Json) -> None:
+    if config.get("caBundle") in ("", "Cg=="):  # The second is a line break, which kubebuilder used to write.
+        del config["caBundle"]

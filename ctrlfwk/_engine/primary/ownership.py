@@ -1,6 +1,7 @@
 """Whose is this object? The labels and the owner reference that we put on children, and how they are read."""
 
 import hashlib
+import re
 
 from ctrlfwk._engine.primary.metadata_keys import (
     DELETION_POLICY_LABEL,
@@ -16,6 +17,9 @@ from ctrlfwk._engine.primary.metadata_keys import (
 from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+
+# The name of a ClusterRole, for one, may hold nearly anything.
+_NOT_IN_A_LABEL = re.compile(r"[^A-Za-z0-9._-]")
 
 
 def field_manager(reconciler: str) -> str:
@@ -42,7 +46,8 @@ class Ownership:
         self.label = OWNER_LABEL + reconciler
         # The value is made from the name and not the UID, so that an owner made again takes back what was retained.
         identity = f"{gvk.group}/{gvk.kind}/{key.namespace}/{key.name}"
-        self.value = f"{key.name[:32].rstrip('-.')}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}"
+        readable = _NOT_IN_A_LABEL.sub("-", key.name[:32]).rstrip("-.")
+        self.value = f"{readable}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}".lstrip("-._")
 
     @property
     def tag(self) -> str:

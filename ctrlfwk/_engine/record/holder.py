@@ -11,8 +11,7 @@ from ctrlfwk._engine.primary.metadata_keys import HOLDER_LABEL, HOLDER_OF, HOLDE
 from ctrlfwk._engine.primary.ownership import is_restored
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.section import short_digest
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of

@@ -1,6 +1,5 @@
 """One part of the record, and how it is written. Whoever declares a section is the only one to touch it."""
 
-import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -49,11 +48,6 @@ def map_section(key: str, kind: type[_ValueT], **options: Any) -> Section[Mappin
 
 def flag_section(key: str, **options: Any) -> Section[bool]:
     return Section(key, False, lambda value, _: expect(bool, value), **options)
-
-
-def short_digest(text: str) -> str:
-    """Stands in the record for something long, or for a name that may be made from a Secret's value."""
-    return hashlib.sha256(text.encode()).hexdigest()[:24]
 
 
 def own_finalizer(is_needed: object, reconciler: str) -> list[str]:

@@ -1,7 +1,6 @@
 """Says how a reconcile went: in the status, and then in the log and in events."""
 
 from cachetools import LRUCache
-from pydantic_core import to_jsonable_python
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.context import Event
@@ -16,7 +15,9 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.objects.status import authors_status
+from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.secrets import to_plain
 from ctrlfwk._runtime.logs.log import format_traceback, log
 
 _VERDICTS_REMEMBERED = 10_000
@@ -56,6 +57,7 @@ class Report:
         self._before = self._status.before if self._status else reporter.ready_of(state.primary.wire)
         self._had_record = not state.keeper.is_absent
         self._loaded = self._read_status()
+        self._given = self._model_status
 
     async def publish(self, outcome: Outcome) -> Outcome:
         """Gives the outcome back, with whatever went wrong in writing the status."""
@@ -80,14 +82,40 @@ class Report:
 
     async def save_edits(self) -> None:
         """For a reconcile that was cut short: what it has done is kept, and Ready is left alone."""
-        await self._save(self._loaded, self._read_status(), None)
+        await self._save(self._loaded, await self._edited_status(), None)
         if self._state.door.was_passed and not self._state.primary.is_gone:
             await self._state.keeper.save(whatever_the_spec=True)
 
+    @property
+    def _model_status(self) -> object:
+        return getattr(self._state.context.object, "status", None) if self._state.context else None
+
+    async def _edited_status(self) -> Json:
+        """A status that was assigned whole drops only what we wrote. The cache does not say who wrote what."""
+        edited, loaded, primary = self._read_status(), self._loaded, self._state.primary
+        if self._model_status is self._given:
+            return edited
+        framework = (READY, self._status.condition) if self._status else ()
+        conditions = {
+            name: each for name, each in by_type(loaded).items() if name not in (*by_type(edited), *framework)
+        }
+        if not (fields := loaded.keys() - edited.keys() - {"conditions"}) and not conditions:
+            return edited
+        entries = (await self._state.session.refresh(primary.endpoint, primary.wire) or primary.wire)["metadata"].get(
+            "managedFields"
+        )
+        owned = field_set.owned(each for each in entries or () if each.get("manager") == primary.ownership.manager)
+        ours = owned.get("f:status", {})
+        kept = [
+            each for name, each in conditions.items() if f'k:{{"type":"{name}"}}' not in ours.get("f:conditions", ())
+        ]
+        edited |= {name: loaded[name] for name in fields if f"f:{name}" not in ours}
+        return edited | {"conditions": [*by_type(edited).values(), *kept]} if kept else edited
+
     def _read_status(self) -> Json:
-        status = getattr(self._state.context.object, "status", None) if self._state.context else None
+        status = self._model_status
         # An `Unstructured` has a plain dict, and so may a model that has just been assigned one.
-        return status.to_wire() if isinstance(status, Model) else without_nulls(to_jsonable_python(status)) or {}
+        return status.to_wire() if isinstance(status, Model) else without_nulls(to_plain(status)) or {}
 
     async def _save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
         """What counts only with the author's edits goes into the record now, and out again if they are refused."""
@@ -110,7 +138,7 @@ class Report:
             context = self._state.context
             if self._status and context and authors_status(self._state.primary.wire) != self._loaded:
                 await self._status.drop_misfits(type(context.object), self._loaded)
-            edited = self._read_status()
+            edited = await self._edited_status()
             if edited != self._loaded and (name := self._edited_condition(edited)):
                 cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
                 refusal = UsageError(f"The framework sets the condition {name}. {cure}")

@@ -52,7 +52,8 @@ class TaskContext(Generic[_KindT]):
     @property
     def client(self) -> Client:
         """As `ctx.client`. Its writes stop when this replica no longer serves the object."""
-        return Client(self._session, self._owner.key.namespace, client_manager(self._owner.controller))
+        key = self._owner.key
+        return Client(self._session, key.namespace, client_manager(self._owner.controller), key)
 
     @property
     def object(self) -> _KindT:
@@ -84,9 +85,11 @@ class TaskContext(Generic[_KindT]):
         return self._session.start(self._fn, self)
 
 
-def version_of(wire: Json) -> tuple[str, int]:
-    """A task lives for as long as this stays the same."""
-    return wire["metadata"]["uid"], wire["metadata"].get("generation", 0)
+def version_of(wire: Json) -> tuple[str, int, int]:
+    """A task lives for as long as this stays the same. After a restore of etcd, a generation can have another spec."""
+    generation = wire["metadata"].get("generation", 0)
+    spec = generation and hash(orjson.dumps(wire.get("spec"), option=orjson.OPT_SORT_KEYS))
+    return wire["metadata"]["uid"], generation, spec
 
 
 class TaskStep(Step[Any]):
@@ -109,14 +112,14 @@ class TaskStep(Step[Any]):
 class Tasks(Feature):
     async def begin(self, state: ReconcileState, steps: Sequence[object]) -> None:
         declared = names_of(steps, TaskStep, "tasks")
-        if pool := state.services.tasks:
-            await pool.keep_only(_owner_of(state), version_of(state.primary.wire), declared)
+        if (pool := state.services.tasks) and pool.has_any(owner := _owner_of(state)):
+            await pool.keep_only(owner, version_of(state.primary.wire), declared)
 
 
 async def end_outdated_tasks(pool: TaskPool | None, reconciler: str, gvk: GVK, wire: Json, *, is_served: bool) -> None:
-    if pool:
+    if pool and pool.has_any(owner := Owner(reconciler, gvk, key_of(wire))):
         is_wanted = is_served and not wire["metadata"].get("deletionTimestamp")
-        await pool.keep_only(Owner(reconciler, gvk, key_of(wire)), version_of(wire) if is_wanted else None)
+        await pool.keep_only(owner, version_of(wire) if is_wanted else None)
 
 
 def _owner_of(state: ReconcileState) -> Owner:

@@ -11,10 +11,11 @@ from typing import Any, ClassVar
 from ctrlfwk._engine.feature import Feature
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
 from ctrlfwk._engine.outcome.results import StepResult
-from ctrlfwk._engine.record.section import Section, map_section, short_digest
+from ctrlfwk._engine.record.section import Section, map_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.step import Step, names_of
 from ctrlfwk._features.background.schedule import Cron, Period, parse_schedule
+from ctrlfwk._model.identity import short_digest
 from ctrlfwk._model.model import Json
 
 # The record keeps milliseconds, and a sum of two such times can be off by a rounding error.

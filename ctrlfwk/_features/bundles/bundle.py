@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -132,10 +133,17 @@ def _read(path: Path) -> list[Document]:
         api_version = obj.get("apiVersion") or (_KUSTOMIZE if path.stem == "kustomization" else "")
         if _prefix(obj) and not obj["metadata"].get("name"):
             obj["metadata"]["name"] = obj["metadata"]["generateName"]
-        return None if str(api_version).startswith(_KUSTOMIZE) else obj
+        return None if str(api_version).startswith(_KUSTOMIZE) or _is_for_another_time(obj) else obj
 
     with path.open("rb") as file:
         return read_documents(file, str(path), prepare)
+
+
+def _is_for_another_time(wire: Json) -> bool:
+    """`helm template` prints the hooks for a deletion, a rollback and a test too. Run now, they could destroy data."""
+    annotations = wire["metadata"].get("annotations") if isinstance(wire.get("metadata"), dict) else None
+    hooks = annotations.get("helm.sh/hook") if isinstance(annotations, dict) else None
+    return isinstance(hooks, str) and not re.search("install|upgrade", hooks, re.IGNORECASE)
 
 
 def _prefix(wire: Json) -> str:

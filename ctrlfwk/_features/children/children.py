@@ -29,6 +29,7 @@ from ctrlfwk._features.children.finder import (
 from ctrlfwk._features.children.holds import holds_of
 from ctrlfwk._features.children.parting import collect_garbage, finalize, letting_go
 from ctrlfwk._features.children.removal import removal_of
+from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._features.readiness.pod_inspector import EVENT, POD, is_workload
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -40,6 +41,7 @@ _OWN = (*WATCH, "create", "patch", "delete")
 
 def rights_to_own(catalog: Catalog, gvk: GVK, namespace: str) -> Iterator[Right]:
     yield from catalog.rights(gvk, _OWN, namespace, to_undo=("get", "list", "delete", *["patch"] * (gvk.kind == "Job")))
+    yield from rights_to_judge(catalog, gvk, namespace)
     if is_workload(gvk):  # To say why its pods do not run. Whoever may make pods gains little by seeing them.
         yield from catalog.rights(POD, ["list"], namespace) + catalog.rights(EVENT, ["list"], namespace)
 

@@ -11,13 +11,13 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.feature import Feature, Why
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.primary.metadata_keys import HELD
-from ctrlfwk._engine.record.section import names_section, short_digest
+from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.finder import CHILDREN, find_tagged, read_all
 from ctrlfwk._features.children.holds import holds_of, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
 
 JOB = GVK("batch", "v1", "Job")

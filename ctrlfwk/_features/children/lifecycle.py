@@ -1,5 +1,8 @@
 """Takes one declared resource through a reconcile: is it ours, should it exist, is it ready?"""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
+
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
@@ -12,6 +15,7 @@ from ctrlfwk._features.children.apply.applier import Applier
 from ctrlfwk._features.children.apply.field_applier import give_up_fields
 from ctrlfwk._features.children.apply.immutability import immutable_fields
 from ctrlfwk._features.children.apply.owed import call_owed
+from ctrlfwk._features.children.apply.replicas import hand_over_replicas, keep_replicas
 from ctrlfwk._features.children.child import Child, ChildDeclaration
 from ctrlfwk._features.children.children import Children
 from ctrlfwk._features.children.fields import Fields
@@ -19,8 +23,8 @@ from ctrlfwk._features.children.holds import holds_of
 from ctrlfwk._features.children.hooks import FinalizeHooks
 from ctrlfwk._features.children.jobs import JOB, Jobs, stand_in
 from ctrlfwk._features.children.removal import AFTER_DELETE, delete, end_holds
-from ctrlfwk._features.readiness.pod_inspector import with_pod_reason
-from ctrlfwk._features.readiness.rules import NotReady, assess, waiting_for
+from ctrlfwk._features.readiness.judge import judge
+from ctrlfwk._features.readiness.rules import NotReady, waiting_for
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 
@@ -47,9 +51,11 @@ async def take_turn(
     FinalizeHooks.expect(state, resource)
     child = Child(resource, endpoint, key, result.before, result.order)
     if resource._fields_only:
-        blocker = await _converge_fields(child, state, skipped=skipped)
+        blocker = await _despite_conflicts(child, state, lambda _: _converge_fields(child, state, skipped=skipped))
+    elif skipped:
+        blocker = _skip(child, state, result)
     else:
-        blocker = _skip(child, state, result) if skipped else await _converge(child, state)
+        blocker = await _despite_conflicts(child, state, partial(_converge, child, state))
     result.action, result.after, result.warning = child.action, child.live, child.warning
     if blocker or skipped:
         return blocker
@@ -64,6 +70,22 @@ async def take_turn(
     if blocker and blocker.severity is Severity.WAIT and child.action != "unchanged" and not session.waits_for_rollouts:
         result.skipped_wait, blocker = blocker.message, None
     return blocker
+
+
+async def _despite_conflicts(
+    child: Child, state: ReconcileState, attempt: Callable[[bool], Awaitable[Blocker | None]]
+) -> Blocker | None:
+    """`attempt` is told whether the child has just been read from the server."""
+    conflicts = 0
+    while True:
+        try:
+            return await attempt(conflicts > 0)
+        except ApiError as error:
+            conflicts += 1
+            is_conflict = error.code == 409 or any(cause.get("field") == "metadata.uid" for cause in error._causes)
+            if not is_conflict or conflicts > _MOST_CONFLICTS:
+                raise
+            child.live = await state.session.read(child.endpoint, child.key)
 
 
 async def _converge_fields(child: Child, state: ReconcileState, *, skipped: bool) -> Blocker | None:
@@ -99,33 +121,24 @@ def _skip(child: Child, state: ReconcileState, result: ResourceResult) -> Blocke
     return None
 
 
-async def _converge(child: Child, state: ReconcileState) -> Blocker | None:
-    conflicts, children, applier = 0, state.feature(Children), state.services.shared(Applier)
-    jobs = state.feature(Jobs) if child.endpoint.gvk == JOB else None
-    while True:
-        if child.live and AFTER_DELETE in holds_of(child.live):  # A deletion was cut short.
-            child.live = await end_holds(state, child.endpoint, child.live, child.resource)
-        if jobs and await jobs.has_run(state, child):
-            child.live, child.action, child.hold = None, "absent", ""
-            children.expect(state, child, is_kept=True)
-            return None
+async def _converge(child: Child, state: ReconcileState, is_fresh: bool) -> Blocker | None:
+    children, applier = state.feature(Children), state.services.shared(Applier)
+    jobs, blocker = state.feature(Jobs) if child.endpoint.gvk == JOB else None, None
+    if child.live and AFTER_DELETE in holds_of(child.live):  # A deletion was cut short.
+        child.live = await end_holds(state, child.endpoint, child.live, child.resource)
+    if jobs and await jobs.has_run(state, child):
+        child.live, child.action, child.hold = None, "absent", ""
+    else:
         children.expect(state, child)
-        try:
-            if child.live is None:
-                blocker = await _create(child, state, applier)
-            else:
-                blocker = await _update(child, child.live, state, applier, is_fresh=conflicts > 0)
-        except ApiError as error:
-            conflicts += 1
-            is_conflict = error.code == 409 or any(cause.get("field") == "metadata.uid" for cause in error._causes)
-            if not is_conflict or conflicts > _MOST_CONFLICTS:
-                raise
-            child.live = await state.session.read(child.endpoint, child.key)
-            continue
+        if child.live is None:
+            blocker = await _create(child, state, applier)
+        else:
+            await hand_over_replicas(state, child, child.live)
+            blocker = await _update(child, child.live, state, applier, is_fresh=is_fresh)
         if jobs and not blocker:
             await jobs.follow(state, child)
-        children.expect(state, child, is_kept=True)
-        return blocker
+    children.expect(state, child, is_kept=True)
+    return blocker
 
 
 async def _create(child: Child, state: ReconcileState, applier: Applier) -> Blocker | None:
@@ -133,6 +146,7 @@ async def _create(child: Child, state: ReconcileState, applier: Applier) -> Bloc
     if child.live is None:
         child.action = "waiting"
         return Blocker(Severity.WAIT, "ResourceNotReady", child.warning)
+    await hand_over_replicas(state, child, child.live)
     return None
 
 
@@ -166,12 +180,14 @@ async def _update(
         message = f"{child}: {', '.join(fields)} cannot be changed. {cure}"
         return Blocker(Severity.TERMINAL, "ImmutableField", message)
     for earlier in ownership.other_reconcilers(metadata):
-        if earlier not in state.keeper.others() and not resource._create_only:
+        if (earlier == state.profile.former_name or earlier not in state.keeper.others()) and not resource._create_only:
             await applier.withdraw(child, live, state, earlier)
     return None
 
 
 async def _recreate(child: Child, live: Json, state: ReconcileState, applier: Applier) -> Blocker | None:
+    await applier.try_successor(child, live, state)
+    keep_replicas(state, child, live)
     child.live = await delete(
         state, child.endpoint, live, "Orphan" if child.resource._orphan else "Background", child.resource
     )
@@ -198,7 +214,8 @@ def _rival(live: Json, state: ReconcileState) -> str | None:
     ownership = state.primary.ownership
     for name in ownership.other_reconcilers(live["metadata"]):
         has_our_label = ownership.label in live["metadata"]["labels"]
-        if name in state.keeper.others() and (not has_our_label or name < ownership.reconciler):
+        is_serving = name in state.keeper.others() and name != state.profile.former_name
+        if is_serving and (not has_our_label or name < ownership.reconciler):
             return name
     return None
 
@@ -207,8 +224,7 @@ async def _judge(child: Child, live: Json, obj: object, state: ReconcileState) -
     resource, gvk = child.resource, child.endpoint.gvk
     # Many custom kinds never get a status, so one that has none is waited for only where we know better.
     expects_ready = bool(resource._wait) or state.services.gets_ready_condition(gvk)
-    verdict = assess(gvk, live, obj, resource._is_ready, expects_ready=expects_ready)
-    verdict = verdict and await with_pod_reason(verdict, gvk, live, state.session.sampler)
+    verdict = await judge(gvk, live, obj, resource._is_ready, state.session.sampler, expects_ready=expects_ready)
     return verdict and _waiting_for(resource, child.key, verdict, state)
 
 

@@ -18,9 +18,11 @@ def live_argument(mutator: Callable[..., object] | None, model: type[KubeObject]
         # An author's model may refuse the object, which must be reported. And it shares its free-form parts with the
         # wire form, so a mutator that edited one would hide the drift.
         return load(model, marshal.loads(marshal.dumps(live)))
-    if mutator is None or (isinstance(mutator, FunctionType) and ignores_its_argument(mutator.__code__)):
-        return None
-    return load(model, live)
+    return load(model, live) if looks(mutator) else None
+
+
+def looks(mutator: Callable[..., object] | None) -> bool:
+    return mutator is not None and not (isinstance(mutator, FunctionType) and ignores_its_argument(mutator.__code__))
 
 
 @functools.lru_cache(maxsize=1024)

@@ -13,8 +13,8 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import Declaration, check_all_built
 from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.step import Step
-from ctrlfwk._features.readiness.pod_inspector import with_pod_reason
-from ctrlfwk._features.readiness.rules import assess, waiting_for
+from ctrlfwk._features.readiness.judge import judge
+from ctrlfwk._features.readiness.rules import waiting_for
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
@@ -81,9 +81,10 @@ class Dependency(Declaration):
         is_awaited = bool(self._is_ready) if self._wait is None else self._wait
         if not is_awaited or state.primary.is_deleted:
             return
-        if verdict := assess(self._gvk, wire, obj, self._is_ready, expects_ready=True):
-            if not result.blockers:  # For the first of a list only, since each costs a request.
-                verdict = await with_pod_reason(verdict, self._gvk, wire, state.session.sampler)
+        # A reason for the first of a list only, since each costs a request.
+        if verdict := await judge(
+            self._gvk, wire, obj, self._is_ready, state.session.sampler, with_reason=not result.blockers
+        ):
             result.blockers.append(
                 waiting_for("Dependency", self._describe(key_of(wire)), verdict, state.session.redactor)
             )

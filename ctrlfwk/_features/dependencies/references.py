@@ -16,12 +16,13 @@ from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.places import ANYWHERE, Place
 from ctrlfwk._engine.record.search import search
 from ctrlfwk._engine.report.conditions import by_type
-from ctrlfwk._engine.rights import WATCH, Catalog, Right
+from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.teardown import tear_down
 from ctrlfwk._features.dependencies.annotator import Annotator
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES, Dependency, DependencyStep
 from ctrlfwk._features.dependencies.managed_by import Referrer, referrers
+from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
@@ -36,6 +37,8 @@ class References(Feature):
 
     @classmethod
     def rights(cls, profile: Profile, catalog: Catalog) -> Iterator[Right]:
+        for gvk in (*profile.reads, *profile.annotates):
+            yield from rights_to_judge(catalog, gvk, SERVED)
         for gvk in profile.reads:
             yield from catalog.rights(gvk, WATCH)
         for gvk in profile.annotates:

@@ -37,6 +37,11 @@ def excluding(fields: Json, path: Path) -> Json:
     return rest
 
 
+def minus(fields: Json, others: Json) -> Json:
+    rest = {element: minus(inner, others[element]) if element in others else inner for element, inner in fields.items()}
+    return {element: inner for element, inner in rest.items() if inner or element not in others}
+
+
 def holds(fields: Json, path: Path) -> bool:
     """Whether the set has this path, or something below it."""
     return not path or (path[0] in fields and holds(fields[path[0]], path[1:]))

@@ -70,6 +70,9 @@ class TaskPool:
         self._entries: dict[Owner, list[_Entry]] = {}
         self._context = contextvars.Context()
 
+    def has_any(self, owner: Owner) -> bool:
+        return owner in self._entries
+
     def has(self, owner: Owner, name: str) -> bool:
         return any(entry.name == name and not entry.is_stopping for entry in self._entries.get(owner, ()))
 

@@ -1,6 +1,7 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+import marshal
 from functools import partial
 
 import orjson
@@ -18,9 +19,12 @@ from ctrlfwk._features.children.apply import drift, field_managers
 from ctrlfwk._features.children.apply.collisions import find_collisions
 from ctrlfwk._features.children.apply.field_applier import FieldApplier
 from ctrlfwk._features.children.apply.owed import owing
+from ctrlfwk._features.children.apply.replicas import with_kept_replicas
 from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.holds import holds_of
+from ctrlfwk._features.children.live_argument import looks
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
@@ -43,13 +47,33 @@ class Applier:
 
     async def create(self, child: Child, state: ReconcileState) -> None:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
-        body = self._body(child, None, state)
+        body = with_kept_replicas(state, child, self._body(child, None, state))
         if write := self._admit(child, body, None, state):
             send = partial(state.session.create, child.endpoint, child.key, body, state.primary.ownership.manager)
             with owing(state, child, "create"):
                 child.live = await state.door.write(send)
             self._loops.note_write(write, child.live)
             self._note_change(child, "create", "Created", state)
+
+    async def try_successor(self, child: Child, live: Json, state: ReconcileState) -> None:
+        """Raises what the server would say to a new object in this one's place, but for its name being taken."""
+        body = marshal.loads(marshal.dumps(self._body(child, None, state)))
+        if child.endpoint.gvk == GVK("", "v1", "Service"):  # These are taken too, until the old one is gone.
+            taken = [each.get("nodePort") for each in live["spec"].get("ports", ())] + [
+                live["spec"].get("healthCheckNodePort")
+            ]
+            for part in (body.get("spec", {}), *body.get("spec", {}).get("ports", ())):
+                for name in ("nodePort", "healthCheckNodePort"):
+                    if name in part and part[name] in taken:
+                        del part[name]
+                for name in ("clusterIP", "clusterIPs"):
+                    if name in part and part[name] == live["spec"].get(name) and "None" not in part[name]:
+                        del part[name]
+        try:
+            await state.session.try_create(child.endpoint, child.key, state.primary.ownership.manager, body)
+        except ApiError as error:
+            if error.code != 409:  # The name is checked last.
+                raise
 
     async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
@@ -76,9 +100,10 @@ class Applier:
             self._loops.note_no_write(_identity(child, state))
         elif write := self._admit(child, body, live, state):
             # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
-            # since we read it. A child of ours that was just read gets none, or a busy one would starve.
+            # since we read it. A child of ours that was just read gets none, or a busy one would starve, unless
+            # the mutator has looked at it.
             guard = {"uid": metadata["uid"]}
-            if adopting or not is_fresh:
+            if adopting or not is_fresh or looks(child.resource._mutator):
                 guard["resourceVersion"] = metadata["resourceVersion"]
             send = partial(_force, child, live, {**body, "metadata": body["metadata"] | guard}, state)
             with owing(state, child, "update"):

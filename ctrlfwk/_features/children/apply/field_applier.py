@@ -13,6 +13,7 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.child import Child
+from ctrlfwk._features.children.live_argument import looks
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._runtime.cache.store import key_of
@@ -32,7 +33,10 @@ class FieldApplier:
 
     async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
-        send = partial(_apply, child.endpoint, live, body, manager, state.session, force=child.resource._adopt)
+        # What a mutator has made of the live object must not be written over a newer one.
+        version = {"resourceVersion": live["metadata"]["resourceVersion"]} if looks(child.resource._mutator) else {}
+        guarded = {**body, "metadata": body["metadata"] | version}
+        send = partial(_apply, child.endpoint, live, guarded, manager, state.session, force=child.resource._adopt)
         try:
             with owing(state, child, "update"):
                 child.live = await state.door.write(send, confirm=False)
@@ -97,7 +101,7 @@ def _is_applied(body: Json, live: Json, manager: str) -> bool:
 
 
 async def _apply(endpoint: Endpoint, live: Json, body: Json, manager: str, session: Session, *, force: bool) -> Json:
-    # With a UID, an apply never creates. It names no version, which a busy object would outrun. So its reply may show
+    # With a UID, an apply never creates. With no version, which a busy object would outrun, its reply may show
     # someone else's change, and that must wake us too.
     guarded = {**body, "metadata": body["metadata"] | {"uid": live["metadata"]["uid"]}}
     params = {"fieldManager": manager} | ({"force": "true"} if force else {})

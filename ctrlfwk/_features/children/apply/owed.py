@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.feature import Feature, Why
 from ctrlfwk._engine.outcome.results import edge_to
-from ctrlfwk._engine.record.section import names_section, short_digest
+from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import Hook, ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.child import Child, ChildDeclaration
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 
 OWED = names_section("owed", is_remembered=True)
 

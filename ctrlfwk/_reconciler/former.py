@@ -1,0 +1,81 @@
+"""Moves what 1.1 stored under a foreign kind's default name, which all operators of that kind had in common.
+
+A declared child is taken over by its own turn. The rest is undone under the former name, but only once something
+that this reconciler declares has shown that the name was its own.
+"""
+
+from dataclasses import replace
+
+from ctrlfwk._engine.outcome.blocker import summarize, to_result
+from ctrlfwk._engine.primary.primary import Primary, Superseded
+from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
+from ctrlfwk._engine.record.holder import Holders
+from ctrlfwk._engine.record.record import NO_COPY
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.workflow import Workflow
+from ctrlfwk._features.children.child import ChildDeclaration
+from ctrlfwk._features.children.jobs import JOBS
+from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
+from ctrlfwk._features.finalizers.cleanups import CLEANUPS
+from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._reconciler.loader import Loader
+from ctrlfwk._reconciler.registration import Registration
+from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.queue.work_queue import Result
+
+
+class FormerName:
+    def __init__(self, current: Registration, cache: Cache, loader: Loader) -> None:
+        self.name = current.profile.former_name
+        profile = replace(current.profile, name=self.name, former_name="", delete_children_on_release=False)
+        self._holders = Holders(replace(profile, is_foreign=False), cache)  # 1.1 had none.
+        self.registration = Registration(profile, loader, current.services, self._holders, current.selector)
+        self._pruning = Registration(
+            replace(profile, delete_children_on_release=True), None, current.services, self._holders, current.selector
+        )
+        self._cache = cache
+        self._was_ours = False
+
+    def has_marks(self, key: ObjectKey, wire: Json | None = None) -> bool:
+        tags = child_tag(self.name, key), fields_manager(self.name, key)
+        return any(map(self._cache.tagged, tags)) or bool(wire and self.registration.has_claimed(wire))
+
+    def inherit(self, state: ReconcileState) -> None:
+        """Before a pass. A Job's digest is of its content, so another operator's does no harm."""
+        if state.keeper.is_absent and (jobs := state.keeper.others().get(self.name, NO_COPY).values.get(JOBS)):
+            state.record[JOBS] = jobs
+
+    async def finish(self, workflow: Workflow, result: Result) -> Result:
+        """After a pass under the present name, which has ended with `result`."""
+        state, primary = workflow.state, workflow.state.primary
+        self._was_ours = self._was_ours or self._has_taken_over(state) or self._has_the_same_record(state)
+        is_through = bool(state.results) and not any(each.blockers for each in state.results)
+        if not (is_through and (self._was_ours or primary.is_gone) and self.has_marks(primary.key, primary.wire)):
+            return result
+        again = Primary(primary.wire, primary.endpoint, self.name, state.session, is_foreign=True)
+        again.is_gone = primary.is_gone
+        prunes = workflow.is_served or state.profile.delete_children_on_release
+        release = (self._pruning if prunes else self.registration).workflow(again, state.session, is_served=False)
+        for turn in state.turns.values():
+            if turn.key and isinstance(turn.resource, ChildDeclaration) and not turn.resource._fields_only:
+                release.state.declare(turn.gvk, turn.key)
+        try:
+            blockers = (await release.execute()).blockers
+        except Superseded:
+            return Result(0)
+        if blockers:
+            log.warning("Cannot yet undo what it did as {}: {}", self.name, summarize(blockers)[1])
+        return to_result(blockers, result.requeue_after) if blockers else result
+
+    def _has_taken_over(self, state: ReconcileState) -> bool:
+        tags = {child_tag(self.name, state.primary.key), fields_manager(self.name, state.primary.key)}
+        return any(tags.intersection(tags_of(each.before["metadata"])) for each in state.turns.values() if each.before)
+
+    def _has_the_same_record(self, state: ReconcileState) -> bool:
+        old, new = state.keeper.others().get(self.name, NO_COPY).values, dict(state.record.values)
+        new[CLEANUPS] = {each.replace(state.profile.name, self.name, 1) for each in new.get(CLEANUPS) or ()}
+        return any(
+            set(new.get(each) or ()).intersection(old.get(each) or ()) for each in (CLEANUPS, DEPENDENCIES, JOBS)
+        )
