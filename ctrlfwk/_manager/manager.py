@@ -127,7 +127,9 @@ class Manager:
                     self._tell_dev()
                 await stack.enter_async_context(self._engine.running())
                 converted = [(each.model, each) for each in self._hooks.converters] if self._hooks else []
-                if kinds := [*converted, *((model, None) for model in self._promoted)]:
+                # An operator for some namespaces has Roles alone, and could not trim `storedVersions` anyway.
+                promoted = () if engine.settings.namespace else self._promoted
+                if kinds := [*converted, *((model, None) for model in promoted)]:
                     from ctrlfwk._manager.migrations import migrating
 
                     await stack.enter_async_context(migrating(self._engine, kinds))

@@ -24,9 +24,8 @@ from ctrlfwk._client.auth import exec_plugin, kubeconfig
 from ctrlfwk._client.auth import login as login_module
 from ctrlfwk._client.auth.address import proxy_url, server_url
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._client.dry_run import planning
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.fence import Fenced, fence
+from ctrlfwk._client.fence import Fenced, fence, planning
 from ctrlfwk._model.errors import UsageError
 from tests.support.gateways import certify, connect_proxy, serving, tls_front
 

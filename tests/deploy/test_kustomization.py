@@ -42,8 +42,11 @@ def test_a_base_with_roles_in_other_namespaces_says_that_it_cannot_be_moved(tmp_
 )
 def test_moved_it_is_what_would_be_written_for_the_new_namespace(tmp_path, flags):
     def objects(text):
-        # Only the names of the roles and configurations keep the base's namespace.
-        return sorted(map(yaml.dump, yaml.safe_load_all(re.sub(r"(?<=[:.])(ops|moved)(?=:|\.ctrlfwk)", "x", text))))
+        # Only the names of the roles and configurations, and a shortcut in CEL, keep the base's namespace.
+        found = list(yaml.safe_load_all(re.sub(r"(?<=[:.'])(ops|moved)(?=[:']|\.ctrlfwk)", "x", text)))
+        for policy in (each for each in found if "AdmissionPolicy" in each["kind"]):
+            policy["metadata"].pop("namespace", None)  # kustomize gives it one, which the server ignores.
+        return sorted(map(yaml.dump, found))
 
     write(tmp_path / "base", *flags.replace("OWN", "ops").split())
     printed = ctrlfwk(*COMMAND, "-nmoved", *flags.replace("OWN", "moved").split()).stdout

@@ -74,7 +74,9 @@ def test_one_that_was_stored_in_the_old_version_is_not_reconciled_and_can_be_men
     kube.install(OldLabel)
     for name, text in {"good": "hello", "mended": "HELLO", "deleted": "HELLO"}.items():
         finalizers = ["example.com/a", "resources.ctrlfwk.com/label"] * (name == "deleted")
-        kube.apply(Unstructured.from_wire(label("v1alpha1", name, {"text": text}, finalizers=finalizers)))
+        record = {"inventory.ctrlfwk.com/label": '{"children":[{"apiVersion":"v1","kind":"ConfigMap","delete":true}]}'}
+        wire = label("v1alpha1", name, {"text": text}, finalizers=finalizers, annotations=record if finalizers else {})
+        kube.apply(Unstructured.from_wire(wire))
     operator = kube.run(Labels(), LabelConversion())
     kube.wait_until(lambda: kube.get(ConfigMap, "good"))
     operator.settle()

@@ -32,6 +32,10 @@ _REFERENCES = {
             "kind": "Service",
             "fieldSpecs": _fields(CustomResourceDefinition="spec/conversion/webhook/clientConfig/service/name"),
         },
+        {
+            "kind": "ValidatingAdmissionPolicy",
+            "fieldSpecs": _fields(ValidatingAdmissionPolicyBinding="spec/policyName"),
+        },
         {"kind": "Issuer", "fieldSpecs": _fields(Certificate="spec/issuerRef/name")},
     ],
     "namespace": [{"path": f"metadata/labels/{_LABEL}"}, {"path": f"spec/template/metadata/labels/{_LABEL}"}],

@@ -56,7 +56,7 @@ def build_manifest(
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
         objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
-    if promoted := promoted_kinds(reconcilers, hooks):
+    if not scoped and (promoted := promoted_kinds(reconcilers, hooks)):
         from ctrlfwk._deploy.manifest.webhooks import migration_rights
 
         for where, rules in _by_namespace(migration_rights(promoted, scoped=scoped), workload):

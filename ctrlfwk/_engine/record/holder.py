@@ -85,7 +85,7 @@ class Holder:
 
     def needs_write(self, text: str | None) -> bool:
         if self._wire is None:  # In a deletion the annotation will do, and the operator's namespace may be going too.
-            return bool(text) and not self._primary.is_deleted
+            return bool(text and self._holders.namespace) and not self._primary.is_deleted
         return text is None or text != self.text or not self._names_owner(self._wire)
 
     async def confirm(self) -> None:
