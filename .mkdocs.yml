@@ -17,6 +17,7 @@ nav:
       - resources.md
       - order.md
       - other-writers.md
+      - outside.md
       - steps.md
       - background.md
       - any-kind.md

@@ -21,6 +21,11 @@ from ._features.dependencies.builder import NewUntypedDependencyBuilder as NewUn
 from ._features.dependencies.builder import UntypedDependencyBuilder as UntypedDependencyBuilder
 from ._features.dependencies.dependency import Dependency as Dependency
 from ._features.dependencies.dependency_list import DependencyListBuilder as DependencyListBuilder
+from ._features.outside.builder import OutsideResourceBuilder as OutsideResourceBuilder
+from ._features.outside.provider import OutsideObject as OutsideObject
+from ._features.outside.provider import OutsideRef as OutsideRef
+from ._features.outside.provider import Provider as Provider
+from ._features.outside.provider import RetryAfter as RetryAfter
 from ._manager.election.leadership import Leadership as Leadership
 from ._manager.manager import Manager as Manager
 from ._manager.settings import Settings as Settings

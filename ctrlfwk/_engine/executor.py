@@ -4,7 +4,7 @@ import contextlib
 import math
 
 from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, to_result
-from ctrlfwk._engine.primary.primary import Superseded
+from ctrlfwk._engine.primary.primary import Postponed, Superseded
 from ctrlfwk._engine.report.report import Report
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._runtime.queue.work_queue import Result
@@ -19,8 +19,9 @@ async def reconcile(workflow: Workflow, report: Report) -> Result:
                 outcome = await report.publish(outcome)
             else:
                 report.announce_release(outcome)
-        except Superseded:
-            return await _abandon(workflow, report)
+        except Superseded as cause:
+            result = await _break_off(workflow, report)
+            return Result(cause.seconds) if isinstance(cause, Postponed) else result
         awaited = frozenset(each.gvk for each in state.dependencies if each.is_awaited)
         state.services.observer.waiting(state.profile.name, state.primary.key, awaited)
         delays = (
@@ -33,7 +34,7 @@ async def reconcile(workflow: Workflow, report: Report) -> Result:
         state.features.clear()  # Their removals refer back to the state, and a cycle would wait for the collector.
 
 
-async def _abandon(workflow: Workflow, report: Report) -> Result:
+async def _break_off(workflow: Workflow, report: Report) -> Result:
     """The object or its record changed under the reconcile. What the pass has done is still stored."""
     state, primary = workflow.state, workflow.state.primary
     with contextlib.suppress(Superseded):

@@ -1,10 +1,11 @@
 """All that the engine and the features know of a reconciler: its members, once they have been checked."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.objects.kube_object import KubeObject
 
 
 class Author(Protocol):
@@ -32,6 +33,8 @@ class Profile:
     patches: Sequence[GVK] = ()
     holdings: Sequence[object] = ()
     """What `owns` lists besides kinds. Each feature picks its own."""
+    models: Mapping[GVK, type[KubeObject]] = field(default_factory=dict)
+    """For those of these kinds that were listed as classes."""
     former_field_managers: Collection[str] = ()
     delete_children_on_release: bool = False
     watch_dependencies: bool = True

@@ -10,6 +10,8 @@ from ctrlfwk._model.schema.plural import plural_of
 
 SERVED = "<served>"
 """In place of a namespace: each that the operator serves."""
+HOME = "<home>"
+"""The operator's own."""
 CLUSTER = ""
 WATCH = ("get", "list", "watch")
 RULE_FIELDS = ("apiGroups", "resources", "resourceNames", "nonResourceURLs", "verbs")

@@ -28,6 +28,8 @@ class ExecutorServices:
     conditions: list[ReadyCondition] = field(default_factory=list)
     tasks: TaskPool | None = None
     """`None` in a plan, which starts none."""
+    namespace: str = ""
+    """The operator's own. A plan does not know it."""
     _shared: dict[object, Any] = field(default_factory=dict)
 
     def shared(self, kind: Callable[[], _T]) -> _T:

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
-from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.context.context import Context, Event
 from ctrlfwk._engine.outcome.blocker import Blocker, from_error
 from ctrlfwk._engine.outcome.results import Declared, DependencyResult, ResourceResult, StepResult
 from ctrlfwk._engine.outcome.unknowns import Unknowns
+from ctrlfwk._engine.primary.metadata_keys import ABANDON
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.door import Door
@@ -21,6 +22,7 @@ from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime import threads
+from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
@@ -53,6 +55,7 @@ class ReconcileState:
         """Each resource that has had its turn."""
         self._declared: set[tuple[str, str, ObjectKey]] = set()
         self.unknowns = Unknowns()
+        self.events: list[Event] = context._events if context else []
         self.due_at = math.inf
         """When to come back, by the session's clock."""
 
@@ -68,6 +71,16 @@ class ReconcileState:
     def feature(self, kind: type[_FeatureT]) -> _FeatureT:
         found: _FeatureT = self.features[kind]
         return found
+
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether its deletion is to give up what cannot finish."""
+        return self.primary.is_deleted and self.primary.annotation(ABANDON) is not None
+
+    def warn(self, reason: str, message: str) -> None:
+        """In the log too: a namespace that is being deleted takes no event."""
+        log.warning("{}", message)
+        self.events.append(Event(reason, message, warning=True))
 
     def declare(self, gvk: GVK, key: ObjectKey) -> None:
         """A resource stands for this. What none does after a full pass is pruned."""

@@ -1,5 +1,6 @@
 """The one graph of removals, for pruning, a deletion and a release: each goes before those that must outlast it."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,6 +14,8 @@ from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 # Failures tend to have one cause, such as a missing right, so the rest are left for the retry.
 _MOST_FAILURES = 20
+# How long each removal of an abandoned owner may take.
+_PATIENCE_SECONDS = 10
 
 
 class Skipped(Feature):
@@ -44,6 +47,7 @@ async def undo(state: ReconcileState, why: Why, result: StepResult) -> bool:
         for stage in Stage:
             asked += (features := [each for each in state.features.values() if each.stage is stage])
             removals = await _gather(state, features, why, result)
+            result.blockers = [each for each in result.blockers if not _is_given_up(state, each)]
             if state.record[ORDERED] and result.blockers:  # A dependent may have gone unseen.
                 return False
             if (removals and not await tear_down(state, removals, result) and why != "prune") or result.blockers:
@@ -106,6 +110,14 @@ def _needed(removals: Sequence[Removal]) -> list[Removal]:
 async def _run(state: ReconcileState, removal: Removal, result: StepResult, *, is_awaited: bool) -> Blocker | None:
     assert removal.run
     try:
-        return await removal.run(result, is_awaited)
+        async with asyncio.timeout(_PATIENCE_SECONDS if state.is_abandoned else None):
+            blocker = await removal.run(result, is_awaited)
     except AUTHOR_ERRORS as error:
-        return state.explain(error, *removal.rbac).about(removal.subject)
+        blocker = state.explain(error, *removal.rbac).about(removal.subject)
+    return None if blocker and _is_given_up(state, blocker) else blocker
+
+
+def _is_given_up(state: ReconcileState, blocker: Blocker) -> bool:
+    if state.is_abandoned:
+        state.warn("Abandoned", f"Left undone: {blocker.message}")
+    return state.is_abandoned

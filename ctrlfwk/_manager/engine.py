@@ -68,7 +68,9 @@ class Engine:
         """The operator's own."""
         self.lifespans: list[Lifespan] = []
         self._reconcilers = reconcilers
-        self._services = ExecutorServices(observer, timeout=settings.reconcile_timeout, tasks=self.scheduler.tasks)
+        self._services = ExecutorServices(
+            observer, timeout=settings.reconcile_timeout, tasks=self.scheduler.tasks, namespace=self.namespace
+        )
         self._new_session = new_session
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False

@@ -128,7 +128,7 @@ class Manager:
                 await stack.enter_async_context(self._engine.running())
                 converted = [(each.model, each) for each in self._hooks.converters] if self._hooks else []
                 # An operator for some namespaces has Roles alone, and could not trim `storedVersions` anyway.
-                promoted = () if engine.settings.namespace else self._promoted
+                promoted = () if settings.namespace else self._promoted
                 if kinds := [*converted, *((model, None) for model in promoted)]:
                     from ctrlfwk._manager.migrations import migrating
 

@@ -14,8 +14,12 @@ from ctrlfwk._features.children.hooks import FinalizeHooks
 from ctrlfwk._features.children.jobs import Jobs
 from ctrlfwk._features.dependencies.references import References
 from ctrlfwk._features.finalizers.cleanups import Finalizers
+from ctrlfwk._features.outside.connections import Connections
+from ctrlfwk._features.outside.remote import Visits
+from ctrlfwk._features.outside.things import Hints, Things
 
 FEATURES: Sequence[type[Feature]] = (
     *(Timers, Schedules, Tasks, Finalizers, References),
     *(Children, Fields, Jobs, Replicas, OwedHooks, FinalizeHooks, Bundles),
+    *(Things, Hints, Connections, Visits),
 )

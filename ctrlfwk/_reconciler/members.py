@@ -9,6 +9,7 @@ from typing import Any
 
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._features.bundles.bundle import Bundle
+from ctrlfwk._features.outside.provider import Provider, check_providers
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, short_digest
 from ctrlfwk._model.objects.custom_resource import is_foreign
@@ -27,6 +28,7 @@ def profile_of(reconciler: Reconciler[Any, Any]) -> Profile:
     for name, fault in _faults(reconciler):
         raise UsageError(f"{type(reconciler).__name__}.{name} {fault}.")
     reads, annotates, owns, patches, _ = (declared_kinds(reconciler, name) for name in _KIND_LISTS)
+    check_providers([each for each in reconciler.owns if isinstance(each, Provider)])
     return Profile(
         author=reconciler,
         name=name_of(reconciler),
@@ -38,7 +40,8 @@ def profile_of(reconciler: Reconciler[Any, Any]) -> Profile:
         annotates=annotates,
         owns=owns,
         patches=patches,
-        holdings=[each for each in reconciler.owns if isinstance(each, Bundle)],
+        holdings=[each for each in reconciler.owns if isinstance(each, Bundle | Provider)],
+        models={gvk_of(each): each for each in listed_kinds(reconciler) if isinstance(each, type)},
         former_field_managers=reconciler.former_field_managers,
         delete_children_on_release=reconciler.delete_children_on_release,
         watch_dependencies=reconciler.watch_dependencies,
@@ -50,8 +53,10 @@ def declared_kinds(declarer: object, name: str) -> list[GVK]:
     title = f"{type(declarer).__name__}.{name}"
     if not _is_list(given := getattr(declarer, name)):
         raise UsageError(f"{title} {_NO_TUPLE}.")
-    kinds = [each for each in given if not (name == "owns" and isinstance(each, Bundle))]
+    kinds = [each for each in given if not (name == "owns" and isinstance(each, Bundle | Provider))]
     for each in (each for each in kinds if not _is_kind(each)):
+        if isinstance(each, type) and issubclass(each, Provider):
+            raise UsageError(f"{title} holds the class {each.__name__}. List an instance of it in `owns`.")
         raise UsageError(
             f"{title} holds {getattr(each, '__name__', each)!r}, which is no kind. "
             'Use a class from ctrlfwk.kinds, a CustomResource or a GVK such as GVK("apps", "v1", "Deployment").'

@@ -17,6 +17,7 @@ from ctrlfwk._engine.steps.resource_step import ResourceStep
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._features.bundles.bundle import Bundle
 from ctrlfwk._features.dependencies.dependency import Dependency, DependencyStep
+from ctrlfwk._features.outside.provider import Provider
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
@@ -52,8 +53,8 @@ class Reconciler(Generic[_KindT, _DataT]):
     """The kinds that it reads and watches. Like the next five, this feeds the generated RBAC."""
     annotates: Sequence[type[KubeObject] | GVK] = ()
     """The kinds of the dependencies that get the managed-by annotation."""
-    owns: Sequence[type[KubeObject] | GVK | Bundle] = ()
-    """The kinds of its resources, and its bundles. Children that no record lists are looked for in these."""
+    owns: Sequence[type[KubeObject] | GVK | Bundle | Provider[Any]] = ()
+    """The kinds of its children, its bundles and its providers. Children that no record lists are looked for here."""
     patches: Sequence[type[KubeObject] | GVK] = ()
     """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""
     deletes: Sequence[type[KubeObject] | GVK] = ()

@@ -30,5 +30,9 @@ class Observer:
         """Surrounds each run of a timer, which starts this many seconds after it was due."""
         return _NOTHING
 
+    def provider_call(self, controller: str, provider: str, call: str) -> AbstractContextManager[object]:
+        """Surrounds each call to an outside system."""
+        return _NOTHING
+
     def task_failed(self, controller: str, name: str) -> None:
         """An object's task has raised."""

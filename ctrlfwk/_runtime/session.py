@@ -6,7 +6,7 @@ swaps the session and changes nothing else.
 
 import copy
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from ctrlfwk._client.api import APPLY, JSON, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
@@ -229,6 +229,11 @@ class Session:
 
     def note_effect(self, subject: str) -> None:
         """An effect that is no request has just ended. The safety check crashes here."""
+
+    def call_outside(self, call: Any) -> Awaitable[Any]:
+        """Make a provider's call. The safety check stands in between."""
+        answer: Awaitable[Any] = call.send()
+        return answer
 
     def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
         """Call a task's function. It is no coroutine itself, whose frame each of thousands of tasks would keep."""

@@ -16,6 +16,9 @@ running_threads: contextvars.ContextVar[list[asyncio.Future[Any]] | None] = cont
 )
 """Set for each reconcile. A thread cannot be cancelled, so its object stays locked until these are done."""
 
+step_aside: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("step_aside", default=lambda: None)
+"""Gives the reconcile's worker back while it goes on, for one that waits for something slow."""
+
 
 async def call(function: Callable[..., Any], *args: object) -> Any:
     """Await an `async def`, or run anything else in a thread and await what it may give back."""

@@ -8,10 +8,10 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._model.type_arguments import type_arguments
 from ctrlfwk._webhook.admission.webhook import Declaration, Webhook, declare
 from ctrlfwk._webhook.conversion.conversion import Conversion, versions_of
 from ctrlfwk._webhook.conversion.converter import Converter
-from ctrlfwk._webhook.type_arguments import type_arguments
 from ctrlfwk.kinds._index import KINDS
 
 Hook: TypeAlias = Webhook[Any] | Conversion[Any, Any]

@@ -7,10 +7,11 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from ctrlfwk import Bundle, DependencyBuilder, ObjectKey, Reconciler, ResourceBuilder, steps
+from ctrlfwk import Bundle, DependencyBuilder, ObjectKey, OutsideResourceBuilder, Reconciler, ResourceBuilder, steps
 from ctrlfwk.kinds import ConfigMap, Job, Secret, ServiceAccount
 from tests.conformance.toy import BOARD, Notes, note
 from tests.support.gadgets import MANAGED_BY
+from tests.support.systems import Account, Accounts, System
 
 THINGS = ("a", "b")
 POD = {"spec": {"restartPolicy": "Never", "containers": [{"name": "main", "image": "example.com/job"}]}}
@@ -26,6 +27,7 @@ class Case:
     outlasts_its_declaration = False
     outlasts_a_release = True
     is_planned = True
+    providers = ()
 
     def __init_subclass__(cls):
         CASES[cls.__name__.lower()] = cls
@@ -148,6 +150,33 @@ class BundledJob(DeclaredJob):
         return RELEASE.resources(ctx, lambda _, job: setattr(job.metadata, "name", f"{ctx.object.name}-{thing}"))
 
 
+class NamedThing(Case):
+    identity = "name"
+
+    def __init__(self, kube):
+        super().__init__(kube)
+        self.connection = kube.get(Secret, "a")
+        self.providers = (Accounts(System(), name=self.identity, identity=self.identity, visible_within=0.2),)
+
+    def steps(self, ctx, thing):
+        builder = OutsideResourceBuilder(ctx, self.providers[0]).with_name(f"{ctx.object.name}-{thing}")
+        builder.with_mutator(lambda _: Account(quota=1, password="correct-horse"))
+        return [builder.with_connection(self.connection).build()]
+
+    def traces(self, owner):
+        names = self.providers[0].system.names()
+        assert len(set(names)) == len(names), "a thing was made twice"
+        return {each for each in THINGS if f"{owner.name}-{each}" in names}
+
+
+class TokenThing(NamedThing):
+    identity = "token"
+
+
+class MarkedThing(NamedThing):
+    identity = "mark"
+
+
 class Toy(Case):
     def steps(self, ctx, thing):
         return [note(thing)]
@@ -161,7 +190,7 @@ def make_reconciler(kind, cases):
         name = "conformist"
         selector = "case"
         max_concurrent_reconciles = 1  # Or a crash in one reconcile would hide the crash points of another.
-        owns = (ConfigMap, Job, RELEASE)
+        owns = (ConfigMap, Job, RELEASE, *(each for case in cases.values() for each in case.providers))
         annotates = (Secret,)
         patches = (Secret, ServiceAccount)
         _features = (*Reconciler._features, Notes)

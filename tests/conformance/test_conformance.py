@@ -32,9 +32,9 @@ class Stage:
     def __init__(self, kube, kind):
         kube.install(Gadget)
         self.kube, self.kind, self.home = kube, kind, kube.new_namespace()
-        self.cases = {name: case(kube) for name, case in CASES.items()}
         for thing in THINGS:
             kube.apply(Secret(), thing)
+        self.cases = {name: case(kube) for name, case in CASES.items()}
         self.owners = [
             kube.apply(kind(metadata={"labels": {"case": name, "thing": "a"}}), name, namespace=self.home)
             for name in CASES
@@ -96,6 +96,7 @@ class Stage:
             for part in (*wire["metadata"].get("annotations", ()), *wire["metadata"].get("finalizers", ()))
             + (("status",) if "ctrlfwk" in wire.get("status", ()) else ())
         ]
+        marks += [("a", name) for name in self.kube.get(Secret, "a").metadata.finalizers]
         return sorted(marks), [each.name for each in self.kube.list(Lease)]
 
     def plan(self):

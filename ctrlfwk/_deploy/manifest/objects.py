@@ -10,7 +10,7 @@ import orjson
 from ctrlfwk._deploy.manifest.monitoring import build_monitoring
 from ctrlfwk._deploy.manifest.rbac import cleanup_rights, lease_rules, operator_rights, to_rules
 from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
-from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
+from ctrlfwk._engine.rights import CLUSTER, HOME, SERVED, Right
 from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._manager.parts import promoted_kinds
 from ctrlfwk._model.model import Json
@@ -81,7 +81,8 @@ def annotated(each: Json, annotations: dict[str, str]) -> Json:
 def _by_namespace(rights: Iterable[Right], workload: Workload) -> Iterator[tuple[str, list[Json]]]:
     placed: defaultdict[str, set[Right]] = defaultdict(set)
     for right in rights:
-        for where in (workload.watch_namespaces or [CLUSTER]) if right.namespace == SERVED else [right.namespace]:
+        places = {SERVED: workload.watch_namespaces or [CLUSTER], HOME: [workload.namespace]}
+        for where in places.get(right.namespace, [right.namespace]):
             placed[where].add(right._replace(namespace=SERVED))
     everywhere = placed[CLUSTER]
     for where in sorted(placed):

@@ -17,10 +17,6 @@ _NAMED = 20
 _LONGEST_MESSAGE = 1000
 
 
-class UnreadableRecord(Exception):
-    """A section of the record is needed, and can neither be read nor found again."""
-
-
 class Severity(IntEnum):
     WAIT = 0
     FAILURE = 1
@@ -49,6 +45,14 @@ class Blocker(NamedTuple):
         return self._replace(message=f"{subject}: {self.message}")
 
 
+class Blocked(Exception):
+    """For a blocker that is met deep within a step."""
+
+    def __init__(self, blocker: Blocker) -> None:
+        super().__init__(blocker.message)
+        self.blocker = blocker
+
+
 def from_answer(answer: object, default: str, redactor: Redactor) -> Blocker | None:
     """What a step or a cleanup returned."""
     if answer is None:
@@ -63,8 +67,8 @@ def from_error(error: BaseException, redactor: Redactor, reconciler: str, kind: 
     """A missing permission is cured by adding `kind` to the `rbac_list` of the class named `reconciler`."""
     if isinstance(error, TerminalError):
         return Blocker(Severity.TERMINAL, "TerminalError", shorten(redactor.clean(str(error))), None)
-    if isinstance(error, UnreadableRecord):
-        return Blocker(Severity.FAILURE, "RecordUnreadable", str(error))
+    if isinstance(error, Blocked):
+        return error.blocker
     if isinstance(error, UsageError):
         return Blocker(Severity.ERROR, "UsageError", shorten(redactor.clean(str(error))), LONGEST_RETRY)
     if not isinstance(error, ApiError):

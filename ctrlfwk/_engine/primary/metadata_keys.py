@@ -6,6 +6,9 @@ INVENTORY = "inventory.ctrlfwk.com/"
 DEPENDENCIES_FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
 RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 """Followed by the reconciler's name."""
+ABANDON = "ctrlfwk.com/abandon"
+TAKE_OVER = "ctrlfwk.com/take-over"
+CREATE_AGAIN = "ctrlfwk.com/create-again"
 
 # On a child.
 OWNER_LABEL = "owner.ctrlfwk.com/"
@@ -21,6 +24,8 @@ HELD = "held.ctrlfwk.com/"
 
 # On a dependency.
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
+CONNECTION = "connection.ctrlfwk.com/"
+"""A finalizer, followed by what stands for an owner that reaches an outside system through it."""
 
 # On the Lease that holds a foreign object's record.
 HOLDER_LABEL = "ctrlfwk.com/records-of"

@@ -20,6 +20,13 @@ class Superseded(BaseException):
     """The object is not what this reconcile took it for. The change that shows it will bring another reconcile."""
 
 
+class Postponed(Superseded):
+    """The reconcile is put off with no word in the status, since nothing is wrong but a queue elsewhere."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+
+
 class Primary:
     def __init__(
         self, wire: Json, endpoint: Endpoint, reconciler: str, session: Session, *, is_foreign: bool = False

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 class Door:
     def __init__(self, keeper: Keeper, session: Session) -> None:
-        self.was_passed = False
+        self.was_opened = False
         self._keeper = keeper
         self._session = session
 
@@ -41,8 +41,8 @@ class Door:
         return answer
 
     async def open(self, *, confirm: bool = True) -> None:
+        self.was_opened = True
         await self._keeper.save()
         if confirm:
             await self._keeper.confirm()
         check_fence()
-        self.was_passed = True

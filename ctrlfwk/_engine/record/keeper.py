@@ -52,6 +52,11 @@ class Keeper:
             self._others = others
         return others
 
+    @property
+    def has_second_copy(self) -> bool:
+        """False after a save where an old CRD drops it."""
+        return self._dry_run or self._primary.is_gone or self._second.text is not None
+
     def forget(self) -> None:
         """The owner is no longer ours, and keeps nothing."""
         self.record.values.clear()
@@ -84,7 +89,7 @@ class Keeper:
         # An annotation from before there were two copies names no owner. That alone is not worth a write.
         if wanted != stored._replace(owner=stored.owner or wanted.owner) or (self._annotation and stored == NO_COPY):
             changes["annotations"] = {INVENTORY + self._name: wanted.encode(primary.key.namespace)}
-        present, needed = primary.finalizers, wanted.finalizers(self._name)
+        present, needed = primary.finalizers, Copy(self.record.values, {}).finalizers(self._name)
         self.finalizers |= needed
         if spare := self.finalizers.intersection(present) - needed:
             for name, other in self.others().items():  # One that several reconcilers need is removed by the last.
@@ -127,7 +132,7 @@ class Keeper:
     def _first_copy(self) -> Copy:
         values = {section: value for section, value in self.record.values.items() if section.is_backed_up}
         if self._primary.ownership.is_foreign:  # It carries only what explains its finalizers.
-            if not Copy(values, {}).finalizers(self._name):
+            if not Copy(self.record.values, {}).finalizers(self._name):
                 return NO_COPY
             values = {s: v for s, v in values.items() if not s.is_remembered or (v and s.finalizers(v, self._name))}
         copy = Copy(values, self._unknown[0])

@@ -1,7 +1,7 @@
 """A section that says where to look: for objects of a kind in a namespace, or for one by its name."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ctrlfwk._engine.record.section import Section, expect
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
@@ -35,8 +35,8 @@ Places = Mapping[Place, bool]
 """True where the operator has work to do when the owner is deleted, beyond what the garbage collector does."""
 
 
-def places_section(key: str, finalizers: Callable[[Places, str], Iterable[str]]) -> Section[Places]:
-    return Section(key, {}, _decode, _encode, finalizers=finalizers)
+def places_section(key: str, finalizers: Callable[[Places, str], Iterable[str]], **options: Any) -> Section[Places]:
+    return Section(key, {}, _decode, _encode, finalizers=finalizers, **options)
 
 
 def with_place(places: Places, place: Place, flag: bool, served: Collection[str]) -> Places:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import orjson
 
-from ctrlfwk._engine.outcome.blocker import UnreadableRecord
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY
 from ctrlfwk._engine.record.section import Section, expect
 from ctrlfwk._model.model import Json
@@ -74,10 +74,11 @@ class Record:
         self.was_consulted |= section.is_remembered
         value: _ValueT | None = self.values.get(section, section.empty)
         if value is None:
-            raise UnreadableRecord(
+            message = (
                 f"Its record of {section.key} cannot be read. Put that right in the annotation "
                 f"{INVENTORY}{self._reconciler}, or remove {section.key!r} there to start afresh"
             )
+            raise Blocked(Blocker(Severity.FAILURE, "RecordUnreadable", message))
         return value
 
     def __setitem__(self, section: Section[_ValueT], value: _ValueT) -> None:

@@ -83,7 +83,7 @@ class Report:
     async def save_edits(self) -> None:
         """For a reconcile that was cut short: what it has done is kept, and Ready is left alone."""
         await self._save(self._loaded, await self._edited_status(), None)
-        if self._state.door.was_passed and not self._state.primary.is_gone:
+        if self._state.door.was_opened and not self._state.primary.is_gone:
             await self._state.keeper.save(whatever_the_spec=True)
 
     @property
@@ -186,8 +186,7 @@ class Report:
             log.warning("Ready, but {}", verdict.message)
         elif is_news:
             log.info("{}", "Ready" if verdict.is_ready else "Released" if not gravest else verdict.message)
-        authors = state.context._events if state.context else ()
-        events = [each._replace(message=shorten(clean(each.message))) for each in authors]
+        events = [each._replace(message=shorten(clean(each.message))) for each in state.events]
         if is_news and (gravest or (verdict.is_ready and (before or outcome.warnings))):
             message = shorten(verdict.message) or "It is ready"
             events.append(Event(verdict.reason, message, has_failed or bool(outcome.warnings)))

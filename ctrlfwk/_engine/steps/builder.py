@@ -14,10 +14,12 @@ from ctrlfwk._engine.state import Hook
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 
 ObjectT = TypeVar("ObjectT", bound=KubeObject)
 ContextT = TypeVar("ContextT", bound=Context[Any, Any])
+ModelT = TypeVar("ModelT", bound=Model)
 _T = TypeVar("_T")
 
 
@@ -26,7 +28,7 @@ class Declaration(Step[Any]):
     """Its `name` is left unset, since a step's name would be mistaken for the object's. `as_step` names the step."""
 
     _gvk: GVK
-    _model: type[KubeObject]
+    _model: type[Any]
     _key: ObjectKey | Callable[[], ObjectKey]
     _namespace: str
     """For a key that names none."""
@@ -61,44 +63,24 @@ class Declaration(Step[Any]):
         return f"<{type(self).__name__} {self._subject}>"
 
 
-class Builder(Generic[ObjectT, ContextT]):
-    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK, _name: str = "") -> None:
-        if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
-            name = _name or type(self).__name__
-            second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
-            raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
+class Builder(Generic[ModelT, ContextT]):
+    def __init__(self, ctx: ContextT, gvk: GVK, model: type[Model], namespace: str) -> None:
         self._data_class: type = type(ctx.data)
-        self._fields: dict[str, Any] = {
-            "_gvk": gvk_of(kind),
-            "_model": model_of(kind),
-            "_namespace": ctx.custom_resource.namespace,
-        }
+        self._fields: dict[str, Any] = {"_gvk": gvk, "_model": model, "_namespace": namespace}
 
     def with_name(self, name: str) -> Self:
         """The object's name."""
         return self._set("_key", ObjectKey(name))
 
-    def with_namespace(self, namespace: str | None) -> Self:
-        """Its namespace. The default, also for `None` and `""`, is the reconciled object's."""
-        return self._set("_namespace", namespace) if namespace else self
-
-    def with_key(self, key: ObjectKey) -> Self:
-        """Its name and namespace in one."""
-        return self._set("_key", key)
-
-    def with_key_func(self, fn: Callable[[], ObjectKey]) -> Self:
-        """Work out its key when its turn comes, after the before hook, so that earlier outputs can be used."""
-        return self._set("_key", quick(fn, "with_key_func"))
-
     def with_wait_for_ready(self, wait: bool = True) -> Self:
         """Hold up the next steps until it is ready. A resource is waited for by default, a dependency is not."""
         return self._switch("_wait", wait, "with_wait_for_ready")
 
-    def with_is_ready_func(self, fn: Callable[[ObjectT], bool]) -> Self:
+    def with_is_ready_func(self, fn: Callable[[ModelT], bool]) -> Self:
         """Wait until this holds, in place of the kind's usual rule."""
         return self._set("_is_ready", quick(fn, "with_is_ready_func"))
 
-    def with_readiness_condition(self, fn: Callable[[ObjectT], bool]) -> Self:
+    def with_readiness_condition(self, fn: Callable[[ModelT], bool]) -> Self:
         """The same as `with_is_ready_func`."""
         return self.with_is_ready_func(fn)
 
@@ -112,7 +94,7 @@ class Builder(Generic[ObjectT, ContextT]):
         """Call `fn(ctx)` before the object is read."""
         return self._set("_before", fn)
 
-    def with_after_reconcile(self, fn: Callable[[ContextT, ObjectT | None], object]) -> Self:
+    def with_after_reconcile(self, fn: Callable[[ContextT, ModelT | None], object]) -> Self:
         """Call `fn(ctx, obj)` afterwards, whatever the outcome. `obj` is `None` where there is none."""
         return self._set("_after", fn)
 
@@ -142,6 +124,29 @@ class Builder(Generic[ObjectT, ContextT]):
 
         def __getattr__(self, name):
             raise missing_attribute(type(self), name)
+
+
+class ObjectBuilder(Builder[ObjectT, ContextT]):
+    """For an object in the cluster."""
+
+    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK, _name: str = "") -> None:
+        if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
+            name = _name or type(self).__name__
+            second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
+            raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
+        super().__init__(ctx, gvk_of(kind), model_of(kind), ctx.custom_resource.namespace)
+
+    def with_namespace(self, namespace: str | None) -> Self:
+        """Its namespace. The default, also for `None` and `""`, is the reconciled object's."""
+        return self._set("_namespace", namespace) if namespace else self
+
+    def with_key(self, key: ObjectKey) -> Self:
+        """Its name and namespace in one."""
+        return self._set("_key", key)
+
+    def with_key_func(self, fn: Callable[[], ObjectKey]) -> Self:
+        """Work out its key when its turn comes, after the before hook, so that earlier outputs can be used."""
+        return self._set("_key", quick(fn, "with_key_func"))
 
 
 def _checked_key(key: object, gvk: GVK) -> ObjectKey:

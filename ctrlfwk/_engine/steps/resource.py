@@ -1,11 +1,13 @@
 """A resource, of whichever feature. It takes its own turn, and the engine says when."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Self
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._engine.steps.builder import Declaration
+from ctrlfwk._engine.steps.builder import Builder, ContextT, Declaration, ModelT, check_built, quick
 from ctrlfwk._model.identity import ObjectKey
 
 
@@ -14,6 +16,10 @@ class Resource(Declaration):
     """Something that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
 
     _depends_on: tuple["Resource", ...] = ()
+    _skip: Callable[[], object] | bool = False
+
+    def _is_skipped(self) -> bool:
+        return bool(self._skip() if callable(self._skip) else self._skip)
 
     async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
         """Bring it to what is declared, and fill in the result. Gives what it waits for."""
@@ -37,3 +43,18 @@ class Resource(Declaration):
 
     def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
         return state.explain(error)
+
+
+class ResourceOptions(Builder[ModelT, ContextT]):
+    """The methods that the builders of all resources have."""
+
+    def with_depends_on(self, *resources: Resource) -> Self:
+        """Leave it as it is until these are ready or skipped. Where the operator deletes them, it goes first."""
+        built = [check_built(resource, Resource, "with_depends_on") for resource in resources]
+        return self._set("_depends_on", (*self._fields.get("_depends_on", ()), *built))
+
+    def with_skip_and_delete_on_condition(self, condition: Callable[[], bool] | bool = True) -> Self:
+        """While the condition holds, do not create it, and delete it if it is ours. The output is then `None`."""
+        if callable(condition):
+            quick(condition, "with_skip_and_delete_on_condition")
+        return self._set("_skip", condition)

@@ -10,8 +10,8 @@ from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocker
 from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._engine.steps.builder import Builder, ContextT, ObjectT, check_built, quick
-from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, ObjectT, quick
+from ctrlfwk._engine.steps.resource import Resource, ResourceOptions
 from ctrlfwk._features.children.apply.applier import Applier
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.children.lifecycle import take_turn
@@ -67,7 +67,7 @@ class ChildResource(ChildDeclaration):
         return blocker._replace(again_in=WAIT_SECONDS) if blocker.reason == "Invalid" and is_custom else blocker
 
 
-class ResourceBuilder(Builder[ObjectT, ContextT]):
+class ResourceBuilder(ObjectBuilder[ObjectT, ContextT], ResourceOptions[ObjectT, ContextT]):
     """Declares a resource: `ResourceBuilder(ctx, ConfigMap).with_name("web").with_mutator(...).build()`."""
 
     def __init__(self, ctx: ContextT, kind: type[ObjectT]) -> None:
@@ -76,17 +76,6 @@ class ResourceBuilder(Builder[ObjectT, ContextT]):
     def with_mutator(self, fn: Callable[[ObjectT | None], ObjectT]) -> Self:
         """`fn` gets the live object, or `None`, to look at. It returns a new one with just the fields to own."""
         return self._set("_mutator", quick(fn, "with_mutator"))
-
-    def with_depends_on(self, *resources: Resource) -> Self:
-        """Leave it as it is until these are ready or skipped. Where the operator deletes them, it goes first."""
-        built = [check_built(resource, Resource, "with_depends_on") for resource in resources]
-        return self._set("_depends_on", (*self._fields.get("_depends_on", ()), *built))
-
-    def with_skip_and_delete_on_condition(self, condition: Callable[[], bool] | bool = True) -> Self:
-        """While the condition holds, do not create it, and delete it if it is ours. The output is then `None`."""
-        if callable(condition):
-            quick(condition, "with_skip_and_delete_on_condition")
-        return self._set("_skip", condition)
 
     def with_require_manual_deletion_for_finalize(self, required: Callable[[ObjectT], bool] | bool = True) -> Self:
         """Delete it, and see it gone, before the owner goes. A function is asked about the live object then."""
@@ -162,7 +151,7 @@ class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):
     """Declares a resource of a kind that has no model. The object is an `Unstructured`."""
 
     def __init__(self, ctx: ContextT, gvk: GVK) -> None:
-        Builder.__init__(self, ctx, gvk)
+        ObjectBuilder.__init__(self, ctx, gvk)
 
 
 NewResourceBuilder = ResourceBuilder

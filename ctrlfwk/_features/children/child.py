@@ -19,7 +19,6 @@ from ctrlfwk._model.model import Json
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ChildDeclaration(Resource):
     _mutator: Callable[[Any], Any] | None = None
-    _skip: Callable[[], object] | bool = False
     _delete_on_finalize: Callable[[Any], object] | bool = False
     _can_be_paused: bool = False
     _create_only: bool = False
@@ -39,9 +38,6 @@ class ChildDeclaration(Resource):
     _after_update: Hook | None = None
     _after_delete: Hook | None = None
     _after_finalize: Hook | None = None
-
-    def _is_skipped(self) -> bool:
-        return bool(self._skip() if callable(self._skip) else self._skip)
 
     @property
     def _is_read_in_deletion(self) -> bool:

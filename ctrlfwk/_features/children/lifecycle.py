@@ -24,7 +24,7 @@ from ctrlfwk._features.children.hooks import FinalizeHooks
 from ctrlfwk._features.children.jobs import JOB, Jobs, stand_in
 from ctrlfwk._features.children.removal import AFTER_DELETE, delete, end_holds
 from ctrlfwk._features.readiness.judge import judge
-from ctrlfwk._features.readiness.rules import NotReady, waiting_for
+from ctrlfwk._features.readiness.rules import NotReady, is_going, waiting_for
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 
@@ -154,7 +154,7 @@ async def _update(
     child: Child, live: Json, state: ReconcileState, applier: Applier, *, is_fresh: bool
 ) -> Blocker | None:
     resource, ownership, metadata = child.resource, state.primary.ownership, live["metadata"]
-    if metadata.get("deletionTimestamp"):
+    if is_going(metadata):
         child.action = "waiting"
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)

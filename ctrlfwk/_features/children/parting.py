@@ -40,7 +40,7 @@ async def finalize(state: ReconcileState, found: Found, result: StepResult) -> l
         turn, resource = declared.get(name_of_child(endpoint, wire), (None, None))
         if resource and resource._is_retained:
             continue
-        if AFTER_DELETE in holds_of(wire) and (cause := state.unknowns.resources):
+        if AFTER_DELETE in holds_of(wire) and (cause := state.unknowns.resources) and not state.is_abandoned:
             result.blockers.append(cause.about("The after_delete hooks cannot be loaded"))
             break
         is_known = turn is not None and turn.obj is not None

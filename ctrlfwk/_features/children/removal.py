@@ -68,7 +68,12 @@ async def end_holds(
     """Let a child go. With no `resource`, it has no hook any more."""
     if AFTER_DELETE in holds_of(live) and live["metadata"].get("deletionTimestamp") and resource:
         effect = f"the after_delete hook of {endpoint.gvk.kind}"
-        await state.call_hook(resource._after_delete, load(resource._model, live), effect=effect)
+        try:
+            await state.call_hook(resource._after_delete, load(resource._model, live), effect=effect)
+        except BaseException:
+            if state.is_abandoned:
+                await set_holds(state, endpoint, live, ())
+            raise
     return await set_holds(state, endpoint, live, ())
 
 

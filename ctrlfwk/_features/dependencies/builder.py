@@ -2,13 +2,13 @@
 
 from typing import Self
 
-from ctrlfwk._engine.steps.builder import Builder, ContextT, ObjectT
+from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, ObjectT
 from ctrlfwk._features.dependencies.dependency import Dependency
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.unstructured import Unstructured
 
 
-class DependencyBuilder(Builder[ObjectT, ContextT]):
+class DependencyBuilder(ObjectBuilder[ObjectT, ContextT]):
     """Declares a dependency: `DependencyBuilder(ctx, Secret).with_name("db").build()`."""
 
     def __init__(self, ctx: ContextT, kind: type[ObjectT]) -> None:
@@ -40,7 +40,7 @@ class UntypedDependencyBuilder(DependencyBuilder[Unstructured, ContextT]):
     """Declares a dependency on a kind that has no model. The object is an `Unstructured`."""
 
     def __init__(self, ctx: ContextT, gvk: GVK) -> None:
-        Builder.__init__(self, ctx, gvk)
+        ObjectBuilder.__init__(self, ctx, gvk)
 
 
 NewUntypedDependencyBuilder = UntypedDependencyBuilder

@@ -11,7 +11,7 @@ from ctrlfwk._engine.context.go_names import missing_attribute
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
 from ctrlfwk._engine.outcome.results import DependencyResult
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._engine.steps.builder import Builder, ContextT, ObjectT
+from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, ObjectT
 from ctrlfwk._features.dependencies.dependency import Dependency
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -69,7 +69,7 @@ class DependencyListBuilder(Generic[ObjectT, ContextT]):
     @overload
     def __init__(self: "DependencyListBuilder[Unstructured, ContextT]", ctx: ContextT, kind: GVK) -> None: ...
     def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK) -> None:
-        self._builder: Builder[ObjectT, ContextT] = Builder(ctx, kind, type(self).__name__)
+        self._builder: ObjectBuilder[ObjectT, ContextT] = ObjectBuilder(ctx, kind, type(self).__name__)
 
     def with_selector(self, selector: Selector | str | Model | dict[str, Any] | None) -> Self:
         """Which objects: a `Selector`, a string, or a `LabelSelector`. `None` selects nothing, and an empty one all."""

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
+from ctrlfwk._engine.primary.metadata_keys import CONNECTION
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.logs.redaction import Redactor
@@ -35,7 +36,7 @@ def assess(
 def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
     """`expects_ready` says whether a custom kind is known to get a Ready condition, so that it lacks one only yet."""
     spec, status = _part(wire, "spec"), _part(wire, "status")
-    if wire["metadata"].get("deletionTimestamp"):
+    if is_going(wire["metadata"]):
         return NotReady("it is being deleted")
     generation = wire["metadata"].get("generation")
     if rule := _RULES.get((gvk.group, gvk.kind)):
@@ -190,3 +191,9 @@ def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) 
     if verdict.has_failed:
         return Blocker(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
     return Blocker(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
+
+
+def is_going(metadata: Json) -> bool:
+    """A connection that is held stays in use, though someone has deleted it."""
+    is_held = any(name.startswith(CONNECTION) for name in metadata.get("finalizers") or ())
+    return bool(metadata.get("deletionTimestamp")) and not is_held

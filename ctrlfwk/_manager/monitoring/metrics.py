@@ -58,6 +58,9 @@ class Metrics(Instrument):
             "ctrlfwk_timer_delay_seconds", "How long after it was due a timer starts.", ("controller", "step")
         )
         self._task_failures = counter("ctrlfwk_task_failures_total", "Tasks that raised.", ("controller", "step"))
+        call = ("controller", "provider", "call")
+        self._calls = counter("ctrlfwk_provider_calls_total", "Calls to outside systems.", (*call, "result"))
+        self._call_time = histogram("ctrlfwk_provider_call_duration_seconds", "How long one takes.", call)
         self._tasks_seen: set[tuple[str, str]] = set()
         for name in controllers:  # A series that appears only with its first event breaks rate().
             for result in ("success", "error", "requeue", "requeue_after"):
@@ -104,16 +107,17 @@ class Metrics(Instrument):
         else:
             self._waiting.pop((controller, key), None)
 
-    @contextmanager
-    def timer(self, controller: str, name: str, lateness: float) -> Iterator[None]:
+    def timer(self, controller: str, name: str, lateness: float) -> AbstractContextManager[object]:
         self._lateness.labels(controller, name).observe(lateness)
-        runs = {result: self._timer_runs.labels(controller, name, result) for result in ("success", "error")}
-        try:
+        return _counting(self._timer_runs, controller, name)
+
+    @contextmanager
+    def provider_call(self, controller: str, provider: str, call: str) -> Iterator[None]:
+        with (
+            self._call_time.labels(controller, provider, call).time(),
+            _counting(self._calls, controller, provider, call),
+        ):
             yield
-        except BaseException:
-            runs["error"].inc()
-            raise
-        runs["success"].inc()
 
     def task_failed(self, controller: str, name: str) -> None:
         self._tasks_seen.add((controller, name))
@@ -180,3 +184,14 @@ class Metrics(Instrument):
             running.labels(*task).set(tasks[task])
         gauge("ctrlfwk_asyncio_tasks", "Tasks on the event loop.", ()).set(len(asyncio.all_tasks()))
         return registry
+
+
+@contextmanager
+def _counting(counter: Counter, *labels: str) -> Iterator[None]:
+    results = {result: counter.labels(*labels, result) for result in ("success", "error")}
+    try:
+        yield
+    except BaseException:
+        results["error"].inc()
+        raise
+    results["success"].inc()

@@ -61,6 +61,9 @@ class Telemetry(Instrument):
     def timer(self, controller: str, name: str, lateness: float) -> AbstractContextManager[object]:
         return _nested([each.timer(controller, name, lateness) for each in self._instruments])
 
+    def provider_call(self, controller: str, provider: str, call: str) -> AbstractContextManager[object]:
+        return _nested([each.provider_call(controller, provider, call) for each in self._instruments])
+
     def task_failed(self, controller: str, name: str) -> None:
         for each in self._instruments:
             each.task_failed(controller, name)

@@ -31,6 +31,16 @@ class Tracing(Instrument):
         return self._span(f"step {name}", {"ctrlfwk.controller": controller, "ctrlfwk.step": name})
 
     @contextmanager
+    def provider_call(self, controller: str, provider: str, call: str) -> Iterator[None]:
+        attributes = {"ctrlfwk.controller": controller, "ctrlfwk.provider": provider}
+        with self._span(f"{provider}.{call}", attributes, trace.SpanKind.CLIENT) as span:
+            try:
+                yield
+            except Exception:
+                span.set_status(trace.StatusCode.ERROR)
+                raise
+
+    @contextmanager
     def request(self, request: Request, reply: Reply) -> Iterator[None]:
         if not trace.get_current_span().is_recording():  # Watches and Leases would bury the reconciles.
             yield

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_origin
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
 
 from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
-from ctrlfwk._model.model import wire_name
+from ctrlfwk._model.model import Json, wire_name
 from ctrlfwk._model.objects.status import Condition
 from ctrlfwk._model.secrets import announce, secrets_in
 
@@ -65,3 +65,15 @@ def _loosened(model: type[_ModelT], names: tuple[str, ...]) -> type[_ModelT]:
         name: (Any, Field(validation_alias=wire_name(name, model.model_fields[name]))) for name in names
     }
     return create_model(model.__name__, __base__=model, __module__=model.__module__, **fields)
+
+
+def read_unchecked(model: type[_ModelT], wire: Json) -> _ModelT:
+    """A required field that is missing is `None`, and a value that does not fit is kept as it came."""
+    try:
+        return model.model_validate(wire, by_name=False)
+    except Exception:  # An author's validator may raise anything.
+        values = {}
+        for name, field in model.model_fields.items():
+            if (key := wire_name(name, field)) in wire or field.is_required():
+                values[name] = read_value(field.rebuild_annotation(), wire.get(key), read_unchecked)
+        return model.model_construct(**values)

@@ -20,7 +20,7 @@ from ctrlfwk._runtime.queue.retry_limiter import RetryLimiter
 from ctrlfwk._runtime.queue.work_queue import Item, Result, WorkQueue
 from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
 from ctrlfwk._runtime.tasks.pool import Chosen, TaskPool
-from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads
+from ctrlfwk._runtime.threads import AUTHOR_ERRORS, running_threads, step_aside
 
 # Behind a long backlog, the last of at least this many slots is kept for edits. After a start, all the others
 # may be waiting for the first list of a large kind.
@@ -56,6 +56,7 @@ class ActiveReconcile:
     started_at: float = 0.0
     is_running: bool = False
     is_revoked: bool = False
+    has_worker: bool = True
     threads: list[asyncio.Future[Any]] = field(default_factory=list)
 
 
@@ -188,12 +189,16 @@ class Scheduler:
                     result = await self._reconcile(active)
             finally:
                 active.is_running = False
-                self._busy -= 1
-                self._work.set()
+                self._free_worker(active)
             if stuck := [thread for thread in active.threads if not thread.done()]:
                 await asyncio.wait(stuck)
         finally:
             self._unlock(active, result)
+
+    def _free_worker(self, active: ActiveReconcile) -> None:
+        self._busy -= active.has_worker
+        active.has_worker = False
+        self._work.set()
 
     async def _reconcile(self, active: ActiveReconcile) -> Result:
         controller, key = active.controller, active.item.key
@@ -202,6 +207,7 @@ class Scheduler:
         active.scope = LogScope(controller=controller.name, object=str(key), step="")
         log_scope.set(active.scope)
         running_threads.set(active.threads)
+        step_aside.set(lambda: self._free_worker(active))
         fence.set(lambda: active.is_running and not active.is_revoked and self.may_write(controller.gvk, key))
         try:
             if not self.may_write(controller.gvk, key):

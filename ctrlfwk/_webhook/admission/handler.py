@@ -12,6 +12,7 @@ from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.tolerant_reader import read_unchecked
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log, log_scope
 from ctrlfwk._runtime.session import Session
@@ -20,7 +21,7 @@ from ctrlfwk._webhook.admission.edits import Edits
 from ctrlfwk._webhook.admission.indirect import CARRIERS, Indirect
 from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
-from ctrlfwk._webhook.admission.unchecked import UncheckedClient, read_unchecked
+from ctrlfwk._webhook.admission.unchecked import UncheckedClient
 from ctrlfwk._webhook.admission.webhook import Declaration, overrides
 from ctrlfwk._webhook.record import with_record_of
 from ctrlfwk._webhook.review import admission_review, read_admission, refusal

@@ -11,9 +11,9 @@ from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.type_arguments import type_arguments
 from ctrlfwk._webhook.admission.indirect import indirect_subresource
 from ctrlfwk._webhook.admission.request import AdmissionRequest
-from ctrlfwk._webhook.type_arguments import type_arguments
 
 _KindT = TypeVar("_KindT", bound=KubeObject)
 

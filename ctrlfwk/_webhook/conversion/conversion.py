@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeAlias, TypeVar
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
-from ctrlfwk._webhook.type_arguments import type_arguments
+from ctrlfwk._model.type_arguments import type_arguments
 
 _OldT = TypeVar("_OldT", bound=CustomResource[Any])
 _NewT = TypeVar("_NewT", bound=CustomResource[Any])

@@ -4,6 +4,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from ctrlfwk._client.endpoint import Endpoint, group_path
+from ctrlfwk._features.outside.identity import KEY_SUFFIX
 from ctrlfwk._model.identity import ObjectKey
 
 
@@ -27,8 +28,8 @@ class Address(NamedTuple):
 
     @property
     def is_bookkeeping(self) -> bool:
-        """Events, and the Leases of leader election, are written when they are due and not by need."""
-        return self.resource in ("events", "leases")
+        """Events and the Leases of an election are written when they are due, and the operator's key only once."""
+        return self.resource in ("events", "leases") or (self.resource == "secrets" and self.name.endswith(KEY_SUFFIX))
 
 
 def parse_target(target: str) -> tuple[Address, str]:

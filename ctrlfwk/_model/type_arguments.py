@@ -1,4 +1,4 @@
-"""Finds the kinds that a class names in `Webhook[Backup]` or `Conversion[Old, New]`."""
+"""Finds the models that a class names, as in `Webhook[Backup]` or `Conversion[Old, New]`."""
 
 from typing import Any, get_args, get_origin
 

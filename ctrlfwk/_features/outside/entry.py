@@ -1,0 +1,113 @@
+"""What the record holds for each thing.
+
+An entry leads to a deletion, so it is only in the copy that users cannot write. A restore brings back just a hint.
+"""
+
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from pydantic import TypeAdapter
+
+from ctrlfwk._engine.record.places import Place
+from ctrlfwk._engine.record.record import Record
+from ctrlfwk._engine.record.section import Section, own_finalizer
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk, short_digest
+from ctrlfwk._model.model import Json
+
+
+class Address(NamedTuple):
+    provider: str
+    name: str
+    connection: str = ""
+    """As `reference_to` gives it."""
+
+    @property
+    def edge(self) -> str:
+        return f"outside/{short_digest(repr(tuple(self)))}"
+
+
+@dataclass(frozen=True)
+class Entry:
+    provider: str
+    name: str
+    connection: str = ""
+    id: str | None = None
+    retained: bool = False
+    took_over: str | None = None
+    """The value of the annotation that has moved it here, and so cannot move it again from a copy."""
+    cluster: str = ""
+    """Where it was recorded. Empty in a hint."""
+    token: str = ""
+    """Set from before a `create` until the thing has been seen with its mark."""
+    since: float = 0
+    """When that `create` was sent, until the thing has been seen."""
+    is_unsure: bool = False
+    """Whether its outcome is not known."""
+    fields: Json | None = None
+    """What it was sent with, but for secrets, if it may have to be repeated."""
+    secrets: str = ""
+    """A keyed digest of those that were last sent."""
+    edges: tuple[str, ...] = ()
+    inside: str = ""
+
+    @property
+    def address(self) -> Address:
+        return Address(self.provider, self.name, self.connection)
+
+    def as_hint(self) -> "Entry":
+        return Entry(*self.address, self.id, self.retained, self.took_over, edges=self.edges)
+
+
+Entries = Mapping[Address, Entry]
+
+
+def reference_to(gvk: GVK, key: ObjectKey) -> str:
+    return f"{gvk.api_version}/{gvk.kind}/{key.namespace}/{key.name}"
+
+
+def place_of(reference: str) -> Place:
+    api_version, kind, namespace, name = reference.rsplit("/", 3)
+    return Place(parse_gvk(api_version, kind), namespace, name)
+
+
+@functools.cache
+def _adapter() -> TypeAdapter[list[Entry]]:
+    return TypeAdapter(list[Entry])
+
+
+def _decode(stored: object, _: str) -> Entries:
+    entries = _adapter().validate_python(stored)
+    for reference in filter(None, (text for each in entries for text in (each.connection, each.inside))):
+        place_of(reference)
+    return {each.address: each for each in entries}
+
+
+def _decode_hints(stored: object, home: str) -> Entries:
+    return {address: each.as_hint() for address, each in _decode(stored, home).items()}
+
+
+def _encode(entries: Entries, _: str) -> object:
+    return _adapter().dump_python([entries[each] for each in sorted(entries)], mode="json", exclude_defaults=True)
+
+
+def _finalizers(entries: Entries, reconciler: str) -> list[str]:
+    return own_finalizer(not all(each.retained for each in entries.values()), reconciler)
+
+
+THINGS = Section[Entries](
+    "things", {}, _decode, _encode, is_remembered=True, is_backed_up=False, finalizers=_finalizers
+)
+HINTS = Section[Entries]("hints", {}, _decode_hints, _encode, is_remembered=True, finalizers=_finalizers)
+
+
+def put_entry(record: Record, entry: Entry) -> None:
+    if record[THINGS].get(entry.address) != entry:
+        record[THINGS] = {**record[THINGS], entry.address: entry}
+
+
+def strike_entry(record: Record, address: Address) -> None:
+    for section in (THINGS, HINTS):
+        if address in record[section]:
+            record[section] = {other: each for other, each in record[section].items() if other != address}

@@ -1,0 +1,184 @@
+"""Knows an owner's things, and deletes those that must go, by the record alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from ctrlfwk._engine.feature import Feature, Removal, Why
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult
+from ctrlfwk._engine.primary.metadata_keys import ABANDON
+from ctrlfwk._engine.profile import Profile
+from ctrlfwk._engine.record.search import search
+from ctrlfwk._engine.rights import Catalog, Right
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.outside.connections import hold_edge, load_connection
+from ctrlfwk._features.outside.declaration import ThingDeclaration
+from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entry, place_of, strike_entry
+from ctrlfwk._features.outside.identity import Identity, identity_rights, owner_in
+from ctrlfwk._features.outside.provider import Provider, model_of_provider, name_of_provider, providers_in
+from ctrlfwk._features.outside.remote import SOON_SECONDS, Remote
+from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.logs.log import log
+
+
+class Things(Feature):
+    section = THINGS
+
+    def __init__(self) -> None:
+        self.declared: set[Address] = set()
+        self.addresses: dict[Resource, Address | None] = {}
+
+    @classmethod
+    def rights(cls, profile: Profile, catalog: Catalog) -> Iterable[Right]:
+        return identity_rights(profile.name) if providers_in(profile.holdings) else ()
+
+    async def recover(self, state: ReconcileState) -> object:
+        """Nothing can list a system. The hints lead to what has its mark."""
+        return {}
+
+    async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
+        if not (state.record.values.keys() & {THINGS, HINTS}):
+            return ()
+        entries = {**state.record[HINTS], **state.record[THINGS]}
+        if why == "release" and (state.primary.is_gone or not state.profile.delete_children_on_release):
+            for line in () if state.profile.is_retired else await self.leftovers(state):
+                log.warning("Releasing it: {}", line)
+            return ()
+        reachable = {(each.provider, each.connection) for each in self.declared}
+        for read in (each for step in state.results if step.is_only_read for each in step.resources):
+            if isinstance(declared := read.resource, ThingDeclaration):
+                address = await declared._address(state)
+                reachable.update([(address.provider, address.connection)] if address else ())
+                # The spec may have come to retain it since the last reconcile.
+                for each in entries.values() if declared._is_retained else ():
+                    if each.address[:2] == (name_of_provider(declared._provider), declared._resolve_key().name):
+                        entries[each.address] = replace(each, retained=True)
+        # One that could not be made may be the successor of an undeclared one.
+        in_the_way = {each.gvk.version for each in state.turns.values() if each.blockers and each.gvk.group == GROUP}
+        removals = []
+        for address, entry in sorted(entries.items()):
+            if address not in self.declared:
+                is_reachable = not entry.connection or (entry.provider, entry.connection) in reachable
+                removals.append(
+                    removal := removal_of_thing(state, entry, "prune" if why == "prune" else "delete", is_reachable)
+                )
+                removal.run = None if entry.provider in in_the_way else removal.run
+        return removals
+
+    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+        """At the end of a pass, so that its new things share one write of the annotation."""
+        if entries := state.record.values.get(THINGS):
+            hints = {address: each.as_hint() for address, each in entries.items() if not each.is_unsure}
+            state.record[HINTS] = {**state.record[HINTS], **hints}
+        return ()
+
+    async def leftovers(self, state: ReconcileState) -> Sequence[str]:
+        entries = {**state.record[HINTS], **state.record[THINGS]}
+        left = (each for _, each in sorted(entries.items()) if not each.retained)
+        return [f"leave {_describe(state, each)}: NOTHING will delete it" for each in left]
+
+
+class Hints(Feature):
+    section = HINTS
+
+    async def recover(self, state: ReconcileState) -> object:
+        return {}
+
+
+GROUP = "outside.ctrlfwk.com"
+
+
+def gvk_of_provider(provider: Provider[Any]) -> GVK:
+    return GVK(GROUP, name_of_provider(provider), model_of_provider(cast(type, type(provider))).__name__)
+
+
+def removal_of_thing(
+    state: ReconcileState, entry: Entry, action: Action, is_reachable: bool, turn: ResourceResult | None = None
+) -> Removal:
+    """`is_reachable` says whether its connection is declared, without which a hint counts for nothing."""
+
+    async def run(result: StepResult, _: bool) -> Blocker | None:
+        try:
+            if not entry.retained and (deleted := await _delete(state, entry, is_reachable)):
+                if turn:
+                    turn.action = action
+                else:
+                    result.resources.append(ResourceResult(deleted, ObjectKey(entry.name), action))
+        except Blocked as blocked:
+            blocker = blocked.blocker.about(
+                f"{'pruning' if action == 'prune' else 'deleting'} {_describe(state, entry)}"
+            )
+            if not await _goes_with_its_host(state, entry):
+                return _for_a_deletion(blocker) if state.primary.is_deleted else blocker
+            log.info("Leaving it to go with what it is in: {}", blocker.message)
+        strike_entry(state.record, entry.address)
+        return None
+
+    edges = frozenset([*entry.edges, *([hold_edge(place_of(entry.connection))] if entry.connection else ())])
+    return Removal(f"deleting {_describe(state, entry)}", run, entry.address.edge, edges)
+
+
+async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool) -> GVK | None:
+    """Gives its kind, if there was one of ours to delete."""
+    cluster = await state.services.shared(Identity).cluster(state.session)
+    provider = providers_in(state.profile.holdings).get(entry.provider)
+    if entry.cluster != cluster and not (is_reachable and provider and provider.has_marks):
+        state.warn("NotDeleted", f"{_describe(state, entry)} is left, since only a backup says that it is ours")
+        return None
+    if provider is None:
+        message = f"{state.profile.title}.owns has no provider named {entry.provider}. List it there again"
+        raise Blocked(Blocker(Severity.FAILURE, "CleanupMissing", message))
+    remote = Remote(state, provider, entry, await connect(state, entry), cluster)
+    live = await remote.find()
+    if (
+        live is None
+        or remote.obstacle(live, adopts=False)
+        or (owner_in(live.mark) and provider.has_marks and live.mark != remote.mark)
+    ):
+        return None
+    if not state.session.dry_run:
+        if remote.entry.since:  # It has been seen, so its absence can be believed from now on.
+            remote.record(
+                id=remote.entry.id or (None if provider.identity == "name" else live.id), since=0, is_unsure=False
+            )
+        await remote.delete(live)
+        if (live := await remote.find()) and not remote.obstacle(live, adopts=False):
+            raise Blocked(
+                Blocker(Severity.WAIT, "ResourceNotReady", "it is being deleted", min(provider.poll, SOON_SECONDS))
+            )
+        state.session.log_change("Deleted", gvk_of_provider(provider), ObjectKey(entry.name))
+    return gvk_of_provider(provider)
+
+
+async def connect(state: ReconcileState, entry: Entry) -> object:
+    if not entry.connection:
+        return None
+    for _, wire in await search(state.session, place := place_of(entry.connection), {}):
+        return load_connection(state, place.gvk, wire)
+    message = f"its connection, {place.gvk.kind} {place.key}, is gone. Put it back"
+    raise Blocked(Blocker(Severity.FAILURE, "CleanupFailed", message))
+
+
+async def _goes_with_its_host(state: ReconcileState, entry: Entry) -> bool:
+    if not entry.inside:
+        return False
+    for _, wire in await search(state.session, place := place_of(entry.inside), {}):
+        is_declared = state.is_declared(place.gvk, place.key) or "orphan" in state.primary.finalizers
+        is_to_go = state.primary.ownership.may_remove(wire["metadata"]) and not is_declared
+        return is_to_go or "deletionTimestamp" in wire["metadata"]
+    return True
+
+
+def _for_a_deletion(blocker: Blocker) -> Blocker:
+    if blocker.severity is Severity.WAIT:
+        return blocker._replace(reason="CleanupPending")
+    reason = blocker.reason if blocker.severity is Severity.FAILURE else "CleanupFailed"
+    return blocker._replace(reason=reason, message=f"{blocker.message}. To give up, annotate it with {ABANDON}")
+
+
+def _describe(state: ReconcileState, entry: Entry) -> str:
+    provider = providers_in(state.profile.holdings).get(entry.provider)
+    known_as = f" ({entry.id})" if entry.id else ""
+    return f"{gvk_of_provider(provider).kind if provider else entry.provider} {entry.name}{known_as}"
