@@ -1,6 +1,7 @@
 """What a failed request turns into."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import orjson
@@ -127,3 +128,9 @@ def from_reply(code: int, body: bytes, retry_after: str | None) -> ApiError:
     if retry_after and retry_after.isdecimal():
         error._retry_after = float(retry_after)
     return error
+
+
+def conflicts_only_with(error: ApiError, managers: Collection[str]) -> bool:
+    """Whether an apply was refused just for the fields of these managers."""
+    rivals = [each["message"] for each in error._causes if each.get("reason") == "FieldManagerConflict"]
+    return bool(rivals) and all(any(f'"{name}"' in each for name in managers) for each in rivals)

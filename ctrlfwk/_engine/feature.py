@@ -70,6 +70,9 @@ class Feature:
     def undone(self, state: ReconcileState, why: Why) -> None:
         """Strike from the section what is gone. After a deletion or a release that is through, the engine does."""
 
+    async def tend(self, state: ReconcileState) -> None:
+        """Let go of what would hold others up. The owner is left alone or going, or its pass stopped early."""
+
     async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
         """After the steps, however far they came. Gives troubles that do not block readiness."""
         return ()

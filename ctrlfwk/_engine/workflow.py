@@ -48,6 +48,8 @@ class Workflow:
         is_live = self.is_served and not state.primary.is_deleted
         try:
             await self._within_deadline(self._reconcile if is_live else partial(self._let_go, on_release))
+            if is_live and self._all_blockers():
+                await self.tend()
             for feature in self._features if is_live else ():
                 troubles += await feature.conclude(state)
             await state.keeper.save()
@@ -58,6 +60,10 @@ class Workflow:
         resources = (each for result in state.results for each in result.resources)
         warnings = [each.warning for each in resources if each.warning and not each.blockers]
         return Outcome(state.results, self._all_blockers(), [*warnings, *(each.message for each in troubles)])
+
+    async def tend(self) -> None:
+        for feature in self._features:
+            await feature.tend(self.state)
 
     async def leftovers(self) -> list[str]:
         await self._recover()
@@ -99,14 +105,16 @@ class Workflow:
         state = self.state
         await self._recover()
         if self.is_served:
-            await self._observe()
+            await self.tend()
+            await self.observe()
         state.keeper.finalizers.add(RESOURCES_FINALIZER + state.profile.name)
         if await self._undo("finalize" if self.is_served else "release"):
             if on_release and not (self.is_served or state.primary.is_gone):
                 await on_release()
             state.keeper.forget()
 
-    async def _observe(self) -> None:
+    async def observe(self) -> None:
+        """Walk the steps, only reading."""
         state = self.state
         self._load_steps()
         with state.unknowns.watching(state.context and state.context.data):

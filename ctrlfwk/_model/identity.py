@@ -45,15 +45,17 @@ def child_name(name: str, suffix: str = "", *, limit: int = 253) -> str:
     """Join an owner's name and a suffix into a name that fits.
 
     Where the two are longer than `limit`, the owner's name is cut and a hash of it keeps the result unique.
-    Most kinds allow 253 characters; a Service, a Job or a label's value allows 63.
+    Most kinds allow 253 characters; a Service, a Job or a label's value allows 63. The hash is added too where the
+    name has a character that most kinds refuse, as a ClusterRole's may.
     """
-    if len(name) + len(suffix) <= limit:
+    plain = re.sub(r"[^a-z0-9.-]+", "-", name.lower()).lstrip("-.")
+    if plain == name and len(name) + len(suffix) <= limit:
         return name + suffix
     digest = hashlib.sha256(name.encode()).hexdigest()[:10]
     room = limit - len(suffix) - len(digest) - 1
     if room < 1:
         raise ValueError(f"The suffix {suffix!r} leaves no room for a name within {limit} characters. Shorten it.")
-    return f"{name[:room].rstrip('-.')}-{digest}{suffix}"
+    return f"{plain[:room].rstrip('-.')}-{digest}{suffix}".lstrip("-")
 
 
 def short_digest(text: str) -> str:

@@ -6,24 +6,26 @@ that this reconciler declares has shown that the name was its own.
 
 from dataclasses import replace
 
-from ctrlfwk._engine.outcome.blocker import summarize, to_result
-from ctrlfwk._engine.primary.primary import Primary, Superseded
+from ctrlfwk._engine.outcome.results import Outcome
+from ctrlfwk._engine.primary.metadata_keys import RESOURCES_FINALIZER
+from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
 from ctrlfwk._engine.record.holder import Holders
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.record.record import NO_COPY
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._features.children.child import ChildDeclaration
+from ctrlfwk._features.children.hooks import observed
 from ctrlfwk._features.children.jobs import JOBS
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
-from ctrlfwk._features.finalizers.cleanups import CLEANUPS
+from ctrlfwk._features.finalizers.cleanups import CLEANUPS, Finalizers
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.logs.log import log
-from ctrlfwk._runtime.queue.work_queue import Result
+from ctrlfwk._runtime.session import Session
 
 
 class FormerName:
@@ -42,32 +44,42 @@ class FormerName:
         tags = child_tag(self.name, key), fields_manager(self.name, key)
         return any(map(self._cache.tagged, tags)) or bool(wire and self.registration.has_claimed(wire))
 
-    def inherit(self, state: ReconcileState) -> None:
-        """Before a pass. A Job's digest is of its content, so another operator's does no harm."""
-        if state.keeper.is_absent and (jobs := state.keeper.others().get(self.name, NO_COPY).values.get(JOBS)):
-            state.record[JOBS] = jobs
+    async def load_deleted(self, wire: Json, session: Session) -> Workflow | None:
+        """An owner whose deletion began before the move."""
+        if not self._was_ours and (trial := await self.registration.load(wire, session)):
+            state, recorded = trial.state, trial.state.record.values.get(DEPENDENCIES) or ()
+            await trial.observe()
+            self._was_ours = (
+                not state.feature(Finalizers).declared.keys().isdisjoint(state.primary.finalizers)
+                or any(Place.of(each.gvk, each.key) in recorded for each in state.dependencies if each.key)
+                or any(
+                    turn.obj and RESOURCES_FINALIZER + self.name in state.primary.finalizers
+                    for turn, _ in observed(state)
+                )
+            )
+        return await self.registration.load(wire, session) if self._was_ours else None
 
-    async def finish(self, workflow: Workflow, result: Result) -> Result:
-        """After a pass under the present name, which has ended with `result`."""
+    async def finish(self, workflow: Workflow) -> Outcome:
+        """After a pass under the present name."""
         state, primary = workflow.state, workflow.state.primary
         self._was_ours = self._was_ours or self._has_taken_over(state) or self._has_the_same_record(state)
-        is_through = bool(state.results) and not any(each.blockers for each in state.results)
-        if not (is_through and (self._was_ours or primary.is_gone) and self.has_marks(primary.key, primary.wire)):
-            return result
+        is_through = state.profile.former_name and state.results and not any(each.blockers for each in state.results)
+        has_marks = state.session.dry_run or self.has_marks(primary.key, primary.wire)  # A plan has no cache to ask.
+        if not (is_through and (self._was_ours or primary.is_gone) and has_marks):
+            return Outcome()
         again = Primary(primary.wire, primary.endpoint, self.name, state.session, is_foreign=True)
         again.is_gone = primary.is_gone
         prunes = workflow.is_served or state.profile.delete_children_on_release
         release = (self._pruning if prunes else self.registration).workflow(again, state.session, is_served=False)
         for turn in state.turns.values():
-            if turn.key and isinstance(turn.resource, ChildDeclaration) and not turn.resource._fields_only:
+            # Declared fields are given up too, since the present name has them by now. In a plan it does not.
+            if (
+                turn.key
+                and isinstance(turn.resource, ChildDeclaration)
+                and (state.session.dry_run or not turn.resource._fields_only)
+            ):
                 release.state.declare(turn.gvk, turn.key)
-        try:
-            blockers = (await release.execute()).blockers
-        except Superseded:
-            return Result(0)
-        if blockers:
-            log.warning("Cannot yet undo what it did as {}: {}", self.name, summarize(blockers)[1])
-        return to_result(blockers, result.requeue_after) if blockers else result
+        return await release.execute()
 
     def _has_taken_over(self, state: ReconcileState) -> bool:
         tags = {child_tag(self.name, state.primary.key), fields_manager(self.name, state.primary.key)}

@@ -1,11 +1,14 @@
 """What a controller calls: the executor, and what the runtime cannot know of our labels and annotations."""
 
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any, Self
 
 from ctrlfwk._engine import executor
+from ctrlfwk._engine.outcome.blocker import summarize, to_result
 from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL
-from ctrlfwk._engine.primary.primary import Primary
+from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.primary import Primary, Superseded
 from ctrlfwk._engine.primary.tags import child_tag, fields_manager, owner_of, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder
 from ctrlfwk._engine.report.events import EventRecorder
@@ -13,6 +16,7 @@ from ctrlfwk._engine.report.report import Report, Reporter
 from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._features.background.task import end_outdated_tasks
+from ctrlfwk._features.children.jobs import JOB, free_orphans
 from ctrlfwk._features.dependencies.managed_by import referrers
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
@@ -20,7 +24,7 @@ from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._reconciler.former import FormerName
 from ctrlfwk._reconciler.loader import Loader
-from ctrlfwk._reconciler.members import overrides
+from ctrlfwk._reconciler.members import former_name_of, overrides
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.cache import Cache
@@ -58,6 +62,9 @@ class ReconcileHandler:
     async def start(
         cls, reconciler: Reconciler[Any, Any], services: ExecutorServices, cache: Cache, namespace: str
     ) -> Self:
+        if former_name_of(reconciler) and not getattr(sys.modules.get(type(reconciler).__module__), "__package__", ""):
+            text = "{} has no `name` and is in no package, so a class of its name in another project would pass for it"
+            log.warning(text, type(reconciler).__name__)
         if info := kind_of(reconciler).__kind__:
             namespaced = info.namespaced
         else:  # Only a watch of some namespaces needs to know.
@@ -71,11 +78,18 @@ class ReconcileHandler:
             return Result()  # Its record would be one more.
         workflow = await self._registration.load(wire, session)
         if workflow is None and self._former and "deletionTimestamp" in wire["metadata"]:
-            workflow = await self._former.registration.load(wire, session)
+            workflow = await self._former.load_deleted(wire, session)
         is_served = bool(workflow and workflow.is_served)
         await end_outdated_tasks(self._services.tasks, self.name, self.gvk, wire, is_served=is_served)
         if workflow is None:
             self._services.observer.waiting(self.name, key_of(wire), frozenset())
+            primary = Primary(
+                wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign
+            )
+            try:
+                await self._registration.workflow(primary, session, is_served=False).tend()
+            except Superseded:
+                return Result(0)
             return Result()
         return await self._execute(workflow)
 
@@ -92,7 +106,11 @@ class ReconcileHandler:
         return await self._execute(await self._registration.load_gone(key, session))
 
     def is_overtaken(self, last: Json) -> bool:
-        return "deletionTimestamp" not in last["metadata"] and bool(self._registration.finalizers_for(last))
+        """To pause an object and take its finalizers off is the way to delete it with no cleanup."""
+        is_spared = "deletionTimestamp" in last["metadata"] or (
+            is_paused(last) and not last["metadata"].get("finalizers")
+        )
+        return not is_spared and bool(self._registration.finalizers_for(last))
 
     async def finalize_overtaken(self, last: Json, session: Session) -> Result:
         finalizers = {*last["metadata"].get("finalizers", ()), *self._registration.finalizers_for(last)}
@@ -107,6 +125,10 @@ class ReconcileHandler:
         self.reporter.events.forget(key)
         if tasks := self._services.tasks:
             tasks.cancel_all_of(Owner(self.name, self.gvk, key))
+
+    async def sweep(self) -> None:
+        if JOB in self._registration.profile.owns and not self.is_foreign:
+            await free_orphans(self._registration.profile, Session(self._cache))
 
     async def wait_for_records(self) -> None:
         await self._registration.holders.sync()
@@ -126,12 +148,13 @@ class ReconcileHandler:
         yield from filter(None, map(self.owner_of, tags_of(metadata)))
 
     async def _execute(self, workflow: Workflow) -> Result:
-        state, former = workflow.state, self._former if workflow.state.profile.former_name else None
-        if former:
-            former.inherit(state)
-        result = await executor.reconcile(workflow, Report(state, self._registration.condition, self.reporter))
-        if former:
-            result = await former.finish(workflow, result)
+        result = await executor.reconcile(workflow, Report(workflow.state, self._registration.condition, self.reporter))
+        try:
+            if self._former and (failures := (await self._former.finish(workflow)).blockers):
+                log.warning("Cannot yet undo what it did as {}: {}", self._former.name, summarize(failures)[1])
+                result = to_result(failures, result.requeue_after)
+        except Superseded:
+            return Result(0)
         if workflow.steps and not (self._has_checked_steps or workflow.state.primary.is_deleted):
             self._has_checked_steps = True
             self._warn_of_unused_declarations({step._role for step in workflow.steps})

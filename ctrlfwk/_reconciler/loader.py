@@ -17,6 +17,7 @@ from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._reconciler.members import former_name_of
 from ctrlfwk._reconciler.reconciler import Reconciler, data_class_of, kind_of
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
@@ -27,6 +28,7 @@ class Loader:
     def __init__(self, reconciler: Reconciler[Any, Any]) -> None:
         self._reconciler = reconciler
         self._model = kind_of(reconciler)
+        self._formers = list(map(client_manager, filter(None, [former_name_of(reconciler)])))
         self._data_class = data_class_of(reconciler)
 
     def load(self, primary: Primary, session: Session) -> tuple[Context[Any, Any] | None, Blocker | None]:
@@ -46,7 +48,9 @@ class Loader:
             data = new_data(self._data_class)
         except Exception as error:
             return None, self._explain(error, session).about(f"{self._data_class.__name__}()")
-        client = Client(session, primary.key.namespace, client_manager(ownership.reconciler), primary.key)
+        client = Client(
+            session, primary.key.namespace, client_manager(ownership.reconciler), primary.key, self._formers
+        )
         context = Context(obj, data, client, session.api.login, session.dry_run, session.clock)
         try:
             session.scope.fields = {**self._reconciler.get_log_fields(obj), **session.scope.fields}

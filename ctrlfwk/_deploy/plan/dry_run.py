@@ -20,6 +20,8 @@ from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.selectors.selector import describe
+from ctrlfwk._reconciler.former import FormerName
+from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.store import key_of
@@ -53,12 +55,15 @@ class DryRunner:
         self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
         self.registrations: list[Registration] = []
         self._secrets: list[Json] = []
+        self._formers: dict[str, FormerName] = {}
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
         """This asks for their selectors, which may read what has been staged."""
         for reconciler in reconcilers:
             session = DryRunSession(self._overlay)
-            self.registrations.append(await register(reconciler, self._services, self._overlay, session))
+            self.registrations.append(made := await register(reconciler, self._services, self._overlay, session))
+            if made.profile.former_name:
+                self._formers[made.name] = FormerName(made, self._overlay, Loader(reconciler))
 
     def mask(self, secrets: Sequence[Json]) -> None:
         """Mask these in every later dry run, whether or not it reads them."""
@@ -113,6 +118,8 @@ class DryRunner:
         # A deletion strikes it.
         recorded = list(workflow.state.record.values.get(DEPENDENCIES) or ()) if workflow else []
         outcome = await workflow.execute() if workflow else Outcome()
+        if workflow and (former := self._formers.get(registration.name)):
+            outcome = outcome._replace(steps=[*outcome.steps, *(await former.finish(workflow)).steps])
         has_work = outcome.blockers or any(result.resources for result in outcome.steps)
         if workflow is None or not (workflow.is_served or has_work or registration.has_claimed(wire)):
             message = f"The reconciler serves only {describe(registration.selector)}."

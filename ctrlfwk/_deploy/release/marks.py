@@ -239,8 +239,8 @@ class Release:
                         self._say("\n  ".join([f"{gvk.kind} {key_of(wire)}", *lines]))
 
     async def _release_holds(self, gvk: GVK, reconcilers: Sequence[Profile]) -> None:
-        """No record leads to the children of a foreign object, and one that we hold could never be deleted."""
-        for each in (each for each in reconcilers if each.is_foreign):
+        """No record leads to the children of a foreign or gone owner, and a held one could never be deleted."""
+        for each in reconcilers:
             endpoint, selector = await self._lister.find(gvk), {"labelSelector": OWNER_LABEL + each.name}
             for wire in await self._lister.metadata(endpoint, selector) if endpoint else ():
                 if endpoint and holds_of(wire):

@@ -1,11 +1,11 @@
 """The typed client that authors use."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar, overload
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.context.desired import to_applicable
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
@@ -35,10 +35,18 @@ class Client:
     A kind is a model class, or a `GVK` for `Unstructured` objects. The namespace defaults to the custom resource's.
     """
 
-    __slots__ = ("_manager", "_namespace", "_owner", "_session")
+    __slots__ = ("_formers", "_manager", "_namespace", "_owner", "_session")
 
-    def __init__(self, session: Session, namespace: str, manager: str, owner: ObjectKey | None = None) -> None:
+    def __init__(
+        self,
+        session: Session,
+        namespace: str,
+        manager: str,
+        owner: ObjectKey | None = None,
+        formers: Sequence[str] = (),
+    ) -> None:
         self._owner = owner
+        self._formers = manager, *formers
         self._session = session
         self._namespace = namespace
         self._manager = manager
@@ -105,8 +113,7 @@ class Client:
         try:
             wire = await self._patch(endpoint, key, body, APPLY, params)
         except ApiError as error:
-            rivals = [each["message"] for each in error._causes if each.get("reason") == "FieldManagerConflict"]
-            if field_manager or not rivals or not all(f'"{shared}"' in each for each in rivals):
+            if field_manager or not conflicts_only_with(error, self._formers):
                 raise
             wire = await self._patch(endpoint, key, body, APPLY, params | {"force": "true"})
         if self._owner and not field_manager:
@@ -142,7 +149,7 @@ class Client:
         ours = field_set.owned(each for each in entries if field_set.is_applied_by(each, manager))
         kept = [
             each | {"fieldsV1": field_set.minus(each.get("fieldsV1") or {}, ours)}
-            if field_set.is_applied_by(each, self._manager)
+            if any(field_set.is_applied_by(each, name) for name in self._formers)
             else each
             for each in entries
         ]

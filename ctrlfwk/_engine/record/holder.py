@@ -5,10 +5,11 @@ There no user of the object can edit it, it outlasts the object's namespace, and
 
 import re
 from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import HOLDER_LABEL, HOLDER_OF, HOLDER_RECORD
-from ctrlfwk._engine.primary.ownership import is_restored
+from ctrlfwk._engine.primary.ownership import last_written
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
@@ -19,6 +20,7 @@ from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
 
 LEASE = GVK("coordination.k8s.io", "v1", "Lease")
+_RESTORE_TIME = timedelta(hours=1)
 
 
 class Holders:
@@ -78,14 +80,16 @@ class Holder:
     @property
     def text(self) -> str | None:
         """One that names another UID was an earlier object's, unless both have come back from a backup."""
-        wire, ownership = self._wire, self._primary.ownership
-        if wire and (self._names_owner(wire) or is_restored(wire, ownership.manager)):
+        if (wire := self._wire) and (self._names_owner(wire) or self._is_restored(wire)):
             return _annotation(wire, HOLDER_RECORD)
         return None
 
     def needs_write(self, text: str | None) -> bool:
         if self._wire is None:  # In a deletion the annotation will do, and the operator's namespace may be going too.
             return bool(text and self._holders.namespace) and not self._primary.is_deleted
+        if self._primary.is_gone and self._is_restored(self._wire):  # Its object may be about to come back too.
+            age = datetime.now(UTC) - datetime.fromisoformat(self._wire["metadata"]["creationTimestamp"])
+            return age > _RESTORE_TIME
         return text is None or text != self.text or not self._names_owner(self._wire)
 
     async def confirm(self) -> None:
@@ -122,6 +126,11 @@ class Holder:
     def _key(self) -> ObjectKey:
         name = self._holders.name_for(self._primary.key)
         return key_of(self._wire) if self._wire else ObjectKey(name, self._holders.namespace)
+
+    def _is_restored(self, wire: Json) -> bool:
+        """A restore drops our entry in managedFields, or keeps the original's. A new one's can be a second early."""
+        written, created = last_written(wire, self._primary.ownership.manager), wire["metadata"]["creationTimestamp"]
+        return not written or datetime.fromisoformat(created) - datetime.fromisoformat(written) > timedelta(seconds=30)
 
     def _names_owner(self, wire: Json) -> bool:
         return _annotation(wire, HOLDER_OF).rpartition("/")[2] == self._primary.ownership.uid

@@ -1,7 +1,7 @@
 """What a reconciler has done on an owner's behalf, in sections, so that any later version can go on or undo it."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -64,8 +64,8 @@ def decode(text: str | None, home: str, sections: Sections) -> Copy:
 class Record:
     def __init__(self, values: Mapping[Section[Any], Any], reconciler: str) -> None:
         self.values = dict(values)
-        self.with_status: dict[Section[Any], Json] = {}
-        """Entries of maps that count only once the author's edits to the status are stored."""
+        self.with_status: list[tuple[Section[Any], Callable[[Any], Any]]] = []
+        """Changes that count only once the author's edits to the status are stored."""
         self.was_consulted = False
         """Whether anything may have been decided on the word of a remembered section."""
         self._reconciler = reconciler

@@ -1,6 +1,6 @@
 """Works out the one patch that a reconcile makes to a status, keeping all that others wrote there."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ctrlfwk._model.model import Json
@@ -53,6 +53,29 @@ def with_edits(stored: dict[str, Json], loaded: Json, edited: Json, generation: 
             given = {part: value for part, value in each.items() if part not in _STAMPS or value != old.get(part)}
             conditions[name] = _stamped({"observedGeneration": generation, **given}, stored.get(name))
     return conditions
+
+
+def with_others(loaded: Json, new: Json, given: Collection[str], framework: Collection[str], ours: Json) -> Json:
+    """A new status, with what the loaded one has that is not among `ours`. Its `given` fields are no mere defaults."""
+    kept = [
+        each
+        for name, each in by_type(loaded).items()
+        if name not in (*by_type(new), *framework) and f'k:{{"type":"{name}"}}' not in ours.get("f:conditions", ())
+    ]
+    fields = {name: value for name, value in loaded.items() if name != "conditions"}
+    return _with_others(fields, new, given, ours) | ({"conditions": [*by_type(new).values(), *kept]} if kept else {})
+
+
+def _with_others(loaded: Json, new: Json, given: Collection[str], ours: Json) -> Json:
+    result = dict(new)
+    for name, value in loaded.items():
+        owned, inner = ours.get(f"f:{name}"), new.get(name, {})
+        if name not in given and owned is None:
+            result[name] = value
+        elif isinstance(value, dict) and isinstance(inner, dict) and owned != {}:  # An empty set is a map owned whole.
+            merged_in = _with_others(value, inner, inner, owned or {})
+            result |= {name: merged_in} if merged_in else {}
+    return result
 
 
 def to_condition(name: str, verdict: Verdict, generation: int, old: Json | None) -> Json:

@@ -7,7 +7,7 @@ from ctrlfwk._engine.context.context import Event
 from ctrlfwk._engine.outcome.blocker import Severity, shorten, summarize
 from ctrlfwk._engine.outcome.results import Outcome
 from ctrlfwk._engine.record.record import if_retired
-from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type
+from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type, with_others
 from ctrlfwk._engine.report.events import EventRecorder
 from ctrlfwk._engine.report.foreign_status_writer import save_foreign_status
 from ctrlfwk._engine.report.status_writer import StatusWriter
@@ -95,22 +95,19 @@ class Report:
         edited, loaded, primary = self._read_status(), self._loaded, self._state.primary
         if self._model_status is self._given:
             return edited
-        framework = (READY, self._status.condition) if self._status else ()
-        conditions = {
-            name: each for name, each in by_type(loaded).items() if name not in (*by_type(edited), *framework)
-        }
-        if not (fields := loaded.keys() - edited.keys() - {"conditions"}) and not conditions:
-            return edited
-        entries = (await self._state.session.refresh(primary.endpoint, primary.wire) or primary.wire)["metadata"].get(
-            "managedFields"
+        status, framework = self._model_status, (READY, self._status.condition) if self._status else ()
+        given = (
+            status.model_dump(exclude_unset=True, warnings=False).keys() if isinstance(status, Model) else edited.keys()
         )
-        owned = field_set.owned(each for each in entries or () if each.get("manager") == primary.ownership.manager)
-        ours = owned.get("f:status", {})
-        kept = [
-            each for name, each in conditions.items() if f'k:{{"type":"{name}"}}' not in ours.get("f:conditions", ())
-        ]
-        edited |= {name: loaded[name] for name in fields if f"f:{name}" not in ours}
-        return edited | {"conditions": [*by_type(edited).values(), *kept]} if kept else edited
+        if with_others(loaded, edited, given, framework, {}) == edited:
+            return edited
+        wire = await self._state.session.refresh(primary.endpoint, primary.wire) or primary.wire
+        ours = (
+            each
+            for each in wire["metadata"].get("managedFields") or ()
+            if each.get("manager") == primary.ownership.manager
+        )
+        return with_others(loaded, edited, given, framework, field_set.owned(ours).get("f:status", {}))
 
     def _read_status(self) -> Json:
         status = self._model_status
@@ -120,8 +117,9 @@ class Report:
     async def _save(self, loaded: Json, edited: Json, verdict: Verdict | None) -> None:
         """What counts only with the author's edits goes into the record now, and out again if they are refused."""
         state, record = self._state, self._state.record
-        before, staged, record.with_status = dict(record.values), record.with_status, {}
-        record.values.update({section: record[section] | entries for section, entries in staged.items()})
+        before, staged, record.with_status = dict(record.values), record.with_status, []
+        for section, change in staged:
+            record[section] = change(record[section])
         try:
             if self._status:
                 await self._status.save(loaded, edited, verdict, with_record=bool(staged))

@@ -85,12 +85,13 @@ class TimerStep(Step[Any]):
         with state.services.observer.timer(state.profile.name, self.name, now - due):
             await self._call(state, result, datetime.fromtimestamp(due, schedule.zone), confirm=True)
         if not result.blockers:
-            state.record.with_status.setdefault(TIMERS, {})[self.name] = last
+            state.record.with_status.append((TIMERS, lambda times: {**times, self.name: last}))
 
     def _last_run(self, state: ReconcileState, schedule: Period | Cron) -> float:
         """A start is recorded before the first run, which so has the same `due` after a crash."""
         record, clock = state.record, state.session.clock
-        digest = short_digest(f"{schedule[0]} {datetime(2000, 1, 1, tzinfo=schedule.zone).utcoffset()}")[:8]
+        offsets = [datetime(2020, month, 1, tzinfo=schedule.zone).utcoffset() for month in (1, 7)]
+        digest = short_digest(f"{schedule[0]} {offsets}")[:8]
         last = record[TIMERS].get(self.name, math.inf)
         # A time that has passed under another schedule was never due.
         is_edited = isinstance(schedule, Cron) and record[SCHEDULES].get(self.name, digest) != digest

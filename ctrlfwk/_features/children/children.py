@@ -7,7 +7,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.feature import Feature, Removal, Why
 from ctrlfwk._engine.outcome.results import ResourceResult, StepResult
 from ctrlfwk._engine.primary.metadata_keys import DELETE, RETAIN
-from ctrlfwk._engine.primary.ownership import deletion_policy_of
+from ctrlfwk._engine.primary.ownership import deletion_policy_of, has_own_finalizer
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, with_place
 from ctrlfwk._engine.record.search import Found
@@ -26,7 +26,7 @@ from ctrlfwk._features.children.finder import (
     name_of_child,
     read_all,
 )
-from ctrlfwk._features.children.holds import holds_of
+from ctrlfwk._features.children.holds import holds_of, set_holds
 from ctrlfwk._features.children.parting import collect_garbage, finalize, letting_go
 from ctrlfwk._features.children.removal import removal_of
 from ctrlfwk._features.readiness.judge import rights_to_judge
@@ -121,6 +121,17 @@ class Children(Feature):
             for place, flag in self._kept.items():
                 expect_child(state, place, flag)
 
+    async def tend(self, state: ReconcileState) -> None:
+        """A foreign owner that does not wait for us may wait for its children, as a Namespace does."""
+        primary = state.primary
+        if (
+            state.profile.is_foreign
+            and primary.is_deleted
+            and not has_own_finalizer(primary.metadata, state.profile.name)
+        ):
+            for endpoint, wire in await find_undeclared(state, StepResult("")):
+                await set_holds(state, endpoint, wire, ())
+
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
         ownership, lines = state.primary.ownership, []
         for endpoint, wire in await list_all(state, state.record[CHILDREN], result := StepResult("")):
@@ -135,6 +146,10 @@ class Children(Feature):
         self._searched = []
         if ownership.is_foreign:
             found = await find_undeclared(state, result)
+        elif tagged:  # An earlier copy of the owner may have been put back, with its record.
+            found = await read_all(
+                state, (each for each in tagged if not any(place.holds(*each) for place in state.record[CHILDREN]))
+            )
         for place in sorted(state.record[CHILDREN]):
             try:
                 places = (session.namespaces or [""]) if place.namespace == ANYWHERE else [place.namespace]

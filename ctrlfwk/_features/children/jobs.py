@@ -3,22 +3,23 @@
 A Job that may be removed is held until its outcome is in the record. The hold names the run that it stands for.
 """
 
-from collections.abc import Sequence
-
 import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.feature import Feature, Why
-from ctrlfwk._engine.outcome.blocker import Blocker
-from ctrlfwk._engine.primary.metadata_keys import HELD
+from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL
+from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.finder import CHILDREN, find_tagged, read_all
-from ctrlfwk._features.children.holds import holds_of, set_holds
+from ctrlfwk._features.children.holds import holds_of, patch_holds, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._runtime.session import Session
 
 JOB = GVK("batch", "v1", "Job")
 TTL = "ttlSecondsAfterFinished"
@@ -35,36 +36,60 @@ class Jobs(Feature):
 
     async def has_run(self, state: ReconcileState, child: Child) -> bool:
         """Whether it has completed, and is gone or going."""
-        run = self.runs[child.key] = child.resource._runs_once or _run_of(state, child)
         if child.live and state.primary.ownership.has_label(child.live["metadata"]):
             child.live = await _settle(state, child.endpoint, child.live, "")
+        run = self.runs[child.key] = child.resource._runs_once or _run_of(state, child)
+        if child.live and "deletionTimestamp" not in child.live["metadata"]:
+            return False
+        # A reconciler that was renamed finds it under the old name. The digest is of this very run.
+        if run not in state.record[JOBS] and any(
+            run in (each.values.get(JOBS) or ()) for each in state.keeper.others().values()
+        ):
+            state.record[JOBS] |= {run}
+        if run in state.record[JOBS]:
+            return True
         if child.live is None and (child.resource._runs_once or TTL in child.wanted(None).get("spec", ())):
             child.hold = _HOLD + run
-        is_going = child.live is None or "deletionTimestamp" in child.live["metadata"]
-        return is_going and run in state.record[JOBS]
+        return False
 
     async def follow(self, state: ReconcileState, child: Child) -> None:
         """After its apply, when the live Job is known to be the declared one. Someone else may have set its TTL."""
-        if child.live and (child.resource._runs_once or TTL in child.live.get("spec", ())):
+        if (
+            child.live
+            and not (child.resource._can_be_paused and is_paused(child.live))
+            and (child.resource._runs_once or TTL in child.live.get("spec", ()))
+        ):
             child.live = await _settle(state, child.endpoint, child.live, self.runs[child.key]) or child.live
 
     def undone(self, state: ReconcileState, why: Why) -> None:
         if why == "prune":
             state.record.keep_only(JOBS, self.runs.values())
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
-        """A pass that stops early still lets a Job go, or it could hold up the deletion of a namespace for ever."""
-        if not any(result.blockers for result in state.results) and state.results:
-            return ()
-        is_held = any(flag and place.gvk == JOB for place, flag in state.record[CHILDREN].items())
+    async def tend(self, state: ReconcileState) -> None:
+        """A held Job could keep a namespace from going, or a cleanup that waits for it from ending."""
+        is_held = any(flag and place.gvk == JOB for place, flag in (state.record.values.get(CHILDREN) or {}).items())
         if is_held or (state.profile.is_foreign and JOB in state.profile.owns):
             tag = state.primary.ownership.tag
             found = await find_tagged(state, [JOB], tag, {"labelSelector": tag})
-            for each in await read_all(
-                state, (each for each in found if each[0] == JOB and not state.is_declared(*each))
-            ):
-                await _settle(state, *each, "")
-        return ()
+            for endpoint, live in await read_all(state, (each for each in found if each[0] == JOB)):
+                if state.primary.is_deleted:
+                    await set_holds(
+                        state, endpoint, live, [each for each in holds_of(live) if not each.startswith(_HOLD)]
+                    )
+                else:
+                    await _settle(state, endpoint, live, "")
+
+
+async def free_orphans(profile: Profile, session: Session) -> None:
+    """The held Jobs of owners that went unseen, and with no finalizer of ours."""
+    owners, jobs = await session.discovery.find(profile.gvk), await session.discovery.find(JOB)
+    for namespace in session.namespaces_of(jobs):
+        for job in await session.search(jobs, namespace, {"labelSelector": OWNER_LABEL + profile.name}, whole=False):
+            references = job["metadata"].get("ownerReferences") or () if holds_of(job) else ()
+            for reference in (each for each in references if each["kind"] == profile.gvk.kind):
+                owner = await session.read(owners, owners.key(reference["name"], key_of(job).namespace))
+                if owner is None or owner["metadata"]["uid"] != reference["uid"]:
+                    await patch_holds(session, jobs, job, ())
 
 
 def stand_in(child: Child) -> Json:
@@ -88,7 +113,10 @@ async def _settle(state: ReconcileState, endpoint: Endpoint, live: Json, run: st
 
 def _run_of(state: ReconcileState, child: Child) -> str:
     """A Job with other pods is another run. With the owner in it, a record that is copied counts for nothing."""
-    template = None if child.resource._create_only else child.wanted(None).get("spec", {}).get("template")
+    template, again = (
+        None if child.resource._create_only else child.wanted(None).get("spec", {}).get("template") for _ in range(2)
+    )
+    template = template if template == again else None  # It holds a random value, so only the name can count.
     return short_digest(
         orjson.dumps([str(state.primary.key), str(child.key), template], option=orjson.OPT_SORT_KEYS).decode()
     )

@@ -179,7 +179,7 @@ async def _update(
         cure = f"Undo the change{anew}"
         message = f"{child}: {', '.join(fields)} cannot be changed. {cure}"
         return Blocker(Severity.TERMINAL, "ImmutableField", message)
-    for earlier in ownership.other_reconcilers(metadata):
+    for earlier in () if state.session.dry_run else ownership.other_reconcilers(metadata):
         if (earlier == state.profile.former_name or earlier not in state.keeper.others()) and not resource._create_only:
             await applier.withdraw(child, live, state, earlier)
     return None

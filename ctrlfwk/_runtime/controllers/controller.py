@@ -1,6 +1,7 @@
 """Decides which events wake which objects of one reconciler, and hands each to the reconcile function."""
 
 import asyncio
+import contextlib
 import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol
@@ -57,6 +58,9 @@ class Handler(Protocol):
 
     def forget(self, key: ObjectKey) -> None:
         """The object is gone, or is served elsewhere."""
+
+    async def sweep(self) -> None:
+        """Look for what no event would show."""
 
     async def wait_for_records(self) -> None: ...
 
@@ -133,6 +137,8 @@ class Controller:
             if self._watched:
                 group.create_task(self._watched.run(self._read_member, self._enqueue_edited))
             while True:
+                with contextlib.suppress(ApiError):  # The next round tries again.
+                    await self._handler.sweep()
                 await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
                 self.enqueue_all("resync")
 

@@ -14,6 +14,7 @@ from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.controllers.controller import Controller
 from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.recorder import Call, Recorder
 from ctrlfwk.testing._traffic.write_log import WriteLog, WriteLogTransport
 
@@ -62,7 +63,8 @@ class Operator:
     def writes(self) -> list[Call]:
         """Every write so far, in order, without events and Leases."""
         writes = (call for call in self.calls if call.verb not in ("get", "list", "watch"))
-        return [call for call in writes if call.resource not in ("events", "leases", "selfsubjectreviews")]
+        kept = (call for call in writes if call.resource != "selfsubjectreviews")
+        return [call for call in kept if not Address("", call.resource, name=call.name).is_bookkeeping]
 
     def clear(self) -> None:
         """Forget the requests so far."""

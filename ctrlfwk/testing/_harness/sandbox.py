@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -119,6 +119,7 @@ class Sandbox:
         rbac: bool | None = None,
         leadership: Leadership | None = None,
         on_crash_point: Callable[[str], None] | None = None,
+        intercept: Callable[[Any], Awaitable[Any]] | None = None,
     ) -> Operator:
         cluster = self._cluster
         defaults: dict[str, Any] = {
@@ -131,7 +132,7 @@ class Sandbox:
         }
         chosen = _KeywordSettings(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
-        manager._new_session = partial(SandboxSession, clock=self._clock, reached=on_crash_point)
+        manager._new_session = partial(SandboxSession, clock=self._clock, reached=on_crash_point, intercept=intercept)
         reconcilers, hooks = manager._reconcilers, manager._hooks
         home = chosen.leader_election_namespace or "default"
         if hooks and not (chosen.webhook_url or chosen.webhook_bind_address):

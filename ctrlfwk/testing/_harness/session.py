@@ -1,6 +1,7 @@
 """The session of a reconcile under test: its timers go by the test's clock, and its crash points are noticed."""
 
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
@@ -10,11 +11,22 @@ from ctrlfwk.testing._crash_point import EFFECT, on_crash_point
 
 
 class SandboxSession(Session):
-    def __init__(self, cache: Cache, reader: Reader, clock: Clock, reached: Callable[[str], None] | None) -> None:
+    def __init__(
+        self,
+        cache: Cache,
+        reader: Reader,
+        clock: Clock,
+        reached: Callable[[str], None] | None,
+        intercept: Callable[[Any], Awaitable[Any]] | None,
+    ) -> None:
         super().__init__(cache, reader)
         self.clock = clock
         self._reached = reached
+        self._intercept = intercept
         on_crash_point.set(reached)  # A reconcile makes its session first, in a context of its own.
+
+    def call_outside(self, call: Any) -> Awaitable[Any]:
+        return (self._intercept or super().call_outside)(call)
 
     def note_effect(self, subject: str) -> None:
         if self._reached:

@@ -93,6 +93,8 @@ class _Check:
         return trial
 
     def _judge(self, trial: Trial) -> None:
+        if trial.has_met_a_stranger:
+            return
         while (found := self._first_difference(trial)) and len(self._clean) < 2 + _SECOND_OPINIONS:
             self._clean.append(self._play(self._clean_plan))
         if found:

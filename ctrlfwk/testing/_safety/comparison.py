@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeAlias
 from ctrlfwk._engine.primary.metadata_keys import DELETION_POLICY_LABEL, RETAIN
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor
-from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE
+from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE, THINGS
 
 Path: TypeAlias = tuple[str, ...]
 Run: TypeAlias = Mapping[str, Json]
@@ -135,7 +135,7 @@ def _flatten(node: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         if node is not None:
             yield path, node
         return
-    if len(path) == 2 and path[0] not in (CREATES, DELETES, OUTSIDE):
+    if len(path) == 2 and path[0] not in (CREATES, DELETES, OUTSIDE, THINGS):
         yield path, True  # An object may have no content at all.
     elif not children and len(path) > 1 and path[0] == OUTSIDE:
         yield path, "empty"
@@ -151,6 +151,8 @@ def _is_rightly_less(difference: Difference, clean: Mapping[Path, Any], trial: J
     path, expected, actual = difference
     if path[0] in (CREATES, DELETES):
         return isinstance(expected, int) and isinstance(actual or 0, int) and (actual or 0) < expected
+    if path[0] == THINGS:  # So it is with a retained thing. One that a clean run has deleted must be gone.
+        return is_deleted and any(each[:3] == path[:3] for each in clean) and path[3:4] == ("0",)
     # A retained object exists only if the operator met a spec that asks for it, and ends as the last such left it.
     is_retained = clean.get((*path[:2], "metadata", "labels", DELETION_POLICY_LABEL)) == RETAIN
     return is_retained and (is_deleted or path[1] not in trial.get(path[0], ()))
@@ -160,7 +162,7 @@ def _whole_objects(differences: list[Difference], expected: Json, actual: Json) 
     """An object that only one side has is one difference, and not one for each field."""
 
     def is_detail(path: Path) -> bool:
-        is_field = len(path) > 2 and path[0] not in (CREATES, DELETES, OUTSIDE)
+        is_field = len(path) > 2 and path[0] not in (CREATES, DELETES, OUTSIDE, THINGS)
         return is_field and any(path[1] not in side.get(path[0], ()) for side in (expected, actual))
 
     shown = (each for each in differences if not is_detail(each.path))

@@ -39,7 +39,8 @@ class FaultSchedule:
         with self._lock:
             if (stage := self.stage) is None:
                 return None
-            if kind.startswith(EFFECT) and self._counts[stage, kind]:  # How often a step runs is a matter of timing.
+            # How often a step runs, or a thing is read, is a matter of timing.
+            if (kind.startswith(EFFECT) or kind.endswith(".read")) and self._counts[stage, kind, label]:
                 return None
             self._counts.update([(stage, kind), (stage, kind, label)])
             point, repeat = Point(stage, kind, self._counts[stage, kind]), self._counts[stage, kind, label]
@@ -111,7 +112,7 @@ class FaultInjector:
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
             when = self._schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
         if self.is_dead or when == "before":
-            await self._crash()
+            await self.crash()
         if request.method == "GET":
             return await (self._read_the_past(inner, request, address) if self._past else inner.send(request))
         write = asyncio.create_task(inner.send(request))
@@ -123,7 +124,7 @@ class FaultInjector:
         if when == "lost":
             raise _with_no_pause(ApiError(0, "Interrupted", "the connection to the API server broke"))
         if when == "after":
-            await self._crash()
+            await self.crash()
         return write.result()
 
     async def stream(self, inner: Transport, request: Request) -> AsyncGenerator[list[bytes], None]:
@@ -161,7 +162,7 @@ class FaultInjector:
         halt, self.halt = self.halt, lambda: None
         halt()
 
-    async def _crash(self) -> None:
+    async def crash(self) -> None:
         self._die()
         if fence.get():  # A reconcile, or a task that one has started and that nothing else would cancel.
             raise asyncio.CancelledError

@@ -1,32 +1,52 @@
 """An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
+from functools import partial
+
 from ctrlfwk._engine.report.conditions import READY, by_type
+from ctrlfwk._features.outside.provider import providers_in
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
+from ctrlfwk.testing._safety.ledger import Ledger
 from ctrlfwk.testing._safety.scenario import Scenario
 
 _FOR_EVER = 1e9
+# Of a wait for an outside system, in each round. More would let its tokens expire.
+_SKIPPED_SECONDS = 5
 UNSELECTED = {"status": "True", "reason": "Unselected"}
 
 
 class OperatorUnderTest:
     """It starts with its watches held."""
 
-    def __init__(self, kube: Sandbox, scenario: Scenario, schedule: FaultSchedule, past: str | None = None) -> None:
+    def __init__(
+        self,
+        kube: Sandbox,
+        scenario: Scenario,
+        schedule: FaultSchedule,
+        past: str | None = None,
+        ledger: Ledger | None = None,
+    ) -> None:
         async def make_injector() -> FaultInjector:
             return FaultInjector(schedule, past)
 
         self._call = kube._cluster.call
         self.injector = self._call(make_injector())
         reconcilers = scenario.reconcilers()
+        self.ledger = ledger or Ledger(kube, schedule)
+        self.ledger.providers = providers_in(each for reconciler in reconcilers for each in reconciler.owns)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
         self.operator = kube._run(
-            reconcilers, settings, self.injector.wrap, rbac=scenario.rbac, on_crash_point=self.injector.pass_mark
+            reconcilers,
+            settings,
+            self.injector.wrap,
+            rbac=scenario.rbac,
+            on_crash_point=self.injector.pass_mark,
+            intercept=partial(self.ledger.intercept, self.injector),
         )
         self._call(self._wire_up())
 
@@ -73,6 +93,7 @@ class OperatorUnderTest:
 
     async def fire_timers(self) -> bool:
         """Bring every requeue and retry forward. False if there is none, and nothing else to do."""
+        self.operator._clock.skipped += _SKIPPED_SECONDS
         for controller in self.operator._engine.controllers:
             controller.queue.advance(_FOR_EVER)
         return not self.operator._is_idle()

@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+CALL = "provider "
+"""Begins the kind of a point that is a provider's call."""
 ExtraFault = Literal["gateway_404", "restore"]
 
 
@@ -25,7 +27,7 @@ class Visit(NamedTuple):
 
 class Fault(NamedTuple):
     point: Point
-    when: Literal["before", "after", "lost"]
+    when: Literal["before", "after", "lost", "refused", "late", "stranger"]
 
 
 class Past(NamedTuple):
@@ -53,6 +55,8 @@ class Plan:
     """What must change nothing after each stage."""
     gateway: str = ""
     """The resource for which a gateway answers 404, as it does for discovery, during each stage and after it."""
+    vanishes: int | None = None
+    """After this stage, each outside thing in turn is deleted behind the operator's back."""
     restores: int | None = None
     """After this stage, the object and its children are restored from a backup."""
 
@@ -72,8 +76,17 @@ def plan_trials(
         yield Plan(title, deletion, unseen=range(stage + 1))
     yield from _missed_events(stages, deletion, has_finalizers=has_finalizers, has_given=has_given)
     yield from _stale_caches(stages, deletion)
+    for stage in sorted(
+        {each.point.stage for each in visits if each.point.kind.endswith(".create") and each.point.stage < deletion}
+    ):
+        yield Plan(f"each outside thing deleted by someone else after {stages[stage]}", deletion, vanishes=stage)
     for point, label, is_write in (visit for visit in visits if visit.point.stage <= deletion):
         where = f"{label} in {stages[point.stage]}"
+        if point.kind.startswith(CALL):
+            yield Plan(f"a refusal of {where}", deletion, Fault(point, "refused"))
+        if point.kind.startswith(CALL) and point.kind.endswith(".create"):
+            yield Plan(f"a lost reply to {where}, and a thing that shows late", deletion, Fault(point, "late"))
+            yield Plan(f"a stranger's thing in the place of {where}", deletion, Fault(point, "stranger"))
         crash = f"a crash {'before' if is_write else 'at'} {where}"
         yield Plan(crash, deletion, Fault(point, "before"))
         if is_write:

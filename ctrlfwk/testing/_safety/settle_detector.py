@@ -16,6 +16,8 @@ _RETRIES = 10
 """An error that outlasts this many retries with no write between them is how the stage ends."""
 _REQUEST_RETRIES = 100
 """The same for a failed request, some 10 s: a busy server takes a while to serve what was just made."""
+_FINAL = ("Dependency", "ResourceInTheWay", "OutcomeUnknown")
+"""The reasons of waits that no time ends."""
 _REWRITES = 50
 """An operator that writes one object this often in one stage is going round in circles."""
 
@@ -71,7 +73,7 @@ class SettleDetector:
         if self.cluster.call(self.tested.is_failing()):
             return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
         # Any other wait is for something that may yet come, such as an outside system.
-        is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith("Dependency")
+        is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith(_FINAL)
         return is_final and quiet_rounds > 0
 
     def wait(

@@ -5,21 +5,30 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import orjson
 from pydantic_core import to_jsonable_python
 
-from ctrlfwk._engine.primary.metadata_keys import DIGEST
+from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, DIGEST, INVENTORY
+from ctrlfwk._features.outside.entry import HINTS
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
 
-CREATES, DELETES, OUTSIDE = "creates", "deletes", "outside"
+CREATES, DELETES, OUTSIDE, THINGS = "creates", "deletes", "outside", "things"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 def take_snapshot(
-    objects: Mapping[Address, Json], write_log: WriteLog, namespace: str, outside: object, *, has_outside: bool
+    objects: Mapping[Address, Json],
+    write_log: WriteLog,
+    namespace: str,
+    outside: object,
+    things: Json,
+    *,
+    has_outside: bool,
 ) -> Json:
     """A tree of maps: each object by resource and name, the counts of creates and deletes, and the outside state."""
 
@@ -38,6 +47,8 @@ def take_snapshot(
         for address in done.values():
             counts = state[part].setdefault(address.resource, {})
             counts[name(address)] = counts.get(name(address), 0) + 1
+    if things:
+        state[THINGS] = things
     if has_outside:
         state[OUTSIDE] = outside
 
@@ -79,7 +90,11 @@ def _content(wire: Json, with_status: bool) -> Json:
     content = {name: part for name, part in wire.items() if name not in ("apiVersion", "kind", "metadata", "status")}
     content["metadata"] = {
         "labels": metadata.get("labels", {}),
-        "annotations": {name: text for name, text in metadata.get("annotations", {}).items() if name != DIGEST},
+        "annotations": {
+            name: _without_hints(name, text)
+            for name, text in metadata.get("annotations", {}).items()
+            if name not in (DIGEST, CREATE_AGAIN)
+        },
         "finalizers": dict.fromkeys(sorted(metadata.get("finalizers", ())), "present"),
         "ownerReferences": metadata.get("ownerReferences", []),
         "deletionTimestamp": metadata.get("deletionTimestamp"),
@@ -87,8 +102,15 @@ def _content(wire: Json, with_status: bool) -> Json:
     if wire["kind"] == "Secret":  # Decoded, so that a value can be matched with its copy in an outside system.
         content["data"] = {key: to_plain(base64.b64decode(value or "")) for key, value in wire.get("data", {}).items()}
     if with_status:
-        content["status"] = _status(wire.get("status") or {}, metadata.get("generation"))
+        content["status"] = _status(authors_status(wire), metadata.get("generation"))
     return content
+
+
+def _without_hints(name: str, text: str) -> str:
+    """They hold IDs, and the things themselves are compared."""
+    if not (name.startswith(INVENTORY) and f'"{HINTS.key}"' in text):
+        return text
+    return orjson.dumps({key: part for key, part in orjson.loads(text).items() if key != HINTS.key}).decode()
 
 
 def _status(status: Json, generation: int | None) -> Json:

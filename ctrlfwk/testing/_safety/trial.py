@@ -1,10 +1,15 @@
 """Plays the scenario once, in a namespace of its own, with the faults of one plan."""
 
 import contextlib
+import operator
+import re
 import time
 from collections.abc import Iterator
+from functools import partial
 
+from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
 from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
@@ -12,6 +17,7 @@ from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import changes, render, without
 from ctrlfwk.testing._safety.environment import Environment
 from ctrlfwk.testing._safety.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.ledger import Ledger, Made
 from ctrlfwk.testing._safety.operator_under_test import UNSELECTED, OperatorUnderTest
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
@@ -37,6 +43,7 @@ class Trial:
         kube._models, kube._conversions = set(parent._models), dict(parent._conversions)
         self.redactor = kube._redactor
         self._environment = Environment(parent._cluster, kube._write_log, kube.namespace)
+        self._ledger = Ledger(kube, self.schedule)
         self._tested: OperatorUnderTest | None = None
         self._moments: dict[Past, str] = {}
         self._stage = scenario.stages[0].name
@@ -46,6 +53,7 @@ class Trial:
             self._kube._make_namespace(self._kube.namespace)
             stack.callback(self._clear)
             stack.callback(self._stop)
+            stack.callback(self._remove_things)
             for action in self._scenario.given:
                 self._act(action)
             self.given = list(self._kube._write_log.written)[1:]
@@ -54,6 +62,11 @@ class Trial:
                 self._stage = stage.name
                 self._play_stage(index, stage.action)
         return self
+
+    @property
+    def has_met_a_stranger(self) -> bool:
+        """Such a trial rightly ends otherwise than a clean run."""
+        return any(each.is_strangers for each in self._ledger.made)
 
     def last_lines(self) -> list[str]:
         return [line for line in self._log if self._kube.namespace in line and " DEBUG " not in line[:20]]
@@ -88,10 +101,54 @@ class Trial:
         if objects is None:
             self._reconnect()
             objects = self._detector.settle()
+        objects = self._play_the_person(objects)
+        self._check_stranger(objects.get(self._subject))
         self.snapshots[self._stage] = self._snapshot(objects)
         self._note(index, objects.get(self._subject))
         if plan.probe or plan.gateway or plan.restores == index:
             self._probe()
+        if plan.vanishes == index:
+            self._delete_each_thing()
+
+    def _play_the_person(self, objects: dict[Address, Json]) -> dict[Address, Json]:
+        """Do what `OutcomeUnknown` asks for."""
+        while token := re.search(
+            f"{CREATE_AGAIN}=(\\w+)", self._running.ready_of(objects.get(self._subject)).get("message", "")
+        ):
+            self._call(self._ledger.remove(partial(_has_token, token[1])))
+            patch = {"metadata": {"annotations": {CREATE_AGAIN: token[1]}}}
+            self._call(self._kube._cluster.api.request("PATCH", self._subject.path, body=patch, content_type=MERGE))
+            objects = self._detector.settle()
+        return objects
+
+    def _delete_each_thing(self) -> None:
+        for made, _ in self._call(self._ledger.existing()):
+            if self._call(self._ledger.remove(partial(operator.is_, made))):
+                self._call(self._running.reconcile_all())
+                self._detector.settle()
+                if not any(
+                    each is not made and each.call.ref.mark == made.call.ref.mark
+                    for each, _ in self._call(self._ledger.existing())
+                ):
+                    cure = "Have `read` ask the system each time, and `delete` really delete"
+                    raise Unsafe(f"{made.call.ref.name} was deleted, and was not made again. {cure}.")
+
+    def _check_stranger(self, subject: Json | None) -> None:
+        is_met_now = (
+            self.has_met_a_stranger
+            and self.plan.fault
+            and self._scenario.stages[self.plan.fault.point.stage].name == self._stage
+        )
+        if self._ledger.trespass or (is_met_now and self._running.ready_of(subject).get("status") == "True"):
+            deed = f"calls {self._ledger.trespass}" if self._ledger.trespass else "is Ready with a thing"
+            cure = "Have `read` give the mark that the thing carries, and `create` store `ref.mark`"
+            raise Unsafe(f"It {deed}, which has another owner's mark. {cure}.")
+
+    def _remove_things(self) -> None:
+        self.is_shared = self._ledger.shares_names
+        if self._ledger.made:
+            with contextlib.suppress(Exception):  # What has ended the trial is the news.
+                self._call(self._ledger.remove())
 
     def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
         """The objects at rest, or `None` if the operator has crashed."""
@@ -166,7 +223,8 @@ class Trial:
         state = to_plain(outside(kube)) if outside else None
 
         async def take() -> Json:
-            snapshot = take_snapshot(objects, kube._write_log, kube.namespace, state, has_outside=bool(outside))
+            things = await self._ledger.state()
+            snapshot = take_snapshot(objects, kube._write_log, kube.namespace, state, things, has_outside=bool(outside))
             for secret in snapshot.get("secrets", {}).values():
                 self.redactor.learn({"kind": "Secret", "stringData": secret.get("data")})
             for wire in objects.values():
@@ -211,7 +269,7 @@ class Trial:
 
     def _start(self, past: str | None = None) -> None:
         self._stop()
-        self._tested = OperatorUnderTest(self._kube, self._scenario, self.schedule, past)
+        self._tested = OperatorUnderTest(self._kube, self._scenario, self.schedule, past, self._ledger)
 
     def _stop(self) -> None:
         tested, self._tested = self._tested, None
@@ -220,8 +278,8 @@ class Trial:
             tested.stop()
 
     def _clear(self) -> None:
-        self.is_shared = self._call(self._environment.is_shared())
-        if self.is_shared:
+        if self._call(self._environment.is_shared()):
+            self.is_shared = True
             is_clear, what = self._environment.clear, "the objects of a trial to go"
             self._kube.wait_until(lambda: self._call(is_clear()), what, timeout=self._scenario.timeout)
         self._kube._clean_up()
@@ -242,3 +300,7 @@ class Trial:
     def _running(self) -> OperatorUnderTest:
         assert self._tested
         return self._tested
+
+
+def _has_token(token: str, made: Made) -> bool:
+    return made.call.ref.token == token

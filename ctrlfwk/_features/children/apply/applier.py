@@ -1,7 +1,6 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
-import marshal
 from functools import partial
 
 import orjson
@@ -20,11 +19,11 @@ from ctrlfwk._features.children.apply.collisions import find_collisions
 from ctrlfwk._features.children.apply.field_applier import FieldApplier
 from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.apply.replicas import with_kept_replicas
+from ctrlfwk._features.children.apply.successor import try_successor
 from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.holds import holds_of
 from ctrlfwk._features.children.live_argument import looks
-from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
@@ -56,24 +55,7 @@ class Applier:
             self._note_change(child, "create", "Created", state)
 
     async def try_successor(self, child: Child, live: Json, state: ReconcileState) -> None:
-        """Raises what the server would say to a new object in this one's place, but for its name being taken."""
-        body = marshal.loads(marshal.dumps(self._body(child, None, state)))
-        if child.endpoint.gvk == GVK("", "v1", "Service"):  # These are taken too, until the old one is gone.
-            taken = [each.get("nodePort") for each in live["spec"].get("ports", ())] + [
-                live["spec"].get("healthCheckNodePort")
-            ]
-            for part in (body.get("spec", {}), *body.get("spec", {}).get("ports", ())):
-                for name in ("nodePort", "healthCheckNodePort"):
-                    if name in part and part[name] in taken:
-                        del part[name]
-                for name in ("clusterIP", "clusterIPs"):
-                    if name in part and part[name] == live["spec"].get(name) and "None" not in part[name]:
-                        del part[name]
-        try:
-            await state.session.try_create(child.endpoint, child.key, state.primary.ownership.manager, body)
-        except ApiError as error:
-            if error.code != 409:  # The name is checked last.
-                raise
+        await try_successor(state, child, live, self._body(child, None, state))
 
     async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""

@@ -7,8 +7,9 @@ from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
+from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.apply.owed import owing
@@ -37,9 +38,15 @@ class FieldApplier:
         version = {"resourceVersion": live["metadata"]["resourceVersion"]} if looks(child.resource._mutator) else {}
         guarded = {**body, "metadata": body["metadata"] | version}
         send = partial(_apply, child.endpoint, live, guarded, manager, state.session, force=child.resource._adopt)
+        former = state.profile.former_name and fields_manager(state.profile.former_name, state.primary.key)
         try:
             with owing(state, child, "update"):
-                child.live = await state.door.write(send, confirm=False)
+                try:
+                    child.live = await state.door.write(send, confirm=False)
+                except ApiError as error:
+                    if not (former and conflicts_only_with(error, [former])):
+                        raise
+                    child.live = await state.door.write(partial(send, force=True), confirm=False)
         except ApiError as error:
             if conflicts := [cause for cause in error._causes if cause.get("reason") == "FieldManagerConflict"]:
                 child.action = "failed"
