@@ -18,6 +18,7 @@ nav:
       - order.md
       - other-writers.md
       - outside.md
+      - credentials.md
       - steps.md
       - background.md
       - any-kind.md

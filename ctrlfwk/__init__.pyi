@@ -15,6 +15,8 @@ from ._features.children.builder import NewUntypedResourceBuilder as NewUntypedR
 from ._features.children.builder import ResourceBuilder as ResourceBuilder
 from ._features.children.builder import UntypedResourceBuilder as UntypedResourceBuilder
 from ._features.children.roll import roll_on_change as roll_on_change
+from ._features.credentials.builder import CredentialBuilder as CredentialBuilder
+from ._features.credentials.versions import CredentialVersion as CredentialVersion
 from ._features.dependencies.builder import DependencyBuilder as DependencyBuilder
 from ._features.dependencies.builder import NewDependencyBuilder as NewDependencyBuilder
 from ._features.dependencies.builder import NewUntypedDependencyBuilder as NewUntypedDependencyBuilder

@@ -1,6 +1,5 @@
 """What a real operator looks like: a generated Secret, a Deployment that rolls with its database's, and a Service."""
 
-import secrets
 from typing import Any
 
 from pydantic import Field
@@ -8,6 +7,7 @@ from pydantic import Field
 from ctrlfwk import (
     GVK,
     Context,
+    CredentialBuilder,
     CustomResource,
     Dependency,
     DependencyBuilder,
@@ -100,13 +100,7 @@ class WebAppReconciler(Reconciler[WebApp, WebAppData]):
 
     def get_resources(self, ctx: WebAppContext) -> list[Resource]:
         app = ctx.object
-        session = (
-            ResourceBuilder(ctx, Secret)
-            .with_name(session_name(app))
-            .with_mutator(lambda _: Secret(string_data={"key": secrets.token_urlsafe(32)}))
-            .with_create_only()
-            .build()
-        )
+        session = CredentialBuilder(ctx).with_name(session_name(app)).with_data(lambda it: {"key": it.value}).build()
         return [
             session,
             # Its pods read the session key, so they must not start on a Secret of that name that is someone else's.

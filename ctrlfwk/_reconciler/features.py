@@ -12,6 +12,7 @@ from ctrlfwk._features.children.children import Children
 from ctrlfwk._features.children.fields import Fields
 from ctrlfwk._features.children.hooks import FinalizeHooks
 from ctrlfwk._features.children.jobs import Jobs
+from ctrlfwk._features.credentials.credentials import Credentials
 from ctrlfwk._features.dependencies.references import References
 from ctrlfwk._features.finalizers.cleanups import Finalizers
 from ctrlfwk._features.outside.connections import Connections
@@ -21,5 +22,5 @@ from ctrlfwk._features.outside.things import Hints, Things
 FEATURES: Sequence[type[Feature]] = (
     *(Timers, Schedules, Tasks, Finalizers, References),
     *(Children, Fields, Jobs, Replicas, OwedHooks, FinalizeHooks, Bundles),
-    *(Things, Hints, Connections, Visits),
+    *(Things, Hints, Connections, Visits, Credentials),
 )

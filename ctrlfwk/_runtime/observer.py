@@ -1,5 +1,6 @@
 """Where metrics and traces attach. This one does nothing, and costs next to nothing."""
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -33,6 +34,9 @@ class Observer:
     def provider_call(self, controller: str, provider: str, call: str) -> AbstractContextManager[object]:
         """Surrounds each call to an outside system."""
         return _NOTHING
+
+    def credentials(self, controller: str, owner: ObjectKey, ages: Mapping[ObjectKey, tuple[float, float]]) -> None:
+        """For each of an object's credentials, the seconds since it was published and since its rotation was due."""
 
     def task_failed(self, controller: str, name: str) -> None:
         """An object's task has raised."""

@@ -4,10 +4,20 @@ An owner's label `case` says which it gets, and its label `thing` what to call t
 """
 
 import json
+import secrets
 from collections import Counter
 from pathlib import Path
 
-from ctrlfwk import Bundle, DependencyBuilder, ObjectKey, OutsideResourceBuilder, Reconciler, ResourceBuilder, steps
+from ctrlfwk import (
+    Bundle,
+    CredentialBuilder,
+    DependencyBuilder,
+    ObjectKey,
+    OutsideResourceBuilder,
+    Reconciler,
+    ResourceBuilder,
+    steps,
+)
 from ctrlfwk.kinds import ConfigMap, Job, Secret, ServiceAccount
 from tests.conformance.toy import BOARD, Notes, note
 from tests.support.gadgets import MANAGED_BY
@@ -177,6 +187,39 @@ class MarkedThing(NamedThing):
     identity = "mark"
 
 
+class Credential(NamedThing):
+    once = ("drawn",)
+
+    def __init__(self, kube):
+        super().__init__(kube)
+        self.providers[0].name = "users"
+
+    def steps(self, ctx, thing):
+        def draw():
+            self.effects[ctx.object.name, "drawn"] += not ctx.dry_run
+            self.effects += Counter()  # Drops a zero.
+            return secrets.token_hex()
+
+        def user(version):
+            builder = OutsideResourceBuilder(ctx, self.providers[0]).with_name(f"{ctx.object.name}-{thing}")
+            return builder.with_mutator(lambda _: Account(password=version.value)).build()
+
+        return [
+            CredentialBuilder(ctx)
+            .with_name(f"{ctx.object.name}-{thing}")
+            .with_generator(draw)
+            .with_installer(user)
+            .build()
+        ]
+
+    def traces(self, owner):
+        published = self.named(Secret, owner)
+        for name, secret in published.items():
+            row = self.providers[0].system.rows.get(f"{owner.name}-{name}")
+            assert not row or row["password"] == secret.text("password")
+        return set(published) | super().traces(owner)
+
+
 class Toy(Case):
     def steps(self, ctx, thing):
         return [note(thing)]
@@ -190,7 +233,7 @@ def make_reconciler(kind, cases):
         name = "conformist"
         selector = "case"
         max_concurrent_reconciles = 1  # Or a crash in one reconcile would hide the crash points of another.
-        owns = (ConfigMap, Job, RELEASE, *(each for case in cases.values() for each in case.providers))
+        owns = (ConfigMap, Secret, Job, RELEASE, *(each for case in cases.values() for each in case.providers))
         annotates = (Secret,)
         patches = (Secret, ServiceAccount)
         _features = (*Reconciler._features, Notes)

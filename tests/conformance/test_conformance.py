@@ -180,7 +180,11 @@ def test_a_replace_repeats_nothing_and_forgets_nothing(stage):
 
 def test_a_restore_repeats_nothing_and_forgets_nothing(stage):
     kube, before = stage.kube, stage.records()
-    objects = [*stage.owners, *kube.list(ConfigMap, namespace=stage.home), *kube.list(Lease)]
+    objects = [
+        *stage.owners,
+        *(each for kind in (ConfigMap, Secret) for each in kube.list(kind, namespace=stage.home)),
+        *kube.list(Lease),
+    ]
     backup = [stored(kube, each) for each in objects]
     for each in reversed(objects):
         lose(kube, each)

@@ -22,6 +22,7 @@ class PlanEntry:
     before: Json | None = field(default=None, repr=False)
     after: Json | None = field(default=None, repr=False)
     depends_on: list[tuple[GVK, ObjectKey]] = field(default_factory=list, kw_only=True)
+    note: str = field(default="", kw_only=True)
     is_list: bool = field(default=False, kw_only=True)
     """It stands for a dependency list that has no object to show."""
 
@@ -40,6 +41,7 @@ def entries_of(result: StepResult) -> list[PlanEntry]:
             each.action,
             each.before,
             each.after,
+            note=each.note,
             depends_on=[(other.gvk, other.key or ObjectKey("")) for other in each.prerequisites],
         )
         for each in result.resources

@@ -77,6 +77,7 @@ def _masked(entry: PlanEntry, overlay: OverlayCache, masker: Masker) -> Entry:
         with_status = entry.role == "client" and entry.state == "update"
         diff = masker.changes(entry.gvk, before, after, with_status=with_status, by_mutator=entry.role == "resource")
     notes = [UNCHECKED] if entry.state in WRITES and identify(entry.gvk, entry.key) in overlay.unchecked else []
+    notes += [entry.note] if entry.note else []
     key = entry.key if entry.role == "dependency" else entry.key._replace(name=masker.name(entry.key.name))
     depends_on = [(gvk, other._replace(name=masker.name(other.name))) for gvk, other in entry.depends_on]
     return Entry(entry.role, entry.gvk, key, entry.state, diff, notes, depends_on, entry.is_list)

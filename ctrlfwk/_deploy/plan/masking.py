@@ -137,7 +137,7 @@ def learn(redactor: Redactor, secret: Json) -> None:
             part: {name: str(value) for name, value in values.items() if value is not None}
             for part, values in parts.items()
         }
-        redactor.learn({"kind": "Secret", **texts})
+        redactor.learn({"kind": "Secret", "metadata": secret.get("metadata"), **texts})
 
 
 def _versions(wire: Json) -> Iterator[Json]:

@@ -72,6 +72,8 @@ class ResourceResult:
     """What the reconcile would have waited for, in a session that waits for no rollout."""
     warning: str = ""
     """A trouble that holds nothing else up."""
+    note: str = ""
+    """For a plan."""
     prerequisites: Sequence["ResourceResult"] = field(default=(), repr=False)
     """Of the resources that it depends on."""
     order: Order = UNORDERED

@@ -8,6 +8,7 @@ RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 """Followed by the reconciler's name."""
 ABANDON = "ctrlfwk.com/abandon"
 TAKE_OVER = "ctrlfwk.com/take-over"
+ROTATE = "ctrlfwk.com/rotate"
 CREATE_AGAIN = "ctrlfwk.com/create-again"
 
 # On a child.
@@ -19,6 +20,8 @@ DELETION_POLICY_LABEL = "ctrlfwk.com/on-owner-deletion"
 RETAIN, DELETE = "retain", "delete"
 DIGEST = "ctrlfwk.com/applied"
 DEPENDS_ON = "ctrlfwk.com/depends-on"
+VERSION = "ctrlfwk.com/version"
+"""On a credential's Secret."""
 HELD = "held.ctrlfwk.com/"
 """A finalizer, followed by what is still owed for the child."""
 

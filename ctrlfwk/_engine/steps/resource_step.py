@@ -92,6 +92,19 @@ def as_step(step: Step) -> Step:
     return ResourceStep([step], "reconcile_resource") if isinstance(step, Resource) else step._as_step()
 
 
+async def take_inner_turns(
+    resources: Sequence[Resource], state: ReconcileState, outer: ResourceResult
+) -> list[ResourceResult]:
+    """For a resource that is made of others. They come after what it depends on, and show in its step's results."""
+    inherited = [each.resource for each in outer.prerequisites if isinstance(each.resource, Resource)]
+    if any(each._depends_on for each in resources):
+        state.record[ORDERED] = True
+    for resource, prerequisites in to_graph(resources, state.turns).items():
+        state.turns[resource] = await _take_turn(resource, [*prerequisites, *inherited], state, concurrency=0)
+        state.results[-1].resources.append(state.turns[resource])
+    return [state.turns[each] for each in resources]
+
+
 async def _take_turn(
     resource: Resource, prerequisites: Sequence[Resource], state: ReconcileState, concurrency: int
 ) -> ResourceResult:

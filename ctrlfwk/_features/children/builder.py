@@ -88,7 +88,7 @@ class ResourceBuilder(ObjectBuilder[ObjectT, ContextT], ResourceOptions[ObjectT,
         return self._switch("_can_be_paused", can, "with_can_be_paused")
 
     def with_create_only(self, create_only: bool = True) -> Self:
-        """Call the mutator only to create it, as for a generated password. The output is the live object."""
+        """Call the mutator only to create it, and leave it to others afterwards. The output is the live object."""
         return self._switch("_create_only", create_only, "with_create_only")
 
     def with_retain(self, retain: bool = True) -> Self:

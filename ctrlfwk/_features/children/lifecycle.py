@@ -160,10 +160,9 @@ async def _update(
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)
     if resource._uses_existing and not (is_ours or resource._adopt):
         return None
-    is_stray = not is_ours and field_managers.is_stray(live, state.primary.wire, ownership)
-    if obstacle := _obstacle(resource, live, state, is_ours=is_ours or is_stray):
+    if blocker := in_the_way(child, live, state):
         child.action = "failed"
-        return Blocker(Severity.FAILURE, "ResourceInTheWay", f"{child} is in the way: {obstacle}")
+        return blocker
     if resource._can_be_paused and is_paused(live):
         return None
     try:
@@ -198,6 +197,14 @@ async def _recreate(child: Child, live: Json, state: ReconcileState, applier: Ap
     blocker = await _create(child, state, applier)
     child.action = "waiting" if blocker else "recreate"
     return blocker
+
+
+def in_the_way(child: Child, live: Json, state: ReconcileState) -> Blocker | None:
+    ownership = state.primary.ownership
+    is_ours = ownership.is_ours(live["metadata"], retained=child.resource._is_retained)
+    is_ours = is_ours or field_managers.is_stray(live, state.primary.wire, ownership)
+    obstacle = _obstacle(child.resource, live, state, is_ours=is_ours)
+    return Blocker(Severity.FAILURE, "ResourceInTheWay", f"{child} is in the way: {obstacle}") if obstacle else None
 
 
 def _obstacle(resource: ChildDeclaration, live: Json, state: ReconcileState, *, is_ours: bool) -> str | None:

@@ -3,7 +3,8 @@
 import asyncio
 import collections
 import re
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
@@ -25,6 +26,7 @@ class Metrics(Instrument):
         self._host = host
         self._registry = registry = CollectorRegistry()
         self._waiting: dict[tuple[str, ObjectKey], frozenset[GVK]] = {}
+        self._credentials: dict[tuple[str, ObjectKey], dict[ObjectKey, tuple[float, float]]] = {}
         self._awaited: set[tuple[str, str, str]] = set()
 
         def counter(name: str, text: str, labels: tuple[str, ...]) -> Counter:
@@ -119,6 +121,12 @@ class Metrics(Instrument):
         ):
             yield
 
+    def credentials(self, controller: str, owner: ObjectKey, ages: Mapping[ObjectKey, tuple[float, float]]) -> None:
+        now = time.monotonic()
+        self._credentials[controller, owner] = {key: (now - age, now - late) for key, (age, late) in ages.items()}
+        if not ages:
+            del self._credentials[controller, owner]
+
     def task_failed(self, controller: str, name: str) -> None:
         self._tasks_seen.add((controller, name))
         self._task_failures.labels(controller, name).inc()
@@ -182,6 +190,13 @@ class Metrics(Instrument):
         self._tasks_seen.update(tasks)
         for task in self._tasks_seen:
             running.labels(*task).set(tasks[task])
+        secret = ("controller", "secret_namespace", "secret")
+        age = gauge("ctrlfwk_credential_age_seconds", "Time since a credential's version was published.", secret)
+        late = gauge("ctrlfwk_credential_overdue_seconds", "Time since its rotation was due, or 0.", secret)
+        for (name, _), credentials in self._credentials.items():
+            for key, (published_at, due_at) in credentials.items():
+                age.labels(name, key.namespace, key.name).set(time.monotonic() - published_at)
+                late.labels(name, key.namespace, key.name).set(max(time.monotonic() - due_at, 0))
         gauge("ctrlfwk_asyncio_tasks", "Tasks on the event loop.", ()).set(len(asyncio.all_tasks()))
         return registry
 

@@ -1,7 +1,7 @@
 """Joins metrics and traces to the runtime. What is not turned on is not imported, and costs nothing."""
 
 import sys
-from collections.abc import AsyncGenerator, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, aclosing, contextmanager, nullcontext
 from dataclasses import dataclass
 
@@ -63,6 +63,10 @@ class Telemetry(Instrument):
 
     def provider_call(self, controller: str, provider: str, call: str) -> AbstractContextManager[object]:
         return _nested([each.provider_call(controller, provider, call) for each in self._instruments])
+
+    def credentials(self, controller: str, owner: ObjectKey, ages: Mapping[ObjectKey, tuple[float, float]]) -> None:
+        for each in self._instruments:
+            each.credentials(controller, owner, ages)
 
     def task_failed(self, controller: str, name: str) -> None:
         for each in self._instruments:

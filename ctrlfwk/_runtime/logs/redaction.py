@@ -13,6 +13,8 @@ from ctrlfwk._runtime.logs.fingerprints import DISTINCTIVE, HEAD, Fingerprints
 
 MASK = "***"
 ANYONE = "*"
+PLAIN_KEYS = "ctrlfwk.com/plain-keys"
+"""An annotation of a Secret: the keys, with commas, whose values are no secret, such as a user's name."""
 _NEEDS_NO_QUOTING = re.compile(rb"[\w.-]*")
 _WORD = re.compile(r"\w")
 # pydantic quotes its input with the middle cut out.
@@ -40,9 +42,15 @@ class Redactor:
 
     def learn(self, wire: Json | None) -> None:
         if wire and wire.get("kind") == "Secret":
+            annotations = (wire.get("metadata") or {}).get("annotations")
+            plain = (
+                str(annotations[PLAIN_KEYS]).split(",")
+                if isinstance(annotations, dict) and PLAIN_KEYS in annotations
+                else ()
+            )
             for is_encoded, part in ((True, wire.get("data")), (False, wire.get("stringData"))):
-                for text in part.values() if isinstance(part, dict) else ():
-                    if isinstance(text, str) and (value := (text, is_encoded)) not in self._known:
+                for name, text in part.items() if isinstance(part, dict) else ():
+                    if isinstance(text, str) and name not in plain and (value := (text, is_encoded)) not in self._known:
                         self._known[value] = None
                         if self._owner is not None:
                             _remember(value, self._owner)

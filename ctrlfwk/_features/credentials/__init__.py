@@ -1,0 +1,1 @@
+"""Secrets whose values are drawn, installed, published and rotated."""
