@@ -496,3 +496,34 @@ def test_each_call_is_counted(kube, system):
     pages = Pages("\n".join(kube.log))
     assert pages.total("ctrlfwk_provider_calls_total", provider="Accounts", call="create", result="success") == 1
     assert pages.total("ctrlfwk_provider_call_duration_seconds_count", call="read") == system.calls["read"]
+
+
+@pytest.mark.parametrize(("identity", "error"), [("mark", TimeoutError()), ("token", None)])
+def test_absence_is_not_believed_just_after_a_slow_create(kube, system, identity, error):
+    def slow(_):
+        kube._clock.offset += 60
+        system.faults = {"read": lambda _: "hidden"}
+        if error:
+            raise error
+
+    system.faults["after create"] = slow
+    operator = kube.run(keeping(system, identity=identity))
+    gadget(kube)
+    operator.advance(6)
+    assert len(system.rows) == 1
+
+
+def test_ready_keeps_the_error_of_a_create_while_the_thing_may_yet_show(kube, system):
+    system.faults["create"] = PermissionError("access denied")
+    operator, demo = kube.run(keeping(system, identity="mark")), gadget(kube)
+    operator.advance(6)
+    assert "access denied" in ready(kube, demo).message and system.calls["create"] == 1
+
+
+def test_a_throttled_create_is_tried_again_without_a_person(kube, system):
+    system.faults["create"] = RetryAfter(5)
+    operator, demo = kube.run(keeping(system, identity="none")), gadget(kube)
+    operator.settle()
+    system.faults.clear()
+    operator.advance(5)
+    kube.wait_for_ready(demo)

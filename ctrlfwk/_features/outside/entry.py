@@ -42,7 +42,7 @@ class Entry:
     token: str = ""
     """Set from before a `create` until the thing has been seen with its mark."""
     since: float = 0
-    """When that `create` was sent, until the thing has been seen."""
+    """When that `create` ended, as far as is known, until the thing has been seen."""
     is_unsure: bool = False
     """Whether its outcome is not known."""
     fields: Json | None = None
@@ -93,7 +93,8 @@ def _encode(entries: Entries, _: str) -> object:
 
 
 def _finalizers(entries: Entries, reconciler: str) -> list[str]:
-    return own_finalizer(not all(each.retained for each in entries.values()), reconciler)
+    """Until a retained thing has its mark, only the record says whose it is."""
+    return own_finalizer(any(each.token or not each.retained for each in entries.values()), reconciler)
 
 
 THINGS = Section[Entries](

@@ -70,6 +70,8 @@ class Provider(Generic[ThingT]):
     same `ref.token`, by a `read` that searches for `ref.mark` while `ref.id` is `None`, or only by a person."""
     has_marks: bool = True
     """False where the system has no tag or comment for `ref.mark`. The record alone then says whose a thing is."""
+    marks_at_once: bool = False
+    """True if `create` makes the thing and its mark in one step. One with no mark is then never taken for its work."""
     poll: float = 300
     """The most seconds between two reads of a thing."""
     rate: float = 20

@@ -9,6 +9,8 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, cast
 
+from cachetools import LRUCache
+
 from ctrlfwk._client.fence import check_fence
 from ctrlfwk._engine.context.client import Client, load
 from ctrlfwk._engine.context.context import Context
@@ -41,6 +43,17 @@ class Call(NamedTuple):
 
     def send(self) -> Awaitable[Any]:
         return threads.call(getattr(self.provider, self.verb), self.ctx, self.ref, *self.args)
+
+
+class _Throttled(Blocked):
+    """The system has turned the call away, so it has made nothing."""
+
+
+class FailedCreates:
+    """One for the operator, so that `Ready` keeps the system's words while the thing may yet show."""
+
+    def __init__(self) -> None:
+        self.by_token: LRUCache[str, Blocker] = LRUCache(4096)
 
 
 class Visits(Feature):
@@ -87,6 +100,8 @@ class Remote:
             live = await self._read(None)
         if live is None and self.entry.since and not (self.entry.is_unsure and identity == "name"):
             left = self.entry.since + self.provider.visible_within - self._state.session.clock.wall()
+            if left > 0 and (failure := self._state.services.shared(FailedCreates).by_token.get(self.entry.token)):
+                raise Blocked(failure._replace(again_in=min(left, SOON_SECONDS), error=None))
             if left > 0:
                 raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "it does not show yet", min(left, 1.0)))
         return live
@@ -97,7 +112,9 @@ class Remote:
         if owner is None:
             # Under a name that we had marked, someone may have made another.
             is_the_same = (
-                entry.token or not self.provider.has_marks or (self.provider.identity != "name" and live.id == entry.id)
+                (entry.token and not self.provider.marks_at_once)
+                or not self.provider.has_marks
+                or (self.provider.identity != "name" and live.id == entry.id)
             )
             is_ours = adopts or (self.is_recorded and is_the_same)
             return None if is_ours else "it is not ours. Take it over with with_adopt, or use another name"
@@ -129,15 +146,23 @@ class Remote:
         fields = split_secrets(desired)[0] if self.provider.identity == "token" else None
         self._admit()
         since, token = self._state.session.clock.wall(), before.token if was_unsure else secrets.token_hex(16)
+        if self.provider.identity == "mark":  # After a crash, the call may have been at work for that long.
+            since += self.provider.timeout
+        self._state.services.shared(FailedCreates).by_token.pop(token, None)
         self.record(id=None, token=token, since=round(since, 3), is_unsure=True, fields=fields, secrets=digest)
         try:
             self._note_made(await self._call("create", None, desired))
         except BaseException as error:
-            is_refused = isinstance(error, Blocked) and error.blocker.reason == "TerminalError"
+            is_refused = isinstance(error, _Throttled) or (
+                isinstance(error, Blocked) and error.blocker.reason == "TerminalError"
+            )
             if not self._was_sent or (is_refused and not was_unsure):
                 self.forget()
                 if was_unsure:
                     put_entry(self._state.record, before)
+            elif self.provider.identity == "mark" and isinstance(error, Blocked):
+                self.record(since=round(self._state.session.clock.wall(), 3))
+                self._state.services.shared(FailedCreates).by_token[token] = error.blocker
             raise
 
     async def update(self, desired: OutsideObject, live: OutsideObject) -> None:
@@ -168,7 +193,6 @@ class Remote:
             self._note_made(
                 await self._call("create", None, read_unchecked(self._model, (entry.fields or {}) | hidden))
             )
-            self.record(since=round(state.session.clock.wall(), 3))
 
     def _note_made(self, made: OutsideObject | None) -> None:
         identity = self.provider.identity
@@ -176,7 +200,8 @@ class Remote:
             raise UsageError(
                 f"{self._title}.create gave no id. With identity = {identity!r}, return a thing that has one."
             )
-        self.record(id=made.id if made and identity != "name" else None, is_unsure=False, fields=None)
+        now = round(self._state.session.clock.wall(), 3)
+        self.record(id=made.id if made and identity != "name" else None, since=now, is_unsure=False, fields=None)
 
     async def _read(self, id: str | None) -> OutsideObject | None:
         live: OutsideObject | None = await self._call("read", id)
@@ -222,7 +247,7 @@ class Remote:
                     return await state.session.call_outside(call)
         except RetryAfter as pause:
             self._gate.closed_until = max(self._gate.closed_until, state.session.clock.wall() + pause.seconds)
-            raise Blocked(
+            raise _Throttled(
                 Blocker(Severity.WAIT, "ResourceNotReady", "its system has asked for a pause", pause.seconds)
             ) from None
         except Exception as error:

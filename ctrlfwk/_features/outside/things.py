@@ -101,7 +101,9 @@ def removal_of_thing(
 
     async def run(result: StepResult, _: bool) -> Blocker | None:
         try:
-            if not entry.retained and (deleted := await _delete(state, entry, is_reachable)):
+            if entry.retained:
+                await _mark(state, entry)
+            elif deleted := await _delete(state, entry, is_reachable):
                 if turn:
                     turn.action = action
                 else:
@@ -118,6 +120,20 @@ def removal_of_thing(
 
     edges = frozenset([*entry.edges, *([hold_edge(place_of(entry.connection))] if entry.connection else ())])
     return Removal(f"deleting {_describe(state, entry)}", run, entry.address.edge, edges)
+
+
+async def _mark(state: ReconcileState, entry: Entry) -> None:
+    """Finish a `create` that was cut short, or no later owner could take the thing back."""
+    provider = providers_in(state.profile.holdings).get(entry.provider)
+    if not (entry.token and provider and provider.has_marks) or state.session.dry_run:
+        return
+    try:
+        connection = await connect(state, entry)
+    except Blocked:  # Nothing keeps the connection of a retained thing.
+        return
+    remote = Remote(state, provider, entry, connection, await state.services.shared(Identity).cluster(state.session))
+    if (live := await remote.find()) and not owner_in(live.mark) and not remote.obstacle(live, adopts=False):
+        await remote.update(live, live)
 
 
 async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool) -> GVK | None:
