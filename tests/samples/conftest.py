@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.postgres import postgres, postgres_server  # noqa: F401
+
 
 @pytest.fixture
 def _ctrlfwk_rbac():
