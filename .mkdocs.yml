@@ -18,6 +18,7 @@ nav:
       - order.md
       - other-writers.md
       - outside.md
+      - cloud.md
       - steps.md
       - background.md
       - any-kind.md
