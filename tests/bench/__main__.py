@@ -39,6 +39,8 @@ def parse() -> argparse.Namespace:
     add("--outage", type=int, default=sizes.outage, help="seconds with no API server in scale; default: %(default)s")
     add("--unrelated", type=int, default=sizes.unrelated, help="unrelated Secrets; default: %(default)s")
     add("--changes", type=int, default=sizes.changes, help="Secret changes that are timed; default: %(default)s")
+    add("--things", type=int, default=sizes.things, help="things for outside; default: %(default)s")
+    add("--owners", type=int, default=sizes.owners, help="Widgets that share those things; default: %(default)s")
     add("--repeats", type=int, default=1, help="run `separate` and `shared` this often, and report medians")
     add("--profile", nargs="+", choices=list(SCENARIOS), help="run only these scenarios, and sample ctrlfwk's stack")
     add("--against", type=Path, metavar="JSON", help="take the contenders that are not run from earlier results")
@@ -49,6 +51,8 @@ def parse() -> argparse.Namespace:
     for name, least in {"widgets": 2, "large": 10, "huge": 10, "unrelated": 1, "changes": 1, "repeats": 1}.items():
         if getattr(options, name) < least:
             parser.error(f"--{name} must be at least {least}")
+    if not 0 < options.owners <= options.things or options.things % options.owners:
+        parser.error("--things must be a multiple of --owners, and both at least 1")
     chosen = options.scenarios or DEFAULT
     options.scenarios = [name for name in SCENARIOS if name in chosen or ("table" in chosen and name in COMPARED)]
     if options.profile:
@@ -61,7 +65,7 @@ def parse() -> argparse.Namespace:
 
 
 def measure(options: argparse.Namespace) -> Results:
-    sizes = Sizes(options.widgets, options.large, options.unrelated, options.changes, options.huge, options.outage)
+    sizes = Sizes(**{size: getattr(options, size) for size in asdict(Sizes())})
     earlier = Results.load(options.against) if options.against else None
     if earlier and any(earlier.sizes[size] != getattr(sizes, size) for size in ("widgets", "unrelated")):
         raise BenchError(f"{options.against} was measured at other sizes: {earlier.sizes}. Use the same.")

@@ -3,7 +3,7 @@
 import itertools
 import re
 
-from tests.bench import features, scale
+from tests.bench import features, outside, scale
 from tests.bench.contenders import CONTENDERS, FLOOR, OURS, PEERS
 from tests.bench.failure import BenchError
 from tests.bench.results import Results
@@ -19,6 +19,7 @@ SECTIONS = {
     "peers": ((FLOOR, *PEERS, OURS), COMPARED),
     "alone": ((OURS,), OURS_ALONE),
     "features": ((OURS,), features.FEATURES),
+    "outside": ((OURS,), [outside.outside.__name__]),
     "scale": ((OURS,), [scale.scale.__name__]),
 }
 """The parts of the docs' page, each with the contenders and scenarios that one run needs to rewrite it."""
@@ -35,6 +36,7 @@ class Report:
             "peers": [self._peers()],
             "alone": [self._growth(), self._limits(), self._shards()],
             "features": [_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS))],
+            "outside": [self._outside()],
             "scale": [self._scale()],
             "profile": [self._profile()],
         }
@@ -147,6 +149,12 @@ class Report:
             for title, figure, unit, limit in limits
             if (value := self._ours(figure)) is not None
         ]
+
+    def _outside(self) -> str:
+        if not (rows := self._limit_rows(outside.ROWS)):
+            return ""
+        size = "{things:,} things of {owners:,} owners".format_map(self._results.sizes)
+        return _table("Things outside the cluster", [size, OURS.name, "at most", ""], rows)
 
     def _shards(self) -> str:
         columns = (("widgets", ""), ("cpu", "s"), ("rss", "MiB"))

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager
 from ctrlfwk._manager.election.sharing import shard_of
 from tests.bench.failure import BenchError
 from tests.bench.features import FEATURES
+from tests.bench.outside import outside
 from tests.bench.process import Process, bare_variables
 from tests.bench.scale import scale
 from tests.bench.server import Server, total
@@ -202,7 +203,7 @@ async def shards(trial: Trial) -> None:
 
 COMPARED = {each.__name__: each for each in (separate, crowded, shared)}
 OURS_ALONE = {each.__name__: each for each in (fairness, growth, unrelated, startup, shards)}
-DEFAULT = COMPARED | OURS_ALONE | FEATURES
+DEFAULT = COMPARED | OURS_ALONE | FEATURES | {outside.__name__: outside}
 SCENARIOS = DEFAULT | {scale.__name__: scale}
 TIMED = (separate.__name__, shared.__name__)
 """Their ratios suffer when the machine's speed drifts between two contenders, so they are the ones to repeat."""

@@ -7,6 +7,7 @@ import pytest
 
 from tests.bench.chart import draw
 from tests.bench.failure import BenchError
+from tests.bench.outside import busiest_second
 from tests.bench.profile import shares, split_phases
 from tests.bench.report import Report, splice
 from tests.bench.results import Results
@@ -126,3 +127,7 @@ def test_a_sample_counts_for_its_phase_and_for_one_part_of_the_work(tmp_path):
         "The costliest single function": 50,
     }
     assert (tmp_path / "work.folded").read_text().endswith("ssl:SSLObject.write 2\n")
+
+
+def test_the_busiest_second_may_straddle_two_of_the_clock():
+    assert busiest_second([0.1, 0.8, 0.9, 1.1, 1.2, 1.8, 5.0]) == 4

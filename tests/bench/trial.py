@@ -22,6 +22,8 @@ class Sizes:
     changes: int = 100
     huge: int = 100_000
     outage: int = 60
+    things: int = 5000
+    owners: int = 500
 
 
 @dataclass

@@ -81,7 +81,7 @@ class Workload:
     async def all_ready(self, widgets: AsyncIterator[dict], on_ready: Callable[[], None] = lambda: None) -> float:
         """The moment at which the last Widget turned Ready."""
         async for widget in widgets:
-            if (name := widget["metadata"]["name"]) in self.unready and _is_ready(widget):
+            if (name := widget["metadata"]["name"]) in self.unready and is_ready(widget):
                 self.unready.remove(name)
                 if not self.unready:
                     break
@@ -185,7 +185,7 @@ class Workload:
 
 
 def widget_faults(widget: dict, config_map: dict | None, data: dict[str, str], annotates: bool) -> Iterator[str]:
-    if not _is_ready(widget):
+    if not is_ready(widget):
         yield "it is not Ready"
     if (FINALIZER in widget["metadata"].get("finalizers", ())) != annotates:
         yield "it lacks the finalizer" if annotates else "it has the finalizer"
@@ -207,7 +207,7 @@ def lists_readers(secret: dict, readers: set[tuple[str, str]]) -> bool:
     return is_complete and len(set(listed)) == len(listed) and readers.issuperset(listed)
 
 
-def _is_ready(widget: dict) -> bool:
+def is_ready(widget: dict) -> bool:
     ready = {"type": "Ready", "status": "True", "observedGeneration": widget["metadata"]["generation"]}
     return any(ready.items() <= each.items() for each in widget.get("status", {}).get("conditions", ()))
 
