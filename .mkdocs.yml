@@ -20,6 +20,7 @@ nav:
       - outside.md
       - cloud.md
       - credentials.md
+      - procedures.md
       - steps.md
       - background.md
       - any-kind.md

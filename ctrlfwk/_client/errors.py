@@ -54,7 +54,12 @@ class ApiError(Exception):
     @property
     def _is_transient(self) -> bool:
         """Whether the fault is the server's or the network's, so that the same request may succeed later."""
-        return self.code in (0, 429) or (self.code >= 500 and not self._is_invalid)
+        return (self.code in (0, 429) and not self._is_over_budget) or (self.code >= 500 and not self._is_invalid)
+
+    @property
+    def _is_over_budget(self) -> bool:
+        """Whether a disruption budget has refused an eviction."""
+        return self.code == 429 and "disruption budget" in self.message
 
     @property
     def _is_warming_up(self) -> bool:

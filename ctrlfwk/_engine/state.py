@@ -49,6 +49,8 @@ class ReconcileState:
         self.record = keeper.record
         self.door = Door(keeper, session)
         self.context = context
+        if context:
+            context._record = self.record
         self.features: dict[type, Any] = {}
         self.results: list[StepResult] = []
         self.turns: dict[object, ResourceResult] = {}

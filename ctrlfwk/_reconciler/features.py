@@ -18,9 +18,11 @@ from ctrlfwk._features.finalizers.cleanups import Finalizers
 from ctrlfwk._features.outside.connections import Connections
 from ctrlfwk._features.outside.remote import Visits
 from ctrlfwk._features.outside.things import Hints, Things
+from ctrlfwk._features.procedures.procedures import Procedures
+from ctrlfwk._features.procedures.rollout import Rollouts
 
 FEATURES: Sequence[type[Feature]] = (
-    *(Timers, Schedules, Tasks, Finalizers, References),
+    *(Timers, Schedules, Tasks, Procedures, Finalizers, References),
     *(Children, Fields, Jobs, Replicas, OwedHooks, FinalizeHooks, Bundles),
-    *(Things, Hints, Connections, Visits, Credentials),
+    *(Things, Hints, Connections, Visits, Credentials, Rollouts),
 )

@@ -123,6 +123,7 @@ class ReconcileHandler:
     def forget(self, key: ObjectKey) -> None:
         self._services.observer.waiting(self.name, key, frozenset())
         self._services.observer.credentials(self.name, key, {})
+        self._services.observer.procedures(self.name, key, {})
         self.reporter.events.forget(key)
         if tasks := self._services.tasks:
             tasks.cancel_all_of(Owner(self.name, self.gvk, key))

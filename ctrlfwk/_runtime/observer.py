@@ -38,5 +38,8 @@ class Observer:
     def credentials(self, controller: str, owner: ObjectKey, ages: Mapping[ObjectKey, tuple[float, float]]) -> None:
         """For each of an object's credentials, the seconds since it was published and since its rotation was due."""
 
+    def procedures(self, controller: str, owner: ObjectKey, stages: Mapping[str, tuple[str, float]]) -> None:
+        """For each of an object's procedures that is not at rest, its stage and the seconds since it last moved."""
+
     def task_failed(self, controller: str, name: str) -> None:
         """An object's task has raised."""

@@ -20,6 +20,7 @@ from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk.kinds import Event
 from ctrlfwk.testing._clusters.rollout import rolled_out_status
+from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
 from ctrlfwk.testing._harness.diagnosis import events_about
 from ctrlfwk.testing._harness.operator import Operator
 from ctrlfwk.testing._harness.sandbox import Sandbox
@@ -165,7 +166,8 @@ class Kube(Sandbox):
     def roll_out(self, workload: _ObjectT) -> _ObjectT:
         """Mark a Deployment, StatefulSet or DaemonSet as rolled out, a Job as complete, or a claim as bound.
 
-        On a cluster with nodes it writes nothing, and waits until that has really happened.
+        For a StatefulSet with `OnDelete` it makes each missing pod from the template, and has all be ready. So each
+        call takes a rollout one pod further. On a cluster with nodes it writes nothing, and waits.
         """
         __tracebackhide__ = True
         if self._cluster.has_nodes:
@@ -173,7 +175,10 @@ class Kube(Sandbox):
                 workload, lambda live: not usual_rule(gvk_of(live), live.to_wire(), expects_ready=True)
             )
         live = self.wait_for(workload, lambda _: True)
-        return self.patch(live, {"status": rolled_out_status(live.to_wire(), self._cluster.minor_version)}, status=True)
+        if is_on_delete(wire := live.to_wire()):
+            self._cluster.call(play_stateful_set(self._cluster.api, wire))
+            return self.wait_for(workload, lambda _: True)
+        return self.patch(live, {"status": rolled_out_status(wire, self._cluster.minor_version)}, status=True)
 
     def wait_for(self, obj: _ObjectT, check: Callable[[_ObjectT], object], *, timeout: float | None = None) -> _ObjectT:
         """Wait until the live object passes `check`, and give it."""

@@ -14,6 +14,7 @@ from ctrlfwk import (
     DependencyBuilder,
     ObjectKey,
     OutsideResourceBuilder,
+    ProcedureBuilder,
     Reconciler,
     ResourceBuilder,
     steps,
@@ -218,6 +219,19 @@ class Credential(NamedThing):
             row = self.providers[0].system.rows.get(f"{owner.name}-{name}")
             assert not row or row["password"] == secret.text("password")
         return set(published) | super().traces(owner)
+
+
+class Procedure(Case):
+    once = ("staged",)
+
+    def steps(self, ctx, thing):
+        procedure = ProcedureBuilder(ctx, thing).with_target(1).with_initial(0)
+        child = config(ctx, thing).build()
+        procedure.with_stage("work", lambda ctx, _: self.count(ctx, "staged")).with_stage("wait", child)
+        return [child, procedure.build()]
+
+    def traces(self, owner):
+        return set(self.named(ConfigMap, owner))
 
 
 class Toy(Case):

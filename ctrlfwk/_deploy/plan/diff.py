@@ -44,7 +44,7 @@ def within(wire: Any, shape: Any) -> Any:
 
 
 def _content(wire: Json, with_status: bool) -> Json:
-    stored = wire["metadata"]
+    stored = wire.get("metadata", {})
     annotations = stored.get("annotations") or {}
     metadata = {
         "labels": stored.get("labels"),

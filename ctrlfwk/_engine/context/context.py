@@ -40,6 +40,7 @@ class Context(Generic[_KindT, _DataT]):
         "_events",
         "_login",
         "_loop",
+        "_record",
         "_requeue_after",
         "client",
         "custom_resource",
@@ -67,6 +68,7 @@ class Context(Generic[_KindT, _DataT]):
         self._clock = clock
         self._loop = asyncio.get_running_loop()
         self._events: list[Event] = []
+        self._record: Any = None  # For a builder that declares from it.
         self._requeue_after: float | None = None
 
     @property

@@ -9,6 +9,7 @@ RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 ABANDON = "ctrlfwk.com/abandon"
 TAKE_OVER = "ctrlfwk.com/take-over"
 ROTATE = "ctrlfwk.com/rotate"
+ABORT = "ctrlfwk.com/abort"
 CREATE_AGAIN = "ctrlfwk.com/create-again"
 
 # On a child.

@@ -43,6 +43,6 @@ class Door:
     async def open(self, *, confirm: bool = True) -> None:
         self.was_opened = True
         await self._keeper.save()
-        if confirm:
+        if confirm or self._keeper.record.shapes_children:
             await self._keeper.confirm()
         check_fence()

@@ -68,6 +68,8 @@ class Record:
         """Changes that count only once the author's edits to the status are stored."""
         self.was_consulted = False
         """Whether anything may have been decided on the word of a remembered section."""
+        self.shapes_children = False
+        """Whether declarations were made from it, so that a stale view would turn a child back."""
         self._reconciler = reconciler
 
     def __getitem__(self, section: Section[_ValueT]) -> _ValueT:

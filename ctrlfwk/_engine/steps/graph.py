@@ -31,6 +31,8 @@ def to_graph(resources: Sequence[Resource], earlier: Collection[Any]) -> Graph:
                 )
             graph[resource].append(found)
     sorter = graphlib.TopologicalSorter({each: filter(places.__contains__, graph[each]) for each in resources})
+    for resource in resources:
+        sorter.add(resource, *filter(None, (declared_as(each, places) for each in resource._follows)))
     try:
         sorter.prepare()
     except graphlib.CycleError as error:  # An edge can lead to a second declaration of an object, and so back.
@@ -44,6 +46,10 @@ def to_graph(resources: Sequence[Resource], earlier: Collection[Any]) -> Graph:
         sorter.done(resource := resources[heapq.heappop(free)])
         ordered[resource] = graph[resource]
     return ordered
+
+
+def declared_as(wanted: Resource, resources: Collection[Any]) -> Resource | None:
+    return wanted if wanted in resources else next((each for each in resources if _name(each) == _name(wanted)), None)
 
 
 def _name(resource: Resource) -> Hashable:

@@ -16,6 +16,8 @@ class Resource(Declaration):
     """Something that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
 
     _depends_on: tuple["Resource", ...] = ()
+    _follows: tuple["Resource", ...] = ()
+    """Those whose results it reads. It comes after each that is declared, ready or not."""
     _skip: Callable[[], object] | bool = False
 
     def _is_skipped(self) -> bool:

@@ -10,7 +10,7 @@ from ctrlfwk._engine.outcome.results import Order, ResourceResult, StepResult
 from ctrlfwk._engine.record.section import ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
-from ctrlfwk._engine.steps.graph import to_graph
+from ctrlfwk._engine.steps.graph import declared_as, to_graph
 from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.step import Step
@@ -42,7 +42,8 @@ class ResourceStep(Step[Any]):
         resources, skipped = self._declared(state), state.feature(Skipped)
         if has_edges := any(each._depends_on for each in resources):
             state.record[ORDERED] = True
-        graph = to_graph(resources, state.turns) if has_edges or self._concurrency > 1 else {}
+        has_order = has_edges or self._concurrency > 1 or any(each._follows for each in resources)
+        graph = to_graph(resources, state.turns) if has_order else {}
 
         async def take_turn(resource: Resource) -> ResourceResult:
             state.turns[resource] = turn = await _take_turn(resource, graph.get(resource, ()), state, self._concurrency)
@@ -157,7 +158,8 @@ async def _side_by_side(
     tasks: dict[Resource, asyncio.Task[ResourceResult]] = {}
 
     async def in_turn(resource: Resource) -> ResourceResult:
-        if prerequisites := [tasks[each] for each in graph[resource] if each in tasks]:
+        earlier = (*graph[resource], *(declared_as(each, tasks) for each in resource._follows))
+        if prerequisites := [tasks[each] for each in earlier if each and each in tasks]:
             await asyncio.wait(prerequisites)
         async with slots:
             await asyncio.sleep(0)  # Or all the unchanged ones would run in a single turn of the loop.

@@ -19,6 +19,8 @@ from ctrlfwk._model.model import Json
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ChildDeclaration(Resource):
     _mutator: Callable[[Any], Any] | None = None
+    _check: Callable[[Json], None] | None = None
+    """Raises for a result of the mutator that another resource cannot work with."""
     _delete_on_finalize: Callable[[Any], object] | bool = False
     _can_be_paused: bool = False
     _create_only: bool = False
@@ -83,4 +85,7 @@ class Child:
                 "The mutator returned the live object, or a copy of one, which would make every field ours. "
                 f"Return a new {resource._model.__name__} with just the fields that the operator should own."
             )
-        return to_applicable(wanted, self.endpoint.gvk, self.key)
+        body = to_applicable(wanted, self.endpoint.gvk, self.key)
+        if resource._check:
+            resource._check(body)
+        return body

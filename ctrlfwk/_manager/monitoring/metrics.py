@@ -27,6 +27,7 @@ class Metrics(Instrument):
         self._registry = registry = CollectorRegistry()
         self._waiting: dict[tuple[str, ObjectKey], frozenset[GVK]] = {}
         self._credentials: dict[tuple[str, ObjectKey], dict[ObjectKey, tuple[float, float]]] = {}
+        self._procedures: dict[tuple[str, ObjectKey], list[tuple[str, str, float]]] = {}
         self._awaited: set[tuple[str, str, str]] = set()
 
         def counter(name: str, text: str, labels: tuple[str, ...]) -> Counter:
@@ -127,6 +128,12 @@ class Metrics(Instrument):
         if not ages:
             del self._credentials[controller, owner]
 
+    def procedures(self, controller: str, owner: ObjectKey, stages: Mapping[str, tuple[str, float]]) -> None:
+        now = time.monotonic()
+        self._procedures[controller, owner] = [(name, stage, now - age) for name, (stage, age) in stages.items()]
+        if not stages:
+            del self._procedures[controller, owner]
+
     def task_failed(self, controller: str, name: str) -> None:
         self._tasks_seen.add((controller, name))
         self._task_failures.labels(controller, name).inc()
@@ -197,6 +204,11 @@ class Metrics(Instrument):
             for key, (published_at, due_at) in credentials.items():
                 age.labels(name, key.namespace, key.name).set(time.monotonic() - published_at)
                 late.labels(name, key.namespace, key.name).set(max(time.monotonic() - due_at, 0))
+        whose = ("controller", "object_namespace", "object", "procedure", "stage")
+        in_stage = gauge("ctrlfwk_procedure_stage_seconds", "Time that a procedure has been in its stage.", whose)
+        for (name, owner), procedures in self._procedures.items():
+            for procedure, stage, since in procedures:
+                in_stage.labels(name, owner.namespace, owner.name, procedure, stage).set(time.monotonic() - since)
         gauge("ctrlfwk_asyncio_tasks", "Tasks on the event loop.", ()).set(len(asyncio.all_tasks()))
         return registry
 

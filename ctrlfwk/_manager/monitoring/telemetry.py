@@ -68,6 +68,10 @@ class Telemetry(Instrument):
         for each in self._instruments:
             each.credentials(controller, owner, ages)
 
+    def procedures(self, controller: str, owner: ObjectKey, stages: Mapping[str, tuple[str, float]]) -> None:
+        for each in self._instruments:
+            each.procedures(controller, owner, stages)
+
     def task_failed(self, controller: str, name: str) -> None:
         for each in self._instruments:
             each.task_failed(controller, name)

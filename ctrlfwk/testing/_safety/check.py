@@ -12,8 +12,8 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._harness.sandbox import Sandbox
-from ctrlfwk.testing._safety.comparison import Difference, compare, render, without
-from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_trials
+from ctrlfwk.testing._safety.comparison import Difference, compare, history_of, render, without
+from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_reverts, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trial import Trial
@@ -59,6 +59,7 @@ class _Check:
         )
         pending = [
             *plans,
+            *plan_reverts(stages, scenario.revertible if first.has_history else (), first.schedule.visits),
             *plan_extra_trials(stages, scenario.deletion, scenario.extra_faults, first.schedule.resources),
         ]
         # Nothing tells us that the outside system keeps namespaces apart.
@@ -124,6 +125,9 @@ class _Check:
             stage = self._scenario.stages[plan.unseen[0]].name
             ignore, snapshots = [*ignore, "creates", "deletes"], {stage: snapshots[stage]}
         clean_runs = [run.snapshots for run in self._clean]
+        if plan.skips_states and self._clean[0].has_history:
+            ignore = [*ignore, *history_of(list(clean_runs[0].values())[: self._scenario.deletion])]
+            ignore += ["creates", "deletes"] * plan.reverts
         for stage, differences in compare(clean_runs, snapshots, skips_states=plan.skips_states):
             if kept := without(differences, ignore):
                 return stage, kept

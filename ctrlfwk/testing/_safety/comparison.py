@@ -67,6 +67,18 @@ def changes(before: Json, after: Json) -> list[Difference]:
     return _whole_objects(found, before, after)
 
 
+def history_of(snapshots: Sequence[Json]) -> set[str]:
+    """The parts of the outside state and of a status that a clean run changes on its way, such as a list of backups.
+
+    A procedure that has taken another way rightly leaves others. What is the same at each rest must still be.
+    """
+    leaves = [dict(_flatten(snapshot, ())) for snapshot in snapshots]
+    varying = {path for each in leaves for path in each if _varies(path, leaves)}
+    depth = 2 if isinstance(snapshots[0].get(OUTSIDE), dict) else 1
+    outside = {spell(path[:depth]) for path in varying if path[0] == OUTSIDE}
+    return outside | {spell(path[:4]) for path in varying if path[2:3] == ("status",) and path[3] != "conditions"}
+
+
 def without(differences: Iterable[Difference], ignore: Sequence[str]) -> list[Difference]:
     """A pattern covers all that lies below the path that it matches."""
     patterns = [re.compile(re.escape(pattern).replace(r"\*", ".*") + r"(\..*)?") for pattern in ignore]

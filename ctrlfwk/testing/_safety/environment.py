@@ -12,6 +12,7 @@ from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
+from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
 from ctrlfwk.testing._clusters.sweep import is_built_in, is_container, read, sweep
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
@@ -64,6 +65,8 @@ class Environment:
                     is_moving = True
                     options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
                     await self._api.request("DELETE", address.path, body=options)
+                elif is_on_delete(wire) and not self._cluster.has_nodes:
+                    is_moving |= await play_stateful_set(self._api, wire)
                 elif self._awaits_a_kubelet(wire):
                     is_moving = True
                     patch = {"metadata": _version(wire), "status": rolled_out_status(wire, self._cluster.minor_version)}

@@ -57,13 +57,15 @@ class Plan:
     """The resource for which a gateway answers 404, as it does for discovery, during each stage and after it."""
     vanishes: int | None = None
     """After this stage, each outside thing in turn is deleted behind the operator's back."""
+    reverts: bool = False
+    """Whether, after the crash, the object is put back as it was before that stage."""
     restores: int | None = None
     """After this stage, the object and its children are restored from a backup."""
 
     @property
     def skips_states(self) -> bool:
         """Whether the operator may never meet a state that a clean run serves, and so rightly do less."""
-        return len(self.unseen) > 1 or bool(self.unseen and self.fault)
+        return self.reverts or len(self.unseen) > 1 or bool(self.unseen and self.fault)
 
 
 def plan_trials(
@@ -96,6 +98,13 @@ def plan_trials(
             # A restart mends most things by doing the same again. Here it gets no such chance.
             unseen = range(point.stage + 1, deletion + 1)
             yield Plan(f"{crash}, and no restart until it is deleted", deletion, Fault(point, "before"), unseen)
+
+
+def plan_reverts(stages: Sequence[str], revertible: Collection[int], visits: Sequence[Visit]) -> Iterator[Plan]:
+    """A procedure stores each move, so these meet it in each of its stages."""
+    for point, label, _ in (visit for visit in visits if visit.point.stage in revertible):
+        title = f"a crash at {label} in {stages[point.stage]}, which is then taken back"
+        yield Plan(title, point.stage, Fault(point, "before"), reverts=True)
 
 
 def plan_extra_trials(

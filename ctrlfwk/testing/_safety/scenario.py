@@ -71,6 +71,9 @@ class Scenario:
         ]
         self.deletion = len(changes) + 1
         """The index of the first deletion."""
+        is_whole = [isinstance(each.action, type(self.subject)) for each in self.stages]
+        self.revertible = [index for index in range(1, self.deletion) if is_whole[index - 1] and is_whole[index]]
+        """The changes that applying the object of the stage before takes back."""
 
     def reconcilers(self) -> Reconcilers:
         reconcilers, _ = sort_parts(self._parts())

@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, DIGEST, INVENTORY
 from ctrlfwk._features.outside.entry import HINTS
+from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import authors_status
@@ -91,7 +92,7 @@ def _content(wire: Json, with_status: bool) -> Json:
     content["metadata"] = {
         "labels": metadata.get("labels", {}),
         "annotations": {
-            name: _without_hints(name, text)
+            name: _without_ids(name, text)
             for name, text in metadata.get("annotations", {}).items()
             if name not in (DIGEST, CREATE_AGAIN)
         },
@@ -106,11 +107,14 @@ def _content(wire: Json, with_status: bool) -> Json:
     return content
 
 
-def _without_hints(name: str, text: str) -> str:
-    """They hold IDs, and the things themselves are compared."""
-    if not (name.startswith(INVENTORY) and f'"{HINTS.key}"' in text):
+def _without_ids(name: str, text: str) -> str:
+    """Things themselves are compared, and so is where each procedure stands."""
+    if not (name.startswith(INVENTORY) and any(f'"{each.key}"' in text for each in (HINTS, PROCEDURES))):
         return text
-    return orjson.dumps({key: part for key, part in orjson.loads(text).items() if key != HINTS.key}).decode()
+    record = {key: part for key, part in orjson.loads(text).items() if key != HINTS.key}
+    for progress in record.get(PROCEDURES.key, {}).values():
+        progress |= {"id": "", "since": 0}
+    return orjson.dumps(record).decode()
 
 
 def _status(status: Json, generation: int | None) -> Json:

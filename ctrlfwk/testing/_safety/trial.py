@@ -10,7 +10,9 @@ from functools import partial
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
+from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.children.roll import ROLL
+from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk.testing._harness.sandbox import Sandbox
@@ -31,7 +33,7 @@ class Trial:
         self.plan = plan
         self.schedule = FaultSchedule(plan.fault)
         self.snapshots: dict[str, Json] = {}
-        self.was_ready = self.has_finalizers = self.is_shared = False
+        self.was_ready = self.has_history = self.has_finalizers = self.is_shared = False
         self.given: list[Address] = []
         # A restore gives new UIDs, and `roll_on_change` rightly rolls the pods for that.
         self.ignore = [*scenario.ignore, *[f"*.{ROLL}"] * (plan.restores is not None)]
@@ -94,6 +96,9 @@ class Trial:
             objects = self._play_seen(index, action)
             if objects is None and plan.unseen:  # It has crashed, and is to stay down.
                 return
+            if objects is None and plan.reverts:
+                self._stage, action = self._scenario.stages[index - 1]
+                self._act(action)
         if plan.stale and plan.stale[0] == index:
             self._start(self._moments[plan.stale[1]])
             self._detector.wait(self._running.has_served_its_cache)
@@ -236,6 +241,8 @@ class Trial:
     def _note(self, index: int, subject: Json | None) -> None:
         ready = self._running.ready_of(subject)
         self.was_ready |= ready.get("status") == "True" and ready is not UNSELECTED
+        records = (text for _, text in status_texts(subject)) if subject else ()
+        self.has_history |= any(f'"{PROCEDURES.key}"' in text for text in records)
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
             if not self.was_ready and self.plan.probe == "reconcile":

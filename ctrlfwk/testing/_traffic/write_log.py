@@ -23,7 +23,7 @@ class WriteLog:
     def note(self, request: Request, code: int, body: bytes) -> None:
         """Take an operator's successful write."""
         address, part = parse_target(request.target)
-        if address.is_bookkeeping:
+        if address.is_bookkeeping or part == "eviction":  # The pod is its controller's.
             return
         if request.method == "DELETE":
             reply = parse(body)

@@ -1,0 +1,1 @@
+"""Work in stages: procedures, and the rollout of a StatefulSet."""

@@ -1,0 +1,62 @@
+"""Plays the controller and the kubelet for a StatefulSet with `OnDelete`, whose pods an operator replaces itself."""
+
+import orjson
+
+from ctrlfwk._client.api import MERGE, Api
+from ctrlfwk._features.procedures.members import REVISION, Members, name_of
+from ctrlfwk._features.readiness.pod_trouble import is_ready
+from ctrlfwk._model.identity import short_digest
+from ctrlfwk._model.model import Json
+from ctrlfwk._model.selectors.selector import to_selector
+
+_RUNNING = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+def is_on_delete(wire: Json) -> bool:
+    return bool(wire["kind"] == "StatefulSet" and wire["spec"]["updateStrategy"]["type"] == "OnDelete")
+
+
+async def play_stateful_set(api: Api, wire: Json) -> bool:
+    """Make each missing pod from the template, and have all be ready. False if there was nothing to do."""
+    metadata, spec = wire["metadata"], wire["spec"]
+    path, names = f"/api/v1/namespaces/{metadata['namespace']}/pods", Members(wire, ()).names
+    revision = short_digest(orjson.dumps(spec["template"], option=orjson.OPT_SORT_KEYS).decode())
+    listed = await api.request("GET", path, params={"labelSelector": to_selector(spec["selector"]).labels})
+    pods, has_moved = dict[str, Json](), False
+    for pod in listed["items"] or ():
+        owner = (pod["metadata"].get("ownerReferences") or [{}])[0]
+        if name_of(pod) in names and owner.get("uid") == metadata["uid"]:
+            pods[name_of(pod)] = pod
+        elif name_of(pod) in names or owner.get("uid") == metadata["uid"]:
+            has_moved = bool(await api.request("DELETE", f"{path}/{name_of(pod)}"))
+    for name in names:
+        if name not in pods:
+            pods[name] = await api.request("POST", path, body=_pod(wire, name, revision))
+        if not is_ready(pods[name]):
+            has_moved = bool(await api.request("PATCH", f"{path}/{name}/status", body=_RUNNING, content_type=MERGE))
+    status = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), len(names)) | {
+        "observedGeneration": metadata["generation"],
+        "updateRevision": revision,
+        "updatedReplicas": sum(pod["metadata"]["labels"][REVISION] == revision for pod in pods.values()),
+    }
+    path = f"/apis/apps/v1/namespaces/{metadata['namespace']}/statefulsets/{metadata['name']}/status"
+    written = await api.request("PATCH", path, body={"status": status}, content_type=MERGE)
+    return has_moved or written["status"] != wire.get("status")
+
+
+def _pod(wire: Json, name: str, revision: str) -> Json:
+    template = wire["spec"]["template"]
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "controller": True}
+    labels = {REVISION: revision, "statefulset.kubernetes.io/pod-name": name}
+    labels["apps.kubernetes.io/pod-index"] = name.rpartition("-")[2]
+    claims = [each["metadata"]["name"] for each in wire["spec"].get("volumeClaimTemplates", ())]
+    volumes = [{"name": each, "persistentVolumeClaim": {"claimName": f"{each}-{name}"}} for each in claims]
+    return {
+        "metadata": {
+            "name": name,
+            "labels": template["metadata"]["labels"] | labels,
+            "annotations": template["metadata"].get("annotations"),
+            "ownerReferences": [owner | {each: wire["metadata"][each] for each in ("name", "uid")}],
+        },
+        "spec": template["spec"] | {"volumes": [*template["spec"].get("volumes", ()), *volumes]},
+    }
