@@ -241,7 +241,7 @@ class Trial:
     def _note(self, index: int, subject: Json | None) -> None:
         ready = self._running.ready_of(subject)
         self.was_ready |= ready.get("status") == "True" and ready is not UNSELECTED
-        records = (text for _, text in status_texts(subject)) if subject else ()
+        records = status_texts(subject).values() if subject else ()
         self.has_history |= any(f'"{PROCEDURES.key}"' in text for text in records)
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
