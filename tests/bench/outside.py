@@ -118,6 +118,7 @@ async def _polls(trial: Trial) -> System:
         async with _operator(trial, server, "restart", poll) as process:
             for times, phase in enumerate(("restart", "poll"), 1):
                 trial.progress.say(phase)
+                process.begin(phase)
                 started, cpu, calls = time.monotonic(), process.cpu(), len(system.arrived)
                 await _until_read(trial, system, set(system.things), times=times)
                 seconds, cpu = time.monotonic() - started, process.cpu() - cpu
