@@ -128,6 +128,7 @@ async def _polls(trial: Trial) -> System:
                 calls, load = len(system.arrived) - calls, os.getloadavg()
                 trial.details[f"outside_{phase}"] = {"cpu": cpu, "calls": calls, "load": load, **requests}
                 before, system.writes = before + requests, 0
+                trial.kept |= figures
             figures["outside_rest"] = 100 * cpu / seconds
         await _check_ready(server)
     return system
