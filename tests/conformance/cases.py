@@ -167,7 +167,8 @@ class NamedThing(Case):
     def __init__(self, kube):
         super().__init__(kube)
         self.connection = kube.get(Secret, "a")
-        self.providers = (Accounts(System(), name=self.identity, identity=self.identity, visible_within=0.2),)
+        waits = {"visible_within": 0.1, "timeout": 0.1}  # Its calls never yield, so none can time out.
+        self.providers = (Accounts(System(), name=self.identity, identity=self.identity, **waits),)
 
     def steps(self, ctx, thing):
         builder = OutsideResourceBuilder(ctx, self.providers[0]).with_name(f"{ctx.object.name}-{thing}")

@@ -240,7 +240,8 @@ def test_the_deletion_of_the_namespace_cleans_up(stage):
 
 def test_a_plan_shows_what_would_be_made_and_pruned_and_does_neither(fresh):
     planned = [name for name, case in CASES.items() if case.is_planned]
-    assert fresh.plan() == {name: {"update" if name == "fields" else "create"} for name in planned}
+    special = {"fields": {"update"}, "procedure": {"create", "update"}}
+    assert fresh.plan() == {name: special.get(name, {"create"}) for name in planned}
     assert (fresh.traces(), fresh.effects(), fresh.records()) == ({}, {}, ([], []))
     fresh.serve()
     assert fresh.plan() == {}

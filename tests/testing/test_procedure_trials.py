@@ -38,7 +38,7 @@ def check(kube, *, undoes=True, is_idempotent=True, replicas=1):
     return kube.check_safety(
         lambda: reconciler(resources=resources, owns=(StatefulSet,)),
         Gadget(spec=GadgetSpec(target="v1")),
-        changes=[Gadget(spec=GadgetSpec(target="v2"))],
+        Gadget(spec=GadgetSpec(target="v2")),
         outside=lambda trial: systems[trial.namespace],
     )
 

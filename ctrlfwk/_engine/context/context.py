@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
     from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
-_KindT = TypeVar("_KindT", bound=KubeObject)
+_KindT = TypeVar("_KindT", bound=KubeObject, default=Any)
 _DataT = TypeVar("_DataT", default=None)
 _T = TypeVar("_T")
 

@@ -32,13 +32,14 @@ class Gate:
         self._turn = asyncio.Lock()
         self._heard_at = self._next_visit = 0.0
 
-    def admit(self, rate: float) -> None:
+    def admit(self, rate: float, calls: int) -> None:
         """Turn a reconcile away while others queue here. Thousands that waited would each keep their memory."""
         if self._callers >= _MOST_CALLERS:
             now = asyncio.get_running_loop().time()
             if now - self._heard_at > _SILENT_SECONDS:
                 raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its system does not answer", _SILENT_SECONDS))
-            self._next_visit = max(self._next_visit, now) + 1 / rate
+            # Each that comes back before there is room for all its calls costs a reconcile for nothing.
+            self._next_visit = max(self._next_visit, now) + _MARGIN * calls / rate
             raise Postponed(self._next_visit - now)
 
     @contextlib.asynccontextmanager

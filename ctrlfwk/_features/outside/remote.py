@@ -20,7 +20,7 @@ from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, TAKE_OVER
 from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.comparison import split_secrets
-from ctrlfwk._features.outside.entry import HINTS, Entry, put_entry, strike_entry
+from ctrlfwk._features.outside.entry import HINTS, THINGS, Entry, put_entry, strike_entry
 from ctrlfwk._features.outside.gate import Gate, Gates
 from ctrlfwk._features.outside.identity import mark_of, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, OutsideRef, Provider, RetryAfter, model_of_provider
@@ -214,7 +214,8 @@ class Remote:
         if (pause := self._gate.closed_until - session.clock.wall()) > 0:
             raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its system has asked for a pause", pause))
         if self._gate not in visits and session.reader:
-            self._gate.admit(self.provider.rate)
+            calls = sum(each.connection == self.entry.connection for each in self._state.record[THINGS])
+            self._gate.admit(self.provider.rate, max(calls, 1))
         if failure := visits.setdefault(self._gate, None):
             raise Blocked(failure)
 
