@@ -1,5 +1,6 @@
-"""Things outside the cluster: a database on a PostgreSQL server, and the role that owns it."""
+"""Things outside the cluster: a PostgreSQL database, the role that owns it, and a login that rotates."""
 
+import hashlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, Literal
@@ -11,6 +12,8 @@ from pydantic import Field, SecretStr
 
 from ctrlfwk import (
     Context,
+    CredentialBuilder,
+    CredentialVersion,
     CustomResource,
     Dependency,
     DependencyBuilder,
@@ -23,6 +26,7 @@ from ctrlfwk import (
     Reconciler,
     Resource,
     TerminalError,
+    child_name,
 )
 from ctrlfwk.kinds import Secret
 
@@ -37,6 +41,13 @@ class ServerRef(Model):
     """A Secret with the keys host, port, username and password, for a superuser."""
 
 
+class Rotation(Model):
+    every_seconds: int | None = Field(default=None, ge=1, lt=2**31)
+    """Without it, only the annotation ctrlfwk.com/rotate makes a new login."""
+    overlap_seconds: int = Field(default=3600, ge=0, lt=2**31)
+    """How long a login goes on working after the Secret has the next."""
+
+
 class DatabaseSpec(Model):
     server_ref: ServerRef
     name: Annotated[str | None, Immutable] = Field(default=None, pattern=r"^[^\x00]+$", max_length=NAME_BYTES)
@@ -44,22 +55,23 @@ class DatabaseSpec(Model):
     connection_limit: int | None = Field(default=None, ge=0, lt=2**31)
     deletion_policy: Literal["Retain", "Delete"] = "Retain"
     """With Retain, the database and its owner outlive the object, and a new one of the same name takes them back."""
+    rotation: Rotation | None = None
 
 
 class Database(CustomResource, group="samples.ctrlfwk.com", version="v1"):
-    """A PostgreSQL database, and the role that owns it."""
+    """A PostgreSQL database, the role that owns it, and a login in the Secret `<name>-login`."""
 
     spec: DatabaseSpec
 
 
 @asynccontextmanager
-async def connect(ref: OutsideRef) -> AsyncIterator[AsyncConnection[DictRow]]:
+async def connect(ref: OutsideRef, dbname: str = "postgres") -> AsyncIterator[AsyncConnection[DictRow]]:
     server: Secret = ref.connection
     host, port, user, password = (server.text(key) for key in ("host", "port", "username", "password"))
     if not (host and port and user and password):  # The driver would fill the gaps from the operator's environment.
         raise TerminalError(f"the Secret {server.name} needs the keys host, port, username and password")
     async with await AsyncConnection[DictRow].connect(
-        host=host, port=port, user=user, password=password, dbname="postgres", autocommit=True, row_factory=dict_row
+        host=host, port=port, user=user, password=password, dbname=dbname, autocommit=True, row_factory=dict_row
     ) as db:
         # A statement outlives a client that is killed. Until it ends, `read` must not say that there is no such thing.
         await db.execute("SELECT pg_advisory_lock(hashtext(%s))", [ref.name])
@@ -85,13 +97,17 @@ class Role(OutsideObject):
 
 class Roles(Provider[Role]):
     holds_data = False
+    marks_at_once = True
     poll = 10
 
     async def read(self, ctx: AnyContext, ref: OutsideRef) -> Role | None:
         # As the type `name`, a long parameter would be cut, and match another role.
+        # The setting outlasts a role that is dropped and made again. The membership does not.
         query = """
             SELECT shobj_description(oid, 'pg_authid') AS mark, rolcanlogin AS login,
-                (SELECT option_value FROM pg_options_to_table(rolconfig) WHERE option_name = 'role') AS acts_as
+                (SELECT option_value FROM pg_options_to_table(rolconfig), pg_auth_members
+                WHERE option_name = 'role' AND member = pg_roles.oid AND pg_get_userbyid(roleid) = option_value
+                LIMIT 1) AS acts_as
             FROM pg_roles WHERE rolname = %s::text
         """
         async with connect(ref) as db:
@@ -108,9 +124,20 @@ class Roles(Provider[Role]):
             await self.alter(db, ref, desired)
 
     async def delete(self, ctx: AnyContext, ref: OutsideRef) -> None:
-        # No DROP OWNED comes first: what the role still has is in someone else's database.
+        # After SET ROLE NONE a login owns what it creates. That goes to the owner, but only in the owner's database.
+        query = """
+            SELECT DISTINCT datname, pg_get_userbyid(datdba) AS owner
+            FROM pg_roles login JOIN pg_auth_members ON member = login.oid JOIN pg_database ON datdba = roleid
+                JOIN pg_shdepend ON refobjid = login.oid AND dbid = pg_database.oid
+            WHERE rolname = %s::text
+        """
+        role = Identifier(ref.name)
         async with connect(ref) as db:
-            await db.execute(SQL("DROP ROLE IF EXISTS {}").format(Identifier(ref.name)))
+            for row in await (await db.execute(query, [ref.name])).fetchall():
+                async with connect(ref, row["datname"]) as inside:
+                    hand_over = SQL("REASSIGN OWNED BY {0} TO {1}; DROP OWNED BY {0}")
+                    await inside.execute(hand_over.format(role, Identifier(row["owner"])))
+            await db.execute(SQL("DROP ROLE IF EXISTS {}").format(role))
 
     async def alter(self, db: AsyncConnection[DictRow], ref: OutsideRef, desired: Role) -> None:
         role = Identifier(ref.name)
@@ -164,6 +191,14 @@ class Databases(Provider[PostgresDatabase]):
             await db.execute(SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(Identifier(ref.name)))
 
 
+def login_name(name: str, number: int) -> str:
+    """`<name>_<number>`. Where PostgreSQL would cut the number off, a hash stands for the end of the name."""
+    if len((whole := f"{name}_{number}").encode()) <= NAME_BYTES:
+        return whole
+    end = f"_{hashlib.sha256(name.encode()).hexdigest()[:8]}_{number}"
+    return name.encode()[: NAME_BYTES - len(end)].decode(errors="ignore") + end
+
+
 class DatabaseData:
     server: Secret
 
@@ -172,32 +207,46 @@ class DatabaseReconciler(Reconciler[Database, DatabaseData]):
     roles = Roles()
     databases = Databases()
     reads = (Secret,)
-    owns = (roles, databases)
+    owns = (roles, databases, Secret)
 
     def get_dependencies(self, ctx: Context[Database, DatabaseData]) -> list[Dependency]:
         server = DependencyBuilder(ctx, Secret).with_name(ctx.object.spec.server_ref.name)
         return [server.with_watch().with_output("server").build()]
 
     def get_resources(self, ctx: Context[Database, DatabaseData]) -> list[Resource]:
-        spec = ctx.object.spec
+        spec, server, rotation = ctx.object.spec, ctx.data.server, ctx.object.spec.rotation or Rotation()
         name, retain = spec.name or ctx.object.name, spec.deletion_policy == "Retain"
         # With None, a limit that is taken out of the spec would stay on the server.
         limit = NO_LIMIT if spec.connection_limit is None else spec.connection_limit
-        owner = (
-            OutsideResourceBuilder(ctx, self.roles)
-            .with_name(name)
-            .with_connection(ctx.data.server)
-            .with_mutator(lambda _: Role(login=False))
-            .with_retain(retain)
-            .build()
-        )
+
+        def role(called: str, wanted: Role, retain: bool = False) -> Resource:
+            builder = OutsideResourceBuilder(ctx, self.roles).with_name(called).with_connection(server)
+            return builder.with_mutator(lambda _: wanted).with_retain(retain).build()
+
+        def install(version: CredentialVersion) -> Resource:
+            return role(login_name(name, version.number), Role(login=True, password=version.value, acts_as=name))
+
+        def data(version: CredentialVersion) -> dict[str, str | SecretStr]:
+            where = {key: server.text(key) or "" for key in ("host", "port")}
+            return {**where, "database": name, "username": login_name(name, version.number), "password": version.value}
+
+        owner = role(name, Role(login=False), retain)
         database = (
             OutsideResourceBuilder(ctx, self.databases)
             .with_name(name)
-            .with_connection(ctx.data.server)
+            .with_connection(server)
             .with_mutator(lambda _: PostgresDatabase(owner=name, connection_limit=limit))
             .with_retain(retain)
             .with_depends_on(owner)
             .build()
         )
-        return [owner, database]
+        login = (
+            CredentialBuilder(ctx)
+            .with_name(child_name(ctx.object.name, "-login"))
+            .with_installer(install)
+            .with_data(data)
+            .with_rotation(rotation.every_seconds, overlap=rotation.overlap_seconds)
+            .with_depends_on(database)
+            .build()
+        )
+        return [owner, database, login]

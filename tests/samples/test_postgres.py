@@ -14,12 +14,15 @@ from samples.postgres import (
     PostgresDatabase,
     Role,
     Roles,
+    Rotation,
     ServerRef,
+    login_name,
 )
 from tests.support.command import ctrlfwk
 from tests.support.replica import Replica
 
-SHOP = {"shop": False}, {"shop": ("shop", -1)}
+SHOP = {"shop": False, "shop_1": True}, {"shop": ("shop", -1)}
+RETAINED = {"shop": False}, {"shop": ("shop", -1)}
 NOTHING = {}, {}
 
 
@@ -34,6 +37,18 @@ def contents(postgres):
 def delete(kube, obj):
     kube.delete(obj)
     kube.wait_until_gone(obj)
+
+
+def login(kube, name="shop"):
+    text = kube.get(Secret, f"{name}-login").text
+    return {key: text(key) for key in ("host", "port", "password")} | {
+        "dbname": text("database"),
+        "user": text("username"),
+    }
+
+
+def rotate(kube, obj):
+    kube.patch(obj, {"metadata": {"annotations": {"ctrlfwk.com/rotate": "now"}}})
 
 
 def trouble(kube, obj, reason):
@@ -66,7 +81,7 @@ def process(server, kube, embedded, tmp_path):
 def test_the_connection_limit_follows_the_spec(postgres, kube, shop):
     for limit, expected in ((10, 10), (0, 0), (None, -1)):
         kube.wait_for_ready(kube.patch(shop, {"spec": {"connectionLimit": limit}}))
-        assert contents(postgres) == ({"shop": False}, {"shop": ("shop", expected)})
+        assert contents(postgres) == (SHOP[0], {"shop": ("shop", expected)})
 
 
 def test_delete_drops_a_database_that_is_in_use_and_its_owner(postgres, kube, shop):
@@ -78,22 +93,22 @@ def test_delete_drops_a_database_that_is_in_use_and_its_owner(postgres, kube, sh
 def test_by_default_the_data_is_retained_for_a_new_object_of_the_same_name(postgres, kube, operator):
     plain = Database(spec=DatabaseSpec(server_ref=ServerRef(name="server")))
     shop = kube.wait_for_ready(kube.apply(plain, "shop"))
-    postgres.sql("CREATE TABLE orders AS SELECT 7", dbname="shop")
+    postgres.sql("CREATE TABLE orders AS SELECT 7", **login(kube))
     delete(kube, shop)
-    assert contents(postgres) == SHOP
+    assert contents(postgres) == RETAINED
     assert "another owner" in trouble(kube, kube.apply(database(name="shop"), "rival"), "ResourceInTheWay")
     kube.wait_for_ready(kube.apply(plain, "shop"))
-    assert postgres.sql("TABLE orders", dbname="shop") == [(7,)]
+    assert postgres.sql("TABLE orders", **login(kube)) == [(7,)]
 
 
 def test_a_poll_and_a_restart_write_nothing(postgres, kube, operator, shop):
     operator.settle()
-    before = postgres.versions("shop")
+    before = postgres.versions("shop", "shop_1")
     operator.stop()
     restarted = kube.run(DatabaseReconciler())
     restarted.settle()
     restarted.advance(10)
-    assert (restarted.writes, postgres.versions("shop")) == ([], before)
+    assert (restarted.writes, postgres.versions("shop", "shop_1")) == ([], before)
 
 
 def test_a_role_that_is_dropped_by_hand_is_back_within_a_poll(postgres, kube, operator, shop):
@@ -101,6 +116,7 @@ def test_a_role_that_is_dropped_by_hand_is_back_within_a_poll(postgres, kube, op
     postgres.sql("REASSIGN OWNED BY shop TO CURRENT_USER; DROP ROLE shop")
     operator.advance(10)
     assert contents(postgres) == SHOP
+    assert postgres.sql("SELECT current_user", **login(kube)) == [("shop",)]
     kube.wait_until(lambda: "Vanished" in [each.reason for each in kube.events(shop)])
 
 
@@ -155,7 +171,7 @@ def kill_before_the_comment(postgres, kube, process, policy="Delete"):
             comments.enter_context(postgres.locked("pg_shdescription"))
         kube.wait_until(lambda: postgres.waiting("COMMENT ON DATABASE"))
         process.kill()
-    assert postgres.versions("shop")[-1][-1] is None and contents(postgres) == SHOP
+    assert postgres.versions("shop")[-1][-1] is None and contents(postgres) == RETAINED
     return shop
 
 
@@ -192,8 +208,10 @@ def test_odd_names_stay_names(postgres, kube, operator):
     objects = [kube.apply(database(name=name), f"odd-{index}") for index, name in enumerate(names)]
     for each in objects:
         kube.wait_for_ready(each)
-    assert contents(postgres) == (dict.fromkeys(names, False), {name: (name, -1) for name in names})
+    roles = dict.fromkeys(names, False) | {login_name(name, 1): True for name in names}
+    assert contents(postgres) == (roles, {name: (name, -1) for name in names})
     for each in objects:
+        assert postgres.sql("SELECT current_user", **login(kube, each.name)) == [(each.spec.name,)]
         delete(kube, each)
     assert contents(postgres) == NOTHING
 
@@ -226,7 +244,7 @@ def test_a_plan_shows_the_drift_and_mends_nothing(postgres, kube, embedded, oper
     postgres.sql("REASSIGN OWNED BY shop TO CURRENT_USER; DROP ROLE shop; ALTER DATABASE shop CONNECTION LIMIT 77")
     plan = ctrlfwk(*command)
     assert plan.returncode == 1 and "Role shop" in plan.stdout and "connectionLimit: 77" in plan.stdout
-    assert contents(postgres) == ({}, {"shop": (postgres.login["user"], 77)})
+    assert contents(postgres) == ({"shop_1": True}, {"shop": (postgres.login["user"], 77)})
 
 
 def test_a_creation_and_a_deletion_wait_for_a_server_that_is_down(postgres, kube, operator, shop):
@@ -239,7 +257,7 @@ def test_a_creation_and_a_deletion_wait_for_a_server_that_is_down(postgres, kube
     operator.advance(10)
     kube.wait_until_gone(shop)
     kube.wait_for_ready(late)
-    assert contents(postgres) == ({"late": False}, {"late": ("late", -1)})
+    assert contents(postgres) == ({"late": False, "late_1": True}, {"late": ("late", -1)})
 
 
 def test_the_admins_password_is_masked_in_the_drivers_errors(postgres, kube, process):
@@ -278,3 +296,56 @@ async def test_what_a_login_creates_belongs_to_the_role_that_it_acts_as(postgres
     postgres.sql("CREATE TABLE orders ()", dbname="shop", user="clerk", password="open-sesame")
     assert postgres.sql("SELECT tableowner FROM pg_tables WHERE tablename = 'orders'", dbname="shop") == [(owner,)]
     assert 'ALTER ROLE "clerk" PASSWORD' in postgres.log and "open-sesame" not in postgres.log
+
+
+def test_a_retained_database_is_taken_back_after_a_kill_before_its_comment_and_a_deletion(postgres, kube, process):
+    kube.delete(shop := kill_before_the_comment(postgres, kube, process, "Retain"))
+    kube.run(DatabaseReconciler())
+    kube.wait_until_gone(shop)
+    kube.wait_for_ready(kube.apply(database("Retain"), "shop"), timeout=5)
+    assert contents(postgres) == SHOP
+
+
+def test_a_role_that_a_stranger_makes_after_our_create_was_cut_short_is_not_ours(postgres, kube, process):
+    with postgres.locked("pg_shdescription"):
+        shop = kube.apply(database(), "shop")
+        kube.wait_until(lambda: postgres.waiting("COMMENT ON ROLE"), timeout=60)
+        process.kill()
+    postgres.sql("CREATE ROLE shop LOGIN")
+    before = postgres.versions("shop")
+    kube.run(DatabaseReconciler()).settle()
+    delete(kube, shop)
+    assert postgres.versions("shop") == before
+
+
+def test_the_next_login_has_the_tables_of_the_last_which_works_until_the_overlap_ends(postgres, kube, operator):
+    kube.wait_for_ready(kube.apply(database(rotation=Rotation(every_seconds=86400)), "shop"))
+    postgres.sql("CREATE TABLE orders AS SELECT 7", **(first := login(kube)))
+    operator.advance(86400)
+    assert (first["user"], login(kube)["user"]) == ("shop_1", "shop_2")
+    assert postgres.sql("TABLE orders", **first) == [(7,)]
+    operator.advance(3600)
+    assert postgres.roles() == {"shop": False, "shop_2": True}
+    assert postgres.sql("DELETE FROM orders RETURNING *", **login(kube)) == [(7,)]
+
+
+def test_a_login_that_has_made_a_table_as_itself_goes_and_leaves_it_to_the_owner(postgres, kube, operator):
+    shop = kube.wait_for_ready(kube.apply(database("Retain"), "shop"))
+    postgres.sql("SET ROLE NONE; CREATE TABLE orders ()", **login(kube))
+    delete(kube, shop)
+    assert contents(postgres) == RETAINED
+    assert postgres.sql("SELECT tableowner FROM pg_tables WHERE tablename = 'orders'", dbname="shop") == [("shop",)]
+
+
+def test_long_names_that_differ_only_at_the_end_have_logins_of_their_own():
+    names = [login_name("é" * 30 + end, number) for end in ("a", "aa", "ab", "abc") for number in (9, 10, 1000)]
+    assert len(set(names)) == len(names) and max(len(each.encode()) for each in names) == 63
+    assert names[0] == "é" * 30 + "a_9"
+
+
+def test_an_object_with_the_longest_name_rotates_its_login(postgres, kube, operator):
+    obj = kube.wait_for_ready(kube.apply(database(name="x" * 63), "x" * 253))
+    rotate(kube, obj)
+    kube.wait_until(lambda: login_name("x" * 63, 2) in postgres.roles())
+    delete(kube, obj)
+    assert contents(postgres) == NOTHING
