@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import SecretStr
 
-from ctrlfwk import CredentialBuilder, OutsideResourceBuilder, ResourceBuilder, UsageError
+from ctrlfwk import CredentialBuilder, OutsideResourceBuilder, ResourceBuilder, RetryAfter, TerminalError, UsageError
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.plan.forms.text_form import to_text
 from ctrlfwk._deploy.plan.planner import make_plan
@@ -311,3 +311,101 @@ def test_the_published_version_and_any_that_the_secret_may_hold_are_never_droppe
         assert {in_the_secret, versions.published} <= {0, *versions.values} and len(
             versions.values
         ) <= MOST_RETIRING + 2
+
+
+def test_a_request_gives_up_a_version_that_cannot_be_installed(kube, system):
+    def refuse_the_second(ref):
+        if ref.name == "user_2":
+            raise TerminalError("the password is too weak")
+
+    system.faults["create"] = refuse_the_second
+    operator = kube.run(rotating(system))
+    demo = kube.wait_for_ready(gadget(kube))
+    operator.advance(DAY)
+    assert (ready(kube, demo).reason, logs_in(kube, system)) == ("TerminalError", "user_1")
+    rotate(kube, demo, "again")
+    kube.wait_until(lambda: logs_in(kube, system) == "user_3")
+    kube.wait_for_ready(demo)
+    assert system.names() == ["user_1", "user_3"]
+
+
+def test_a_request_during_an_installation_waits_for_it(kube, system):
+    operator = kube.run(rotating(system))
+    demo = kube.wait_for_ready(gadget(kube))
+    system.faults["create"] = RetryAfter(20)
+    for value in ("first", "second"):
+        rotate(kube, demo, value)
+        operator.settle()
+    system.faults.clear()
+    operator.advance(30)
+    assert (logs_in(kube, system), system.names()) == ("user_3", ["user_1", "user_2", "user_3"])
+
+
+def test_both_secrets_are_adopted_from_a_copy(kube):
+    operator = kube.run(plain())
+    demo = kube.wait_for_ready(gadget(kube))
+    operator.stop()
+    copies = secrets(kube)
+    for each in (*copies, demo):
+        lose(kube, each)
+    for each in copies:
+        kube.apply(Secret(data=each.data), each.name)
+    kube.run(plain(lambda builder: builder.with_adopt()))
+    kube.wait_for_ready(gadget(kube))
+    assert kube.get(Secret, "login").data == copies[0].data
+
+
+def test_a_strangers_secret_under_the_name_of_the_store_is_not_adopted(kube):
+    theirs = kube.apply(Secret(string_data={"versions": "1.2, 1.3"}), "login-versions")
+    kube.run(plain(lambda builder: builder.with_adopt()))
+    kube.wait_for_condition(gadget(kube), status=False, reason="ResourceInTheWay")
+    assert secrets(kube) == [None, theirs]
+
+
+def test_the_loss_of_the_store_while_the_system_is_down_keeps_the_secret(kube, system):
+    operator = kube.run(rotating(system))
+    demo = kube.wait_for_ready(gadget(kube))
+    system.faults["read"] = ConnectionError("down")
+    kube.delete(secrets(kube)[1])
+    operator.resync()
+    rotate(kube, demo, "now")
+    operator.resync()
+    assert logs_in(kube, system) == "user_1"
+    system.faults.clear()
+    operator.advance(30)
+    assert (logs_in(kube, system), system.names()) == ("user_2", ["user_1", "user_2"])
+
+
+@pytest.mark.parametrize("is_irreplaceable", [False, True])
+def test_a_skip_condition_deletes_only_a_replaceable_one(kube, is_irreplaceable):
+    def resources(ctx):
+        builder = CredentialBuilder(ctx).with_name("login").with_irreplaceable(is_irreplaceable)
+        return [builder.with_skip_and_delete_on_condition(lambda: ctx.object.spec.count == 0).build()]
+
+    operator = kube.run(reconciler(resources=resources, owns=(Secret,)))
+    demo = kube.wait_for_ready(gadget(kube))
+    before = kube.get(Secret, "login").data
+    kube.wait_for_ready(gadget(kube, count=0))
+    operator.settle()
+    assert list(map(bool, secrets(kube))) == [is_irreplaceable] * 2
+    kube.wait_for_ready(gadget(kube, count=1))
+    assert (kube.get(Secret, "login").data == before) == is_irreplaceable
+    assert "CredentialLost" not in [each.reason for each in kube.events(demo)]
+
+
+def test_a_store_that_is_older_than_the_secret_does_not_take_it_back(kube, system):
+    operator = kube.run(rotating(system))
+    kube.wait_for_ready(gadget(kube))
+    old = secrets(kube)[1]
+    operator.advance(DAY)
+    operator.advance(HOUR)
+    before = kube.get(Secret, "login").data
+    kube.patch(old, {"data": old.to_wire()["data"]})
+    operator.resync()
+    assert (kube.get(Secret, "login").data, logs_in(kube, system)) == (before, "user_2")
+
+
+def test_a_name_that_no_secret_can_have_is_refused_before_anything_is_made(kube):
+    kube.run(plain(lambda builder: builder.with_name("Bad_Name")))
+    assert "child_name" in kube.wait_for_condition(gadget(kube), status=False, reason="UsageError").message
+    assert kube.list(Secret) == []

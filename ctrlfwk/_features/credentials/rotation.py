@@ -24,6 +24,7 @@ from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.credentials.credentials import CREDENTIALS, Credentials
 from ctrlfwk._features.credentials.declaration import CredentialDeclaration
 from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, Versions
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, child_name, short_digest
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.logs.redaction import PLAIN_KEYS
@@ -54,12 +55,16 @@ class Rotation:
         asked = state.primary.annotation(ROTATE)
         self._asked = None if asked is None else short_digest(asked)
         self._store: Json = {}
+        self._in_secret = 0
+        self._failed: set[int] = set()
 
     async def take_turn(self) -> Blocker | None:
         credential, state = self._credential, self._state
         if credential._is_skipped():
             await take_inner_turns([self._child(self._store_key, _skip=True)], state, self._result)
             return await lifecycle.take_turn(credential, state, self._key, self._result)
+        if child_name(self._key.name) != self._key.name:  # Or a value would be installed, and never published.
+            raise UsageError("No Secret can have that name. Make one that fits with child_name.")
         state.feature(Credentials).declared.add(self._entry)
         self._endpoint, _ = await state.session.locate(credential._gvk, self._key, watch=True)
         versions = await self._open_store()
@@ -67,10 +72,7 @@ class Rotation:
             return self._waiting("its store")
         versions = await self._save(versions, versions.without_retired(self._now, credential._overlap))
         if not versions.is_pending and self._due(versions) <= self._now and self._has_room(versions):
-            self._result.note = f"It would rotate, to version {versions.newest + 1}."
-            versions = await self._save(
-                versions, versions.drawn(await credential._draw(), self._now, self._asked or versions.asked)
-            )
+            versions = await self._draw_next(versions)
         # One that is known to be installed goes out before anything else can fail.
         is_catching_up = None in versions.retiring.values()
         blocker = await self._publish(versions) if is_catching_up else None
@@ -78,12 +80,24 @@ class Rotation:
         if versions.is_pending and versions.newest in installed and not is_catching_up:
             versions = await self._save(versions, versions.installed(self._now))
             state.session.log_change(f"Publishing version {versions.published} in", credential._gvk, self._key)
+        elif self._is_given_up(versions):
+            versions, state.due_at = await self._draw_next(versions), self._now
         if versions.published and not is_catching_up:
             blocker = await self._publish(versions)
         if not blocker:
             versions = await self._save(versions, versions.shown(self._now))
         self._look_ahead(versions)
         return blocker or (None if versions.published in installed else self._waiting("its installation"))
+
+    async def _draw_next(self, versions: Versions) -> Versions:
+        self._result.note = f"It would rotate, to version {versions.newest + 1}."
+        value = await self._credential._draw()
+        return await self._save(versions, versions.drawn(value, self._now, self._asked or versions.asked))
+
+    def _is_given_up(self, versions: Versions) -> bool:
+        """A request replaces a version that fails to install, since its value or its number may be the cause."""
+        is_stuck = versions.is_pending and versions.newest in self._failed and versions.newest != self._in_secret
+        return is_stuck and self._credential._can_rotate and self._asked not in (None, versions.asked)
 
     async def _open_store(self) -> Versions | None:
         """`None` if the store's own turn has a blocker."""
@@ -100,11 +114,16 @@ class Rotation:
             state.declare(credential._gvk, self._store_key)
             raise Blocked(blocker._replace(message=blocker.message.replace(credential._describe(self._key), "it", 1)))
         text = (secret["metadata"].get("annotations") or {}).get(VERSION, "") if secret else ""
-        wanted = stored or await self._recover(secret, int(text) if text.isdecimal() else 1)
+        number = int(text) if text.isdecimal() else 1
+        self._in_secret = number if secret else 0
+        # A store from an older backup would bring back a value that has been retired.
+        is_outdated = stored and secret and number > stored.newest and credential._value_in(secret, number)
+        wanted = stored if stored and not is_outdated else await self._recover(secret, number)
         self._learn(wanted)
         child = self._child(
             self._store_key,
             _create_only=True,
+            _adopt=credential._adopt and stored is not None,
             _mutator=lambda _: Secret.from_wire({"data": {STORE_KEY: wanted.encode()}}),
         )
         (turn,) = await take_inner_turns([child], state, self._result)
@@ -179,11 +198,12 @@ class Rotation:
         turns = dict(
             zip(winners, await take_inner_turns(list(winners.values()), self._state, self._result), strict=True)
         )
-        return {
-            number
+        severities = {
+            number: {blocker.severity for each in resources for blocker in turns[_identity(each)].blockers}
             for number, resources in by_version.items()
-            if not any(turns[_identity(each)].blockers for each in resources)
         }
+        self._failed = {number for number, found in severities.items() if found - {Severity.WAIT}}
+        return {number for number, found in severities.items() if not found}
 
     async def _publish(self, versions: Versions) -> Blocker | None:
         texts, plain = self._credential._content(versions.version(versions.published))

@@ -58,7 +58,9 @@ class Versions(BaseModel):
         return base64.b64encode(self.model_dump_json().encode()).decode()
 
     def drawn(self, value: str, now: float, asked: str) -> "Versions":
-        return self.model_copy(update={"values": {**self.values, self.newest + 1: value}, "since": now, "asked": asked})
+        """It takes the place of one that is yet to be installed."""
+        kept = {number: each for number, each in self.values.items() if number <= self.published}
+        return self.model_copy(update={"values": {**kept, self.newest + 1: value}, "since": now, "asked": asked})
 
     def installed(self, now: float) -> "Versions":
         retiring = {**self.retiring, **dict.fromkeys(filter(None, [self.published]))}
