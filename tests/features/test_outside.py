@@ -5,12 +5,15 @@ import hashlib
 import json
 import threading
 import time
+from typing import Any
 
 import pytest
+from pydantic import SecretStr
 
 from ctrlfwk import (
     DependencyBuilder,
     Manager,
+    OutsideObject,
     OutsideResourceBuilder,
     Provider,
     ResourceBuilder,
@@ -527,3 +530,32 @@ def test_a_throttled_create_is_tried_again_without_a_person(kube, system):
     system.faults.clear()
     operator.advance(5)
     kube.wait_for_ready(demo)
+
+
+@pytest.mark.parametrize("wrap", [SecretStr, "db://ada:{}@db".format], ids=["a SecretStr", "in a URL"])
+def test_a_secret_in_a_plain_field_is_repeated_but_not_recorded(kube, wrap):
+    class Pool(OutsideObject):
+        options: dict[str, Any]
+
+    class Pools(Provider[Pool]):
+        holds_data, identity = False, "token"
+        read, update, delete = Accounts.read, Accounts.update, Accounts.delete
+
+        async def create(self, ctx, ref, desired):
+            sent.append(desired.to_wire())
+            raise ConnectionError("lost")
+
+    def dependencies(ctx):
+        return [DependencyBuilder(ctx, Secret).with_name("server").with_output("secret").build()]
+
+    def resources(ctx):
+        builder = OutsideResourceBuilder(ctx, provider).with_name("pool")
+        return [builder.with_mutator(lambda _: Pool(options={"login": wrap(ctx.data.secret.text("host"))})).build()]
+
+    sent, provider = [], Pools()
+    server(kube, host="open-sesame")
+    operator = kube.run(reconciler(dependencies=dependencies, resources=resources, reads=(Secret,), owns=(provider,)))
+    kube.wait_for_condition(demo := gadget(kube), status=False)
+    operator.advance(30)
+    assert len(sent) > 1 and sent[-1] == sent[0] and "open-sesame" in str(sent[0])
+    assert "open-sesame" not in json.dumps(stored(kube, demo))

@@ -1,6 +1,7 @@
 """One thing as its provider reaches it: how it is found after an unknown outcome, and whose it is."""
 
 import asyncio
+import json
 import math
 import secrets
 from collections.abc import Awaitable, Callable
@@ -25,6 +26,7 @@ from ctrlfwk._features.outside.gate import Gate, Gates
 from ctrlfwk._features.outside.identity import mark_of, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, OutsideRef, Provider, RetryAfter, model_of_provider
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import RECORD_FIELD
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
 from ctrlfwk._model.objects.unstructured import Unstructured
@@ -143,7 +145,7 @@ class Remote:
     async def create(self, desired: OutsideObject, digest: str) -> None:
         """The intent is saved first, so that whatever becomes of the call, the thing is found again."""
         before, was_unsure, self._was_sent = self.entry, self.entry.is_unsure, False
-        fields = split_secrets(desired)[0] if self.provider.identity == "token" else None
+        fields = self._to_repeat(desired) if self.provider.identity == "token" else None
         self._admit()
         since, token = self._state.session.clock.wall(), before.token if was_unsure else secrets.token_hex(16)
         if self.provider.identity == "mark":  # After a crash, the call may have been at work for that long.
@@ -189,10 +191,17 @@ class Remote:
             )
         else:
             # A secret that is declared no more is `None`, even where the model requires it.
-            hidden = split_secrets(desired())[1] if desired else {}
-            self._note_made(
-                await self._call("create", None, read_unchecked(self._model, (entry.fields or {}) | hidden))
-            )
+            plain, hidden = split_secrets(desired()) if desired else ({}, {})
+            sent = {name: plain.get(name) if value is None else value for name, value in (entry.fields or {}).items()}
+            self._note_made(await self._call("create", None, read_unchecked(self._model, sent | hidden)))
+
+    def _to_repeat(self, desired: OutsideObject) -> Json:
+        """For the status. `None` stands for a field with a secret in it that its type does not tell of."""
+        clean = self._state.session.redactor.clean
+        return {
+            name: value if clean(text := json.dumps(value)) == text else None
+            for name, value in split_secrets(desired)[0].items()
+        }
 
     def _note_made(self, made: OutsideObject | None) -> None:
         identity = self.provider.identity
