@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from ctrlfwk.kinds import Secret
 from samples.postgres import Database, DatabaseSpec, ServerRef
 from tests.support.replica import Replica
 
@@ -64,6 +65,7 @@ class User:
         """With an operator running. What was retained must be there for a namesake, which then has it dropped."""
         for key, spec in self.retained.items():
             self.kube.wait_until(lambda key=key: not self.kube.get(Database, key), timeout=60)
+            self.oids.pop(("role", f"{spec.name}_1"), None)  # A login is never retained.
             self.apply(key, spec.model_copy(update={"deletion_policy": "Delete"}))
         self.retained.clear()
         expected = {}
@@ -72,11 +74,13 @@ class User:
                 self.kube.wait_for_condition(obj, status=False, reason="ResourceInTheWay", timeout=60)
             else:
                 self.kube.wait_for_ready(obj, timeout=60)
+                text = self.kube.get(Secret, f"{obj.name}-login").text
+                self.postgres.sql("SELECT 1", dbname=text("database"), user=text("username"), password=text("password"))
                 limit = obj.spec.connection_limit
                 expected[obj.spec.name] = obj.spec.name, -1 if limit is None else limit
         self.kube.wait_until(lambda: len(self.kube.list(Database)) == len(self.objects), timeout=60)
         assert {name: each for name, each in self.postgres.databases().items() if name not in STRANGERS} == expected
-        assert self.postgres.roles().keys() - STRANGERS == expected.keys()
+        assert self.postgres.roles().keys() - STRANGERS == {*expected, *(f"{name}_1" for name in expected)}
         self.check_nothing_was_made_twice()
 
 
@@ -90,6 +94,10 @@ def half_done(kube, postgres):
             found.add((obj.name, "a database with no comment"))
         elif comments and obj.spec.name not in databases:
             found.add((obj.name, "a role with no database"))
+        elif comments and not postgres.versions(f"{obj.spec.name}_1"):
+            found.add((obj.name, "a database with no login"))
+        elif comments and not kube.get(Secret, f"{obj.name}-login"):
+            found.add((obj.name, "a login with no Secret"))
     return found
 
 
