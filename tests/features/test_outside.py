@@ -243,7 +243,7 @@ def test_a_thing_that_shows_late_is_not_made_twice(kube, system):
 
     system.faults["after create"] = lose_the_reply
     operator = kube.run(keeping(system, identity="mark"))
-    kube.wait_for(demo := gadget(kube), lambda now: "does not show yet" in str(now.status.conditions))
+    kube.wait_for(demo := gadget(kube), lambda now: "ConnectionError" in str(now.status.conditions))
     operator.advance(20)
     system.faults.clear()
     kube.wait_for_ready(demo)
