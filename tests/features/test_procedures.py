@@ -10,7 +10,7 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.plan.forms.text_form import to_text
 from ctrlfwk._deploy.plan.planner import make_plan
 from ctrlfwk._features.procedures.progress import PROCEDURES, Progress, decide, moves_left
-from ctrlfwk.kinds import ConfigMap, Job, Secret
+from ctrlfwk.kinds import ConfigMap, Job, Secret, ServiceAccount
 from tests.support.backups import create_from, lose, replace, stored
 from tests.support.gadgets import gadget, live, ready, reconciler
 from tests.support.replica import PORTS, Pages
@@ -199,6 +199,78 @@ def test_a_procedure_waits_for_the_one_that_it_depends_on_and_keeps_its_memo(kub
     kube.run(reconciler(resources=resources))
     kube.wait_for_ready(gadget(kube))
     assert calls == [1, 2, 3, "b"]
+
+
+def test_an_owner_that_leaves_the_selector_in_mid_run_is_warned_of_and_measured_no_more(kube):
+    upgrade = Upgrade(kube, "freeze")
+    upgrade.make = lambda: reconciler(resources=upgrade.resources, owns=(ConfigMap,), selector="!off")
+    upgrade.start(**PORTS)
+    pages = Pages("\n".join(kube.log))
+    kube.patch(upgrade.demo, {"metadata": {"labels": {"off": ""}}})
+    kube.wait_until(lambda: "stage_seconds{" not in pages.get("/metrics")[1])
+    assert any("upgrade is left in its stage freeze" in line for line in kube.log)
+
+
+def test_a_stage_does_not_end_while_its_child_is_paused(kube):
+    def resources(ctx):
+        upgrade = ProcedureBuilder(ctx, "upgrade").with_target(ctx.object.spec.count)
+        app = config(ctx, upgrade.value_from("deploy")).with_can_be_paused().build()
+        return [app, upgrade.with_stage("deploy", app).with_stage("drop", lambda *_: calls.append("drop")).build()]
+
+    calls = []
+    operator = kube.run(reconciler(resources=resources, owns=(ConfigMap,)))
+    kube.wait_for_ready(gadget(kube))
+    app = kube.patch(kube.get(ConfigMap, "app"), {"metadata": {"labels": {"ctrlfwk.com/pause": ""}}})
+    operator.settle()
+    demo = gadget(kube, count=2)
+    operator.settle()
+    assert calls == [] and "app is paused" in ready(kube, demo).message
+    kube.patch(app, {"metadata": {"labels": {"ctrlfwk.com/pause": None}}})
+    kube.wait_for_ready(demo)
+    assert calls == ["drop"]
+
+
+@pytest.mark.parametrize(("event", "then"), [("replace", "check 2"), ("restore", "check 2"), ("deletion", "thaw 2")])
+def test_the_run_of_a_foreign_owner_is_remembered_through(kube, event, then):
+    def resources(ctx):
+        procedure = ProcedureBuilder(ctx, "upgrade").with_target(2).with_initial(1)
+        procedure.with_stage("freeze", upgrade.work("freeze"), undo=upgrade.work("thaw"))
+        return [procedure.with_stage("check", upgrade.work("check")).build()]
+
+    def make():
+        return reconciler(resources=resources, kind=ServiceAccount, selector="app", patches=(ServiceAccount,))
+
+    upgrade, operator = Upgrade(kube, "check"), kube.run(make())
+    owner = kube.apply(ServiceAccount(metadata={"labels": {"app": ""}}), "app")
+    kube.wait_until(lambda: len(upgrade.runs) > 1)
+    operator.stop()
+    if event == "restore":
+        backup = stored(kube, owner)
+        lose(kube, owner)
+        create_from(kube, backup)
+    elif event == "replace":
+        replace(kube, owner)
+    else:
+        kube.delete(owner)
+    upgrade.held.clear()
+    kube.run(make())
+    kube.wait_until(lambda: then in upgrade.done)
+    assert upgrade.done == ["freeze 2", then] and len({run.id for run in upgrade.runs}) == 1
+
+
+@pytest.mark.parametrize("method", ["with_target", "with_initial"])
+def test_a_new_object_does_not_start_at_the_value_of_a_secret(kube, method):
+    def resources(ctx):
+        upgrade = ProcedureBuilder(ctx, "upgrade").with_target(1)
+        return [getattr(upgrade, method)(ctx.data.secret.text("password")).build()]
+
+    def dependencies(ctx):
+        return [DependencyBuilder(ctx, Secret).with_name("login").with_output("secret").build()]
+
+    kube.apply(Secret(string_data={"password": (password := "correct-horse-battery")}), "login")
+    kube.run(reconciler(dependencies=dependencies, resources=resources, reads=(Secret,), annotates=(Secret,)))
+    assert "a Secret's value" in kube.wait_for_condition(demo := gadget(kube), status=False).message
+    assert password not in str(stored(kube, demo))
 
 
 def nothing(*_):

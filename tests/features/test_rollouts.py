@@ -36,12 +36,13 @@ def members(ctx, image, strategy="OnDelete"):
         "selector": {"matchLabels": LABELS},
         "template": {"metadata": {"labels": LABELS}, "spec": {"containers": [{"name": "main", "image": image}]}},
     }
-    builder = ResourceBuilder(ctx, StatefulSet).with_name("db")
+    builder = ResourceBuilder(ctx, StatefulSet).with_name("db").with_can_be_paused()
     return builder.with_mutator(lambda _: StatefulSet.from_wire({"spec": spec})).build()
 
 
 class Database:
-    def __init__(self, kube, customize=lambda builder: builder):
+    def __init__(self, kube, customize=lambda builder: builder, undo=None):
+        self.undo = undo
         self.kube, self.customize, self.started, self.fewest_up = kube, customize, [], 0
         self.operator, self.demo = kube.run(self.make()), gadget(kube, count=3, target="v1")
         self.until(self.is_ready)
@@ -52,7 +53,7 @@ class Database:
             upgrade = ProcedureBuilder(ctx, "upgrade").with_target(ctx.object.spec.target)
             stateful_set = members(ctx, upgrade.value_from("roll"))
             rollout = self.customize(RolloutBuilder(ctx, stateful_set)).build()
-            return [upgrade.with_stage("roll", rollout).build(), rollout, stateful_set]
+            return [upgrade.with_stage("roll", rollout, undo=self.undo).build(), rollout, stateful_set]
 
         return reconciler(resources=resources, owns=(StatefulSet,))
 
@@ -141,6 +142,51 @@ def test_a_member_that_goes_down_during_the_hook_saves_the_next(kube):
     database.edit(target="v2")
     kube.wait_until(lambda: (pod := kube.get(Pod, "db-0")) and pod.spec.containers[0].image == "v2")
     assert kube.get(Pod, "db-2").metadata.uid == before
+
+
+def test_a_gate_that_answers_as_a_step_does_lets_no_pod_through(kube):
+    database = Database(kube, lambda it: it.with_gate("caught-up", lambda *_: RequeueIn(5)))
+    database.edit(target="v2")
+    database.says("Return True or False")
+    assert database.images() == ["v1"] * 3
+
+
+def test_a_stateful_set_that_is_paused_in_mid_roll_keeps_its_pods(kube):
+    lagging = {"db-1"}
+    database = Database(kube, lambda it: it.with_gate("caught-up", lambda _, pod: pod.name not in lagging))
+    database.edit(target="v2")
+    database.says("holds pod db-1")
+    paused = kube.patch(kube.get(StatefulSet, "db"), {"metadata": {"labels": {"ctrlfwk.com/pause": ""}}})
+    database.says("it is paused")
+    lagging.clear()
+    database.operator.resync()
+    assert database.images() == ["v1", "v1", "v2"]
+    kube.patch(paused, {"metadata": {"labels": {"ctrlfwk.com/pause": None}}})
+    database.until(database.is_ready)
+
+
+def test_a_run_that_is_being_undone_spreads_its_image_no_further(kube):
+    def undo(*_):
+        return RequeueIn(0.2) if "undo" in held else None
+
+    held = {"db-1", "undo"}
+    database = Database(kube, lambda it: it.with_gate("caught-up", lambda _, pod: pod.name not in held), undo)
+    database.edit(target="v2")
+    database.says("holds pod db-1")
+    database.edit(target="v1")
+    database.says("its stage is being undone")
+    held.clear()
+    database.until(database.is_ready)
+    assert database.started == ["2:v2", "2:v1"]
+
+
+def test_it_can_be_scaled_down_past_a_member_that_does_not_start(kube):
+    database = Database(kube)
+    database.edit(target="bad")
+    database.says("pod db-2 is not ready")
+    database.edit(count=2, target="v1")
+    database.until(database.is_ready)
+    assert database.images() == ["v1"] * 2 and database.started == []
 
 
 def test_another_strategy_is_refused_before_it_is_applied(kube):

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 from ctrlfwk._engine.context.answer import Answer
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.primary.metadata_keys import ABORT
 from ctrlfwk._engine.steps.builder import ContextT, check_built, quick
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.procedure import Procedure, new_id
-from ctrlfwk._features.procedures.progress import PROCEDURES, Progress
+from ctrlfwk._features.procedures.progress import PROCEDURES, Progress, decide
 from ctrlfwk._features.procedures.rollout import STATEFUL_SET, Rollout, check_on_delete
-from ctrlfwk._features.procedures.run import ProcedureRun, ProcedureStage, TargetT, plain, run_of
+from ctrlfwk._features.procedures.run import ProcedureRun, ProcedureStage, TargetT, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 
@@ -91,6 +92,7 @@ class ProcedureBuilder(Generic[ContextT, TargetT]):
         """Check the declaration, and freeze it."""
         self._check_asked()
         self._is_built = bool(self._progress)
+        self._halt_rollouts()
         return Procedure(
             _gvk=_PROCEDURE,
             _model=object,
@@ -109,9 +111,21 @@ class ProcedureBuilder(Generic[ContextT, TargetT]):
             raise UsageError(f"The procedure {self._name} has no target. Call with_target first.")
         if not self._loaded:
             record, start = self._ctx._record, self._values.get("initial", self._values["target"])
+            if self._name not in record[PROCEDURES]:
+                check_public(start, f"The first value of {self._name}", self._ctx)
             self._loaded = record[PROCEDURES].get(self._name) or Progress(new_id(), start, start)
             record[PROCEDURES], record.shapes_children = {**record[PROCEDURES], self._name: self._loaded}, True
         return self._loaded
+
+    def _halt_rollouts(self) -> None:
+        """A rollout has its turn before the procedure, and would spread the value of a stage that is to be undone."""
+        stages = {name: stage.is_final for name, stage in self._stages.items()}
+        move = decide(
+            self._progress, stages, self._values["target"], self._ctx.object.metadata.annotations.get(ABORT), ""
+        )
+        for name in self._progress.undoable if move and move.kind in ("turn", "undo") else ():
+            if name in stages and isinstance(rollout := self._stages[name].work, Rollout):
+                vars(rollout)["_is_given_up"] = True
 
     def _with_value(self, name: str, value: object) -> Self:
         if self._loaded:

@@ -16,7 +16,7 @@ from ctrlfwk._engine.steps.resource_step import take_inner_turns
 from ctrlfwk._engine.teardown import Skipped
 from ctrlfwk._features.procedures.procedures import Procedures
 from ctrlfwk._features.procedures.progress import PROCEDURES, Move, Progress, decide, moves_left
-from ctrlfwk._features.procedures.rollout import Rollout
+from ctrlfwk._features.procedures.rollout import Rollout, is_left_alone
 from ctrlfwk._features.procedures.run import ProcedureStage, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
@@ -46,7 +46,7 @@ class Procedure(Resource):
     async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
         state.declare(self._gvk, key)
         await self._read(state, key, result)
-        check_public(self._target, "Its target", state)
+        check_public(self._target, "Its target", state.ctx)
         progress, abort = state.record[PROCEDURES][key.name], state.primary.annotation(ABORT)
         stages = {name: stage.is_final for name, stage in self._stages.items()}
         result.action = "unchanged"
@@ -67,7 +67,7 @@ class Procedure(Resource):
         except Exception as error:
             blocker = state.explain(error)
         try:
-            check_public(memo := plain(run.memo, "Its memo"), "Its memo", state)
+            check_public(memo := plain(run.memo, "Its memo"), "Its memo", state.ctx)
         except UsageError as error:
             blocker, memo = state.explain(error), progress.memo
         after = progress if blocker else move.after
@@ -114,6 +114,10 @@ async def _await(state: ReconcileState, result: ResourceResult, resources: Seque
             (turn,) = await take_inner_turns([resource], state, result)
         if turn.blockers:
             return Blocker(Severity.WAIT, "Waiting", f"it waits for {resource._describe(turn.key)}", None)
+        # A paused child counts as ready, though it has not been given the stage's value.
+        child = resource._turn_of_members(state) if isinstance(resource, Rollout) else turn
+        if is_left_alone(child):
+            return Blocker(Severity.WAIT, "Waiting", f"{resource._describe(turn.key)} is paused", None)
     return None
 
 

@@ -11,6 +11,7 @@ from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._features.procedures.run import ProcedureStage, run_of
+from ctrlfwk._runtime.logs.log import log
 
 _PATIENCE_SECONDS = 10
 """For each `undo` in a deletion."""
@@ -34,6 +35,11 @@ class Procedures(Feature):
                     state.warn("ProcedureDropped", f"Procedure {name} is declared no more, so its run is left as it is")
             state.record.keep_only(PROCEDURES, self.declared)
             self._measure(state)
+        elif why == "release" and PROCEDURES in state.record.values:
+            for name, progress in (state.record.values[PROCEDURES] or {}).items():
+                if progress.begun:
+                    log.warning("Procedure {} is left in its stage {}, and is not undone", name, progress.begun[-1])
+            state.services.observer.procedures(state.profile.name, state.primary.key, {})
 
     async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
         if PROCEDURES in state.record.values:

@@ -6,15 +6,18 @@ from functools import partial
 from typing import Any
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
 from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.feature import Feature
 from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity, from_answer
 from ctrlfwk._engine.outcome.results import Order, ResourceResult
+from ctrlfwk._engine.primary.pause import is_paused
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.graph import declared_as
 from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.members import Members, name_of
 from ctrlfwk._features.readiness.pod_inspector import POD
 from ctrlfwk._features.readiness.pod_trouble import is_ready
@@ -43,11 +46,18 @@ def check_on_delete(stateful_set: Json) -> None:
         raise UsageError(f"The StatefulSet has a rollout, but Kubernetes would replace its pods too. {cure}.")
 
 
+def is_left_alone(turn: ResourceResult) -> bool:
+    """Whether it is that of a child which is paused."""
+    can_be_paused = isinstance(turn.resource, ChildDeclaration) and turn.resource._can_be_paused
+    return can_be_paused and turn.after is not None and is_paused(turn.after)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Rollout(Resource):
     _gates: Mapping[str, Callable[..., object]]
     _order: Callable[[Any], Any] | None = None
     _before_replace: Callable[..., object] | None = None
+    _is_given_up: bool = False
 
     def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
         (members,) = self._follows
@@ -72,7 +82,7 @@ class Rollout(Resource):
             result.action = "unchanged"
             return None
         try:
-            detail = await self._replace_next(state, turn.after, result)
+            detail = "it is paused" if is_left_alone(turn) else await self._replace_next(state, turn.after, result)
         except Blocked as blocked:
             return blocked.blocker.about(self._describe(key))
         return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {self._describe(key)}: {detail}", _POLL_SECONDS)
@@ -92,6 +102,8 @@ class Rollout(Resource):
         preconditions = {"uid": pod["metadata"]["uid"]}
         if not is_ready(pod):  # It has passed no gate, so it must not have recovered meanwhile.
             preconditions["resourceVersion"] = pod["metadata"]["resourceVersion"]
+        elif self._is_given_up:
+            return "its stage is being undone"
         elif obstacle := await self._prepare(state, applied, pod):
             return obstacle
         endpoint, key = await state.session.locate(POD, key_of(pod))
@@ -115,7 +127,10 @@ class Rollout(Resource):
         try:
             for name, gate in self._gates.items():
                 subject = f"the gate {name}"
-                if not await threads.call(gate, state.ctx, _to_pod(pod)):
+                is_open = await threads.call(gate, state.ctx, _to_pod(pod))
+                if isinstance(is_open, EarlyReturn | RequeueIn):  # It means "wait", and would count as true.
+                    raise UsageError(f"It returned a {type(is_open).__name__}. Return True or False.")
+                if not is_open:
                     return f"the gate {name} holds pod {name_of(pod)}"
             if self._before_replace:
                 subject = "with_before_replace"

@@ -8,7 +8,7 @@ from typing import Any, Generic, NamedTuple
 import orjson
 from typing_extensions import TypeVar
 
-from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.procedures.progress import Progress
 from ctrlfwk._model.errors import UsageError
@@ -56,12 +56,12 @@ def plain(value: object, subject: str) -> Any:
     return orjson.loads(text)
 
 
-def check_public(value: object, subject: str, state: ReconcileState) -> None:
+def check_public(value: object, subject: str, ctx: Context[Any, Any]) -> None:
     """The record is an annotation, so it takes no Secret's value that the owner does not show already."""
     for text in _texts(value):
-        cleaned = state.session.redactor.clean(text)
+        cleaned = ctx.client._session.redactor.clean(text)
         is_secret = cleaned != text and (cleaned == MASK or len(text) - len(cleaned) + len(MASK) >= _DISTINCTIVE)
-        if is_secret and text not in _texts(state.primary.wire.get("spec")):
+        if is_secret and text not in _texts(ctx.object.to_wire().get("spec")):
             raise UsageError(f"{subject} holds a Secret's value, and all can read it. Keep the Secret's name there.")
 
 
