@@ -4,9 +4,9 @@ ARG BASE_IMAGE=python:3.13-slim
 
 FROM ${BASE_IMAGE} AS libraries
 COPY pyproject.toml .
-# Of the `test` extra, the samples need only the driver for PostgreSQL.
+# Of the `test` extra, the samples need only the drivers for PostgreSQL and Redis.
 RUN python3 -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
-print(*project['dependencies'], *(each for each in project['optional-dependencies']['test'] if 'psycopg' in each), sep='\n')" > /libraries.txt
+print(*project['dependencies'], *(each for each in project['optional-dependencies']['test'] if each.startswith(('psycopg', 'redis'))), sep='\n')" > /libraries.txt
 
 FROM ${BASE_IMAGE} AS build
 # For a private package index. Neither reaches the final image.
@@ -35,7 +35,7 @@ COPY --from=build /opt/venv /opt/venv
 ENV PATH=/opt/venv/bin:$PATH PYTHONUNBUFFERED=1
 # This fails the build if the operator cannot load. It also compiles the standard modules that it uses, which slim
 # images ship as source only.
-RUN python -c "import samples.widget, samples.postgres; from ctrlfwk import Manager" && ctrlfwk crds samples.widget > /dev/null
+RUN python -c "import samples.widget, samples.postgres, samples.redis; from ctrlfwk import Manager" && ctrlfwk crds samples.widget > /dev/null
 # A number, or Kubernetes cannot tell that it is not root.
 USER 65532:65532
 # No shell stands between, so SIGTERM reaches the operator.

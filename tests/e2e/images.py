@@ -9,6 +9,7 @@ from tests.support.released import released_source
 SAMPLES = "localhost/ctrlfwk-samples:e2e"
 RELEASED = "localhost/ctrlfwk-samples:1.0"
 APP = "localhost/ctrlfwk-app:1"
+REDIS, REDIS_NEXT, REDIS_BROKEN = (f"localhost/ctrlfwk-redis:{tag}" for tag in ("1", "2", "broken"))
 PAUSE = "localhost/ctrlfwk-pause:1"
 
 
@@ -20,6 +21,9 @@ def build_all(engine, folder):
         (SAMPLES, ROOT / "samples/Dockerfile", ROOT),
         (RELEASED, released_source() / "samples/Dockerfile", released_source()),
         (APP, here / "app/Dockerfile", here / "app", "--target=app"),
+        (REDIS, here / "app/Dockerfile", here / "app", "--target=redis"),
+        (REDIS_NEXT, here / "app/Dockerfile", here / "app", "--target=redis-next"),
+        (REDIS_BROKEN, here / "app/Dockerfile", here / "app", "--target=redis-broken"),
         *([] if engine else [(PAUSE, here / "app/Dockerfile", here / "app", "--target=pause")]),
     ]
     archives = []

@@ -9,3 +9,16 @@ FROM ${BASE_IMAGE} AS app
 COPY app.py /app.py
 USER 65532
 ENTRYPOINT ["python3", "-u", "/app.py"]
+
+FROM ${BASE_IMAGE} AS redis
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends redis-server python3-redis \
+    && rm -r /var/lib/apt/lists/*
+COPY writer.py /writer.py
+
+# Another image with the same Redis, to upgrade to.
+FROM redis AS redis-next
+ENV RELEASE=next
+
+FROM redis AS redis-broken
+RUN ln --symbolic --force /bin/false /usr/bin/redis-server
