@@ -81,7 +81,11 @@ class Release:
             for patched in sorted({kind for each in reconcilers for kind in each.patches}):
                 await self._release_fields(patched, reconcilers)
             for owned in sorted({kind for each in reconcilers for kind in each.owns}):
-                await self._release_holds(owned, reconcilers)
+                try:
+                    await self._release_holds(owned, reconcilers)
+                except ApiError as error:
+                    self.failures += 1
+                    self._say(f"FAILED: Did not look for its finalizers on each {owned.kind}: {error}")
             for annotated in sorted({kind for each in reconcilers for kind in each.annotates}):
                 try:
                     await self.strays.sweep(annotated, gvk, endpoint)

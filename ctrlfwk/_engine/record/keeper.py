@@ -6,7 +6,7 @@ The annotation survives a restore, and the second copy a replace. The second win
 import asyncio
 from typing import Any
 
-from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.primary.metadata_keys import INVENTORY, RESOURCES_FINALIZER
 from ctrlfwk._engine.primary.primary import Primary, Superseded
 from ctrlfwk._engine.record.holder import Holder
 from ctrlfwk._engine.record.record import NO_COPY, Copy, Record, Sections, decode
@@ -37,6 +37,9 @@ class Keeper:
             elif first is not NO_COPY and not primary.ownership.is_foreign:  # Someone has asked to start afresh.
                 del self.record.values[section]
         self._unknown = first.unknown | trusted.unknown, trusted.unknown
+        if trusted is not NO_COPY and not self._unknown[0] and None not in trusted.values.values():
+            # A crash may fall between the second copy's last reason for it and its removal.
+            self.finalizers.add(RESOURCES_FINALIZER + name)
         self._known = {text for text in texts if text or not any(texts)}
         """Each text that this reconcile has read or sent. Any other is newer than what it works from."""
         self._others: dict[str, Copy] | None = None

@@ -18,6 +18,9 @@ from ctrlfwk._runtime.queue.work_queue import Item, Result
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _CONTROLLER, _QUEUE = ("controller",), ("name", "controller")
 # The library adds a series with each counter's birth time, and turns that off only for the whole process.
+_CALL = ("controller", "provider", "call")
+_SECRET = ("controller", "secret_namespace", "secret")
+_STAGE = ("controller", "object_namespace", "object", "procedure", "stage")
 _CREATED = re.compile(rb"(?m)^(# \w+ )?\w+_created[ {].*\n")
 
 
@@ -61,9 +64,8 @@ class Metrics(Instrument):
             "ctrlfwk_timer_delay_seconds", "How long after it was due a timer starts.", ("controller", "step")
         )
         self._task_failures = counter("ctrlfwk_task_failures_total", "Tasks that raised.", ("controller", "step"))
-        call = ("controller", "provider", "call")
-        self._calls = counter("ctrlfwk_provider_calls_total", "Calls to outside systems.", (*call, "result"))
-        self._call_time = histogram("ctrlfwk_provider_call_duration_seconds", "How long one takes.", call)
+        self._calls = counter("ctrlfwk_provider_calls_total", "Calls to outside systems.", (*_CALL, "result"))
+        self._call_time = histogram("ctrlfwk_provider_call_duration_seconds", "How long one takes.", _CALL)
         self._tasks_seen: set[tuple[str, str]] = set()
         for name in controllers:  # A series that appears only with its first event breaks rate().
             for result in ("success", "error", "requeue", "requeue_after"):
@@ -197,15 +199,13 @@ class Metrics(Instrument):
         self._tasks_seen.update(tasks)
         for task in self._tasks_seen:
             running.labels(*task).set(tasks[task])
-        secret = ("controller", "secret_namespace", "secret")
-        age = gauge("ctrlfwk_credential_age_seconds", "Time since a credential's version was published.", secret)
-        late = gauge("ctrlfwk_credential_overdue_seconds", "Time since its rotation was due, or 0.", secret)
+        age = gauge("ctrlfwk_credential_age_seconds", "Time since a credential's version was published.", _SECRET)
+        late = gauge("ctrlfwk_credential_overdue_seconds", "Time since its rotation was due, or 0.", _SECRET)
         for (name, _), credentials in self._credentials.items():
             for key, (published_at, due_at) in credentials.items():
                 age.labels(name, key.namespace, key.name).set(time.monotonic() - published_at)
                 late.labels(name, key.namespace, key.name).set(max(time.monotonic() - due_at, 0))
-        whose = ("controller", "object_namespace", "object", "procedure", "stage")
-        in_stage = gauge("ctrlfwk_procedure_stage_seconds", "Time that a procedure has been in its stage.", whose)
+        in_stage = gauge("ctrlfwk_procedure_stage_seconds", "Time that a procedure has been in its stage.", _STAGE)
         for (name, owner), procedures in self._procedures.items():
             for procedure, stage, since in procedures:
                 in_stage.labels(name, owner.namespace, owner.name, procedure, stage).set(time.monotonic() - since)
