@@ -7,7 +7,10 @@ import subprocess
 import pytest
 import yaml
 
+from ctrlfwk import CredentialBuilder
+from ctrlfwk.kinds import Secret
 from samples.widget import WidgetReconciler
+from tests.support.gadgets import gadget, reconciler
 from tests.support.manual import blocks
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import widget
@@ -22,6 +25,7 @@ SERIES = {
     "OperatorReconcilesFail": ("controller_runtime_reconcile_errors_total{", "0+1", "0+5"),
     "OperatorFallsBehind": (QUEUE + '{le="60",', "0+10", "0+1"),
     "OperatorWatchIsSilent": ("ctrlfwk_watch_age_seconds{", "59+0", "0+60"),
+    "CredentialRotationIsStuck": ("ctrlfwk_credential_overdue_seconds{", "0+0", "0+60"),
     "OperatorObjectsWait": ("ctrlfwk_objects_waiting{", "0+0", "2+0"),
 }
 ALWAYS = {
@@ -33,8 +37,10 @@ ALWAYS = {
 
 
 def test_each_metric_that_an_alert_names_is_served(kube):
-    kube.run(WidgetReconciler(), leader_elect=True, **PORTS)
+    login = reconciler(resources=lambda ctx: [CredentialBuilder(ctx).with_name("login").build()], owns=(Secret,))
+    kube.run(WidgetReconciler(), login, leader_elect=True, **PORTS)
     kube.apply(widget(), "waiting")
+    gadget(kube)
     pages = Pages("\n".join(reversed(kube.log)))
     for name in set(re.findall(r"(\w+)\{job=", "".join(ALERTS.values()))) - {"up"}:
         kube.wait_until(lambda name=name: f"\n{name}{{" in pages.get("/metrics")[1])

@@ -231,7 +231,7 @@ def unshared():
         yield cluster
 
 
-@pytest.mark.parametrize("version", ["3", "4"])
+@pytest.mark.parametrize("version", [pytest.param("3", marks=pytest.mark.soak), "4"])
 def test_an_upgrade_that_reuses_the_values_keeps_their_numbers_and_brings_what_is_new(unshared, tmp_path, version):
     helm, kubectl, namespace = Helm(tmp_path, unshared.kubeconfig, version), Kubectl(unshared, tmp_path), f"r{version}"
     old, new = chart(tmp_path / "old", "--no-crds", "--env=A=old"), chart(tmp_path / "new", "--env=A=new")
@@ -248,7 +248,7 @@ def test_an_upgrade_that_reuses_the_values_keeps_their_numbers_and_brings_what_i
     kubectl("delete", "crd", "widgets.samples.ctrlfwk.com")
 
 
-@pytest.mark.parametrize("version", ["3", "4"])
+@pytest.mark.parametrize("version", [pytest.param("3", marks=pytest.mark.soak), "4"])
 def test_it_installs_upgrades_rolls_back_and_uninstalls_with_no_object_lost(unshared, tmp_path, version):
     helm, kubectl, namespace = Helm(tmp_path, unshared.kubeconfig, version), Kubectl(unshared, tmp_path), f"h{version}"
     old, new = (chart(tmp_path / each, "--name=shop", target=f"tests.support.shop.{each}") for each in ("v1", "v2"))

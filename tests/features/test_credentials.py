@@ -76,7 +76,9 @@ def secrets(kube):
     return [kube.get(Secret, name) for name in ("login", "login-versions")]
 
 
-@pytest.mark.parametrize("user", ["user_{}".format, lambda _: "only"], ids=["a user each", "one user"])
+@pytest.mark.parametrize(
+    "user", ["user_{}".format, pytest.param(lambda _: "only", marks=pytest.mark.soak)], ids=["a user each", "one user"]
+)
 def test_what_the_secret_holds_works_after_a_crash_at_each_point_of_a_rotation(kube, system, user):
     def serve(fault=None):
         (schedule := FaultSchedule(fault)).stage = 0

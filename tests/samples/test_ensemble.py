@@ -17,6 +17,7 @@ def named(count):
     return sorted(f"choir-voice-{index}" for index in range(count))
 
 
+@pytest.mark.soak
 def test_a_thousand_voices_converge_shrink_and_a_restart_writes_nothing(kube, tmp_path):
     operator = kube.run(EnsembleReconciler(tmp_path))
     choir = kube.wait_for_ready(kube.apply(Ensemble(spec=EnsembleSpec(voices=1000)), "choir"), timeout=120)

@@ -1,3 +1,5 @@
+import pytest
+
 from ctrlfwk.kinds import ConfigMap, Deployment, ObjectMeta, Secret
 from samples.reloader import RELOAD, Reloader, sources_of
 
@@ -67,6 +69,7 @@ def test_it_rolls_on_data_alone_and_gives_its_annotation_up(kube):
     assert list(map(str, operator.writes)) == ["update deployments shop"] * 4
 
 
+@pytest.mark.soak
 def test_it_is_safe(kube):
     def config(value):
         return ConfigMap(metadata=ObjectMeta(name="volume"), data={"key": value})

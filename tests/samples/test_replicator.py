@@ -85,6 +85,7 @@ def test_a_selector_that_cannot_be_parsed_deletes_nothing(kube, team):
     assert copies(kube) == ["correct-horse", "correct-horse", None]
 
 
+@pytest.mark.soak
 def test_it_is_safe(kube):
     def accepting(trial):
         label(trial, trial.new_namespace(), team=kube.namespace, **{ACCEPT_COPIES: ""})

@@ -33,6 +33,7 @@ def test_the_widget_is_safe(kube):
     assert "a lost reply to `patch secrets second` in the deletion" in trials
 
 
+@pytest.mark.soak
 def test_the_ensemble_is_safe(kube, tmp_path):
     trials = kube.check_safety(
         lambda: EnsembleReconciler(tmp_path),
@@ -49,11 +50,13 @@ def test_the_ensemble_in_delta_mode_is_not(kube, tmp_path):
     assert "configmaps.demo-voice-1\n    clean run:  absent\n    this trial: exists" in str(failure.value)
 
 
+@pytest.mark.soak
 def test_the_bundle_is_safe(kube):
     trials = kube.check_safety(InstallationReconciler, Installation())
     assert "a crash after `apply rolebindings greeter` in the creation" in trials
 
 
+@pytest.mark.soak
 def test_the_webapp_is_safe(kube):
     database = DatabaseRef(name="database")
 

@@ -28,7 +28,9 @@ def check(kube, kind=Accounts, *changes, **attributes):
         assert "from-before" in system.names() and (kind is not Accounts or system.names() == ["from-before"])
 
 
-@pytest.mark.parametrize("identity", ["name", "token", "mark", "none"])
+@pytest.mark.parametrize(
+    "identity", ["token", *(pytest.param(each, marks=pytest.mark.soak) for each in ("name", "mark", "none"))]
+)
 def test_a_sound_provider_passes(kube, identity):
     trials = "\n".join(check(kube, identity=identity))
     for fault in ("a crash before", "a crash after", "a lost reply to", "a refusal of"):
