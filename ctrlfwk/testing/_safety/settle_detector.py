@@ -47,6 +47,7 @@ class SettleDetector:
         quiet_rounds = 0
         while True:
             self._pause(deadline)  # The operator has only just been given its news.
+            before = len(tested.operator.writes)  # A retry may write while the objects are being read.
             self.wait(tested.is_settled, deadline, start)
             objects = self.cluster.call(self.environment.read_objects())
             if writes != (writes := len(tested.operator.writes)):
@@ -58,7 +59,7 @@ class SettleDetector:
                 quiet_rounds = 0
             elif not self._needs_no_more_rounds(objects, quiet_rounds) and self.cluster.call(tested.fire_timers()):
                 quiet_rounds += 1
-            elif self._is_still_at_rest(objects) and writes == len(tested.operator.writes):
+            elif self._is_still_at_rest(objects) and before == len(tested.operator.writes):
                 return objects
 
     def _is_still_at_rest(self, objects: dict[Address, Json]) -> bool:

@@ -1,0 +1,20 @@
+import asyncio
+from types import SimpleNamespace
+from unittest.mock import AsyncMock, Mock
+
+from ctrlfwk.testing._safety.settle_detector import SettleDetector
+
+
+def test_objects_that_a_retry_has_changed_while_they_were_read_are_read_again():
+    async def read_objects():
+        seen = dict(objects)
+        if objects:
+            writes.append(f"patch {objects.popitem()[0]}")
+        return seen
+
+    objects, writes = {"demo": {}}, []
+    tested = AsyncMock(ready_of=lambda _: {}, operator=Mock(writes=writes), injector=AsyncMock(is_dead=False))
+    tested.is_failing.return_value = tested.fire_timers.return_value = False
+    environment = AsyncMock(read_objects=read_objects, advance=AsyncMock(return_value=False))
+    detector = SettleDetector(SimpleNamespace(call=asyncio.run), tested, environment, "demo", "the deletion", 10, str)
+    assert detector.settle() == {}
