@@ -19,7 +19,7 @@ from ctrlfwk._engine.steps.graph import declared_as
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.members import Members, name_of
-from ctrlfwk._features.readiness.pod_inspector import POD
+from ctrlfwk._features.readiness.pod_inspector import POD, is_made_by
 from ctrlfwk._features.readiness.pod_trouble import is_ready
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -160,12 +160,7 @@ async def _look(state: ReconcileState, applied: Json) -> Members:
         raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its StatefulSet has just changed", _POLL_SECONDS))
     selector = {"labelSelector": to_selector(live["spec"]["selector"]).labels}
     pods = await session.search(await session.discovery.find(POD), key_of(live).namespace, selector, whole=True)
-    uid = live["metadata"]["uid"]
-    return Members(live, [pod for pod in pods if any(uid == each["uid"] for each in _owners(pod))])
-
-
-def _owners(pod: Json) -> list[Json]:
-    return pod["metadata"].get("ownerReferences") or []
+    return Members(live, [pod for pod in pods if is_made_by(pod, STATEFUL_SET.kind, live)])
 
 
 def _to_pod(wire: Json) -> object:

@@ -53,7 +53,7 @@ async def _describe_workload(kind: str, workload: Json, sampler: Sampler) -> str
     selector = workload["spec"]["selector"]
     labels = to_selector({"matchLabels": selector} if kind == "ReplicationController" else selector).labels
     found = await sampler.sample(POD, workload["metadata"]["namespace"], {"labelSelector": labels})
-    pods = [pod for pod in found if _is_made_by(pod, kind, workload)]
+    pods = [pod for pod in found if is_made_by(pod, kind, workload)]
     pod, reason = await _find_trouble(pods, sampler)
     if reason:
         return f"pod {pod['metadata']['name']}: {reason}"
@@ -86,7 +86,7 @@ async def _warnings(wire: Json, sampler: Sampler) -> list[Json]:
     return await sampler.sample(EVENT, wire["metadata"]["namespace"], {"fieldSelector": selector})
 
 
-def _is_made_by(pod: Json, kind: str, workload: Json) -> bool:
+def is_made_by(pod: Json, kind: str, workload: Json) -> bool:
     """A selector may match the pods of others too."""
     owner = next((each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), None)
     if owner and kind == "Deployment":
