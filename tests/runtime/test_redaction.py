@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from ctrlfwk._runtime.logs import fingerprints
+from ctrlfwk._runtime.logs import fingerprints, redaction
 from ctrlfwk._runtime.logs.log import describe_error, format_traceback
 from ctrlfwk._runtime.logs.redaction import ANYONE, Redactor, seen_secrets
 
@@ -26,7 +26,12 @@ def remembering(*values):
     return Redactor("here/it")
 
 
-either = pytest.mark.parametrize("knowing", [knowing, remembering])
+def among_many(*values):
+    """With more values than a message has letters, they are looked up in another way."""
+    return knowing(*values, *(f"{number}-unrelated" for number in range(100)))
+
+
+either = pytest.mark.parametrize("knowing", [knowing, remembering, among_many])
 FORMS = [str, repr, json.dumps, lambda v: repr(v.encode()), lambda v: base64.b64encode(v.encode()).decode()]
 
 
@@ -70,6 +75,15 @@ def test_it_learns_from_secrets_alone_and_goes_on_learning():
     assert redactor.clean("second-value") == "second-value"
     redactor.learn({"kind": "Secret", "stringData": {"key": "second-value"}, "data": {"bad": "no base64!"}})
     assert redactor.clean("first-value second-value no base64!") == "*** *** ***"
+
+
+def test_a_line_for_each_of_many_secrets_costs_work_for_that_line_alone(monkeypatch):
+    worked_out, forms, redactor = [], redaction._forms, Redactor()
+    monkeypatch.setattr(redaction, "_forms", lambda *args, **more: worked_out.append(args) or forms(*args, **more))
+    for number in range(200):
+        redactor.learn({"kind": "Secret", "stringData": {"password": f"pass-{number}-word"}})
+        assert redactor.clean(f"Secret {number} has pass-{number}-word") == f"Secret {number} has ***"
+    assert len(worked_out) <= 2 * 200
 
 
 def test_the_largest_secret_is_masked():

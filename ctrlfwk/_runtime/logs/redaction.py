@@ -5,6 +5,7 @@ import binascii
 import json
 import os
 import re
+import threading
 from collections.abc import Iterator
 from urllib.parse import quote, quote_plus
 
@@ -25,6 +26,7 @@ _Value = tuple[str, bool]
 
 seen_secrets = Fingerprints()
 """One for the process, as are an author's connections and Python's hooks for uncaught errors."""
+_indexing = threading.RLock()  # An author's threads log too.
 
 
 class Redactor:
@@ -34,10 +36,13 @@ class Redactor:
     read its password. That is the object, `""` for work on behalf of all, or `ANYONE` where it cannot be told.
     """
 
-    __slots__ = ("_known", "_owner")
+    __slots__ = ("_by_head", "_indexed", "_known", "_owner")
 
     def __init__(self, owner: str | None = None) -> None:
         self._known: dict[_Value, None] = {}  # An empty set is three times as large, and each task keeps one.
+        self._by_head: dict[str, tuple[_Value, ...]] = {}
+        """The first `_indexed` of them, by the start of each form."""
+        self._indexed = 0
         self._owner = owner
 
     def learn(self, wire: Json | None) -> None:
@@ -61,7 +66,7 @@ class Redactor:
     def clean(self, text: str) -> str:
         if not text or not (self._known or (self._owner is not None and seen_secrets)):
             return text
-        forms = {form for value in self._known for form in _forms(value, 4 * (len(text) + HEAD))}
+        forms = {form for value in self._suspects(text) for form in _forms(value, 4 * (len(text) + HEAD))}
         # No regular expression: compiling one from a large Secret would stall the loop for seconds.
         spans = [span for form in forms if form[:HEAD] in text for span in _find(form, text)]
         if self._owner is not None:
@@ -72,6 +77,21 @@ class Redactor:
                 kept += [text[done:start], MASK]
             done = max(done, end)
         return _QUOTED_INPUT.sub(f"input_value={MASK}, input_type=", "".join([*kept, text[done:]]))
+
+    def _suspects(self, text: str) -> set[_Value]:
+        """The values of which a form may start in the text. The work grows with the text, however many are known."""
+        by_head = self._by_head
+        if self._indexed < len(self._known):
+            with _indexing:
+                for value in list(self._known)[self._indexed :]:
+                    for head in {form[:HEAD] for form in _forms(value, None, most_in_url=4 * HEAD)}:
+                        by_head[head] = (*by_head.get(head, ()), value)
+                    self._indexed += 1
+        if len(by_head) <= len(text):
+            heads = {head for head in list(by_head) if head in text}
+        else:
+            heads = {text[start : start + length] for start in range(len(text)) for length in range(1, HEAD + 1)}
+        return {value for head in heads for value in by_head.get(head, ())}
 
 
 def _remember(value: _Value, owner: str) -> None:
