@@ -29,7 +29,7 @@ HELD = "held.ctrlfwk.com/"
 # On a dependency.
 MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
 CONNECTION = "connection.ctrlfwk.com/"
-"""A finalizer, followed by what stands for an owner that reaches an outside system through it."""
+"""A finalizer, followed by what stands for the owners that reach an outside system through it, and for its name."""
 
 # On the Lease that holds a foreign object's record.
 HOLDER_LABEL = "ctrlfwk.com/records-of"

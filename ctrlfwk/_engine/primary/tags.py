@@ -4,12 +4,14 @@ import hashlib
 from collections.abc import Hashable
 
 from ctrlfwk._client.endpoint import segment
-from ctrlfwk._engine.primary.metadata_keys import OWNER_ANNOTATION, OWNER_LABEL
+from ctrlfwk._engine.primary.metadata_keys import CONNECTION, OWNER_ANNOTATION, OWNER_LABEL
 from ctrlfwk._model.errors import TerminalError
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import ObjectKey, short_digest
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import shared
+from ctrlfwk._runtime.cache.store import key_of, shared
 
+COPIED = "copied:finalizers"
+"""The tag of an object that has `copied_finalizers`."""
 _LONGEST_MANAGER = 128
 
 
@@ -25,7 +27,20 @@ def tags_of(metadata: Json) -> tuple[str, ...]:
     for entry in metadata.get("managedFields") or ():
         if ":" in (manager := entry.get("manager", "")) and manager.startswith("ctrlfwk-"):
             tags.append(manager)
+    if "finalizers" in metadata and copied_finalizers(metadata):
+        tags.append(COPIED)
     return tuple(map(shared, tags))
+
+
+def finalizer_suffix(connection: ObjectKey) -> str:
+    return f".{short_digest(str(connection))[:8]}"
+
+
+def copied_finalizers(metadata: Json) -> list[str]:
+    """Those that were put on a connection of another name, and have come along with its YAML."""
+    ours = [name for name in metadata.get("finalizers") or () if name.startswith(CONNECTION)]
+    suffix = finalizer_suffix(key_of({"metadata": metadata})) if ours else ""
+    return [name for name in ours if not name.endswith(suffix)]
 
 
 def child_tag(reconciler: str, owner: ObjectKey) -> str:

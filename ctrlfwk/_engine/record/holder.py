@@ -29,8 +29,8 @@ class Holders:
     def __init__(self, profile: Profile, cache: Cache, namespace: str = "") -> None:
         """With no `namespace` they are listed once, wherever they are: a command cannot know the operator's."""
         self.namespace = namespace
-        self.label = f"{profile.name[:40]}-{short_digest(f'{profile.name}/{profile.gvk.group}/{profile.gvk.kind}')[:8]}"
-        self._selector = {"labelSelector": f"{HOLDER_LABEL}={self.label}"}
+        self.label = _label(profile)
+        self._selector = holder_selector(profile)
         self._discovery = cache.discovery
         self._informer = cache.primary(LEASE, namespace, self._selector) if namespace and profile.is_foreign else None
         self._listed: dict[str, Json] | None = None if profile.is_foreign else {}
@@ -134,6 +134,14 @@ class Holder:
 
     def _names_owner(self, wire: Json) -> bool:
         return _annotation(wire, HOLDER_OF).rpartition("/")[2] == self._primary.ownership.uid
+
+
+def holder_selector(profile: Profile) -> dict[str, str]:
+    return {"labelSelector": f"{HOLDER_LABEL}={_label(profile)}"}
+
+
+def _label(profile: Profile) -> str:
+    return f"{profile.name[:40]}-{short_digest(f'{profile.name}/{profile.gvk.group}/{profile.gvk.kind}')[:8]}"
 
 
 def _annotation(wire: Json, name: str) -> str:

@@ -1,0 +1,132 @@
+"""The finalizers on a connection that many owners use."""
+
+import asyncio
+
+import pytest
+
+from ctrlfwk import DependencyBuilder, OutsideResourceBuilder
+from ctrlfwk._features.outside import holds
+from ctrlfwk.kinds import ConfigMap, Secret
+from tests.support.backups import create_from, replace, stored
+from tests.support.foreign import foreign
+from tests.support.gadgets import Gadget, gadget, live, reconciler
+from tests.support.leaderships import Names
+from tests.support.systems import Accounts, System
+from tests.support.wiretap import Wiretap
+
+
+@pytest.fixture
+def _ctrlfwk_rbac():
+    return True
+
+
+@pytest.fixture
+def system():
+    return System()
+
+
+@pytest.fixture
+def server(kube, monkeypatch):
+    monkeypatch.setattr(holds, "MOST_OWN", 0)
+    kube.install(Gadget)
+    return kube.apply(Secret(), "server")
+
+
+def parts(system):
+    def dependencies(ctx):
+        return [DependencyBuilder(ctx, Secret).with_name("server").with_watch().with_output("anything").build()]
+
+    def resources(ctx):
+        builder = OutsideResourceBuilder(ctx, provider).with_name(ctx.object.name)
+        return [builder.with_connection(ctx.data.anything).build()]
+
+    provider = Accounts(system)
+    return {"dependencies": dependencies, "resources": resources, "reads": (Secret,), "owns": (provider,)}
+
+
+def finalizers(kube, obj):
+    return live(kube, obj).metadata.finalizers
+
+
+def delete(kube, *owners):
+    for each in owners:
+        kube.delete(each)
+    for each in owners:
+        kube.wait_until_gone(each)
+
+
+def count(operator, verb, resource):
+    return sum((call.verb, call.resource) == (verb, resource) for call in operator.calls)
+
+
+def test_many_owners_cost_a_connection_a_few_finalizers_writes_and_lists(kube, system, server, monkeypatch):
+    monkeypatch.setattr(holds, "MOST_OWN", 2)
+    operator = kube.run(reconciler(**parts(system)), max_concurrent_reconciles=1)
+    *others, last = [kube.wait_for_ready(each) for each in [gadget(kube, f"g{number}") for number in range(10)]]
+    assert len(finalizers(kube, server)) == count(operator, "patch", "secrets") == 3
+    operator.clear()
+    operator.resync()
+    assert count(operator, "get", "secrets") == 0
+    delete(kube, *others)
+    assert len(finalizers(kube, server)) == 1 and count(operator, "list", "gadgets") == 1
+    delete(kube, last)
+    assert (finalizers(kube, server), live(kube, server).metadata.annotations, system.rows) == ([], {}, {})
+
+
+def test_a_deleted_connection_outlasts_all_who_share_it_though_they_leave_at_once(kube, system, server):
+    operator = kube.run(made := reconciler(**parts(system)))
+    owners = [kube.wait_for_ready(gadget(kube, name)) for name in "abc"]
+    operator.stop()
+    for each in (server, *owners):
+        kube.delete(each)
+    kube.run(made)
+    for each in (*owners, server):
+        kube.wait_until_gone(each)
+    assert system.rows == {}
+
+
+@pytest.mark.parametrize("write", [1, 2], ids=["before the annotation", "before the removal"])
+def test_an_owner_that_joins_on_another_replica_while_the_last_lets_go_keeps_it(kube, system, server, write):
+    async def pause(request):
+        if request.method == "PATCH" and "/secrets/" in request.target:
+            writes.append(request)
+            await (go_on.wait() if len(writes) == 1 + write else asyncio.sleep(0))
+
+    async def resume():
+        go_on.set()
+
+    writes, go_on = [], asyncio.Event()
+    kube._run([reconciler(**parts(system))], {}, Wiretap(pause).wrap, leadership=Names("leaving"))
+    leaving = kube.wait_for_ready(gadget(kube, "leaving"))
+    kube.delete(leaving)
+    kube.wait_until(lambda: len(writes) == 1 + write)
+    joining = kube.run(reconciler(**parts(system)), leadership=Names("joining"))
+    kube.wait_for_ready(gadget(kube, "joining"))
+    joining.stop()  # Or it would put the finalizer back.
+    kube._cluster.call(resume())
+    kube.wait_until_gone(leaving)
+    assert len(finalizers(kube, server)) == 1
+
+
+@pytest.mark.parametrize("is_foreign", [False, True])
+def test_an_owner_whose_annotation_was_replaced_away_still_counts(kube, system, server, is_foreign):
+    options = parts(system) | {"selector": "owner", "patches": (ConfigMap,)}
+    kind = ConfigMap if is_foreign else Gadget
+    operator = kube.run(foreign(ConfigMap, **options) if is_foreign else reconciler(**options))
+    a, b = (kube.apply(kind(metadata={"labels": {"owner": name}}), name) for name in "ab")
+    operator.settle()
+    kube.patch(b, {"metadata": {"labels": {"ctrlfwk.com/pause": "true"}}})
+    operator.settle()
+    replace(kube, b)
+    delete(kube, a)
+    assert len(finalizers(kube, server)) == 1 and system.names() == ["b"]
+
+
+def test_a_copy_loses_the_finalizers_that_came_along(kube, system, server):
+    operator = kube.run(reconciler(**parts(system)))
+    kube.wait_for_ready(gadget(kube))
+    wire = stored(kube, server)
+    copy = create_from(kube, wire, name="copy", finalizers=[*wire["metadata"]["finalizers"], "example.com/theirs"])
+    operator.advance(300)
+    assert stored(kube, copy)["metadata"]["finalizers"] == ["example.com/theirs"] and finalizers(kube, server)
+    kube.patch(copy, {"metadata": {"finalizers": None}})
