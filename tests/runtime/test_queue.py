@@ -103,6 +103,22 @@ async def test_endless_edits_starve_nothing():
     assert {A, B} <= set(taken)
 
 
+async def test_busy_timers_do_not_starve_a_start():
+    async def reconcile(key):
+        runs[key] += 1
+        await asyncio.sleep(0.1)
+        if len(runs) == 200:
+            all_have_run.set()
+        return Result(requeue_after=0.2)
+
+    runs, all_have_run = Counter(), asyncio.Event()
+    async with serving(reconcile) as (queue,):
+        for number in range(200):
+            queue.add(ObjectKey(str(number)), ROUTINE, "first list")
+        await all_have_run.wait()
+    assert runs.total() <= 2 * 200 + 4
+
+
 async def test_keys_that_became_more_urgent_leave_nothing_behind():
     queue = new_queue(order := PriorityQueue())
     for _ in range(100):

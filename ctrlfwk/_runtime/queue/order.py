@@ -41,11 +41,11 @@ class Queue(Protocol):
 
 
 class PriorityQueue:
-    """Urgent first. Every tenth pop goes to each lower priority in rotation, so that none starves."""
+    """Edits first, but for every tenth pop. The other two take turns, so that busy timers cannot starve a start."""
 
     def __init__(self) -> None:
         self._lanes: tuple[deque[ObjectKey], ...] = deque(), deque(), deque()
-        self._pops = 0
+        self._pops = self._turns = 0
 
     def push(self, key: ObjectKey, priority: int) -> None:
         self._lanes[priority].append(key)
@@ -54,7 +54,8 @@ class PriorityQueue:
         if not any(self._lanes):
             return None
         self._pops += 1
-        if self._pops % 10 == 0 and (lane := self._lanes[AFFECTED if self._pops % 20 else ROUTINE]):
-            return lane.popleft()
         edited, affected, routine = self._lanes
-        return (edited or affected or routine).popleft()
+        if edited and (self._pops % 10 or not (affected or routine)):
+            return edited.popleft()
+        self._turns += 1
+        return ((affected or routine) if self._turns % 2 else (routine or affected)).popleft()
