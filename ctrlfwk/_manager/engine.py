@@ -110,6 +110,7 @@ class Engine:
                     return tasks[-1]
 
                 start(self.scheduler.run())
+                start(self.scheduler.pacer.name_slow_code())
                 start(warn_of_saturation(self.scheduler))
                 starting = start(self._start(start))
                 try:

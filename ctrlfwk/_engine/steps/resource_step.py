@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,9 +16,7 @@ from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._engine.teardown import Skipped
-
-# Unchanged resources involve no waiting, so a long list of them would keep the loop from all else.
-_YIELD_EVERY = 50
+from ctrlfwk._runtime.controllers.pacer import SLOW_SECONDS, paced
 
 
 class ResourceStep(Step[Any]):
@@ -53,10 +52,14 @@ class ResourceStep(Step[Any]):
             if self._concurrency > 1:
                 await _side_by_side(graph, self._concurrency, take_turn, result.resources)
             else:
-                for count, resource in enumerate(graph or resources, 1):
+                since = time.monotonic()
+                for resource in graph or resources:
                     result.resources.append(await take_turn(resource))
-                    if count % _YIELD_EVERY == 0:
+                    if (
+                        time.monotonic() - since > SLOW_SECONDS
+                    ):  # Unchanged ones wait for nothing, and so hold the loop.
                         await asyncio.sleep(0)
+                        since = time.monotonic()
         finally:
             if any(each.blockers for each in result.resources):
                 result.blockers += await_producers(result.resources)
@@ -163,7 +166,7 @@ async def _side_by_side(
             await asyncio.wait(prerequisites)
         async with slots:
             await asyncio.sleep(0)  # Or all the unchanged ones would run in a single turn of the loop.
-            return await take_turn(resource)
+            return await paced(take_turn(resource))
 
     try:
         async with asyncio.TaskGroup() as group:

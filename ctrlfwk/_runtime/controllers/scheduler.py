@@ -13,6 +13,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import Fenced, fence
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT
+from ctrlfwk._runtime.controllers.pacer import Pacer, current_pacer
 from ctrlfwk._runtime.logs.log import LogScope, author_log, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import LONG_BACKLOG
@@ -82,6 +83,7 @@ class Scheduler:
         """For each controller, the reconciles that run, wait for their object's lock, or have a thread left."""
         self._is_stopping = False
         self._runner: asyncio.Task[None] | None = None
+        self.pacer = Pacer()
         self._work = asyncio.Event()
         self._unlocked = asyncio.Event()
         self.tasks = TaskPool(observer, self.admits, self.may_write, self._unlocked.set)
@@ -206,6 +208,7 @@ class Scheduler:
         active.is_running, active.started_at = True, asyncio.get_running_loop().time()
         active.scope = LogScope(controller=controller.name, object=str(key), step="")
         log_scope.set(active.scope)
+        current_pacer.set(self.pacer)
         running_threads.set(active.threads)
         step_aside.set(lambda: self._free_worker(active))
         fence.set(lambda: active.is_running and not active.is_revoked and self.may_write(controller.gvk, key))
@@ -215,7 +218,7 @@ class Scheduler:
             with self.observer.reconcile(controller.name, active.item):
                 log.debug("Reconciling: {}", active.item.cause)
                 try:
-                    result = await controller.reconcile(key)
+                    result = await self.pacer.pace(controller.reconcile(key))
                 except ApiError as error:
                     author_log.warning("Will try again: {}", error)
                     result = Result(failed=True, retry_within=LONGEST_RECONNECT)
