@@ -110,7 +110,7 @@ async def test_the_pauses_of_a_watcher(monkeypatch, errors, pauses):
 
 async def test_a_later_list_foresees_the_readers_of_what_nobody_tracks():
     informer, shown = new_informer(), []
-    informer.foresights = [lambda _, key, metadata: shown.append(key.name)]
+    informer.foresights = [lambda _, key, metadata: shown.append(key.name) or True]
     informer.track(KEY, (Causes(), KEY))
     for version in "12":
         informer.begin_list()

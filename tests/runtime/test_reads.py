@@ -13,6 +13,7 @@ from ctrlfwk._runtime.cache.prefetch import Scope, plan
 from ctrlfwk._runtime.cache.store import Entry
 from ctrlfwk.kinds import ConfigMap, Secret
 from samples.widget import Widget, WidgetReconciler
+from tests.support.leaderships import Names
 from tests.support.scenes import credentials, data_of, widget
 from tests.support.wiretap import Wiretap
 
@@ -70,6 +71,18 @@ def test_a_restart_lists_what_is_in_use_and_keeps_nothing_else(kube):
     assert gets(tap, "secrets") == gets(tap, "configmaps") == []
     assert all("labelSelector=owner.ctrlfwk.com" in target for target in whole(tap.sent, "configmaps"))
     assert held(operator, "Secret") == NAMES and held(operator, "ConfigMap") == [f"{name}-config" for name in NAMES]
+
+
+def test_a_replica_that_takes_over_some_of_the_objects_lists_what_they_read(kube, monkeypatch):
+    monkeypatch.setattr(prefetch, "WORTH_A_LIST", 4)
+    converge(kube)
+    leadership, tap = Names(NAMES[0]), Wiretap()
+    operator = kube._run([WidgetReconciler()], {"max_concurrent_reconciles": 2}, tap.wrap, leadership=leadership)
+    operator.settle()
+    tap.sent.clear()
+    leadership.set(kube, *NAMES[:5])
+    operator.settle()
+    assert gets(tap, "secrets") == gets(tap, "configmaps") == [] and held(operator, "Secret") == NAMES[:5]
 
 
 def test_compressed_bodies_serve_as_plain_ones_do(kube, monkeypatch):

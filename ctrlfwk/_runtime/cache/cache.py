@@ -86,6 +86,10 @@ class Cache:
             informer.prefetcher.may_pass_unused = (gvk.group, gvk.kind) not in self._partly_selected
         return self._related[identity]
 
+    def note_takeover(self, readers: int) -> None:
+        for informer in self._related.values():
+            informer.prefetcher.gained += readers
+
     def related_everywhere(self, endpoint: Endpoint) -> list[RelatedInformer]:
         return [self.related(endpoint.gvk, namespace) for namespace in self.namespaces_of(endpoint)]
 

@@ -20,6 +20,10 @@ WORTH_A_LIST = 8
 PATIENCE_SECONDS = 0.5
 # Counting looks at every object, so it is done again only when this share of them has newly gone missing.
 _RECOUNT_SHARE = 1 / 16
+# A replica with some of the shards wants only a part of what all of them use. A request costs more than 8 items do.
+_SHARD_SHARE = 1 / 8
+
+Foresee = Callable[[ObjectKey, Json], bool]
 
 
 class Scope(NamedTuple):
@@ -65,7 +69,12 @@ def plan(missing: Iterable[tuple[ObjectKey, Entry]], present: Iterable[tuple[Obj
 
 class Prefetcher:
     def __init__(
-        self, watcher: Watcher, store: Store, tracked: Collection[ObjectKey], keep: Callable[[ObjectKey, Json], None]
+        self,
+        watcher: Watcher,
+        store: Store,
+        tracked: Collection[ObjectKey],
+        keep: Callable[[ObjectKey, Json], None],
+        foresee: Foresee,
     ) -> None:
         self.may_pass_unused = False
         """Whether a list may bring objects that nobody tracks, if they are the fewer. They are dropped at once."""
@@ -73,6 +82,12 @@ class Prefetcher:
         self._store = store
         self._tracked = tracked
         self._keep = keep
+        self._foresee = foresee
+        self.in_use = 0
+        """The objects that the last list showed to be used, by any replica."""
+        self.gained = 0
+        """The readers that this replica has taken over since, for which that list foresaw nothing."""
+        self._is_surveying = False
         self._group: asyncio.TaskGroup | None = None
         self._planned: dict[Scope, Batch] = {}
         self._misses = 0
@@ -98,7 +113,8 @@ class Prefetcher:
     def fetch(self, endpoint: Endpoint, scope: Scope, keys: Iterable[ObjectKey], listed: int = 0) -> None:
         """Start a list for those of these objects that are missing, unless they are too few."""
         missing = [key for key, _ in self._missing(keys)]
-        share = 0.5 if self.may_pass_unused or scope.labels else 1
+        is_all_ours = scope.labels or (self.may_pass_unused and 2 * self.in_use > len(self._store))
+        share = _SHARD_SHARE if is_all_ours else 0.5 if self.may_pass_unused else 1
         if self._group and len(missing) >= max(WORTH_A_LIST, share * listed):
             self._coming.update(missing)
             # A fresh context: the list serves many reconciles, and may outlive the one that started it.
@@ -106,16 +122,38 @@ class Prefetcher:
 
     async def wait_for(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
         """Give a list the time to bring a missing object, if one is under way or is worth starting."""
-        if key not in self._coming:
+        if self._group and self._are_many(self.gained) and not self._is_surveying:
+            self.gained, self._is_surveying = 0, True
+            self._group.create_task(self._survey(endpoint), context=contextvars.Context())
+        await self._wait_while(lambda: self._is_surveying)
+        if key not in self._coming and not self._is_surveying:
             self._start_best_list(endpoint, key, entry)
-        if key in self._coming:
+        await self._wait_while(lambda: key in self._coming)
+
+    async def _wait_while(self, is_pending: Callable[[], bool]) -> None:
+        if is_pending():
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):
-                    while key in self._coming:
+                    while is_pending():
                         await self._page_arrived.wait()
 
+    def _are_many(self, count: int) -> bool:
+        return count >= max(WORTH_A_LIST, len(self._store) * _RECOUNT_SHARE)
+
+    async def _survey(self, endpoint: Endpoint) -> None:
+        """List the metadata again, since the marks that say who reads what are not kept."""
+        self.in_use = 0
+        try:
+            async for page in endpoint.pages(self._watcher.namespace, self._watcher.selector, whole=False):
+                self.in_use += sum(self._foresee(key_of(wire), wire["metadata"]) for wire in page["items"])
+        except Exception as error:
+            log.debug("Cannot list {} ahead of its readers: {}", endpoint.gvk.kind, describe_error(error))
+        finally:
+            self._is_surveying = False
+            self._announce_page()
+
     def _start_best_list(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
-        if self._misses >= max(WORTH_A_LIST, len(self._store) * _RECOUNT_SHARE):
+        if self._are_many(self._misses):
             self._misses = 0
             self._planned = plan(self._missing(self._tracked), self._store.watched())
         if not self._planned:

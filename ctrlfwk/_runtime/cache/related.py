@@ -43,8 +43,8 @@ class Wakeable(Protocol):
 Reader: TypeAlias = tuple[Wakeable, ObjectKey]
 """A controller and one of its objects."""
 
-Foresight: TypeAlias = Callable[["RelatedInformer", ObjectKey, Json], None]
-"""Is shown each object's metadata in a list, and may track it for those who are about to read it."""
+Foresight: TypeAlias = Callable[["RelatedInformer", ObjectKey, Json], bool]
+"""Is shown each object's metadata in a list, may track it for those about to read it, and says if it is in use."""
 
 
 class RelatedInformer(Informer):
@@ -55,7 +55,7 @@ class RelatedInformer(Informer):
         self.foresights: Sequence[Foresight] = ()
         self._tags_of = tags_of
         self._readers: MultiMap[ObjectKey, Reader] = MultiMap()
-        self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold)
+        self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold, self._foresee)
         self._packer = Packer()
         self._score, self._wants_whole = 0, False
         self._collectors: dict[Hashable, Reader] = {}
@@ -166,15 +166,23 @@ class RelatedInformer(Informer):
     def after_show(self, key: ObjectKey, wire: Json, *, deleted: bool) -> None:
         if self._unlisted is None:
             self._score_event(key)
-        elif not self.is_synced or key not in self._readers:  # A lost Lease has left it untracked.
-            for foresee in self.foresights:
-                foresee(self, key, wire["metadata"])
+        else:
+            self.prefetcher.in_use += self._foresee(key, wire["metadata"])
         # The reply to a write in flight brings the object anyway.
         if key in self._readers and key not in self._writes and (entry := self.store.get(key)) and not entry.body:
             if wire.get("kind") == self.watcher.gvk.kind and not deleted:
                 self._hold(key, wire)
             else:
                 self.prefetcher.note_miss()
+
+    def _foresee(self, key: ObjectKey, metadata: Json) -> bool:
+        if self.is_synced and key in self._readers:
+            return True
+        return sum(foresee(self, key, metadata) for foresee in self.foresights) > 0
+
+    def begin_list(self) -> None:
+        self.prefetcher.in_use = self.prefetcher.gained = 0
+        super().begin_list()
 
     def end_list(self, version: str) -> None:
         self.prefetcher.note_list()

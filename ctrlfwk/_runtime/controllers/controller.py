@@ -164,7 +164,9 @@ class Controller:
 
     def take_over(self, chosen: Callable[[ObjectKey], bool]) -> None:
         """This replica serves these objects from now on."""
+        waiting = len(self.queue)
         self.enqueue_all("first list", lambda key: key in self._unserved and chosen(key))
+        self._cache.note_takeover(len(self.queue) - waiting)
         self._took_over.set()
         for informer in self._cache.informers():  # After an outage, a Lease shows that the server is back.
             informer.watcher.retry_now()
@@ -320,15 +322,16 @@ class Controller:
         else:
             del self._interests[key]
 
-    def _foresee(self, informer: RelatedInformer, related: ObjectKey, metadata: Json) -> None:
-        """After a start or an outage, track what each object read before, so that one list can fetch it for all.
+    def _foresee(self, informer: RelatedInformer, related: ObjectKey, metadata: Json) -> bool:
+        """After a start, an outage or a takeover, track what each object read before, so that one list fetches it all.
 
         A wrong guess lasts only until that object's reconcile, which is why one must be due.
         """
-        for user in self._handler.users_of(metadata):
+        for user in (users := list(self._handler.users_of(metadata))):
             if key := self.queue.find_due(user):
                 informer.track(related, (self, key))
                 self._interests.setdefault(key, []).append((informer, related))
+        return any(user in self._members for user in users)
 
     async def _search_after_takeovers(self) -> None:
         while True:
