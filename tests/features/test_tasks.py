@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import gc
+import weakref
 
 import pytest
 
@@ -33,6 +35,21 @@ class Story(list):
 
 def running(fn):
     return reconciler(steps=lambda ctx: [steps.task("follow", fn)])
+
+
+def test_a_cancelled_task_is_freed_without_the_garbage_collector(kube):
+    async def follow(_):
+        started.append(weakref.ref(asyncio.current_task()))
+        await asyncio.Event().wait()
+
+    started, operator = [], kube.run(running(follow))
+    gc.disable()
+    try:
+        kube.delete(kube.wait_for_ready(gadget(kube)))
+        operator.settle()
+        assert [task() for task in started] == [None]
+    finally:
+        gc.enable()
 
 
 def test_it_starts_once_takes_no_slot_and_no_finalizer_and_ends_before_its_successor(kube):

@@ -39,9 +39,8 @@ async def supervise(work: Supervised) -> None:
             await work.attempt()
             return
         except (*AUTHOR_ERRORS, asyncio.CancelledError, Fenced, BaseExceptionGroup) as error:
-            task = asyncio.current_task()
             is_cancelled = isinstance(error, asyncio.CancelledError)
-            is_over = work.is_stopping or (is_cancelled and bool(task and task.cancelling()))
+            is_over = work.is_stopping or (is_cancelled and _is_cancelling())
             if not (is_over and isinstance(error, asyncio.CancelledError | Fenced)):
                 author_log.exception("{} failed: {}", work.title, describe_error(error))
             if is_over:
@@ -49,3 +48,8 @@ async def supervise(work: Supervised) -> None:
             work.note_failure(error)
         failures = 1 if loop.time() - started > _SOUND_SECONDS else failures + 1
         await asyncio.sleep(reconnect_delay(failures))
+
+
+def _is_cancelling() -> bool:
+    """Apart, since the task keeps its error and that the frame: a variable there would close a cycle."""
+    return bool((task := asyncio.current_task()) and task.cancelling())
