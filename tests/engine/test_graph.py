@@ -6,8 +6,18 @@ import random
 import pytest
 
 from ctrlfwk import DependencyBuilder, ObjectKey, ResourceBuilder, UsageError, steps
+from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON
 from ctrlfwk._engine.steps.graph import to_graph
-from ctrlfwk.kinds import ConfigMap, Deployment, ObjectMeta, OwnerReference, Pod, Secret, StatefulSet
+from ctrlfwk.kinds import (
+    ConfigMap,
+    Deployment,
+    ObjectMeta,
+    OwnerReference,
+    PersistentVolumeClaim,
+    Pod,
+    Secret,
+    StatefulSet,
+)
 from tests.support.gadgets import Gadget, GadgetSpec, config_maps, gadget, live, offline_context, ready, reconciler
 from tests.support.manifests import deployment, pod_template, stateful_set
 
@@ -170,6 +180,47 @@ def test_dependents_go_first_and_are_seen_gone_also_across_a_restart(kube, how):
     operator.advance(30)
     assert (written(operator, "delete"), config_maps(kube)) == (["a"], [])
     kube.wait_until_gone(demo) if how == "finalized" else kube.wait_for_ready(demo)
+
+
+def long_chain(ctx, customize):
+    built = []
+    for number in range(ctx.object.spec.count):
+        built.append(customize(node(ctx, f"link-{number:02}", *built[-1:]), number).build())
+    return built
+
+
+def test_a_long_chain_is_pruned_in_one_pass(kube):
+    operator = kube.run(made := running(lambda ctx: long_chain(ctx, lambda builder, _: builder)))
+    kube.wait_for_ready(gadget(kube, count=20))
+    operator.settle()
+    operator.clear()
+    made.passes.clear()
+    kube.wait_for_ready(gadget(kube, count=0))
+    assert len(written(operator, "delete")) == 20 and len(made.passes) <= 2
+    assert sum(call.verb in ("get", "list") for call in operator.calls) <= 5
+
+
+def test_the_retained_links_of_a_chain_store_no_edges_to_each_other(kube):
+    kube.run(running(lambda ctx: long_chain(ctx, lambda builder, number: builder.with_retain(0 < number < 19))))
+    kube.wait_for_ready(gadget(kube, count=20))
+    edges = [each.metadata.annotations.get(DEPENDS_ON, "").count("link") for each in kube.list(ConfigMap)]
+    assert edges == [0, *[1] * 18, 19]
+
+
+def test_claims_that_are_retained_unless_skipped_still_go_in_order(kube):
+    def resources(ctx):
+        built, spec = [], {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+        for name in "abc":
+            builder = ResourceBuilder(ctx, PersistentVolumeClaim).with_name(name).with_depends_on(*built[-1:])
+            builder.with_mutator(lambda _: PersistentVolumeClaim(spec=spec)).with_wait_for_ready(False)
+            built.append(builder.with_skip_and_delete_on_condition(name != "b" and not ctx.object.spec.count).build())
+        return built
+
+    operator = kube.run(running(resources))
+    kube.wait_for_ready(gadget(kube))
+    gadget(kube, count=0)
+    kube.wait_until(lambda: written(operator, "delete"))
+    assert written(operator, "delete")[0] == "c"
 
 
 def test_a_skipped_resource_counts_as_ready_and_passes_its_order_on(kube):

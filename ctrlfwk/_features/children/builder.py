@@ -54,10 +54,14 @@ class ChildResource(ChildDeclaration):
         assert result.key
         ownership, stays = state.primary.ownership, self._is_retained or self._fields_only
         edges = frozenset(() if self._fields_only else [edge_to(result.gvk, result.key)])
-        if stays or result.after is None:  # No deletion of this one would carry the order on.
-            edges |= result.order.edges
+        order = (
+            result.order.passed_on(edges, is_retained=self._is_retained)
+            if stays or result.after is None
+            else Order(edges)
+        )
         has_no_reference = not (stays or ownership.is_foreign or ownership.can_reference(result.key.namespace))
-        return Order(edges, result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference)
+        is_ours = result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference
+        return order._replace(is_ours_to_delete=is_ours)
 
     def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
         blocker = state.explain(error, self._gvk.kind, "patches" if self._fields_only else "owns")

@@ -7,7 +7,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.feature import Removal
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
-from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult, edge_to
+from ctrlfwk._engine.outcome.results import UNORDERED, Action, ResourceResult, StepResult, edge_to
 from ctrlfwk._engine.primary.metadata_keys import HELD
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import ChildDeclaration
@@ -47,7 +47,8 @@ def removal_of(
         return None
 
     subject = f"{'pruning' if action == 'prune' else 'deleting'} {gvk.kind}"
-    return Removal(subject, run, edge_to(gvk, key), edges_of(wire), rbac=(gvk.kind, "owns"))
+    edges = edges_of(wire) | (turn.order if turn else UNORDERED).in_full().edges
+    return Removal(subject, run, edge_to(gvk, key), edges, rbac=(gvk.kind, "owns"))
 
 
 async def delete(

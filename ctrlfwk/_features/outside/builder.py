@@ -45,9 +45,9 @@ class OutsideResource(ThingDeclaration):
     def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
         address = state.feature(Things).addresses.get(self)
         edges = frozenset([address.edge] if address else ())
-        if self._is_retained or result.after is None:  # No deletion of this one would carry the order on.
-            edges |= result.order.edges
-        return Order(edges, result.order.is_ours_to_delete or not self._is_retained)
+        stays = self._is_retained or result.after is None
+        order = result.order.passed_on(edges, is_retained=self._is_retained) if stays else Order(edges)
+        return order._replace(is_ours_to_delete=result.order.is_ours_to_delete or not self._is_retained)
 
 
 class OutsideResourceBuilder(ResourceOptions[ThingT, ContextT]):

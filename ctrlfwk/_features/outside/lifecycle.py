@@ -59,9 +59,8 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     inside = await reference_of(state, resource._inside) if resource._inside else ""
     cluster = await state.services.shared(Identity).cluster(state.session)
     remote = Remote(state, provider, entries.get(address) or Entry(*address), connection, cluster)
-    remote.entry = replace(
-        remote.entry, retained=resource._is_retained, edges=tuple(sorted(result.order.edges)), inside=inside
-    )
+    edges = (result.order if resource._is_retained else result.order.in_full()).edges
+    remote.entry = replace(remote.entry, retained=resource._is_retained, edges=tuple(sorted(edges)), inside=inside)
     if remote.is_recorded:  # Before any call: a system that is down must not keep a `with_retain` from counting.
         remote.record()
     elif address in record[HINTS]:
@@ -93,7 +92,7 @@ def _skip(
     result.action = "absent"
     if address and (entry := entries.get(address)):  # With no connection, pruning sees to it.
         state.feature(Things).declared.add(address)
-        entry = replace(entry, retained=resource._is_retained)
+        entry = replace(entry, retained=resource._is_retained, edges=(*entry.edges, *result.order.in_full().edges))
         state.feature(Skipped).pending.append(removal_of_thing(state, entry, "delete", True, result))
 
 
