@@ -19,6 +19,10 @@ def models(
         list[str] | None,
         typer.Option(metavar="NAME", help="A CRD in the cluster, such as certificates.cert-manager.io. Repeatable."),
     ] = None,
+    kind: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only this kind, such as Certificate, so that it imports fast. Repeatable."),
+    ] = None,
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
 ) -> None:
@@ -39,7 +43,11 @@ def models(
     found = [each for name in files or () for each in _from_file(name)]
     if crd:
         found += asyncio.run(_from_cluster(crd, kubeconfig, context))
-    sys.stdout.buffer.write(write_module(outline_classes(checked_specs(found))).encode())
+    specs = checked_specs(found)
+    if unknown := set(kind or ()) - (known := {spec["names"]["kind"] for spec in specs}):
+        raise UsageError(f"No CRD defines {min(unknown)!r}. Give --kind one of {', '.join(sorted(known))}.")
+    chosen = [spec for spec in specs if spec["names"]["kind"] in (kind or known)]
+    sys.stdout.buffer.write(write_module(outline_classes(chosen)).encode())
 
 
 def _from_file(name: str) -> list[tuple[str, dict[str, Any]]]:

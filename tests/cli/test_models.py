@@ -81,7 +81,9 @@ GATE = crd(
     names=("v1beta1", "v1"),
 )
 AWKWARD = obj(AWKWARD_NAMES[::2], **{name: obj(a=TEXT | {"enum": AWKWARD_TEXTS}) for name in AWKWARD_NAMES})
-DESCRIBED = obj(**{f"a{index}": obj(a=TEXT) | {"description": text} for index, text in enumerate(AWKWARD_TEXTS)})
+DESCRIBED = obj(
+    **{f"a{index}": obj(**{f"a{index}": TEXT}) | {"description": text} for index, text in enumerate(AWKWARD_TEXTS)}
+)
 CRDS = {
     "Gate": GATE,
     "GateSpec": crd("GateSpec", obj(status=TEXT), scope="Cluster"),
@@ -159,8 +161,27 @@ def test_an_object_made_in_code_holds_only_what_was_set(printed):
     assert (printed.GateSpec.__kind__.plural, printed.GateSpec.__kind__.namespaced) == ("gatespecen", False)
 
 
+def test_equal_schemas_are_one_class_under_each_of_their_names():
+    def pair(kind):
+        described = {side: obj(tls=obj(key=TEXT)) | {"description": f"The {side}."} for side in ("left", "right")}
+        return json.dumps(crd(kind, obj(spec=obj(**described, other=obj(["tls"], tls=obj(key=TEXT))))))
+
+    printed = load(source := ctrlfwk("models", "-", stdin=pair("A") + "\n" + pair("B")).stdout)
+    assert re.findall(r"^class (\w+)", source, re.M) == ["ASpecLeftTls", "ASpecLeft", "ASpecOther", "ASpec", "A", "B"]
+    assert printed.BSpecRight is printed.ASpecLeft and printed.ASpecLeft.__doc__ is None and "The right." in source
+
+
+def test_only_the_kinds_that_are_asked_for_are_printed():
+    crds = "\n".join(map(json.dumps, CRDS.values()))
+    assert re.findall(r"^class (\w+)", ctrlfwk("models", "-", "--kind", "GateSpec", stdin=crds).stdout, re.M) == [
+        "GateSpec"
+    ]
+    status, _, errors = ctrlfwk("models", "-", "--kind", "gate", stdin=crds)
+    assert status == 2 and "one of Gate, GateSpec, Model" in errors
+
+
 def test_names_and_descriptions_stay_text(source, printed):
-    allowed = (ast.Module, ast.ImportFrom, ast.ClassDef, ast.AnnAssign, ast.Expr)
+    allowed = (ast.Module, ast.ImportFrom, ast.ClassDef, ast.AnnAssign, ast.Assign, ast.Expr)
     nodes = list(ast.walk(ast.parse(source)))
     assert all(isinstance(node, allowed) for node in nodes if isinstance(node, ast.stmt))
     assert all(isinstance(node.value, ast.Constant) for node in nodes if isinstance(node, ast.Expr))

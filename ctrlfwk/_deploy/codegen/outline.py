@@ -6,7 +6,7 @@ a later version of the CRD allows, writes back exactly what it read, and applies
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ctrlfwk._deploy.codegen.names import class_name, field_name
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
@@ -37,8 +37,11 @@ class ClassOutline:
     keywords: dict[str, object] = field(default_factory=dict)
 
 
-def outline_classes(specs: Sequence[Json]) -> dict[str, ClassOutline]:
-    """A class for each served version of each CRD, and for each object within, by name. Parts come first."""
+def outline_classes(specs: Sequence[Json]) -> dict[str, ClassOutline | str]:
+    """A class for each served version of each CRD, and for each object within, by name. Parts come first.
+
+    A part that equals an earlier one is given as that one's name.
+    """
     outliner = _Outliner()
     versions = [
         (spec, version, index == 0)
@@ -58,7 +61,9 @@ def served_versions(spec: Json) -> list[Json]:
 
 class _Outliner:
     def __init__(self) -> None:
-        self.classes: dict[str, ClassOutline] = {}
+        self.classes: dict[str, ClassOutline | str] = {}
+        self._parts: dict[str, tuple[str, ClassOutline]] = {}
+        """By their fields."""
         self._taken = set(_TAKEN)
         self._top_level: list[tuple[Json, str, Json, Json]] = []
 
@@ -113,8 +118,12 @@ class _Outliner:
             return {"type": type, "additionalProperties": self._element(node.get("additionalProperties"), name)}
         name = self._claim(name)
         types = {wire: self._type(inner, name + class_name(wire)) for wire, inner in properties.items()}
-        self.classes[name] = ClassOutline(node.get("description", ""), _fields(properties, types, node))
-        return {"$ref": f"#/definitions/{name}"}
+        outline = ClassOutline(node.get("description", ""), _fields(properties, types, node))
+        first, twin = self._parts.setdefault(repr(outline.fields), (name, outline))
+        self.classes[name] = outline if first == name else first
+        if twin.description != outline.description:  # It tells of one use, and the field there has it too.
+            self.classes[first] = replace(twin, description="")
+        return {"$ref": f"#/definitions/{first}"}
 
     def _element(self, node: object, name: str) -> Json:
         if not isinstance(node, dict):

@@ -19,7 +19,7 @@ _HEADER = (
 )
 
 
-def write_module(classes: Mapping[str, ClassOutline]) -> str:
+def write_module(outlines: Mapping[str, ClassOutline | str]) -> str:
     try:
         from datamodel_code_generator import DataModelType, InputFileType, LiteralType, PythonVersion, generate
         from datamodel_code_generator.format import CodeFormatter, Formatter
@@ -27,6 +27,7 @@ def write_module(classes: Mapping[str, ClassOutline]) -> str:
         raise UsageError(
             "ctrlfwk models needs the extra `dev`. In your project, or in ctrlfwk's checkout: pip install -e '.[dev]'"
         ) from None
+    classes = {name: each for name, each in outlines.items() if isinstance(each, ClassOutline)}
     definitions = {
         name: {
             "type": "object",
@@ -57,7 +58,8 @@ def write_module(classes: Mapping[str, ClassOutline]) -> str:
         formatters=[Formatter.BUILTIN],
         builtin_format_line_length=_WIDTH,
     )
-    return formatter.format_code(f"{_HEADER}\n\n{_imports(body)}\n\n\n{body}\n")
+    aliases = "".join(f"{name} = {first}\n" for name, first in outlines.items() if isinstance(first, str))
+    return formatter.format_code(f"{_HEADER}\n\n{_imports(body)}\n\n\n{body}\n") + (aliases and f"\n\n{aliases}")
 
 
 def _imports(body: str) -> str:
