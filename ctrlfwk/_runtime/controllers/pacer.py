@@ -10,7 +10,7 @@ import sys
 import threading
 import traceback
 import types
-from collections.abc import Awaitable, Coroutine, Generator
+from collections.abc import Awaitable, Generator
 from typing import Any, TypeVar
 
 from ctrlfwk._runtime.logs.log import log
@@ -29,9 +29,9 @@ class Pacer:
         self._held_since: float | None = None
 
     @types.coroutine
-    def pace(self, work: Coroutine[Any, Any, _T]) -> Generator[Any, None, _T]:
+    def pace(self, work: Awaitable[_T]) -> Generator[Any, None, _T]:
         """As `await work`, except that it goes on only outside a pause. A cancellation does not wait."""
-        awaited: list[object] = []
+        steps, awaited = work.__await__(), list[object]()
         while True:
             thrown = None
             try:
@@ -42,7 +42,7 @@ class Pacer:
                 thrown = error
             started = self._held_since = self._loop.time()
             try:
-                awaited = [work.throw(thrown) if thrown else work.send(None)]
+                awaited = [steps.throw(thrown) if thrown is not None else steps.send(None)]
             except StopIteration as end:
                 result: _T = end.value
                 return result
@@ -80,7 +80,7 @@ current_pacer: contextvars.ContextVar[Pacer] = contextvars.ContextVar("current_p
 """Set for each reconcile."""
 
 
-def paced(work: Coroutine[Any, Any, _T]) -> Awaitable[_T]:
+def paced(work: Awaitable[_T]) -> Awaitable[_T]:
     return pacer.pace(work) if (pacer := current_pacer.get(None)) else work
 
 
