@@ -399,6 +399,19 @@ def test_a_deletion_waits_for_a_system_that_is_down_and_for_a_provider_that_is_g
     assert system.rows == {}
 
 
+@pytest.mark.parametrize(("has_marks", "is_stored_each_time"), [(True, False), (False, True)])
+def test_the_deletions_of_many_marked_things_share_a_write_of_the_record(kube, system, has_marks, is_stored_each_time):
+    def resources(ctx):
+        return [OutsideResourceBuilder(ctx, provider).with_name(f"t{number}").build() for number in range(10)]
+
+    provider = Accounts(system, has_marks=has_marks)
+    operator = kube.run(reconciler(resources=resources, owns=(provider,)))
+    demo = kube.wait_for_ready(gadget(kube))
+    operator.clear()
+    delete(kube, demo)
+    assert system.rows == {} and (len(operator.writes) > 4) == is_stored_each_time
+
+
 def test_a_pause_that_is_asked_for_holds_for_every_owner(kube, system):
     system.faults["read"] = RetryAfter(120)
     operator = kube.run(keeping(system))

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import chain
 
 from cachetools import LRUCache
 
@@ -15,7 +16,7 @@ from ctrlfwk._engine.teardown import Skipped
 from ctrlfwk._features.outside.comparison import differences, shown, split_secrets
 from ctrlfwk._features.outside.connections import Connections
 from ctrlfwk._features.outside.declaration import ThingDeclaration, reference_of
-from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entries, Entry, strike_entry
+from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entry, strike_entry
 from ctrlfwk._features.outside.identity import Identity, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, name_of_provider, providers_in
 from ctrlfwk._features.outside.remote import SOON_SECONDS, Remote
@@ -41,12 +42,13 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
         raise UsageError(
             f"Its provider is not in {state.profile.title}.owns, so nothing could prune it. List it there."
         )
-    address, entries = await resource._address(state), {**record[HINTS], **record[THINGS]}
+    address = await resource._address(state)
+    known = (record[THINGS].get(address) or record[HINTS].get(address)) if address else None
     things.addresses[resource] = address
     if address in things.declared:
         raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
     if resource._is_skipped():
-        _skip(resource, state, result, address, entries)
+        _skip(resource, state, result, known)
         return None
     connection = _connection(resource, state, result)
     if address is None or (address.connection and connection is None):
@@ -58,7 +60,7 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     state.due_at = min(state.due_at, state.session.clock.now() + provider.poll * random.uniform(0.9, 1))
     inside = await reference_of(state, resource._inside) if resource._inside else ""
     cluster = await state.services.shared(Identity).cluster(state.session)
-    remote = Remote(state, provider, entries.get(address) or Entry(*address), connection, cluster)
+    remote = Remote(state, provider, known or Entry(*address), connection, cluster)
     edges = (result.order if resource._is_retained else result.order.in_full()).edges
     remote.entry = replace(remote.entry, retained=resource._is_retained, edges=tuple(sorted(edges)), inside=inside)
     if remote.is_recorded:  # Before any call: a system that is down must not keep a `with_retain` from counting.
@@ -72,8 +74,9 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     )
     if not (is_held or remote.is_recorded):
         raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its connection is being deleted"))
-    others = (each for other, each in entries.items() if other[:2] == address[:2] and other not in things.declared)
-    live = await _converge(resource, state, result, remote, None if address in entries else next(others, None))
+    entries = chain(record[THINGS].items(), record[HINTS].items())
+    others = (each for other, each in entries if other[:2] == address[:2] and other not in things.declared)
+    live = await _converge(resource, state, result, remote, None if known else next(others, None))
     state.set_output(resource, live)
     result.obj, result.after = live, result.after or {"metadata": {}}
     if resource._wait is False or not resource._is_ready or resource._is_ready(live):
@@ -85,13 +88,11 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     return Blocker(Severity.WAIT, "ResourceNotReady", message, min(provider.poll, SOON_SECONDS))
 
 
-def _skip(
-    resource: ThingDeclaration, state: ReconcileState, result: ResourceResult, address: Address | None, entries: Entries
-) -> None:
+def _skip(resource: ThingDeclaration, state: ReconcileState, result: ResourceResult, entry: Entry | None) -> None:
     state.set_output(resource, None)
     result.action = "absent"
-    if address and (entry := entries.get(address)):  # With no connection, pruning sees to it.
-        state.feature(Things).declared.add(address)
+    if entry:  # With no connection, pruning sees to it.
+        state.feature(Things).declared.add(entry.address)
         entry = replace(entry, retained=resource._is_retained, edges=(*entry.edges, *result.order.in_full().edges))
         state.feature(Skipped).pending.append(removal_of_thing(state, entry, "delete", True, result))
 

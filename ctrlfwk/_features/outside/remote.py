@@ -170,8 +170,8 @@ class Remote:
     async def update(self, desired: OutsideObject, live: OutsideObject) -> None:
         await self._call("update", live.id or self.entry.id, desired, live)
 
-    async def delete(self, live: OutsideObject) -> None:
-        await self._call("delete", live.id or self.entry.id)
+    async def delete(self, live: OutsideObject, *, is_door_open: bool) -> None:
+        await self._call("delete", live.id or self.entry.id, is_door_open=is_door_open)
 
     async def _settle(self, desired: Callable[[], OutsideObject] | None) -> None:
         """Learn the ID from the system, or from a person that there is none."""
@@ -228,14 +228,14 @@ class Remote:
         if failure := visits.setdefault(self._gate, None):
             raise Blocked(failure)
 
-    async def _call(self, verb: str, id: str | None, *args: OutsideObject) -> Any:
+    async def _call(self, verb: str, id: str | None, *args: OutsideObject, is_door_open: bool = False) -> Any:
         state, entry = self._state, self.entry
         self._admit()
         ref = OutsideRef(
             entry.name, entry.name if self.provider.identity == "name" else id, self.mark, entry.token, self._connection
         )
         send = partial(self._send, Call(self.provider, verb, state.context or _plain_context(state), ref, args))
-        answer = await (send() if verb == "read" else state.door.write(send))
+        answer = await (send() if verb == "read" or is_door_open else state.door.write(send))
         if verb in ("read", "create") and not isinstance(answer, self._model | None):
             wanted = self._model.__name__
             raise UsageError(f"{self._title}.{verb} returned a {type(answer).__name__}. Return a {wanted}, or None.")

@@ -29,6 +29,8 @@ class Things(Feature):
     def __init__(self) -> None:
         self.declared: set[Address] = set()
         self.addresses: dict[Resource, Address | None] = {}
+        self.just_deleted: object = None
+        """The sort of the thing whose removal came last, if its mark makes it safe to look for it again."""
 
     @classmethod
     def rights(cls, profile: Profile, catalog: Catalog) -> Iterable[Right]:
@@ -100,10 +102,12 @@ def removal_of_thing(
     """`is_reachable` says whether its connection is declared, without which a hint counts for nothing."""
 
     async def run(result: StepResult, _: bool) -> Blocker | None:
+        things = state.feature(Things)
+        last, things.just_deleted = things.just_deleted, None
         try:
             if entry.retained:
                 await _mark(state, entry)
-            elif deleted := await _delete(state, entry, is_reachable):
+            elif deleted := await _delete(state, entry, is_reachable, last):
                 if turn:
                     turn.action = action
                 else:
@@ -136,7 +140,7 @@ async def _mark(state: ReconcileState, entry: Entry) -> None:
         await remote.update(live, live)
 
 
-async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool) -> GVK | None:
+async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool, last: object) -> GVK | None:
     """Gives its kind, if there was one of ours to delete."""
     cluster = await state.services.shared(Identity).cluster(state.session)
     provider = providers_in(state.profile.holdings).get(entry.provider)
@@ -159,7 +163,11 @@ async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool) -> GV
             remote.record(
                 id=remote.entry.id or (None if provider.identity == "name" else live.id), since=0, is_unsure=False
             )
-        await remote.delete(live)
+        # Storing the record after each would be quadratic. Those of one sort need each other for nothing, so a crash
+        # only has them looked for again.
+        sort = entry.provider, entry.connection, entry.edges
+        await remote.delete(live, is_door_open=sort == last and remote.entry == entry)
+        state.feature(Things).just_deleted = sort if provider.has_marks and not entry.token else None
         if (live := await remote.find()) and not remote.obstacle(live, adopts=False):
             raise Blocked(
                 Blocker(Severity.WAIT, "ResourceNotReady", "it is being deleted", min(provider.poll, SOON_SECONDS))
