@@ -55,9 +55,7 @@ class ResourceStep(Step[Any]):
                 since = time.monotonic()
                 for resource in graph or resources:
                     result.resources.append(await take_turn(resource))
-                    if (
-                        time.monotonic() - since > SLOW_SECONDS
-                    ):  # Unchanged ones wait for nothing, and so hold the loop.
+                    if time.monotonic() - since > SLOW_SECONDS:  # Unchanged ones never let go of the loop.
                         await asyncio.sleep(0)
                         since = time.monotonic()
         finally:

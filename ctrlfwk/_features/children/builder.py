@@ -54,11 +54,8 @@ class ChildResource(ChildDeclaration):
         assert result.key
         ownership, stays = state.primary.ownership, self._is_retained or self._fields_only
         edges = frozenset(() if self._fields_only else [edge_to(result.gvk, result.key)])
-        order = (
-            result.order.passed_on(edges, is_retained=self._is_retained)
-            if stays or result.after is None
-            else Order(edges)
-        )
+        is_passed = stays or result.after is None
+        order = result.order.passed_on(edges, is_retained=self._is_retained) if is_passed else Order(edges)
         has_no_reference = not (stays or ownership.is_foreign or ownership.can_reference(result.key.namespace))
         is_ours = result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference
         return order._replace(is_ours_to_delete=is_ours)

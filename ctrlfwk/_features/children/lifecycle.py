@@ -49,9 +49,8 @@ async def take_turn(
         return None if skipped else _waiting_for(resource, key, NotReady(str(error)), state)
     state.declare(endpoint.gvk, key)
     FinalizeHooks.expect(state, resource)
-    child = Child(
-        resource, endpoint, key, result.before, result.order if resource._is_retained else result.order.in_full()
-    )
+    order = result.order if resource._is_retained else result.order.in_full()
+    child = Child(resource, endpoint, key, result.before, order)
     if resource._fields_only:
         blocker = await _despite_conflicts(child, state, lambda _: _converge_fields(child, state, skipped=skipped))
     elif skipped:

@@ -20,7 +20,7 @@ WORTH_A_LIST = 8
 PATIENCE_SECONDS = 0.5
 # Counting looks at every object, so it is done again only when this share of them has newly gone missing.
 _RECOUNT_SHARE = 1 / 16
-# A replica with some of the shards wants only a part of what all of them use. A request costs more than 8 items do.
+# A replica with some of the shards wants only a part of what all of them use. A list is worth it from this part on.
 _SHARD_SHARE = 1 / 8
 
 Foresee = Callable[[ObjectKey, Json], bool]

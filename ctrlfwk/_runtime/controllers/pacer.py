@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 import types
+from collections import Counter
 from collections.abc import Awaitable, Generator
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from ctrlfwk._runtime.logs.log import log
 SLOW_SECONDS = 0.02
 _PAUSE_SHARE = 0.1
 _LOOK_SECONDS, _WARN_SECONDS = 0.5, 0.25
+_WARNING = "{} has held up the whole operator for over {:g} s. Move its slow part into a `def` step."
 _NOT_THE_AUTHORS = {"ctrlfwk", "pydantic", "loguru", *sys.stdlib_module_names}
 _T = TypeVar("_T")
 
@@ -54,16 +56,16 @@ class Pacer:
 
     async def name_slow_code(self) -> None:
         """From a thread, since only that sees the function while it runs."""
-        ended, thread, named = threading.Event(), threading.get_ident(), set[str]()
+        ended, thread, seen = threading.Event(), threading.get_ident(), Counter[str]()
 
         def look() -> None:
             while not ended.wait(_LOOK_SECONDS):
                 since = self._held_since
                 is_held = since is not None and self._loop.time() - since > _WARN_SECONDS
-                if is_held and (name := _authors_function(sys._current_frames()[thread])) and name not in named:
-                    named.add(name)
-                    text = "{} has held up the whole operator for over {:g} s. Move its slow part into a `def` step."
-                    log.warning(text, name, _WARN_SECONDS)
+                if is_held and (name := _authors_function(sys._current_frames()[thread])):
+                    seen[name] += 1
+                    if seen[name] == 2:  # Once may be an import.
+                        log.warning(_WARNING, name, _WARN_SECONDS)
 
         threading.Thread(target=look, name="ctrlfwk-pacer", daemon=True).start()
         try:
