@@ -61,7 +61,7 @@ def test_a_webhook_with_no_method_refuses_what_the_model_refuses_and_lets_a_stor
         kube.apply(misfit, "new")
     assert refusal.value.code == 422
     assert kube.patch(stored, {"spec": {"low": 1}}).get("spec", "low") == 1
-    assert seen == [11, 11]
+    assert set(seen) == {11} and len(seen) >= 2
 
 
 def test_a_pod_gets_its_sidecar_except_in_kube_system(kube):
@@ -121,7 +121,8 @@ def test_a_request_tells_who_does_what_and_a_warning_reaches_the_user(kube, kube
     made = kube.patch(kube.apply(Range(spec=RangeSpec(low=1)), "a"), {"spec": {"low": 2}})
     kube.patch(made, {"status": {"conditions": [{"type": "A", "status": "True"}]}}, status=True)
     kube.delete(made)
-    assert seen == [
+    # The server may first try a write on what its cache shows, and then asks again.
+    assert list({(each[:2], each[-1]): each for each in seen}.values()) == [
         ("CREATE", "", None, 1, "ada", True),
         ("CREATE", "", None, 1, "admin", False),
         ("UPDATE", "", 1, 2, "admin", False),

@@ -197,11 +197,12 @@ def test_a_scale_reaches_both_methods_as_an_update_of_the_object(kube, kubectl, 
     kube.install(Pool)
     kube.apply(Pool(), "a")
     kube.run(Bounds())
-    assert "too many" in said(kubectl, "scale", "pool/a", "--replicas=9")
-    kubectl("scale", "pool/a", "--replicas=4")
+    assert "too many" in said(kubectl, "scale", "pools.exemptions.test/a", "--replicas=9")
+    kubectl("scale", "pools.exemptions.test/a", "--replicas=4")
     assert kube.get(Pool, "a").spec.size == 3
-    kubectl("scale", "pool/a", "--replicas=0")
-    assert seen == [("scale", 1, 9), ("scale", 1, 3), ("scale", 3, 0)]
+    kubectl("scale", "pools.exemptions.test/a", "--replicas=0")
+    # The server may first try a write on what its cache shows, and then asks again.
+    assert list({each[-1]: each for each in seen}.values()) == [("scale", 1, 9), ("scale", 1, 3), ("scale", 3, 0)]
 
 
 def test_a_selector_is_matched_with_the_scaled_object_and_no_other_depends_on_the_operator(kube, kubectl):

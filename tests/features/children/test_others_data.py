@@ -19,7 +19,7 @@ from ctrlfwk.kinds import (
     StorageClass,
 )
 from tests.support.backups import stored
-from tests.support.gadgets import Gadget, GadgetStatus, config_maps, gadget, live, reconciler
+from tests.support.gadgets import GROUP, Gadget, GadgetStatus, config_maps, gadget, live, reconciler
 from tests.support.kubectl import Kubectl
 from tests.support.wiretap import Wiretap
 
@@ -152,7 +152,13 @@ def test_an_orphaning_while_the_operator_is_down_spares_the_child_in_another_nam
     kube.install(Gadget)
     owner = kube.apply(kind(metadata={"labels": {"served": ""}}), "demo")
     serve()
-    kubectl("delete", kind.__name__.lower(), "demo", "--cascade=orphan", "--wait=false")
+    kubectl(
+        "delete",
+        "serviceaccounts" if kind is ServiceAccount else f"gadgets.{GROUP}",
+        "demo",
+        "--cascade=orphan",
+        "--wait=false",
+    )
     kube.wait_until(lambda: not (now := live(kube, owner)) or "orphan" not in now.metadata.finalizers)
     serve()
     kube.wait_until_gone(owner)
