@@ -11,8 +11,8 @@ from ctrlfwk._deploy.release.scope import scopes_of
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk.kinds import ConfigMap, Lease, Namespace, Secret, ServiceAccount
-from ctrlfwk.testing._safety.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
+from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from tests.conformance.cases import CASES, THINGS, Case, DeclaredJob, make_reconciler
 from tests.support.backups import create_from, lose, replace, stored
 from tests.support.gadgets import Gadget

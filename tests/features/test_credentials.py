@@ -14,9 +14,9 @@ from ctrlfwk._deploy.plan.forms.text_form import to_text
 from ctrlfwk._deploy.plan.planner import make_plan
 from ctrlfwk._features.credentials.versions import MOST_RETIRING, Versions
 from ctrlfwk.kinds import ConfigMap, Job, Secret
-from ctrlfwk.testing._safety.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
 from ctrlfwk.testing._safety.plan import Fault
+from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from tests.support.backups import create_from, lose, replace, stored
 from tests.support.gadgets import Gadget, gadget, offline_context, ready, reconciler
 from tests.support.replica import PORTS, Pages

@@ -2,7 +2,7 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
-from ctrlfwk.testing._safety.settle_detector import SettleDetector
+from ctrlfwk.testing._safety.trials.settle_detector import SettleDetector
 
 
 def test_objects_that_a_retry_has_changed_while_they_were_read_are_read_again():

@@ -15,8 +15,8 @@ from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import Difference, compare, history_of, render, without
 from ctrlfwk.testing._safety.plan import Plan, plan_extra_trials, plan_reverts, plan_trials
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._safety.settle_detector import Unsafe
-from ctrlfwk.testing._safety.trial import Trial
+from ctrlfwk.testing._safety.trials.settle_detector import Unsafe
+from ctrlfwk.testing._safety.trials.trial import Trial
 
 _CLEAN = "a clean run"
 _AT_ONCE = 4

@@ -17,14 +17,14 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import changes, render, without
-from ctrlfwk.testing._safety.environment import Environment
-from ctrlfwk.testing._safety.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.ledger import Ledger, Made
-from ctrlfwk.testing._safety.operator_under_test import UNSELECTED, OperatorUnderTest
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
-from ctrlfwk.testing._safety.settle_detector import Crashed, SettleDetector, Unsafe
 from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
+from ctrlfwk.testing._safety.trials.environment import Environment
+from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.trials.ledger import Ledger, Made
+from ctrlfwk.testing._safety.trials.operator_under_test import UNSELECTED, OperatorUnderTest
+from ctrlfwk.testing._safety.trials.settle_detector import Crashed, SettleDetector, Unsafe
 from ctrlfwk.testing._traffic.address import Address
 
 

@@ -13,8 +13,8 @@ from ctrlfwk._features.outside.remote import Call
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._harness.sandbox import Sandbox
-from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.plan import CALL
+from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
 
 
 @dataclass

@@ -8,8 +8,8 @@ from typing import Any
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._harness.deadline import Deadline
-from ctrlfwk.testing._safety.environment import Environment
-from ctrlfwk.testing._safety.operator_under_test import OperatorUnderTest
+from ctrlfwk.testing._safety.trials.environment import Environment
+from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from ctrlfwk.testing._traffic.address import Address
 
 _RETRIES = 10

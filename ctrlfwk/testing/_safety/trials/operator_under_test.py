@@ -9,9 +9,9 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk.testing._harness.sandbox import Sandbox
-from ctrlfwk.testing._safety.fault_injector import FaultInjector, FaultSchedule
-from ctrlfwk.testing._safety.ledger import Ledger
 from ctrlfwk.testing._safety.scenario import Scenario
+from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
+from ctrlfwk.testing._safety.trials.ledger import Ledger
 
 _FOR_EVER = 1e9
 # Of a wait for an outside system, in each round. More would let its tokens expire.
