@@ -9,9 +9,13 @@ from datetime import tzinfo as _tzinfo
 from typing import Any as _Any
 
 from ctrlfwk._engine.context.answer import Answer as _Answer
+from ctrlfwk._engine.context.answer import EarlyReturn as _EarlyReturn
+from ctrlfwk._engine.context.answer import RequeueIn as _RequeueIn
+from ctrlfwk._engine.context.context import Context as _Context
 from ctrlfwk._engine.steps import resource_step as _object_steps
 from ctrlfwk._engine.steps import step as _step
 from ctrlfwk._engine.steps.builder import ContextT as _ContextT
+from ctrlfwk._engine.steps.builder import ObjectT as _ObjectT
 from ctrlfwk._engine.steps.builder import check_all_built as _check_all_built
 from ctrlfwk._engine.steps.builder import check_built as _check_built
 from ctrlfwk._engine.steps.resource import Resource as _Resource
@@ -65,7 +69,7 @@ def reconcile_resource(resource: _Resource) -> _step.Step[_Any]:
 
 def finalizer(
     name: str,
-    cleanup: _Callable[[_ContextT], _Answer | bool | _Awaitable[bool]],
+    cleanup: _Callable[[_ContextT], _Answer | bool | _Awaitable[_EarlyReturn | _RequeueIn | bool | None]],
     *,
     dry_run_safe: bool = False,
 ) -> _step.Step[_ContextT]:
@@ -105,7 +109,9 @@ def every(
     return _TimerStep(name, period, fn, timezone, dry_run_safe)
 
 
-def task(name: str, fn: _Callable[[_TaskContext[_Any]], _Awaitable[object]]) -> _step.Step[_Any]:
+def task(
+    name: str, fn: _Callable[[_TaskContext[_ObjectT]], _Awaitable[object]]
+) -> _step.Step[_Context[_ObjectT, _Any]]:
     """Start one long task for the object, unless it has been started, and go on.
 
     It is started again, with backoff, if it raises. It is cancelled when the object's generation changes, when the

@@ -116,7 +116,7 @@ class BackupReconciler(Reconciler[Backup, BackupData]):
         copies = DependencyListBuilder(ctx, ConfigMap).with_selector(Selector.label(COPY_OF).equals(label(ctx.object)))
         return [source.with_output("source").build(), copies.with_output("copies").build()]
 
-    def get_steps(self, ctx: Context[Backup, BackupData]) -> list[Step]:
+    def get_steps(self, ctx: Context[Backup, BackupData]) -> list[Step[Context[Backup, BackupData]]]:
         return [
             steps.resolve_dynamic_dependencies(),
             steps.every("copy", ctx.object.spec.period_seconds, self.count, dry_run_safe=True),

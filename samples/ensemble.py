@@ -53,7 +53,7 @@ class EnsembleReconciler(Reconciler[Ensemble]):
         self.registry = Path(registry or default)
         self.slow_reconcile = slow_reconcile
 
-    def get_steps(self, ctx: Context[Ensemble]) -> list[Step]:
+    def get_steps(self, ctx: Context[Ensemble]) -> list[Step[Context[Ensemble]]]:
         return [
             steps.finalizer("registry", self.unregister),
             Step("register", self.register),
@@ -103,7 +103,7 @@ class _DeltaReconciler(EnsembleReconciler):
         super().__init__(registry, slow_reconcile)
         self.previous: dict[ObjectKey, int] = {}
 
-    def get_steps(self, ctx: Context[Ensemble]) -> list[Step]:
+    def get_steps(self, ctx: Context[Ensemble]) -> list[Step[Context[Ensemble]]]:
         return [
             steps.finalizer("registry", self.unregister),
             Step("register", self.register),

@@ -100,7 +100,7 @@ class CacheReconciler(Reconciler[Cache, CacheData]):
     reads = (Pod,)
     owns = (Secret, StatefulSet, Service)
 
-    def get_steps(self, ctx: CacheContext) -> list[Step]:
+    def get_steps(self, ctx: CacheContext) -> list[Step[CacheContext]]:
         # The members are joined first, since their pods are not ready until then.
         return [Step("join", self.join), steps.reconcile_resources()]
 

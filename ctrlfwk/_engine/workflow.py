@@ -17,6 +17,7 @@ from ctrlfwk._engine.primary.ownership import has_own_finalizer
 from ctrlfwk._engine.record.section import CONDITION, ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
+from ctrlfwk._engine.steps.omissions import refuse_unkept_resources, refuse_unread_dependencies
 from ctrlfwk._engine.steps.resource_step import as_step
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._engine.teardown import Skipped, undo
@@ -95,8 +96,10 @@ class Workflow:
         # Only a full pass shows what is declared no more. A resource that is in the way does not cut one short.
         is_full = all(each.reason == "ResourceInTheWay" for each in self._all_blockers())
         is_full &= all(step._is_background for step in unreached)
+        if is_full and not any(step._role == "resource" for step in self.steps):
+            refuse_unkept_resources(state)
         # An early pass has no cache, so the server would have to search a very large kind. Another pass follows it.
-        if is_full and any(step._role == "resource" for step in self.steps) and not state.session.is_early:
+        elif is_full and not state.session.is_early:
             await self._undo("prune")
             if not self._all_blockers():
                 state.record[ORDERED] = any(each.prerequisites for each in state.turns.values())
@@ -157,6 +160,8 @@ class Workflow:
             try:
                 declared = check_all_built(self.state.profile.author.get_steps(self.state.ctx), Step, "get_steps")
                 self.steps = list(map(as_step, declared))
+                if not self.state.primary.is_deleted:
+                    refuse_unread_dependencies(self.state, self.steps)
             except AUTHOR_ERRORS as error:
                 self._unloaded = self.state.explain(error).about("get_steps")
 

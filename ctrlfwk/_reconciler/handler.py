@@ -1,7 +1,7 @@
 """What a controller calls: the executor, and what the runtime cannot know of our labels and annotations."""
 
 import sys
-from collections.abc import Callable, Collection, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
 from ctrlfwk._engine import executor
@@ -51,11 +51,9 @@ class ReconcileHandler:
         if overrides(reconciler, "get_watched_fields"):
             self.watched_fields = Loader(reconciler).watched_fields
         self.reporter = Reporter(EventRecorder(cache.api, self.name))
-        self._reconciler = reconciler
         self._registration = registration
         self._services = registration.services
         self._cache = cache
-        self._has_checked_steps = False
         self._former = FormerName(registration, cache, Loader(reconciler)) if registration.profile.former_name else None
 
     @classmethod
@@ -157,16 +155,4 @@ class ReconcileHandler:
                 result = to_result(failures, result.requeue_after)
         except Superseded:
             return Result(0)
-        if workflow.steps and not (self._has_checked_steps or workflow.state.primary.is_deleted):
-            self._has_checked_steps = True
-            self._warn_of_unused_declarations({step._role for step in workflow.steps})
         return result
-
-    def _warn_of_unused_declarations(self, roles: Collection[str]) -> None:
-        """Overriding `get_steps` to add one step is an easy way to lose the default two."""
-        for method, role, step in (
-            ("get_dependencies", "dependency", "resolve_dynamic_dependencies"),
-            ("get_resources", "resource", "reconcile_resources"),
-        ):
-            if overrides(self._reconciler, method) and role not in roles:
-                log.warning("{} is never called, since get_steps lacks steps.{}()", method, step)

@@ -84,7 +84,10 @@ class Reconciler(Generic[_KindT, _DataT]):
         return []
 
     def get_steps(self, ctx: Context[_KindT, _DataT]) -> Sequence[Step[Context[_KindT, _DataT]]]:
-        """What to do, in order. The default resolves the dependencies, then reconciles the resources."""
+        """What to do, in order. The default resolves the dependencies, then reconciles the resources.
+
+        A list of your own needs those steps too. Without one that has work to do, the object says `UsageError`.
+        """
         return _DEFAULT_STEPS
 
     def get_log_fields(self, custom_resource: _KindT) -> Mapping[str, object]:

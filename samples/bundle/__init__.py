@@ -30,7 +30,7 @@ class InstallationReconciler(Reconciler[Installation]):
     def get_resources(self, ctx: Context[Installation]) -> list[Resource]:
         return self.bundle.resources(ctx)
 
-    def get_steps(self, ctx: Context[Installation]) -> list[Step]:
+    def get_steps(self, ctx: Context[Installation]) -> list[Step[Context[Installation]]]:
         return [steps.reconcile_resources(), Step("version", self.report_version, dry_run_safe=True)]
 
     def report_version(self, ctx: Context[Installation]) -> None:

@@ -377,19 +377,41 @@ def test_setting_ready_by_hand_is_refused_with_the_cure(kube):
     assert "Return EarlyReturn" in kube.wait_for_condition(gadget(kube), status=False, reason="UsageError").message
 
 
-def test_declarations_that_no_step_uses_cost_one_warning(kube):
-    class Forgetful(Reconciler[Gadget]):
-        def get_resources(self, ctx):
-            return []
+def own_step(_):
+    return [Step("mine", lambda _: None)]
 
-        def get_steps(self, ctx):
-            return [Step("mine", lambda _: None)]
 
-    operator = kube.run(Forgetful())
-    gadget(kube)
-    operator.resync()
-    [warning] = [line for line in kube.log if "WARNING" in line]
-    assert "get_resources is never called, since get_steps lacks steps.reconcile_resources()" in warning
+def child(ctx):
+    return [ResourceBuilder(ctx, ConfigMap).with_name("child").build()]
+
+
+def test_steps_that_leave_out_the_dependencies_are_refused(kube):
+    secret = lambda ctx: [DependencyBuilder(ctx, Secret).with_name("login").build()]  # noqa: E731
+    kube.run(reconciler(dependencies=secret, steps=own_step))
+    refusal = kube.wait_for_condition(gadget(kube), status=False, reason="UsageError")
+    assert "Add steps.resolve_dynamic_dependencies()" in refusal.message
+
+
+def test_steps_that_leave_out_the_resources_are_refused(kube):
+    kube.run(reconciler(resources=child, steps=own_step))
+    refusal = kube.wait_for_condition(gadget(kube), status=False, reason="UsageError")
+    assert "Add steps.reconcile_resources()" in refusal.message
+
+
+def test_steps_that_could_not_prune_a_child_are_refused_and_do_not_hold_up_a_deletion(kube):
+    kube.run(reconciler(steps=lambda ctx: child(ctx) if ctx.object.spec.count else own_step(ctx)))
+    owner = kube.patch(kube.wait_for_ready(gadget(kube)), {"spec": {"count": 0}})
+    assert "prunes" in kube.wait_for_condition(owner, status=False, reason="UsageError").message
+    assert kube.get(ConfigMap, "child")
+    kube.delete(owner)
+    kube.wait_until_gone(owner)
+
+
+def test_a_built_resource_has_the_name_of_its_object(kube):
+    names = []
+    kube.run(reconciler(resources=lambda ctx: names.append(child(ctx)[0].name) or []))
+    kube.wait_for_ready(gadget(kube))
+    assert set(names) == {"child"}
 
 
 class LooseStatus(Status):

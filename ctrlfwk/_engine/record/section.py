@@ -22,6 +22,8 @@ class Section(Generic[_ValueT]):
     """Whether it cannot be found again by looking. Only an owner with such a section pays for a second copy."""
     is_backed_up: bool = True
     """False for one that is only in the second copy, which no user can write, and which a restore loses."""
+    lists_resources: bool = False
+    """Whether it names what only a resource step can prune."""
     finalizers: Callable[[_ValueT, str], Iterable[str]] = lambda *_: ()
     """Those that a value calls for, given the reconciler's name."""
 

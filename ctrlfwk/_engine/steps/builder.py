@@ -25,7 +25,7 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Declaration(Step[Any]):
-    """Its `name` is left unset, since a step's name would be mistaken for the object's. `as_step` names the step."""
+    """It is a step only through `as_step`, which names the step."""
 
     _gvk: GVK
     _model: type[Any]
@@ -45,6 +45,11 @@ class Declaration(Step[Any]):
         declaration = object.__new__(cls)
         vars(declaration).update(fields)
         return declaration
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        """The name of what it declares. This calls a key function, if there is one. A list has no name."""
+        return self._resolve_key().name
 
     def _resolve_key(self) -> ObjectKey:
         key = _checked_key(self._key(), self._gvk) if callable(self._key) else self._key

@@ -19,7 +19,7 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
 
-FIELDS = places_section("fields", own_finalizer)
+FIELDS = places_section("fields", own_finalizer, lists_resources=True)
 
 
 class Fields(Feature):

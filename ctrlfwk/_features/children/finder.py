@@ -14,7 +14,9 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
 
-CHILDREN = places_section("children", lambda places, name: own_finalizer(any(places.values()), name))
+CHILDREN = places_section(
+    "children", lambda places, name: own_finalizer(any(places.values()), name), lists_resources=True
+)
 # A kind whose CRD is missing is asked after this often at most, however many objects own it.
 _DISCOVERY_AGE = 30.0
 

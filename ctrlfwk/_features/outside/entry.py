@@ -98,7 +98,7 @@ def _finalizers(entries: Entries, reconciler: str) -> list[str]:
 
 
 THINGS = Section[Entries](
-    "things", {}, _decode, _encode, is_remembered=True, is_backed_up=False, finalizers=_finalizers
+    "things", {}, _decode, _encode, is_remembered=True, is_backed_up=False, lists_resources=True, finalizers=_finalizers
 )
 HINTS = Section[Entries]("hints", {}, _decode_hints, _encode, is_remembered=True, finalizers=_finalizers)
 
