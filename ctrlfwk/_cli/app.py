@@ -24,6 +24,19 @@ for command in (init, dev, run, plan, crds, models, manifests, release):
     app.command()(command)
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"ctrlfwk {version('ctrlfwk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(_: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
+    pass
+
+
 def main() -> None:
     # kr8s imports httpx, which loads its own command line, with click, rich and pygments, unless that import fails.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -20,6 +21,10 @@ def test_help_imports_nothing_heavy():
     assert done.returncode == 0 and "Usage: ctrlfwk" in done.stdout
     assert "typer" in imported
     assert not imported & {"pydantic", "aiohttp", "rich", "kr8s", "loguru", "yaml", "watchfiles"}
+
+
+def test_version_is_that_of_the_installed_package():
+    assert ctrlfwk("--version")[:2] == (0, f"ctrlfwk {version('ctrlfwk')}\n")
 
 
 def test_logging_in_loads_no_library_for_another_programs_command_line(embedded):
