@@ -47,7 +47,7 @@ def plan(
     import asyncio
 
     from ctrlfwk._cli.files import read_file
-    from ctrlfwk._cli.targets import load_reconcilers
+    from ctrlfwk._cli.targets import load_conversions, load_reconcilers
     from ctrlfwk._client.auth.login import Login
     from ctrlfwk._client.errors import ApiError
     from ctrlfwk._deploy.plan.forms.printable import printable
@@ -64,8 +64,9 @@ def plan(
         with contextlib.redirect_stdout(sys.stderr):  # An author's print() must not land in the JSON.
             reconcilers = load_reconcilers([target])
             login = Login(kubeconfig, context)
+            hooks = load_conversions([target]) if documents else None
             result = asyncio.run(
-                make_plan(reconcilers, login, subject=subject, documents=documents, namespace=namespace)
+                make_plan(reconcilers, login, subject=subject, documents=documents, namespace=namespace, hooks=hooks)
             )
         _show(result, output)
     except (UsageError, TerminalError, ApiError) as error:

@@ -8,6 +8,7 @@ import yaml
 from ctrlfwk import CustomResource, Model, Reconciler, ResourceBuilder
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk.kinds import ConfigMap, Namespace
+from samples.backup import Backup, BackupConversion, BackupReconciler, BackupSpec, SourceRef
 from samples.bundle import Installation, InstallationReconciler
 from samples.widget import Widget, WidgetReconciler
 from tests.support.plans import (
@@ -117,7 +118,7 @@ def test_what_the_server_refuses_is_an_error_with_its_place(kube, plan, name, co
         ("# nothing\n", "holds no object"),
         ([widget_manifest(), widget_manifest(name="other")], "is also at stdin:1, and differs"),
         ([manifest("Widget", "demo", metadata={"namespace": "other"})], "but -n says"),
-        ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "the reconciler works on samples.ctrlfwk.com/v1"),
+        ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "has no kind 'Widget' in 'samples.ctrlfwk.com/v9'"),
         ([manifest("Wigdet", "demo")], "has no kind 'Wigdet' in 'samples.ctrlfwk.com/v1'. Check the spelling"),
         ([secret_manifest(password=86753099)], "refuses this Secret"),
         ([secret_manifest(password="86753099") | {"tpye": "x"}], "refuses this Secret"),
@@ -228,3 +229,36 @@ def test_the_servers_warning_is_logged_without_the_value_of_a_secret_in_the_file
     assert plan(WidgetReconciler(), file=file).returncode == 1
     [line] = [line for line in kube.log if "The API server warns" in line]
     assert '"***"' in line and "hunter2" not in line
+
+
+def test_a_file_in_a_version_that_was_only_promoted_is_planned(kube, plan):
+    class Spec(Model):
+        colour: str
+
+    class Beta(CustomResource, group="plan.ctrlfwk.com", version="v1beta1", kind="Promoted"):
+        spec: Spec
+
+    class Promoted(CustomResource, group="plan.ctrlfwk.com", version="v1"):
+        spec: Spec
+
+    class Painter(Reconciler[Promoted]):
+        def get_resources(self, ctx):
+            data = {"colour": ctx.object.spec.colour}
+            return [ResourceBuilder(ctx, ConfigMap).with_name("c").with_mutator(lambda _: ConfigMap(data=data)).build()]
+
+    kube.install(Beta, Promoted)
+    file = [manifest("Promoted", "demo", "plan.ctrlfwk.com/v1beta1", spec={"colour": "red"})]
+    assert diff_of(entries(plan.json(Painter(), file=file, code=1))[0])["data"][1] == {"colour": "red"}
+
+
+def test_a_file_in_a_converted_version_keeps_what_that_version_cannot_say(kube, plan):
+    kube.run(BackupConversion())
+    kube.apply(Backup(spec=BackupSpec(source_ref=SourceRef(name="old"), period_seconds=60, keep=7)), "demo")
+    file = [manifest("Backup", "demo", "samples.ctrlfwk.com/v1alpha1", spec={"source": "new", "periodSeconds": 60})]
+
+    form = plan.json([BackupReconciler(), BackupConversion()], file=file, code=1)
+    assert diff_of(form["edits"][0]) == {"spec.sourceRef.name": ("old", "new")}
+    assert entries(form)[0]["name"] == "new"
+
+    refused = plan(BackupReconciler(), file=file)
+    assert refused.returncode == 2 and "has no Conversion of Backup" in refused.stderr

@@ -1,7 +1,8 @@
 """Makes a plan: stages the file, and decides which objects to run and to show."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
@@ -21,7 +22,7 @@ from ctrlfwk._deploy.plan.inputs.lifespans import open_lifespans
 from ctrlfwk._deploy.plan.inputs.schema import missing_fields, schema_of
 from ctrlfwk._deploy.plan.lookahead import look_ahead
 from ctrlfwk._deploy.plan.masking import Masker, digest_of
-from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identity_of
+from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import Entry, Plan
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
@@ -33,6 +34,9 @@ from ctrlfwk._reconciler.members import check_together, listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log
 
+if TYPE_CHECKING:
+    from ctrlfwk._webhook.hooks import Hooks
+
 
 async def make_plan(
     reconcilers: Sequence[Reconciler[Any, Any]],
@@ -41,6 +45,7 @@ async def make_plan(
     subject: str | None = None,
     documents: Sequence[Document] = (),
     namespace: str | None = None,
+    hooks: "Hooks | None" = None,
 ) -> Plan:
     """Plan the `documents`, or the `subject` (KIND/NAME, or KIND for all of it), or else every object."""
     check_together(reconcilers)
@@ -48,7 +53,7 @@ async def make_plan(
         with planning():
             async with connect(login, log=author_log) as api, open_lifespans(reconcilers, api) as secrets:
                 planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
-                return await (planner.plan_documents(documents) if documents else planner.plan_live(subject))
+                return await (planner.plan_documents(documents, hooks) if documents else planner.plan_live(subject))
     finally:
         await login.close()
 
@@ -99,9 +104,10 @@ class _Planner:
         dry_runs = await self._runner.run_all(wires)
         return Plan([], [plan for each in dry_runs for plan in each.plans], self._warnings)
 
-    async def plan_documents(self, documents: Sequence[Document]) -> Plan:
+    async def plan_documents(self, documents: Sequence[Document], hooks: "Hooks | None") -> Plan:
         await self._check_kinds(documents)
         edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
+        edits = [await self._in_reconciled_version(edit, hooks) for edit in edits]
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
         self._runner.mask(file_secrets)
         await self._runner.add(self._reconcilers)
@@ -132,14 +138,34 @@ class _Planner:
         has_crds = any(document.object["kind"] == CRD.kind for document in documents)
         for document in documents:
             given = parse_gvk(document.object["apiVersion"], document.object["kind"])
-            versions = [gvk for gvk in self._models if (gvk.group, gvk.kind) == (given.group, given.kind)]
-            if versions and given not in versions:
-                raise UsageError(
-                    f"{document.source}:{document.line}: the reconciler works on {versions[0].api_version}, "
-                    f"and this {given.kind} is in {given.api_version}. Write it in the reconciler's version."
-                )
-            if versions and not has_crds:
+            if given in self._models and not has_crds:
                 await subjects.require(self._overlay, given)
+
+    async def _in_reconciled_version(self, edit: Edit, hooks: "Hooks | None") -> Edit:
+        """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
+        gvk = next((each for each in self._models if identify(each, edit.key) == edit.identity), None)
+        if gvk is None or edit.gvk in self._models:
+            return edit
+        endpoint = await self._overlay.discovery.find(gvk)
+        converters = {identify(each.gvk, edit.key): each for each in (hooks.converters if hooks else ())}
+        crd = await self._overlay.get(
+            await self._overlay.discovery.find(CRD), ObjectKey(f"{endpoint.plural}.{gvk.group}")
+        )
+        if (converter := converters.get(edit.identity)) and {
+            gvk.version,
+            edit.gvk.version,
+        } <= converter.versions.keys():
+            before, after = (wire and converter.convert(wire, gvk.version) for wire in (edit.before, edit.after))
+        elif crd and crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
+            before, after = (wire and wire | {"apiVersion": gvk.api_version} for wire in (edit.before, edit.after))
+        else:
+            raise UsageError(
+                f"{edit.place}: the target has no Conversion of {gvk.kind} from {edit.gvk.api_version}. "
+                f"Write it in the reconciler's version, {gvk.api_version}."
+            )
+        assert after
+        self._overlay.put(endpoint, edit.key, before, after)
+        return replace(edit, gvk=gvk, before=before, after=after)
 
     async def _list_in(self, gvk: GVK, namespace: str | None) -> list[Json]:
         registrations = [each for each in self._runner.registrations if each.gvk == gvk]
