@@ -17,7 +17,7 @@ from ctrlfwk._engine.primary.ownership import has_own_finalizer
 from ctrlfwk._engine.record.section import CONDITION, ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
-from ctrlfwk._engine.steps.omissions import refuse_unkept_resources, refuse_unread_dependencies
+from ctrlfwk._engine.steps.omissions import refuse_unread_dependencies, unkept_resources
 from ctrlfwk._engine.steps.resource_step import as_step
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._engine.teardown import Skipped, undo
@@ -97,7 +97,7 @@ class Workflow:
         is_full = all(each.reason == "ResourceInTheWay" for each in self._all_blockers())
         is_full &= all(step._is_background for step in unreached)
         if is_full and not any(step._role == "resource" for step in self.steps):
-            refuse_unkept_resources(state)
+            self._blockers += unkept_resources(state)
         # An early pass has no cache, so the server would have to search a very large kind. Another pass follows it.
         elif is_full and not state.session.is_early:
             await self._undo("prune")

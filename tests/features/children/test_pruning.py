@@ -64,7 +64,7 @@ def test_a_pass_that_stopped_early_or_ran_no_resource_step_prunes_nothing(kube):
     kube.run(reconciler(resources=numbered, steps=all_steps))
     demo = kube.wait_for_ready(gadget(kube, count=2))
     kube.wait_for_condition(kube.patch(demo, {"spec": {"count": 1, "text": "stop"}}), status=False)
-    kube.wait_for_ready(kube.patch(demo, {"spec": {"text": "none"}}))
+    kube.wait_for_condition(kube.patch(demo, {"spec": {"text": "none"}}), status=False, reason="UsageError")
     assert config_maps(kube) == ["demo-0", "demo-1"]
     kube.wait_for_ready(kube.patch(demo, {"spec": {"text": ""}}))
     assert config_maps(kube) == ["demo-0"]
