@@ -5,42 +5,33 @@ strict: true
 theme:
   name: readthedocs
   highlightjs: false
+hooks: [tests/tools/manual.py]
 nav:
   - Overview: index.md
-  - Tutorial: tutorial.md
-  - how-to.md
-  - troubleshooting.md
+  - tutorial.md
   - Writing an operator:
+      - project.md
       - models.md
       - dependencies.md
-      - dependency-lists.md
       - resources.md
-      - order.md
-      - other-writers.md
       - outside.md
       - cloud.md
       - credentials.md
       - procedures.md
       - steps.md
-      - background.md
-      - any-kind.md
       - controllers.md
-      - admission.md
-      - conversion.md
-      - testing.md
-      - plan.md
-  - Running it:
-      - project.md
-      - deploying.md
-      - helm.md
       - webhooks.md
-      - production.md
-      - alerts.md
+      - conversion.md
+      - migrating.md
+  - Checking it:
+      - testing.md
       - kill-lab.md
+      - plan.md
+      - troubleshooting.md
+  - Running it:
+      - deploying.md
+      - production.md
       - performance.md
-  - Moving over:
-      - from-kopf.md
-      - from-go.md
   - Reference:
       - api.md
       - architecture.md

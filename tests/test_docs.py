@@ -16,9 +16,9 @@ import yaml
 
 import ctrlfwk
 from ctrlfwk._cli.app import app
-from ctrlfwk._engine.context.go_names import RENAMED
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.manual import PAGES, ROOT, blocks
+from tests.tools.manual import table
 
 FOLDER = tempfile.TemporaryDirectory(prefix="ctrlfwk-docs-")
 
@@ -75,24 +75,27 @@ def test_each_make_target_exists_here_or_in_a_new_project():
     assert {"demo", "test"} <= targets <= defined
 
 
-def test_the_readme_shows_the_widget_reconciler_as_it_is():
-    sample = (ROOT / "samples/widget.py").read_text()
-    reconciler = sample[sample.index("class WidgetReconciler") :]
-    assert reconciler in PAGES["readme"] and reconciler.count("\n") <= 45
-
-
-def test_every_public_name_is_in_the_reference_and_every_go_name_in_its_table():
+def test_every_public_name_is_in_the_reference():
     assert [name for name in ctrlfwk.__all__ if f"::: ctrlfwk.{name}\n" not in PAGES["api"]] == []
-    assert [name for name in RENAMED if f"`{name}`" not in PAGES["from_go"]] == []
+
+
+def test_each_generated_table_has_rows():
+    names = re.findall(r"<!-- table: (\w+) -->", "".join(PAGES.values()))
+    assert names and all(table(name).count("\n") > 3 for name in names)
+
+
+def test_the_readme_links_to_every_page():
+    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"kill-lab.md"}
+    assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["readme"])) == pages
 
 
 @pytest.mark.parametrize("framework", ["kopf", "ctrlfwk"])
 def test_both_versions_of_the_greeter_follow_their_secret(kube, embedded, tmp_path, framework):
-    page = MODULES["from_kopf"]
+    page = MODULES["migrating"]
     kube.install(page.Greeter)
     kube.apply(Secret(string_data={"user": "Ada"}), "who")
     kube.apply(page.Greeter(spec=page.GreeterSpec(secret="who")), "greeter")
-    (source := tmp_path / "greeter.py").write_text("\n\n".join(blocks("from_kopf", "python")[:2]))
+    (source := tmp_path / "greeter.py").write_text("\n\n".join(blocks("migrating", "python")[:2]))
     flags = ["--standalone"] if framework == "kopf" else []
     command = [sys.executable, "-m", framework, "run", *flags, "--namespace", kube.namespace, source]
     with subprocess.Popen(command, env=os.environ | {"KUBECONFIG": str(embedded.kubeconfig)}) as operator:

@@ -9,10 +9,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pytest
 
+from ctrlfwk.kinds import Secret
 from tests.test_docs import MODULES
 
 page = MODULES["cloud"]
-moto_url = page.moto_url
 CREATE_DATABASE, CREATE_POOL = "POST /cluster", "CreateUserPool"
 each_create = pytest.mark.parametrize("create", [CREATE_DATABASE, CREATE_POOL], ids=["token", "mark"])
 
@@ -52,6 +52,23 @@ def _ctrlfwk_rbac():
     return True
 
 
+@pytest.fixture(scope="module")
+def moto_url(tmp_path_factory):
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", "0"]
+    home = {"HOME": str(tmp_path_factory.mktemp("moto"))}
+    with subprocess.Popen(command, env=home, stderr=subprocess.PIPE, text=True) as moto:
+        try:
+            url = next(line.split()[-1] for line in moto.stderr if "Running on" in line)
+            threading.Thread(target=moto.stderr.read).start()  # A full pipe would stop it.
+            yield url
+        finally:
+            moto.kill()
+
+
+def account_at(url: str) -> Secret:
+    return Secret(string_data=dict(zip(page.LOGIN, (url, "us-east-1", "made-up-id", "made-up-key"), strict=True)))
+
+
 @pytest.fixture
 def cloud(moto_url):
     with (
@@ -67,7 +84,7 @@ def cloud(moto_url):
 
 @pytest.fixture
 def account(cloud, kube):
-    return kube.apply(page.account_at(cloud.url), "account")
+    return kube.apply(account_at(cloud.url), "account")
 
 
 @pytest.fixture
@@ -152,3 +169,21 @@ def test_a_client_reads_none_of_the_files_of_the_user(account, tmp_path, monkeyp
         monkeypatch.setenv(name, str(tmp_path / "broken"))
     page.client.cache_clear()
     assert counts(account) == (0, 0)
+
+
+def test_a_shop_gets_its_things_and_takes_them_along(kube, account):
+    dsql, cognito = page.connect("dsql", account), page.connect("cognito-idp", account)
+    operator = kube.run(page.ShopReconciler())
+    shop = kube.wait_for_ready(kube.apply(page.Shop(spec=page.ShopSpec()), "demo"))
+    (pool,) = cognito.list_user_pools(MaxResults=60)["UserPools"]
+    assert len(dsql.list_clusters()["clusters"]) == 1
+
+    cognito.delete_user_pool(UserPoolId=pool["Id"])
+    operator.advance(300)
+    (pool,) = cognito.list_user_pools(MaxResults=60)["UserPools"]
+    shop = kube.wait_for_ready(kube.patch(shop, {"spec": {"subject": "Hello"}}))
+    assert page.ShopReconciler.pools.describe(cognito, pool["Id"]).subject == "Hello"
+
+    kube.delete(shop)
+    kube.wait_until_gone(shop)
+    assert dsql.list_clusters()["clusters"] == cognito.list_user_pools(MaxResults=60)["UserPools"] == []

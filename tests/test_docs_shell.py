@@ -162,11 +162,13 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     )
     for _ in range(3):
         assert " 0 objects" in reader.follow("ctrlfwk release")
-    assert reader.left == []
+    assert "--format helm" in reader.left[0]
 
 
-def test_the_helm_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp_path):
-    reader = open_page("helm")
+def test_the_deploying_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp_path):
+    reader = open_page("deploying")
+    while "--format helm" not in reader.left[0]:  # The test above follows those.
+        reader.left.pop(0)
     reader.type(f"export PATH={find_helm().parent}:$PATH HELM_CACHE_HOME={tmp_path} HELM_CONFIG_HOME={tmp_path}")
     reader.type("ctrlfwk init my-operator --group helm.example.com && cd my-operator")
     reader.follow("ctrlfwk manifests")
@@ -174,7 +176,7 @@ def test_the_helm_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp
         reader.follow(f"helm {verb}")
     assert reader.follow("kubectl delete").count(":cleanup-") == 2
     reader.follow("ctrlfwk manifests")
-    save(reader.folder / "deploy/production/kustomization.yaml", *blocks("helm", "yaml"))
+    save(reader.folder / "deploy/production/kustomization.yaml", *blocks("deploying", "yaml"))
     reader.follow("kubectl apply")
     assert "my-operator:1.1" in reader.type("kubectl get deployment my-operator -n operators -o wide")
     assert reader.left == []

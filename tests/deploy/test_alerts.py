@@ -15,7 +15,7 @@ from tests.support.manual import blocks
 from tests.support.replica import PORTS, Pages
 from tests.support.scenes import widget
 
-[RULES] = [yaml.safe_load(text)["spec"] for text in blocks("alerts", "yaml")]
+[RULES] = [yaml.safe_load(text)["spec"] for text in blocks("production", "yaml")]
 ALERTS = {rule["alert"]: rule["expr"] for rule in RULES["groups"][0]["rules"]}
 QUEUE = "workqueue_queue_duration_seconds_bucket"
 # For each alert, a series, its values each minute in a sound operator, and those in a sick one.

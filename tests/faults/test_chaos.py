@@ -1,4 +1,9 @@
-"""Random edits, while operators and the API server are killed and connections are cut. Then all must be in order."""
+"""Random edits, while operators and the API server are killed and connections are cut. Then all must be in order.
+
+It edits 200 Widgets and their Secrets, while replies are lost and events are held back too. After each round the
+cluster must equal a model, and memory, tasks and open files must stay level. `SOAK_SECONDS` (600), `SOAK_SEED` and
+`SOAK_PAUSE` (between edits) control it.
+"""
 
 import contextlib
 import json

@@ -10,6 +10,7 @@ from ctrlfwk._cli.app import app
 from ctrlfwk._cli.run import run
 from tests.support.chores import by_name
 from tests.support.command import ctrlfwk
+from tests.tools.manual import table
 
 # Each field, as text and as what that text means. None is the default.
 GIVEN = {
@@ -67,8 +68,7 @@ def test_every_field_is_a_flag_and_is_in_the_manual():
         }
     )
     options = {name for each in typer.main.get_command(app).commands["run"].params for name in each.opts}
-    manual = (Path(__file__).parents[2] / "docs/production.md").read_text()
-    assert set(map(flag, GIVEN)) == set(re.findall(r"(?m)^\| `(--[\w-]+)` \|", manual)) <= options
+    assert set(map(flag, GIVEN)) == set(re.findall(r"(?m)^\| `(--[\w-]+)` \|", table("settings"))) <= options
 
 
 def test_flags_variables_and_fields_agree(settings_from, monkeypatch):
