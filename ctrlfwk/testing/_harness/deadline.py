@@ -1,16 +1,15 @@
 """How long a wait has lasted, without the time that a debugger held the operator."""
 
+import faulthandler
 import re
-import sys
-import threading
+import tempfile
 import time
-import traceback
 
 # A longer gap between two looks means that the loop or the whole process stood still, as at an IDE's breakpoint.
 _LONGEST_GAP = 1.0
+_LONGEST_PAUSE = 0.1
 # Where pdb and its kin, and the debugger of PyCharm and VS Code, keep a thread that they have stopped.
-_PROMPTS = ("interaction", "do_wait_suspend")
-_DEBUGGERS = re.compile("pdb|pudb|pydevd")
+_PROMPT = re.compile(rb"(pdb|pudb|pydevd).* in (interaction|do_wait_suspend)$", re.MULTILINE)
 
 
 class Deadline:
@@ -23,18 +22,21 @@ class Deadline:
     def pause(self) -> bool:
         """Sleep until the next look is due. False if the time is up."""
         now = time.monotonic()
-        if not _is_at_a_breakpoint():
+        if self._pause < _LONGEST_PAUSE or not _is_at_a_breakpoint():
             self._left -= min(now - self._looked_at, _LONGEST_GAP)
         self._looked_at = now
         if self._left < 0:
             return False
         time.sleep(self._pause)
-        self._pause = min(self._pause * 1.5, 0.1)
+        self._pause = min(self._pause * 1.5, _LONGEST_PAUSE)
         return True
 
 
 def _is_at_a_breakpoint() -> bool:
-    stacks = sys._current_frames()
-    del stacks[threading.get_ident()]  # A wait that is typed at the test's own prompt does time out.
-    frames = (frame for top in stacks.values() for frame, _ in traceback.walk_stack(top))
-    return any(frame.f_code.co_name in _PROMPTS and _DEBUGGERS.search(frame.f_code.co_filename) for frame in frames)
+    # Walking the frames of a thread that is running can crash Python 3.11. This holds the GIL all through.
+    with tempfile.TemporaryFile() as file:
+        faulthandler.dump_traceback(file)
+        file.seek(0)
+        stacks = file.read().split(b"\n\n")
+    # A wait that is typed at the test's own prompt does time out.
+    return any(_PROMPT.search(stack) for stack in stacks if not stack.startswith(b"Current thread"))
