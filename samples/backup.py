@@ -34,6 +34,7 @@ from ctrlfwk.kinds import ConfigMap, ObjectMeta
 GROUP = "samples.ctrlfwk.com"
 REQUESTED_BY = f"{GROUP}/requested-by"
 COPY_OF = f"{GROUP}/backup"
+DUE = f"{GROUP}/due"
 
 
 class SourceRef(Model):
@@ -119,9 +120,18 @@ class BackupReconciler(Reconciler[Backup, BackupData]):
     def get_steps(self, ctx: Context[Backup, BackupData]) -> list[Step[Context[Backup, BackupData]]]:
         return [
             steps.resolve_dynamic_dependencies(),
+            Step("recall", self.recall, dry_run_safe=True),
             steps.every("copy", ctx.object.spec.period_seconds, self.count, dry_run_safe=True),
             steps.reconcile_resources(),
         ]
+
+    async def recall(self, ctx: Context[Backup, BackupData]) -> None:
+        """A restore drops the status. Without this the count would start again, and the copies would be pruned."""
+        status = ctx.object.status
+        for each in ctx.data.copies:
+            if (number := each.name.rpartition("-")[2]).isdecimal() and int(number) > status.taken:
+                due = each.metadata.annotations.get(DUE)
+                status.taken, status.last_due = int(number), datetime.fromisoformat(due) if due else None
 
     async def count(self, ctx: Context[Backup, BackupData], due: datetime) -> None:
         status = ctx.object.status
@@ -133,7 +143,7 @@ class BackupReconciler(Reconciler[Backup, BackupData]):
         backup, source = ctx.object, ctx.data.source
         latest, existing = backup.status.taken, {each.name for each in ctx.data.copies}
         copy = ConfigMap(
-            metadata=ObjectMeta(labels={COPY_OF: label(backup)}),
+            metadata=ObjectMeta(labels={COPY_OF: label(backup)}, annotations={DUE: str(backup.status.last_due or "")}),
             data=source.data,
             binary_data=source.binary_data,
             immutable=True,
