@@ -25,7 +25,6 @@ nav:
       - migrating.md
   - Checking it:
       - testing.md
-      - kill-lab.md
       - plan.md
       - troubleshooting.md
   - Running it:

@@ -85,7 +85,7 @@ def test_each_generated_table_has_rows():
 
 
 def test_the_readme_links_to_every_page():
-    pages = {page.name for page in ROOT.glob("docs/*.md")} - {"kill-lab.md"}
+    pages = {page.name for page in ROOT.glob("docs/*.md")}
     assert set(re.findall(r"\(docs/([\w-]+\.md)", PAGES["readme"])) == pages
 
 

@@ -24,7 +24,12 @@ SKIPPED = [
     ("project", "make publish ", "so does this; cli/test_init.py builds the chart, and reads the rest"),
     ("project", "pytest$", "cli/test_installed.py runs it in a new project"),
     ("project", "ctrlfwk dev ", "the README's runs the same template, and each costs a cluster"),
-    ("kill_lab", r"python -m samples\.ensemble |kill |kubectl .*choir", "samples/test_ensemble.py plays the lab"),
+    ("testing", "ctrlfwk check ", "samples/test_check.py runs it on each sample"),
+    (
+        "testing",
+        r"python -m samples\.ensemble |kill |kubectl .*(choir|ensemble.yaml)",
+        "test_ensemble.py plays it",
+    ),
 ]
 RUNNING = "The operator is running"
 
@@ -209,6 +214,6 @@ def test_the_models_page_generates_models_from_a_file_and_from_the_cluster(open_
 
 
 def test_the_kill_lab_installs_its_crd(open_page):
-    reader = open_page("kill_lab")
+    reader = open_page("testing")
     assert "ensembles.samples.ctrlfwk.com created" in reader.follow("ctrlfwk crds")
     assert reader.left == []

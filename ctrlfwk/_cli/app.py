@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from ctrlfwk._cli.check import check
 from ctrlfwk._cli.crds import crds
 from ctrlfwk._cli.dev import dev
 from ctrlfwk._cli.init import init
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables.
     rich_markup_mode=None,
 )
-for command in (init, dev, run, plan, crds, models, manifests, release):
+for command in (init, dev, check, run, plan, crds, models, manifests, release):
     app.command()(command)
 
 

@@ -27,6 +27,7 @@ Next:
   python3 -m venv .venv && . .venv/bin/activate
   pip install --editable '.[dev]'
   pytest
+  ctrlfwk check {project.package} -f example.yaml
   ctrlfwk dev {project.package}
 
 Its README.md goes on from there, to an image, a manifest and a Helm chart.""")

@@ -46,17 +46,15 @@ def plan(
     """
     import asyncio
 
+    from ctrlfwk._cli.failure import exit_2_on_failure
     from ctrlfwk._cli.files import read_file
     from ctrlfwk._cli.targets import load_conversions, load_reconcilers
     from ctrlfwk._client.auth.login import Login
-    from ctrlfwk._client.errors import ApiError
-    from ctrlfwk._deploy.plan.forms.printable import printable
     from ctrlfwk._deploy.plan.planner import make_plan
     from ctrlfwk._manager.process import log_sink
-    from ctrlfwk._model.errors import TerminalError, UsageError
-    from ctrlfwk._runtime.logs.log import QUOTE, current_redactor, cut, format_traceback
+    from ctrlfwk._model.errors import UsageError
 
-    try:
+    with exit_2_on_failure("plan"):
         if subject and filename:
             raise UsageError("Give KIND/NAME or -f, not both.")
         documents = [document for name in filename or () for document in read_file(name)]
@@ -69,13 +67,6 @@ def plan(
                 make_plan(reconcilers, login, subject=subject, documents=documents, namespace=namespace, hooks=hooks)
             )
         _show(result, output)
-    except (UsageError, TerminalError, ApiError) as error:
-        print(f"Error: {printable(cut(current_redactor().clean(str(error))))}", file=sys.stderr)
-        raise typer.Exit(2) from None
-    except (Exception, SystemExit) as error:  # Python's own exit code, 1, would say that there are changes.
-        lines = cut(current_redactor().clean(format_traceback(error))).split("\n")
-        print("Error: the plan failed.", *(QUOTE + printable(line) for line in lines), sep="\n", file=sys.stderr)
-        raise typer.Exit(2) from None
     raise typer.Exit(result.exit_code)
 
 

@@ -227,7 +227,7 @@ class Session:
     def log_change(self, verb: str, gvk: GVK, key: ObjectKey) -> None:
         log.info("{} {} {}", verb, gvk.kind, key)
 
-    def note_effect(self, subject: str) -> None:
+    async def note_effect(self, subject: str) -> None:
         """An effect that is no request has just ended. The safety check crashes here."""
 
     def call_outside(self, call: Any) -> Awaitable[Any]:

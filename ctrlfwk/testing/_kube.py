@@ -3,6 +3,7 @@
 import re
 import textwrap
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
@@ -25,7 +26,6 @@ from ctrlfwk.testing._harness.diagnosis import events_about
 from ctrlfwk.testing._harness.operator import Operator
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.check import check_safety
-from ctrlfwk.testing._safety.plan import ExtraFault
 from ctrlfwk.testing._safety.scenario import Scenario
 
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
@@ -65,16 +65,19 @@ class Kube(Sandbox):
     def check_safety(
         self,
         make: Callable[[], Reconciler[Any, Any] | Sequence[Part]],
-        create: KubeObject,
-        *changes: "KubeObject | Callable[[Kube], object]",
+        create: KubeObject | Path,
+        *changes: "KubeObject | dict[str, Any] | Callable[[Kube], object]",
         given: "Sequence[KubeObject | Callable[[Kube], object]]" = (),
         outside: "Callable[[Kube], object] | None" = None,
         ignore: Sequence[str] = (),
         rbac: bool | None = None,
         timeout: float = 60,
-        extra_faults: Sequence[ExtraFault] = (),
+        skip: Sequence[str] = (),
+        invariants: "Sequence[Callable[[Kube], object]]" = (),
+        explore: int | Sequence[dict[str, Any]] = 0,
+        seed: int = 0,
     ) -> _List[str]:
-        """Check that a reconciler settles, and survives crashes, lost replies, missed events and stale caches.
+        """Check that a reconciler settles, and survives crashes, missed events, stale caches, restores and the like.
 
         The scenario is to create an object, make each change, and delete it. It is played cleanly, and then once for
         each fault, in a namespace of its own. Functions get that trial's `Kube`. Objects with generated names are
@@ -84,16 +87,21 @@ class Kube(Sandbox):
             make: Makes a new reconciler, or several, for each start of the operator. A class will do.
                 Webhooks and conversions among them serve every namespace until the check ends, and never crash.
                 Their own writes are not compared.
-            create: The object to reconcile. Without a name it is called `demo`.
-            *changes: Each is an object to apply, such as the same one with another spec, or a function that acts.
+            create: The object to reconcile, or a YAML file with it and what it depends on. Without a name it is
+                called `demo`. It must become Ready at some stage.
+            *changes: Each is an object to apply, a merge patch of the object, or a function that acts.
                 It may happen while the operator is down, so it must not wait for the operator.
-            given: What exists beforehand, in the same two forms.
+            given: What exists beforehand, as objects or functions. Each trial makes it anew.
             outside: Gives the state of outside systems, as plain data, to be compared as well.
             ignore: Paths that may differ, as a failure prints them. `*` matches any text.
             rbac: As for `run`.
             timeout: The seconds that each stage may take to come to rest.
-            extra_faults: More to try: `"gateway_404"`, for a gateway that answers in the API server's place, and
-                `"restore"`, for a restore from a backup.
+            skip: What to leave out: a kind of trial, such as `"copy"`, one trial by its name, or a field to explore,
+                such as `"spec.schedule"`.
+            invariants: Called after every write and outside effect. One fails if it raises, or gives something false
+                other than `None`.
+            explore: How many changes of the spec to make from the model, or the merge patches to try in their place.
+            seed: Chooses the random ones among those changes.
 
         Returns:
             The name of each trial that was played.
@@ -102,7 +110,14 @@ class Kube(Sandbox):
             AssertionError: It names the fault, and shows the difference.
         """
         __tracebackhide__ = True
-        return check_safety(self, Scenario(make, create, changes, given, outside, ignore, rbac, timeout, extra_faults))
+        scenario = Scenario(
+            make, create, changes, given, outside, ignore, rbac, timeout, skip, invariants, explore, seed
+        )
+        report = check_safety(self, scenario, partial(print, flush=True))
+        print(*report.notes, sep="\n")
+        if report.findings:
+            raise AssertionError("\n\n".join(map(str, report.findings)))
+        return report.trials
 
     def apply(self, obj: _ObjectT, name: str | None = None, *, namespace: str | None = None) -> _ObjectT:
         """Create or update an object, and give it as it is stored. `name` and `namespace` replace its own.

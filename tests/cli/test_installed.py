@@ -98,7 +98,7 @@ def test_a_new_project_installs_and_passes_its_tests_ruff_and_mypy(environment, 
     assert run("git", "rev-parse", "HEAD", cwd=repository) in (project / "pyproject.toml").read_text()
 
     environment.install("--editable", ".[dev]", cwd=project)
-    assert "2 passed" in environment.python("pytest", cwd=project)
+    assert "1 passed" in environment.python("pytest", cwd=project)
     environment.python("mypy", "--strict", cwd=project)
     for check in (["check"], ["format", "--check"]):
         run(sys.executable, "-m", "ruff", *check, cwd=project)

@@ -24,7 +24,7 @@ from ctrlfwk._engine.report.conditions import RECONCILED
 from ctrlfwk._manager import manager
 from ctrlfwk._manager.monitoring import metrics
 from ctrlfwk.testing import _plugin
-from ctrlfwk.testing._safety.plan import ExtraFault
+from ctrlfwk.testing._safety.plan import Kind
 from tests.support.manual import PAGES
 
 BASELINE = Path(__file__).with_name("api.txt")
@@ -83,7 +83,7 @@ def library():
             surface |= describe(f"{module.__name__}.{name}", getattr(module, name))
     for term in ("label", "annotation", "field"):
         surface |= describe(f"ctrlfwk.Selector.{term}()", type(getattr(ctrlfwk.Selector, term)("a")))
-    return surface | {"ctrlfwk.testing.Kube.check_safety(extra_faults)": set(get_args(ExtraFault))}
+    return surface | {"ctrlfwk.testing.Kube.check_safety(skip)": set(get_args(Kind))}
 
 
 def commands():

@@ -37,7 +37,7 @@ def test_the_check_sees_more_than_the_names_in_python():
     assert now["metric.ctrlfwk_timer_runs_total"] == {"controller", "step", "result"}
     assert now["routes"] == {"/metrics", "/healthz", "/readyz", "/readyz/webhooks"}
     assert "--format=helm" in now["command.manifests"]
-    assert "restore" in now["ctrlfwk.testing.Kube.check_safety(extra_faults)"]
+    assert "restore" in now["ctrlfwk.testing.Kube.check_safety(skip)"]
     assert "dependsOn" in now["plan.json"] and "replicaCount" in now["chart.values"]
     assert "ctrlfwk.Reconciler.lifespan" in now
 

@@ -329,6 +329,8 @@ IDLE = Idle()
         ((Idle, named("other")), {}, "must be a Plot"),
         ((Idle, Plot(), PlotSpec()), {}, "A PlotSpec is no change"),
         ((Idle, Plot()), {"given": [Secret()]}, "The Secret has no name"),
+        ((Idle, Plot()), {"invariants": print}, "is no list"),
+        ((Idle, Plot()), {"explore": {"spec": {}}}, "or a list of them"),
         ((Idle, Plot()), {"given": named("one")}, "is no list"),
         ((Idle, Plot(metadata=ObjectMeta(name="demo", uid="1"))), {}, "is a live object"),
         ((Idle, Plot()), {"outside": lambda _: object()}, "cannot be compared"),

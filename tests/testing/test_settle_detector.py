@@ -2,6 +2,7 @@ import asyncio
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
+from ctrlfwk.testing import Call
 from ctrlfwk.testing._safety.trials.settle_detector import SettleDetector
 
 
@@ -9,7 +10,7 @@ def test_objects_that_a_retry_has_changed_while_they_were_read_are_read_again():
     async def read_objects():
         seen = dict(objects)
         if objects:
-            writes.append(f"patch {objects.popitem()[0]}")
+            writes.append(Call("patch", "gadgets", name=objects.popitem()[0], code=200))
         return seen
 
     objects, writes = {"demo": {}}, []

@@ -22,6 +22,7 @@ _LAYOUT = {
     ".dockerignore": "dockerignore",
     ".gitignore": "gitignore",
     "Makefile": "Makefile",
+    ".github/workflows/check.yaml": "check.yaml",
     ".github/workflows/publish.yaml": "publish.yaml",
     "example.yaml": "example.yaml",
     "{package}/__init__.py": "init.py",
@@ -30,7 +31,7 @@ _LAYOUT = {
     "tests/test_reconciler.py": "test_reconciler.py",
 }
 # A repository may have these already, and the project works with any.
-_DISPENSABLE = ("README.md", ".gitignore", "Makefile", ".github/workflows/publish.yaml")
+_DISPENSABLE = ("README.md", ".gitignore", "Makefile", *(path for path in _LAYOUT if path.startswith(".github/")))
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 

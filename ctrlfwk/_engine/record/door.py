@@ -37,7 +37,7 @@ class Door:
             return None
         await self.open(confirm=confirm)
         answer = await threads.call(function, *args)
-        self._session.note_effect(subject)
+        await self._session.note_effect(subject)
         return answer
 
     async def open(self, *, confirm: bool = True) -> None:

@@ -11,15 +11,17 @@ WORKLOADS = {
 }
 
 
-def rolled_out_status(wire: Json, minor_version: int) -> Json:
+def rolled_out_status(wire: Json, minor_version: int, *, hangs: bool = False) -> Json:
+    """With `hangs`, the new pods of a workload are there, and not ready."""
     kind, spec, now = wire["kind"], wire.get("spec", {}), timestamp()
     observed = {"observedGeneration": wire["metadata"].get("generation")}
     if kind in ("Deployment", "StatefulSet"):
-        counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
-        return observed | dict.fromkeys(counts, spec.get("replicas", 1)) | {"conditions": None}
+        made = dict.fromkeys(("replicas", "updatedReplicas"), count := spec.get("replicas", 1))
+        ready = dict.fromkeys(("readyReplicas", "availableReplicas"), 0 if hangs else count)
+        return observed | made | ready | {"conditions": None}
     if kind == "DaemonSet":
-        counts = ("desiredNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable")
-        return observed | dict.fromkeys((*counts, "currentNumberScheduled"), 1)
+        made = dict.fromkeys(("desiredNumberScheduled", "updatedNumberScheduled", "currentNumberScheduled"), 1)
+        return observed | made | dict.fromkeys(("numberReady", "numberAvailable"), 0 if hangs else 1)
     if kind == "Job":
         # Kubernetes 1.30 refuses the first of these, and later versions demand it.
         names = ("SuccessCriteriaMet", "Complete") if minor_version > 30 else ("Complete",)

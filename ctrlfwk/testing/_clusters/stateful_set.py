@@ -1,5 +1,7 @@
 """Plays the controller and the kubelet for a StatefulSet with `OnDelete`, whose pods an operator replaces itself."""
 
+from collections.abc import Sequence
+
 import orjson
 
 from ctrlfwk._client.api import MERGE, Api
@@ -16,11 +18,11 @@ def is_on_delete(wire: Json) -> bool:
     return bool(wire["kind"] == "StatefulSet" and wire["spec"]["updateStrategy"]["type"] == "OnDelete")
 
 
-async def play_stateful_set(api: Api, wire: Json) -> bool:
-    """Make each missing pod from the template, and have all be ready. False if there was nothing to do."""
+async def play_stateful_set(api: Api, wire: Json, broken: Sequence[Json] = ()) -> bool:
+    """Make each missing pod, and have it be ready unless its template is `broken`. False if there was nothing to do."""
     metadata, spec = wire["metadata"], wire["spec"]
     path, names = f"/api/v1/namespaces/{metadata['namespace']}/pods", Members(wire, ()).names
-    revision = short_digest(orjson.dumps(spec["template"], option=orjson.OPT_SORT_KEYS).decode())
+    revision, hung = _revision(spec["template"]), set(map(_revision, broken))
     listed = await api.request("GET", path, params={"labelSelector": to_selector(spec["selector"]).labels})
     pods, has_moved = dict[str, Json](), False
     for pod in listed["items"] or ():
@@ -32,9 +34,11 @@ async def play_stateful_set(api: Api, wire: Json) -> bool:
     for name in names:
         if name not in pods:
             pods[name] = await api.request("POST", path, body=_pod(wire, name, revision))
-        if not is_ready(pods[name]):
+        if not (is_ready(pods[name]) or pods[name]["metadata"]["labels"][REVISION] in hung):
             has_moved = bool(await api.request("PATCH", f"{path}/{name}/status", body=_RUNNING, content_type=MERGE))
-    status = dict.fromkeys(("replicas", "readyReplicas", "availableReplicas"), len(names)) | {
+    ready = sum(pod["metadata"]["labels"][REVISION] not in hung for pod in pods.values())
+    status = dict.fromkeys(("readyReplicas", "availableReplicas"), ready) | {
+        "replicas": len(names),
         "observedGeneration": metadata["generation"],
         "updateRevision": revision,
         "updatedReplicas": sum(pod["metadata"]["labels"][REVISION] == revision for pod in pods.values()),
@@ -42,6 +46,10 @@ async def play_stateful_set(api: Api, wire: Json) -> bool:
     path = f"/apis/apps/v1/namespaces/{metadata['namespace']}/statefulsets/{metadata['name']}/status"
     written = await api.request("PATCH", path, body={"status": status}, content_type=MERGE)
     return has_moved or written["status"] != wire.get("status")
+
+
+def _revision(template: Json) -> str:
+    return short_digest(orjson.dumps(template, option=orjson.OPT_SORT_KEYS).decode())
 
 
 def _pod(wire: Json, name: str, revision: str) -> Json:

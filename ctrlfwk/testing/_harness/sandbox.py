@@ -2,7 +2,7 @@
 
 import contextlib
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -35,7 +35,7 @@ from ctrlfwk.testing._harness.cleanup import clean_up
 from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._harness.diagnosis import diagnose
 from ctrlfwk.testing._harness.operator import Operator
-from ctrlfwk.testing._harness.session import SandboxSession
+from ctrlfwk.testing._harness.session import Onlooker, SandboxSession
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
 
@@ -118,8 +118,7 @@ class Sandbox:
         *,
         rbac: bool | None = None,
         leadership: Leadership | None = None,
-        on_crash_point: Callable[[str], None] | None = None,
-        intercept: Callable[[Any], Awaitable[Any]] | None = None,
+        onlooker: Onlooker | None = None,
     ) -> Operator:
         cluster = self._cluster
         defaults: dict[str, Any] = {
@@ -132,7 +131,7 @@ class Sandbox:
         }
         chosen = _KeywordSettings(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
-        manager._new_session = partial(SandboxSession, clock=self._clock, reached=on_crash_point, intercept=intercept)
+        manager._new_session = partial(SandboxSession, clock=self._clock, onlooker=onlooker)
         reconcilers, hooks = manager._reconcilers, manager._hooks
         home = chosen.leader_election_namespace or "default"
         if hooks and not (chosen.webhook_url or chosen.webhook_bind_address):

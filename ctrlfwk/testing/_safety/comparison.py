@@ -39,6 +39,7 @@ def compare(
     """For each stage of the trial. With `skips_states`, it may have done less than a clean run, but no more."""
     runs = [*clean_runs, trial]
     origins: list[dict[str, Generated]] = [{} for _ in runs]
+    retained = clean_runs[0].get("the deletion", {}).get(THINGS, {})
     for stage in trial:
         trees = _align([run[stage] for run in runs])
         leaves = [dict(_flatten(tree, ())) for tree in trees]
@@ -56,7 +57,12 @@ def compare(
         ]
         if skips_states:
             is_deleted = stage.endswith("deletion")
-            found = [each for each in found if not _is_rightly_less(each, expected, trees[-1], is_deleted=is_deleted)]
+            found = [
+                each
+                for each in found
+                if not _is_rightly_less(each, expected, trees[-1], is_deleted=is_deleted)
+                and not _is_retained_thing(each.path, retained, trees[-1], is_deleted=is_deleted)
+            ]
         yield stage, _whole_objects(found, trees[0], trees[-1])
 
 
@@ -65,6 +71,19 @@ def changes(before: Json, after: Json) -> list[Difference]:
     old, new = dict(_flatten(before, ())), dict(_flatten(after, ()))
     found = [Difference(path, old.get(path), new.get(path)) for path in old | new if old.get(path) != new.get(path)]
     return _whole_objects(found, before, after)
+
+
+def harm(before: Json, after: Json) -> list[Difference]:
+    """What was there and has changed, when another object has come or gone. That may add things, and count up."""
+
+    def is_harm(path: Path, old: Any, new: Any) -> bool:
+        if path[0] in (CREATES, DELETES):
+            return path[2] in before.get(path[1], ())
+        if path[0] == OUTSIDE:
+            return old not in (None, "empty") and not (isinstance(old, int) and isinstance(new, int) and new > old)
+        return old is not None
+
+    return [each for each in changes(before, after) if is_harm(*each)]
 
 
 def history_of(snapshots: Sequence[Json]) -> set[str]:
@@ -163,11 +182,16 @@ def _is_rightly_less(difference: Difference, clean: Mapping[Path, Any], trial: J
     path, expected, actual = difference
     if path[0] in (CREATES, DELETES):
         return isinstance(expected, int) and isinstance(actual or 0, int) and (actual or 0) < expected
-    if path[0] == THINGS:  # So it is with a retained thing. One that a clean run has deleted must be gone.
-        return is_deleted and any(each[:3] == path[:3] for each in clean) and path[3:4] == ("0",)
     # A retained object exists only if the operator met a spec that asks for it, and ends as the last such left it.
     is_retained = clean.get((*path[:2], "metadata", "labels", DELETION_POLICY_LABEL)) == RETAIN
     return is_retained and (is_deleted or path[1] not in trial.get(path[0], ()))
+
+
+def _is_retained_thing(path: Path, retained: Json, trial: Json, *, is_deleted: bool) -> bool:
+    """The same rule as for an object. A second item is a duplicate."""
+    if path[0] != THINGS or path[2] not in retained.get(path[1], ()) or path[3:4] != ("0",):
+        return False
+    return is_deleted or path[2] not in trial.get(THINGS, {}).get(path[1], ())
 
 
 def _whole_objects(differences: list[Difference], expected: Json, actual: Json) -> list[Difference]:

@@ -2,11 +2,29 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, NamedTuple
 
 CALL = "provider "
 """Begins the kind of a point that is a provider's call."""
-ExtraFault = Literal["gateway_404", "restore"]
+Kind = Literal[
+    "restart",
+    "history",
+    "missed_events",
+    "stale_cache",
+    "restore",
+    "replace",
+    "copy",
+    "gateway_404",
+    "namespace_deletion",
+    "drift",
+    "refusal",
+    "stranger",
+    "crash",
+    "lost_reply",
+    "revert",
+]
+"""What `skip` calls the trials."""
 
 
 class Point(NamedTuple):
@@ -39,6 +57,7 @@ class Past(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
+    kind: Kind | None
     title: str
     last: int
     """The last stage to play."""
@@ -59,8 +78,12 @@ class Plan:
     """After this stage, each outside thing in turn is deleted behind the operator's back."""
     reverts: bool = False
     """Whether, after the crash, the object is put back as it was before that stage."""
-    restores: int | None = None
-    """After this stage, the object and its children are restored from a backup."""
+    upset: int | None = None
+    """After this stage comes the restore, the replace or the copy that `kind` names."""
+    patience: int | None = None
+    """For a made-up spec, which may be refused: after this many quiet rounds, a wait is how a stage ends."""
+    hangs: int | None = None
+    """The pods that this stage rolls out never become ready."""
 
     @property
     def skips_states(self) -> bool:
@@ -68,69 +91,76 @@ class Plan:
         return self.reverts or len(self.unseen) > 1 or bool(self.unseen and self.fault)
 
 
-def plan_trials(
-    stages: Sequence[str], deletion: int, visits: Sequence[Visit], *, has_finalizers: bool, has_given: bool
-) -> Iterator[Plan]:
+class Course(NamedTuple):
+    """What the trials need to know of a clean run."""
+
+    visits: Sequence[Visit]
+    resources: Collection[str]
+    """Those that the operator asked for."""
+    has_finalizers: bool
+    has_given: bool
+    is_namespaced: bool
+    revertible: Collection[int]
+    """The stages in which a procedure can be taken back."""
+
+
+def plan_trials(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Plan]:
     """The plainest faults come first, so that a failure has the shortest story."""
-    yield Plan("a restart after each stage", deletion, probe="restart")
+    yield Plan("restart", "a restart after each stage", deletion, probe="restart")
     for stage in range(1, deletion):
         title = f"creating it as it is after {stages[stage]}, in place of changing it"
-        yield Plan(title, deletion, unseen=range(stage + 1))
-    yield from _missed_events(stages, deletion, has_finalizers=has_finalizers, has_given=has_given)
+        yield Plan("history", title, deletion, unseen=range(stage + 1))
+    yield from _missed_events(stages, deletion, course)
     yield from _stale_caches(stages, deletion)
-    for stage in sorted(
-        {each.point.stage for each in visits if each.point.kind.endswith(".create") and each.point.stage < deletion}
-    ):
-        yield Plan(f"each outside thing deleted by someone else after {stages[stage]}", deletion, vanishes=stage)
-    for point, label, is_write in (visit for visit in visits if visit.point.stage <= deletion):
-        where = f"{label} in {stages[point.stage]}"
+    for stage in sorted({each.point.stage for each in course.visits if each.point.kind.endswith(".create")}):
+        if stage < deletion:
+            title = f"each outside thing deleted by someone else after {stages[stage]}"
+            yield Plan("drift", title, deletion, vanishes=stage)
+    yield from _faults(stages, deletion, course)
+    for stage, name in enumerate(stages[:deletion]):
+        yield Plan("restore", f"a restore from backup after {name}", deletion, upset=stage)
+        yield Plan("replace", f"a `kubectl replace` after {name}", deletion, upset=stage)
+        yield Plan("copy", f"a copy under another name after {name}", deletion, upset=stage)
+    for resource in sorted(course.resources):
+        yield Plan("gateway_404", f"a gateway's 404 for {resource}", deletion, gateway=resource)
+    if course.is_namespaced:
+        yield Plan("namespace_deletion", "the deletion of its namespace", deletion)
+
+
+def _faults(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Plan]:
+    for point, label, is_write in (visit for visit in course.visits if visit.point.stage <= deletion):
+        where, before = f"{label} in {stages[point.stage]}", Fault(point, "before")
         if point.kind.startswith(CALL):
-            yield Plan(f"a refusal of {where}", deletion, Fault(point, "refused"))
+            yield Plan("refusal", f"a refusal of {where}", deletion, Fault(point, "refused"))
         if point.kind.startswith(CALL) and point.kind.endswith(".create"):
-            yield Plan(f"a lost reply to {where}, and a thing that shows late", deletion, Fault(point, "late"))
-            yield Plan(f"a stranger's thing in the place of {where}", deletion, Fault(point, "stranger"))
+            title = f"a lost reply to {where}, and a thing that shows late"
+            yield Plan("lost_reply", title, deletion, Fault(point, "late"))
+            yield Plan("stranger", f"a stranger's thing in the place of {where}", deletion, Fault(point, "stranger"))
         crash = f"a crash {'before' if is_write else 'at'} {where}"
-        yield Plan(crash, deletion, Fault(point, "before"))
+        yield Plan("crash", crash, deletion, before)
         if is_write:
-            yield Plan(f"a crash after {where}", deletion, Fault(point, "after"))
-            yield Plan(f"a lost reply to {where}", deletion, Fault(point, "lost"))
+            yield Plan("crash", f"a crash after {where}", deletion, Fault(point, "after"))
+            yield Plan("lost_reply", f"a lost reply to {where}", deletion, Fault(point, "lost"))
         if point.stage < deletion:
             # A restart mends most things by doing the same again. Here it gets no such chance.
             unseen = range(point.stage + 1, deletion + 1)
-            yield Plan(f"{crash}, and no restart until it is deleted", deletion, Fault(point, "before"), unseen)
+            yield Plan("crash", f"{crash}, and no restart until it is deleted", deletion, before, unseen)
+        if point.stage in course.revertible:  # A procedure stores each move, so these meet it in each of its stages.
+            yield Plan("revert", f"a crash at {where}, which is then taken back", point.stage, before, reverts=True)
 
 
-def plan_reverts(stages: Sequence[str], revertible: Collection[int], visits: Sequence[Visit]) -> Iterator[Plan]:
-    """A procedure stores each move, so these meet it in each of its stages."""
-    for point, label, _ in (visit for visit in visits if visit.point.stage in revertible):
-        title = f"a crash at {label} in {stages[point.stage]}, which is then taken back"
-        yield Plan(title, point.stage, Fault(point, "before"), reverts=True)
-
-
-def plan_extra_trials(
-    stages: Sequence[str], deletion: int, faults: Collection[ExtraFault], resources: Collection[str]
-) -> Iterator[Plan]:
-    """`resources` are those that the operator asked for in a clean run."""
-    for resource in sorted(resources) if "gateway_404" in faults else ():
-        yield Plan(f"a gateway's 404 for {resource}", deletion, gateway=resource)
-    for stage in range(deletion) if "restore" in faults else ():
-        yield Plan(f"a restore from backup after {stages[stage]}", deletion, restores=stage)
-
-
-def _missed_events(stages: Sequence[str], deletion: int, *, has_finalizers: bool, has_given: bool) -> Iterator[Plan]:
+def _missed_events(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Plan]:
     for loses_events, how in ((False, "the operator was down"), (True, "its watches lost their events")):
+        missed = partial(Plan, "missed_events", loses_events=loses_events)
         for stage in range(1, deletion + 1):
-            yield Plan(
-                f"{stages[stage]} while {how}", deletion, unseen=range(stage, stage + 1), loses_events=loses_events
-            )
+            yield missed(f"{stages[stage]} while {how}", deletion, unseen=range(stage, stage + 1))
         # A finalizer keeps the name taken until the operator has seen the deletion.
-        for stage in range(1, deletion if has_finalizers else deletion + 1):
+        for stage in range(1, deletion if course.has_finalizers else deletion + 1):
             last = deletion if stage < deletion else len(stages) - 1
-            title = f"{stages[stage]} and {stages[stage + 1]} while {how}"
-            yield Plan(title, last, unseen=range(stage, stage + 2), loses_events=loses_events)
-        if has_given:
+            yield missed(f"{stages[stage]} and {stages[stage + 1]} while {how}", last, unseen=range(stage, stage + 2))
+        if course.has_given:
             title = f"the given objects deleted and made again while {how}"
-            yield Plan(title, deletion, unseen=range(deletion - 1, deletion), loses_events=loses_events, remakes=True)
+            yield missed(title, deletion, unseen=range(deletion - 1, deletion), remakes=True)
 
 
 def _stale_caches(stages: Sequence[str], deletion: int) -> Iterator[Plan]:
@@ -141,4 +171,4 @@ def _stale_caches(stages: Sequence[str], deletion: int) -> Iterator[Plan]:
     for stage, past in sorted(pairs):
         moment = f"the {'end' if past.is_answered else 'start'} of {stages[past.stage]}"
         title = f"a restart after {stages[stage]}, with a cache as stale as {moment}"
-        yield Plan(title, deletion if stage < again else len(stages) - 1, stale=(stage, past))
+        yield Plan("stale_cache", title, deletion if stage < again else len(stages) - 1, stale=(stage, past))

@@ -1,19 +1,26 @@
 """What the author asks to have checked, as a list of stages."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias, get_args
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeAlias, get_args
 
 from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._reconciler.members import check_together
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk.testing._harness.sandbox import Sandbox
-from ctrlfwk.testing._safety.plan import ExtraFault
+from ctrlfwk.testing._safety.example import Example, read_example
+from ctrlfwk.testing._safety.plan import Kind
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
 """An object to apply, or a function of the trial's `Kube`."""
 Reconcilers: TypeAlias = Sequence[Reconciler[Any, Any]]
+Make: TypeAlias = Callable[[], Reconciler[Any, Any] | Sequence[Part]]
 
 
 class Stage(NamedTuple):
@@ -21,70 +28,92 @@ class Stage(NamedTuple):
     action: Action
 
 
+@dataclass
 class Scenario:
-    def __init__(
-        self,
-        make: Callable[[], Reconciler[Any, Any] | Sequence[Part]],
-        create: KubeObject,
-        changes: Sequence[Action],
-        given: Sequence[Action],
-        outside: Callable[[Any], object] | None,
-        ignore: Sequence[str],
-        rbac: bool | None,
-        timeout: float,
-        extra_faults: Sequence[ExtraFault],
-    ) -> None:
-        self._make = make
-        self.outside = outside
-        self.ignore = [ignore] if isinstance(ignore, str) else ignore
-        self.rbac = rbac
-        self.timeout = timeout
-        self.extra_faults = extra_faults
-        if isinstance(extra_faults, str):
-            raise UsageError(f"`extra_faults` is no list. Write `extra_faults=[{extra_faults!r}]`.")
-        for fault in extra_faults:
-            if fault not in get_args(ExtraFault):
+    """The fields are the arguments of `Kube.check_safety`."""
+
+    make: Make
+    create: KubeObject | Path | Example
+    changes: Sequence[Action | Json] = ()
+    given: Sequence[Action] = ()
+    outside: Callable[[Any], object] | None = None
+    ignore: Sequence[str] = ()
+    rbac: bool | None = None
+    timeout: float = 60
+    skip: Sequence[str] = ()
+    invariants: Sequence[Callable[[Any], object]] = ()
+    explore: int | Sequence[Json] = 0
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        self.ignore, self.skip = ([each] if isinstance(each, str) else each for each in (self.ignore, self.skip))
+        for name in ("given", "invariants"):
+            if not isinstance(getattr(self, name), Sequence):
+                raise UsageError(f"`{name}` is no list. Write one item as `{name}=[item]`.")
+        if not all(map(callable, self.invariants)):
+            raise UsageError("An invariant is no function. Give functions of the trial's Kube.")
+        is_listed = isinstance(self.explore, Sequence) and all(isinstance(each, dict) for each in self.explore)
+        if not (is_listed or (isinstance(self.explore, int) and self.explore >= 0)):
+            raise UsageError('`explore` is how many changes to make, or a list of them: [{"spec": {"size": 0}}].')
+        for name in self.skip:
+            if name not in get_args(Kind) and " " not in name and "." not in name:
                 raise UsageError(
-                    f"There is no extra fault {fault!r}. Use {' or '.join(map(repr, get_args(ExtraFault)))}."
+                    f"There is no trial {name!r} to skip. Name one of {', '.join(get_args(Kind))}, "
+                    "one trial as a failure names it, or a field such as spec.size."
                 )
-        if not callable(make) or {*map(id, first := self.reconcilers())} & {*map(id, self.reconcilers())}:
+        if not callable(self.make) or {*map(id, first := self.reconcilers())} & {*map(id, self.reconcilers())}:
             raise UsageError(
                 "A crash loses all memory, so check_safety needs a way to make a new reconciler each time. "
                 "Pass the class, or `lambda: MyReconciler(...)`."
             )
-        self.hooks = [part for part in self._parts() if not isinstance(part, Reconciler)]
+        self.hooks = [part for part in self.parts() if not isinstance(part, Reconciler)]
         self.models = list(dict.fromkeys(map(kind_of, first)))
+        create = read_example(self.create, first) if isinstance(self.create, Path) else self.create
+        self.example = create if isinstance(create, Example) else None
+        if isinstance(create, Example):
+            self.given, self.changes = [create.set_up, *self.given], [*create.changes, *self.changes]
+            create = create.subject
         if not isinstance(create, KubeObject) or gvk_of(create) not in map(reconciled_gvk, first):
             raise UsageError(
                 f"The object to create must be a {reconciled_gvk(first[0]).kind}. Put others into `given`."
             )
-        if not isinstance(given, Sequence):
-            raise UsageError("`given` is no list. Write one item as `given=[item]`.")
         self.subject = _named(create, "demo")
-        self.given = [self._checked(action) for action in given]
-        self.stages = [
-            Stage("the creation", self.subject),
-            *(Stage(f"change {number}", self._checked(action)) for number, action in enumerate(changes, 1)),
-            Stage("the deletion", self._delete),
-            Stage("the second creation", self.subject),
-            Stage("the second deletion", self._delete),
-        ]
-        self.deletion = len(changes) + 1
-        """The index of the first deletion."""
-        is_whole = [isinstance(each.action, type(self.subject)) for each in self.stages]
-        self.revertible = [index for index in range(1, self.deletion) if is_whole[index - 1] and is_whole[index]]
-        """The changes that applying the object of the stage before takes back."""
+        self.given = [self._checked(action) for action in self.given]
+        self._stage()
+
+    def with_stages(self, subject: KubeObject, *changes: KubeObject) -> Self:
+        other = copy.copy(self)
+        other.subject, other.changes = subject, changes
+        other._stage()
+        return other
 
     def reconcilers(self) -> Reconcilers:
-        reconcilers, _ = sort_parts(self._parts())
+        reconcilers, _ = sort_parts(self.parts())
         if not reconcilers:
             raise UsageError("The first argument of check_safety made no reconciler. Have it return one.")
         check_together(reconcilers)
         return reconcilers
 
-    def _parts(self) -> Sequence[Part]:
-        made = self._make()
+    def parts(self) -> Sequence[Part]:
+        made = self.make()
         return made if isinstance(made, Sequence) else [made]
+
+    def _stage(self) -> None:
+        self.stages, latest = [Stage("the creation", self.subject)], self.subject
+        for number, change in enumerate(self.changes, 1):
+            action = self._checked(patched(latest, change) if isinstance(change, Mapping) else change)
+            self.stages.append(Stage(f"change {number}", action))
+            latest = action if isinstance(action, type(latest)) else latest
+        self.deletion = len(self.stages)
+        """The index of the first deletion."""
+        self.stages += [
+            Stage("the deletion", self._delete),
+            Stage("the second creation", self.subject),
+            Stage("the second deletion", self._delete),
+        ]
+        is_whole = [isinstance(each.action, type(self.subject)) for each in self.stages]
+        self.revertible = [index for index in range(1, self.deletion) if is_whole[index - 1] and is_whole[index]]
+        """The changes that applying the object of the stage before takes back."""
 
     def _delete(self, kube: Sandbox) -> None:
         kube._cluster.call(kube._client.delete(self.subject))
@@ -92,13 +121,19 @@ class Scenario:
     def _checked(self, action: Action) -> Action:
         if not isinstance(action, KubeObject):
             if not callable(action):
-                raise UsageError(f"A {type(action).__name__} is no change. Pass an object, or a function of a Kube.")
+                raise UsageError(
+                    f"A {type(action).__name__} is no change. Pass an object, a dict, or a function of a Kube."
+                )
             return action
         if gvk_of(action) == gvk_of(self.subject):
             return _named(action, self.subject.name)
         if not action.name:
             raise UsageError(f'The {gvk_of(action).kind} has no name. Give it `metadata=ObjectMeta(name="...")`.')
         return _named(action, action.name)
+
+
+def patched(obj: KubeObject, patch: Json) -> KubeObject:
+    return type(obj).from_wire(merged(obj.to_wire(), patch))
 
 
 def _named(obj: KubeObject, default: str) -> KubeObject:

@@ -6,14 +6,13 @@ from collections.abc import Iterator, Mapping
 
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
 from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
-from ctrlfwk.testing._clusters.sweep import is_built_in, is_container, read, sweep
+from ctrlfwk.testing._clusters.sweep import is_built_in, read, sweep
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
 
@@ -25,6 +24,10 @@ class Environment:
         self._write_log = write_log
         self._home = Address("/api/v1", "namespaces", "", namespace)
         self._ticks = 0
+        self._templates: dict[Address, list[Json]] = {}
+        self._broken: list[Json] = []
+        self.breaks_rollouts = False
+        """While it is set, a workload's new pod template is one whose pods never become ready."""
         self.is_seen_by_others = False
         """Whether the operator selects cluster-scoped objects, and so could find this trial's namespaces in another."""
 
@@ -57,7 +60,8 @@ class Environment:
         for address, wire in objects.items():
             metadata = wire["metadata"]
             owners = {owner["uid"] for owner in metadata.get("ownerReferences", ())}
-            with _unless_changed():
+            self._note_template(address, wire)
+            with unless_changed():
                 if metadata.get("deletionTimestamp"):
                     is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
                     await self._finish_namespace(address, wire)
@@ -66,50 +70,19 @@ class Environment:
                     options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
                     await self._api.request("DELETE", address.path, body=options)
                 elif is_on_delete(wire) and not self._cluster.has_nodes:
-                    is_moving |= await play_stateful_set(self._api, wire)
+                    is_moving |= await play_stateful_set(self._api, wire, self._broken)
                 elif self._awaits_a_kubelet(wire):
-                    is_moving = True
-                    patch = {"metadata": _version(wire), "status": rolled_out_status(wire, self._cluster.minor_version)}
-                    await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
+                    is_broken = wire["spec"].get("template") in self._broken
+                    status = rolled_out_status(wire, self._cluster.minor_version, hangs=is_broken)
+                    if not (is_broken and wire["status"].get("observedGeneration") == metadata["generation"]):
+                        is_moving, patch = True, {"metadata": _version(wire), "status": status}
+                        await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
         return is_moving
 
-    async def remake(self, addresses: list[Address]) -> None:
-        """Delete each object, and create it again as its user once did."""
-        for address in addresses:
-            wire = await read(self._api, address)
-            if wire and not (wire["metadata"].get("finalizers") or wire.get("status") or is_container(address)):
-                annotations = wire["metadata"].get("annotations", {})
-                wire["metadata"] = {
-                    "name": address.name,
-                    "labels": wire["metadata"].get("labels"),
-                    "annotations": {name: text for name, text in annotations.items() if name != MANAGED_BY},
-                }
-                await self._api.request("DELETE", address.path)
-                made = await self._api.request("POST", address._replace(name="").path, body=wire)
-                self._write_log.made_by_test[made["metadata"]["uid"]] = address
-
-    async def back_up(self, subject: Address) -> dict[Address, Json]:
-        """The object, and all that the operator has created but for what holds other objects."""
-        return {
-            address: wire
-            for address, wire in (await self.read_objects()).items()
-            if address == subject or (wire["metadata"]["uid"] in self._write_log.created and not is_container(address))
-        }
-
-    async def wipe(self, backup: Mapping[Address, Json]) -> bool:
-        """True once all of it is gone."""
-        await sweep(self._api, {wire["metadata"]["uid"]: address for address, wire in backup.items()})
-        return backup.keys().isdisjoint(await self.read_objects())
-
-    async def restore(self, backup: Mapping[Address, Json]) -> None:
-        """As Velero does by default: with new UIDs, and no status, owner references or managed fields."""
-        for address, wire in backup.items():
-            kept = {name: wire["metadata"].get(name) for name in ("name", "labels", "annotations", "finalizers")}
-            body = {name: part for name, part in wire.items() if name != "status"} | {"metadata": kept}
-            if address.resource == "jobs" and not body["spec"].get("manualSelector"):
-                _drop_generated_selector(body)
-            made = await self._api.request("POST", address._replace(name="").path, body=body)
-            self._write_log.made_by_test[made["metadata"]["uid"]] = address
+    @property
+    def has_rolled(self) -> bool:
+        """Whether the pod template of a workload has changed."""
+        return any(len(templates) > 1 for templates in self._templates.values())
 
     async def clear(self) -> bool:
         """Remove what the next trial could meet. True once it is all gone."""
@@ -121,7 +94,7 @@ class Environment:
         for uid, address in shared.items():
             if (wire := await read(self._api, address)) and wire["metadata"]["uid"] == uid:
                 is_clear = False
-                with _unless_changed():
+                with unless_changed():
                     await self._finish_namespace(address, wire)
         return is_clear
 
@@ -140,6 +113,13 @@ class Environment:
         name = address.name if address.resource == "namespaces" else address.namespace
         return name.startswith(self._home.name)
 
+    def _note_template(self, address: Address, wire: Json) -> None:
+        if wire["apiVersion"] == "apps/v1" and ("apps", wire["kind"]) in WORKLOADS:
+            templates, template = self._templates.setdefault(address, []), wire["spec"]["template"]
+            if template not in templates:
+                self._broken += [template] * bool(templates and self.breaks_rollouts)
+                templates.append(template)
+
     def _awaits_a_kubelet(self, wire: Json) -> bool:
         gvk = parse_gvk(wire["apiVersion"], wire["kind"])
         is_workload = (gvk.group, gvk.kind) in WORKLOADS and not self._cluster.has_nodes
@@ -154,20 +134,12 @@ class Environment:
             await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
 
 
-def _drop_generated_selector(job: Json) -> None:
-    """The server refuses a Job whose selector names the UID of an earlier one."""
-    del job["spec"]["selector"]
-    for metadata in (job["metadata"], job["spec"]["template"]["metadata"]):
-        for label in ("controller-uid", "batch.kubernetes.io/controller-uid"):
-            (metadata["labels"] or {}).pop(label, None)
-
-
 def _version(wire: Json) -> Json:
     return {"resourceVersion": wire["metadata"]["resourceVersion"]}
 
 
 @contextlib.contextmanager
-def _unless_changed() -> Iterator[None]:
+def unless_changed() -> Iterator[None]:
     try:
         yield
     except ApiError as error:

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from contextlib import aclosing
+from functools import partial
 from urllib.parse import parse_qsl
 
 import orjson
@@ -16,6 +17,7 @@ from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._engine.record.holder import is_holder
 from ctrlfwk.testing._crash_point import EFFECT
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit
+from ctrlfwk.testing._safety.trials.invariants import Invariants
 from ctrlfwk.testing._traffic.address import Address, parse_target
 from ctrlfwk.testing._traffic.recorder import describe
 
@@ -29,6 +31,7 @@ class FaultSchedule:
         self.visits: list[Visit] = []
         self.resources: set[str] = set()
         """Those that were asked for."""
+        self.sought: set[str] = set()
         self.has_fired = False
         self._fault = fault
         self._counts: Counter[object] = Counter()
@@ -54,11 +57,12 @@ class FaultSchedule:
 class FaultInjector:
     """One life of the operator. It is made on the cluster's loop, and only `pass_mark` is for other threads."""
 
-    def __init__(self, schedule: FaultSchedule, past: str | None) -> None:
+    def __init__(self, schedule: FaultSchedule, past: str | None, invariants: Invariants) -> None:
         """With `past`, a resourceVersion, the operator's cache shows that moment until `release`."""
         self.is_dead = False
         self.halt: Callable[[], None] = lambda: None
         """Cancels the operator's reconciles, and lets no other begin."""
+        self.invariants = invariants
         self._schedule = schedule
         self._past = past
         self._loop = asyncio.get_running_loop()
@@ -107,15 +111,16 @@ class FaultInjector:
     async def send(self, inner: Transport, request: Request) -> tuple[int, bytes]:
         address, part = parse_target(request.target)
         self._pass_gateway(address)
-        when = None
+        when, send = None, partial(inner.send, request)
         if not self.is_dead and request.method != "GET" and (not address.is_bookkeeping or is_holder(address.name)):
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
             when = self._schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
+            send = partial(self.invariants.around, f"`{label}`", send)
         if self.is_dead or when == "before":
             await self.crash()
         if request.method == "GET":
             return await (self._read_the_past(inner, request, address) if self._past else inner.send(request))
-        write = asyncio.create_task(inner.send(request))
+        write = asyncio.create_task(send())
         self._in_flight.add(write)
         await asyncio.wait([write])
         self._in_flight.discard(write)

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from ctrlfwk._engine.context.context import Context
@@ -50,7 +51,8 @@ class Ledger:
             raise ConnectionRefusedError("The safety check refuses this call")
         if when == "stranger":
             call = call._replace(ref=replace(call.ref, mark=_STRANGERS_MARK))
-        answer = await self._send(call, is_strangers=when == "stranger")
+        send = partial(self._send, call, is_strangers=when == "stranger")
+        answer = await (send() if call.verb == "read" else injector.invariants.around(label, send))
         if when == "stranger":  # It came between our look and our call.
             raise TerminalError("Someone else has just made it")
         if when == "late":

@@ -1,6 +1,6 @@
 """An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
-from functools import partial
+from typing import Any
 
 from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._features.outside.provider import providers_in
@@ -11,6 +11,7 @@ from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
+from ctrlfwk.testing._safety.trials.invariants import Invariants
 from ctrlfwk.testing._safety.trials.ledger import Ledger
 
 _FOR_EVER = 1e9
@@ -29,26 +30,33 @@ class OperatorUnderTest:
         schedule: FaultSchedule,
         past: str | None = None,
         ledger: Ledger | None = None,
+        invariants: Invariants | None = None,
     ) -> None:
         async def make_injector() -> FaultInjector:
-            return FaultInjector(schedule, past)
+            return FaultInjector(schedule, past, self._invariants)
 
         self._call = kube._cluster.call
+        self._invariants = invariants or Invariants(kube, ())
+        self.sought = schedule.sought
         self.injector = self._call(make_injector())
         reconcilers = scenario.reconcilers()
         self.ledger = ledger or Ledger(kube, schedule)
         self.ledger.providers = providers_in(each for reconciler in reconcilers for each in reconciler.owns)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
-        self.operator = kube._run(
-            reconcilers,
-            settings,
-            self.injector.wrap,
-            rbac=scenario.rbac,
-            on_crash_point=self.injector.pass_mark,
-            intercept=partial(self.ledger.intercept, self.injector),
-        )
+        self.operator = kube._run(reconcilers, settings, self.injector.wrap, rbac=scenario.rbac, onlooker=self)
         self._call(self._wire_up())
+
+    def pass_mark(self, name: str) -> None:
+        self._invariants.mark(f'the crash point "{name}"')
+        self.injector.pass_mark(name)
+
+    async def end_effect(self, name: str) -> None:
+        await self._invariants.after(name)
+        self.injector.pass_mark(name)
+
+    async def call_outside(self, call: Any) -> Any:
+        return await self.ledger.intercept(self.injector, call)
 
     def stop(self) -> None:
         __tracebackhide__ = True
@@ -97,6 +105,9 @@ class OperatorUnderTest:
         for controller in self.operator._engine.controllers:
             controller.queue.advance(_FOR_EVER)
         return not self.operator._is_idle()
+
+    async def has_timers(self) -> bool:
+        return any(controller.queue._timers for controller in self.operator._engine.controllers)
 
     async def is_failing(self) -> bool:
         return any(controller.queue.retrying() for controller in self.operator._engine.controllers)

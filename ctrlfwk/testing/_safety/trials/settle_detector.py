@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ctrlfwk._model.model import Json
@@ -11,6 +11,7 @@ from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._safety.trials.environment import Environment
 from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.recorder import Call
 
 _RETRIES = 10
 """An error that outlasts this many retries with no write between them is how the stage ends."""
@@ -26,6 +27,10 @@ class Unsafe(Exception):
     """What a trial found. The text holds no Secret value."""
 
 
+class Restless(Unsafe):
+    """A stage's time is up."""
+
+
 class Crashed(Exception):
     """The trial's fault has killed the operator."""
 
@@ -39,18 +44,21 @@ class SettleDetector:
     stage: str
     timeout: float
     diagnose: Callable[[], str]
+    patience: int | None = None
+    """As in `Plan`."""
+    waits: list[int] = field(default_factory=list)
+    """It is told how many quiet rounds each wait has lasted."""
 
     def settle(self) -> dict[Address, Json]:
         """Wait until neither the operator nor the cluster has more to do, and give the objects as they then are."""
         tested, deadline = self.tested, Deadline(self.timeout)
-        start = writes = len(tested.operator.writes)
-        quiet_rounds = 0
+        start, progress, quiet_rounds = len(tested.operator.writes), 0, 0
         while True:
             self._pause(deadline)  # The operator has only just been given its news.
             before = len(tested.operator.writes)  # A retry may write while the objects are being read.
             self.wait(tested.is_settled, deadline, start)
             objects = self.cluster.call(self.environment.read_objects())
-            if writes != (writes := len(tested.operator.writes)):
+            if progress != (progress := len(self._accepted(start))):
                 quiet_rounds = 0
             self.cluster.call(tested.injector.hold())
             is_moving = self.cluster.call(self.environment.advance(objects))
@@ -58,7 +66,7 @@ class SettleDetector:
             if is_moving:
                 quiet_rounds = 0
             elif not self._needs_no_more_rounds(objects, quiet_rounds) and self.cluster.call(tested.fire_timers()):
-                quiet_rounds += 1
+                self.waits.append(quiet_rounds := quiet_rounds + 1)
             elif self._is_still_at_rest(objects) and before == len(tested.operator.writes):
                 return objects
 
@@ -71,7 +79,9 @@ class SettleDetector:
     def _needs_no_more_rounds(self, objects: dict[Address, Json], quiet_rounds: int) -> bool:
         """Whether pending requeues can be left pending, when firing them has changed nothing this many times."""
         ready = self.tested.ready_of(subject := objects.get(self.subject))
-        if self.cluster.call(self.tested.is_failing()):
+        if self.patience and quiet_rounds >= self.patience:
+            return True
+        if self.cluster.call(self.tested.is_failing()) or ready.get("reason") == "Invalid":
             return quiet_rounds >= (_RETRIES if ready.get("reason") == "ReconcileError" else _REQUEST_RETRIES)
         # Any other wait is for something that may yet come, such as an outside system.
         is_final = subject is None or ready.get("status") == "True" or ready.get("reason", "").startswith(_FINAL)
@@ -87,13 +97,17 @@ class SettleDetector:
             tested.operator._raise_failure()
             if tested.injector.is_dead:
                 raise Crashed
-            for call, count in Counter(tested.operator.writes[start:]).most_common(1):
+            for call, count in Counter(self._accepted(start)).most_common(1):
                 if count >= _REWRITES:
                     raise Unsafe(f"It does not settle. In {self.stage} it sends `{call}` over and over.")
             if has_passed:
                 return
             self._pause(deadline)
 
+    def _accepted(self, start: int) -> list[Call]:
+        """A write that the server refuses is rightly tried again and again."""
+        return [each for each in self.tested.operator.writes[start:] if each.code < 400]
+
     def _pause(self, deadline: Deadline) -> None:
         if not deadline.pause():
-            raise Unsafe(f"It did not come to rest within {deadline.seconds:g} s of {self.stage}.\n{self.diagnose()}")
+            raise Restless(f"It did not come to rest within {deadline.seconds:g} s of {self.stage}.\n{self.diagnose()}")

@@ -5,6 +5,7 @@ import operator
 import re
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from ctrlfwk._client.api import MERGE
@@ -14,18 +15,30 @@ from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.secrets import secrets_in
+from ctrlfwk.testing._crash_point import EFFECT
 from ctrlfwk.testing._harness.sandbox import Sandbox
-from ctrlfwk.testing._safety.comparison import changes, render, without
+from ctrlfwk.testing._safety.comparison import Difference, changes, harm, render, without
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
-from ctrlfwk.testing._safety.snapshot import take_snapshot, to_plain
+from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, take_snapshot, to_plain
 from ctrlfwk.testing._safety.trials.environment import Environment
 from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.trials.invariants import Invariants
 from ctrlfwk.testing._safety.trials.ledger import Ledger, Made
 from ctrlfwk.testing._safety.trials.operator_under_test import UNSELECTED, OperatorUnderTest
-from ctrlfwk.testing._safety.trials.settle_detector import Crashed, SettleDetector, Unsafe
+from ctrlfwk.testing._safety.trials.settle_detector import Crashed, Restless, SettleDetector, Unsafe
+from ctrlfwk.testing._safety.trials.upheavals import Upheavals, is_refusal
 from ctrlfwk.testing._traffic.address import Address
+
+_COPY_PATIENCE = 12
+REFUSED = {"status": "False", "reason": "NotAdmitted"}
+
+
+class NeverReady(Unsafe):
+    """The scenario is at fault, or may be."""
 
 
 class Trial:
@@ -33,10 +46,12 @@ class Trial:
         self.plan = plan
         self.schedule = FaultSchedule(plan.fault)
         self.snapshots: dict[str, Json] = {}
-        self.was_ready = self.has_history = self.has_finalizers = self.is_shared = False
+        self.readiness: dict[str, Json] = {}
+        """The Ready condition at the end of each stage. It is `REFUSED` where the server has refused the action."""
+        self.waits = [0]
+        self.has_history = self.has_finalizers = self.acts_later = self._is_shared = False
         self.given: list[Address] = []
-        # A restore gives new UIDs, and `roll_on_change` rightly rolls the pods for that.
-        self.ignore = [*scenario.ignore, *[f"*.{ROLL}"] * (plan.restores is not None)]
+        self.ignore = list(scenario.ignore)
         self._scenario = scenario
         self._call = parent._cluster.call
         self._log = parent.log
@@ -44,7 +59,10 @@ class Trial:
         kube._clock.stopped_at = time.time()
         kube._models, kube._conversions = set(parent._models), dict(parent._conversions)
         self.redactor = kube._redactor
-        self._environment = Environment(parent._cluster, kube._write_log, kube.namespace)
+        self.namespace = kube.namespace
+        self.environment = Environment(parent._cluster, kube._write_log, kube.namespace)
+        self._upheavals = Upheavals(parent._cluster.api, kube._write_log, self.environment)
+        self._invariants = Invariants(kube, scenario.invariants)
         self._ledger = Ledger(kube, self.schedule)
         self._tested: OperatorUnderTest | None = None
         self._moments: dict[Past, str] = {}
@@ -59,30 +77,58 @@ class Trial:
             for action in self._scenario.given:
                 self._act(action)
             self.given = list(self._kube._write_log.written)[1:]
-            self._subject = self._call(self._locate_subject())
+            self.subject = self._call(self._locate_subject())
             for index, stage in enumerate(self._scenario.stages[: self.plan.last + 1]):
                 self._stage = stage.name
-                self._play_stage(index, stage.action)
+                try:
+                    self._play_stage(index, stage.action)
+                except Restless as restless:
+                    if self.plan.kind or self.plan.patience or index:
+                        raise
+                    raise NeverReady(f"It never became Ready. {restless}") from None
         return self
+
+    @property
+    def has_own_effects(self) -> bool:
+        """Whether steps, cleanups or hooks of the author's have run."""
+        return any(each.point.kind.startswith(EFFECT) for each in self.schedule.visits)
+
+    @property
+    def must_run_alone(self) -> bool:
+        """Nothing tells us that an outside system keeps namespaces apart."""
+        return bool(self._is_shared or self._scenario.outside or (self._scenario.example and self.has_own_effects))
 
     @property
     def has_met_a_stranger(self) -> bool:
         """Such a trial rightly ends otherwise than a clean run."""
         return any(each.is_strangers for each in self._ledger.made)
 
+    @property
+    def path(self) -> str:
+        """That of the subject in a snapshot."""
+        return f"{self.subject.resource}.*{self.subject.name}"
+
+    def state_of(self, stage: str) -> Json:
+        found = self.snapshots[stage].get(self.subject.resource, {}).items()
+        return next((each for name, each in found if name.rpartition("/")[2] == self.subject.name), {})
+
     def last_lines(self) -> list[str]:
         return [line for line in self._log if self._kube.namespace in line and " DEBUG " not in line[:20]]
 
     def preexisting(self) -> list[Address]:
         """What it wrote that was there before it, and is not among the given objects."""
-        return [address for address in self._call(self._environment.preexisting()) if address not in self.given]
+        return [address for address in self._call(self.environment.preexisting()) if address not in self.given]
 
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
+        self.environment.breaks_rollouts = plan.hangs == index
+        if plan.kind == "namespace_deletion" and index == self._scenario.deletion:
+            action = self._delete_namespace
         if plan.remakes and index == plan.unseen[0]:
             self._play_seen(index, action)
             self._disconnect()
-            self._call(self._environment.remake(self.given))
+            self._call(self._upheavals.remake(self.given))
+            self._invariants.act("the given objects are made again")
         elif index in plan.unseen:
             self._disconnect()
             try:
@@ -107,28 +153,41 @@ class Trial:
             self._reconnect()
             objects = self._detector.settle()
         objects = self._play_the_person(objects)
-        self._check_stranger(objects.get(self._subject))
+        self._check_stranger(objects.get(self.subject))
         self.snapshots[self._stage] = self._snapshot(objects)
-        self._note(index, objects.get(self._subject))
-        if plan.probe or plan.gateway or plan.restores == index:
-            self._probe()
+        self._note(index, objects)
+        self._check_invariants()
+        # What a refused spec leads to is tried again at each reconcile.
+        is_refused = plan.patience and self.readiness[self._stage].get("status") == "False"
+        if plan.kind == "copy" and plan.upset == index:
+            self._copy(objects[self.subject])
+        elif (plan.probe and not is_refused) or plan.gateway or plan.upset == index:
+            self._probe(objects)
         if plan.vanishes == index:
             self._delete_each_thing()
+        self._check_invariants()
+
+    def _check_invariants(self) -> None:
+        if not self.has_met_a_stranger:
+            self._invariants.rest(self._stage)
+        if self._invariants.breach:
+            raise Unsafe(self.redactor.clean(self._invariants.breach))
 
     def _play_the_person(self, objects: dict[Address, Json]) -> dict[Address, Json]:
         """Do what `OutcomeUnknown` asks for."""
         while token := re.search(
-            f"{CREATE_AGAIN}=(\\w+)", self._running.ready_of(objects.get(self._subject)).get("message", "")
+            f"{CREATE_AGAIN}=(\\w+)", self._running.ready_of(objects.get(self.subject)).get("message", "")
         ):
             self._call(self._ledger.remove(partial(_has_token, token[1])))
             patch = {"metadata": {"annotations": {CREATE_AGAIN: token[1]}}}
-            self._call(self._kube._cluster.api.request("PATCH", self._subject.path, body=patch, content_type=MERGE))
+            self._call(self._kube._cluster.api.request("PATCH", self.subject.path, body=patch, content_type=MERGE))
             objects = self._detector.settle()
         return objects
 
     def _delete_each_thing(self) -> None:
         for made, _ in self._call(self._ledger.existing()):
             if self._call(self._ledger.remove(partial(operator.is_, made))):
+                self._invariants.act(f"{made.call.ref.name} is deleted")
                 self._call(self._running.reconcile_all())
                 self._detector.settle()
                 if not any(
@@ -150,7 +209,7 @@ class Trial:
             raise Unsafe(f"It {deed}, which has another owner's mark. {cure}.")
 
     def _remove_things(self) -> None:
-        self.is_shared = self._ledger.shares_names
+        self._is_shared = self._ledger.shares_names
         if self._ledger.made:
             with contextlib.suppress(Exception):  # What has ended the trial is the news.
                 self._call(self._ledger.remove())
@@ -190,7 +249,7 @@ class Trial:
         self._detector.wait(tested.has_tried_all)
         self._call(tested.end_outage())
 
-    def _probe(self) -> None:
+    def _probe(self, objects: dict[Address, Json]) -> None:
         """Do to an operator at rest what must change nothing."""
         plan, before, sent = self.plan, self.snapshots[self._stage], []
         if plan.probe == "reconcile":
@@ -198,27 +257,68 @@ class Trial:
             writes = len(tested.operator.writes)
             self._call(tested.reconcile_all())
             self._detector.wait(tested.is_settled)
-            objects, sent = self._call(self._environment.read_objects()), tested.operator.writes[writes:]
+            objects, sent = self._call(self.environment.read_objects()), tested.operator.writes[writes:]
         else:
-            what = "the 404" if plan.gateway else "a restart" if plan.probe else "the restore"
+            what = "the 404" if plan.gateway else "a restart" if plan.probe else f"the {plan.kind}"
             with self._gateway_outage():
-                if not plan.gateway:
+                if plan.kind == "replace":
+                    self._replace(objects[self.subject])
+                elif not plan.gateway:
                     self._stop()
-                    if plan.restores is not None:
+                    if plan.kind == "restore":
                         self._restore()
                     self._reconnect()
             objects = self._detector.settle()
         changed = without(changes(before, self._snapshot(objects)), self.ignore)
         if sent or changed:
             did = f"wrote again: {', '.join(map(str, sent[:10]))}" if sent else "changed the state"
-            story = f"{'It does not settle. ' * bool(plan.probe)}After {self._stage}, {what} {did}."
-            raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
+            self._fail(f"{'It does not settle. ' * bool(plan.probe)}After {self._stage}, {what} {did}.", changed)
+
+    def _fail(self, story: str, changed: list[Difference]) -> None:
+        raise Unsafe(f"{self.redactor.clean(story)}\n{render(changed, ('before', 'after'), self.redactor)}".strip())
 
     def _restore(self) -> None:
-        environment, what = self._environment, "the objects of a backup to go"
-        backup = self._call(environment.back_up(self._subject))
-        self._kube.wait_until(lambda: self._call(environment.wipe(backup)), what, timeout=self._scenario.timeout)
-        self._call(environment.restore(backup))
+        upheavals, what = self._upheavals, "the objects of a backup to go"
+        backup = self._call(upheavals.back_up(self.subject))
+        self._kube.wait_until(lambda: self._call(upheavals.wipe(backup)), what, timeout=self._scenario.timeout)
+        self._call(upheavals.restore(backup))
+        self._invariants.act("it is restored")
+        # New UIDs rightly roll the pods, and a status may start again if nothing else does.
+        fields = self.state_of(self._stage).get("status", {}).keys() - {"conditions"}
+        self.ignore += [f"*.{ROLL}", *(f"{self.path}.status.{name}" for name in fields)]
+
+    def _replace(self, live: Json) -> None:
+        files = [each.action for each in self._scenario.stages[: self._scenario.deletion]]
+        names = {name for each in files if isinstance(each, KubeObject) for name in each.metadata.annotations}
+        is_known = all(isinstance(each, KubeObject) for each in files) and not is_foreign(type(self._scenario.subject))
+        self._call(self._running.injector.hold())
+        self._call(self._upheavals.replace(self.subject, live, names if is_known else None))
+        self._invariants.act("it is replaced")
+        self._call(self._running.injector.release())
+
+    def _copy(self, live: Json) -> None:
+        """Neither its coming nor its going may harm the original. The two share only the given objects."""
+        before, created = self.snapshots[self._stage], set(self._kube._write_log.created.values())
+        shared = [f"{at.resource}.*{at.name}.metadata" for at in self._kube._write_log.written if at not in created]
+        self.ignore += [each for each in shared if each != f"{self.subject.resource}.*{self.subject.name}.metadata"]
+        if not (copy := self._call(self._upheavals.copy(self.subject, live))):
+            return
+        for what in ("a copy", "the deletion of its copy"):
+            if what != "a copy":
+                self._call(self._upheavals.delete(copy))
+            self._invariants.act(what)
+            objects = replace(self._detector, subject=copy, patience=_COPY_PATIENCE + 2 * max(self.waits)).settle()
+            if changed := without(harm(before, self._snapshot(objects)), self.ignore):
+                self._fail(f"After {self._stage}, {what} changed what the original has.", changed)
+        if copy in objects:
+            raise Unsafe(f"Its copy is still there after it was deleted.\n{self._diagnose()}")
+        self.ignore = ["*"]  # What the copy rightly leaves, no clean run has.
+
+    def _delete_namespace(self, _: Sandbox) -> None:
+        """What is outside the namespace must end as after a deletion of the object."""
+        inside = [at for at in self._kube._write_log.written if at.namespace == self.namespace]
+        self.ignore += [CREATES, DELETES, *(f"{at.resource}.{at.name.replace(self.namespace, '*')}" for at in inside)]
+        self._call(self._upheavals.delete_namespace(self.namespace))
 
     def _diagnose(self) -> str:
         return self._kube._diagnose(self._scenario.subject, self.last_lines())
@@ -238,30 +338,43 @@ class Trial:
 
         return self._call(take())
 
-    def _note(self, index: int, subject: Json | None) -> None:
-        ready = self._running.ready_of(subject)
-        self.was_ready |= ready.get("status") == "True" and ready is not UNSELECTED
+    def _note(self, index: int, objects: dict[Address, Json]) -> None:
+        plan, subject = self.plan, objects.get(self.subject)
+        self.readiness.setdefault(self._stage, self._running.ready_of(subject))
         records = status_texts(subject).values() if subject else ()
         self.has_history |= any(f'"{PROCEDURES.key}"' in text for text in records)
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
-            if not self.was_ready and self.plan.probe == "reconcile":
-                raise Unsafe(
-                    "It never became Ready, so the check would prove little. Put what it waits for into `given`.\n"
-                    + self._diagnose()
+            self.acts_later = self._call(self._running.has_timers())
+            verdicts = [each.get("status") for each in self.readiness.values() if each is not UNSELECTED]
+            if "True" not in verdicts and not (plan.kind or plan.patience):
+                raise NeverReady(
+                    "It never became Ready, so the check would prove little. Put what it waits for into "
+                    f"{self._scenario.example.source if self._scenario.example else '`given`'}.\n{self._diagnose()}"
                 )
-        if subject and self._stage.endswith("deletion") and self.plan.probe == "reconcile":
+        if subject and self._stage.endswith("deletion") and plan.kind in (None, "namespace_deletion"):
             raise Unsafe(f"It is still there after {self._stage}.\n{self._diagnose()}")
+        held = [f"{at.resource}/{at.name}" for at in objects if at.namespace == self.namespace]
+        if held and plan.kind == "namespace_deletion" and index == self._scenario.deletion:
+            raise Unsafe(f"The namespace cannot go, since finalizers hold {', '.join(held)}.")
 
     def _act(self, action: Action) -> None:
-        if isinstance(action, KubeObject):
-            self._call(self._kube._apply(action))
-        else:
+        if not isinstance(action, KubeObject):
             action(self._kube)
+        else:
+            hidden = secrets_in(type(action), action.to_wire())
+            self.redactor.learn({"kind": "Secret", "stringData": dict(enumerate(hidden))})
+            try:
+                self._call(self._kube._apply(action))
+            except ApiError as error:
+                if not (self.plan.patience and is_refusal(error)):
+                    raise
+                self.readiness[self._stage] = REFUSED
+        self._invariants.act(self._stage)
 
     def _remember(self, moment: Past) -> None:
         if self.plan.stale and self.plan.stale[1] == moment:
-            self._moments[moment] = self._call(self._environment.now())
+            self._moments[moment] = self._call(self.environment.now())
 
     def _disconnect(self) -> None:
         if self.plan.loses_events:
@@ -276,18 +389,20 @@ class Trial:
 
     def _start(self, past: str | None = None) -> None:
         self._stop()
-        self._tested = OperatorUnderTest(self._kube, self._scenario, self.schedule, past, self._ledger)
+        self._tested = OperatorUnderTest(
+            self._kube, self._scenario, self.schedule, past, self._ledger, self._invariants
+        )
 
     def _stop(self) -> None:
         tested, self._tested = self._tested, None
         if tested:
-            self._environment.is_seen_by_others |= tested.selects_across_namespaces()
+            self.environment.is_seen_by_others |= tested.selects_across_namespaces()
             tested.stop()
 
     def _clear(self) -> None:
-        if self._call(self._environment.is_shared()):
-            self.is_shared = True
-            is_clear, what = self._environment.clear, "the objects of a trial to go"
+        if self._call(self.environment.is_shared()):
+            self._is_shared = True
+            is_clear, what = self.environment.clear, "the objects of a trial to go"
             self._kube.wait_until(lambda: self._call(is_clear()), what, timeout=self._scenario.timeout)
         self._kube._clean_up()
 
@@ -298,10 +413,8 @@ class Trial:
 
     @property
     def _detector(self) -> SettleDetector:
-        cluster, timeout = self._kube._cluster, self._scenario.timeout
-        return SettleDetector(
-            cluster, self._running, self._environment, self._subject, self._stage, timeout, self._diagnose
-        )
+        watched = self._kube._cluster, self._running, self.environment, self.subject, self._stage
+        return SettleDetector(*watched, self._scenario.timeout, self._diagnose, self.plan.patience, self.waits)
 
     @property
     def _running(self) -> OperatorUnderTest:

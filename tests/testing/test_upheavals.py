@@ -1,14 +1,16 @@
-"""The safety check's opt-in faults, and what it makes of lifespans, timers and tasks."""
+"""A gateway's 404, a restore and their kin, and what the safety check makes of lifespans, timers and tasks."""
 
 import asyncio
 import secrets
+from typing import get_args
 
 import pytest
 
-from ctrlfwk import ApiError, DependencyBuilder, ResourceBuilder, Step, UsageError, steps
+from ctrlfwk import DependencyBuilder, ResourceBuilder, UsageError, steps
 from ctrlfwk.kinds import ConfigMap, Container, Job, JobSpec, ObjectMeta, PodSpec, PodTemplateSpec, Secret
 from ctrlfwk.testing import crash_point
 from ctrlfwk.testing._safety import check
+from ctrlfwk.testing._safety.plan import Kind
 from tests.support.gadgets import Gadget, GadgetSpec, reconciler
 
 SETTINGS = Secret(metadata=ObjectMeta(name="settings"))
@@ -16,13 +18,12 @@ SETTINGS = Secret(metadata=ObjectMeta(name="settings"))
 
 @pytest.fixture
 def only(monkeypatch):
-    """Of the usual trials, play just those with this text in their names."""
+    """Play just those with this text in their names."""
     plan_trials = check.plan_trials
 
     def choose(text):
         monkeypatch.setattr(check, "plan_trials", lambda *a, **k: [p for p in plan_trials(*a, **k) if text in p.title])
 
-    choose("none of them")
     return choose
 
 
@@ -39,24 +40,9 @@ def test_a_gateways_404_takes_no_child_from_an_optional_dependency(kube, only, w
     def make():
         return reconciler(dependencies=dependencies, resources=lambda ctx: page_if(ctx, ctx.data.maybe))
 
-    trials = kube.check_safety(make, Gadget(), given=[SETTINGS], extra_faults=["gateway_404"])
+    only("gateway")
+    trials = kube.check_safety(make, Gadget(), given=[SETTINGS])
     assert trials == [f"a gateway's 404 for {each}" for each in ("configmaps", "gadgets", "secrets")]
-
-
-def test_a_step_that_takes_any_error_for_absence_fails_only_once_the_gateway_is_asked_for(kube, only):
-    async def look(ctx):
-        try:
-            ctx.data.maybe = await ctx.client.get(Secret, "settings")
-        except ApiError:
-            ctx.data.maybe = None
-
-    def make():
-        declared = [Step("look", look), steps.reconcile_resources()]
-        return reconciler(steps=lambda ctx: declared, resources=lambda ctx: page_if(ctx, ctx.data.maybe))
-
-    assert kube.check_safety(make, Gadget(), given=[SETTINGS]) == []
-    with pytest.raises(AssertionError, match=r"(?s)a gateway's 404 for .*configmaps\.page"):
-        kube.check_safety(make, Gadget(), given=[SETTINGS], extra_faults=["gateway_404"])
 
 
 def test_restored_children_are_taken_back_keep_their_data_and_are_pruned_later(kube, only):
@@ -73,7 +59,8 @@ def test_restored_children_are_taken_back_keep_their_data_and_are_pruned_later(k
         ]
 
     changed = Gadget(spec=GadgetSpec(count=2))
-    trials = kube.check_safety(lambda: reconciler(resources=resources), Gadget(), changed, extra_faults=["restore"])
+    only("a restore")
+    trials = kube.check_safety(lambda: reconciler(resources=resources), Gadget(), changed)
     assert trials == ["a restore from backup after the creation", "a restore from backup after change 1"]
 
 
@@ -83,13 +70,17 @@ def test_a_name_that_only_the_status_remembers_does_not_survive_a_restore(kube, 
         status.note = status.note or f"page-{secrets.token_hex(4)}"
         return [ResourceBuilder(ctx, ConfigMap).with_name(status.note).build()]
 
-    with pytest.raises(AssertionError, match=r"(?s)the restore changed the state.*gadgets\.demo\.status\.note"):
-        kube.check_safety(lambda: reconciler(resources=resources), Gadget(), extra_faults=["restore"])
+    only("a restore")
+    with pytest.raises(AssertionError, match=r"(?s)the restore changed the state.*configmaps\.page-"):
+        kube.check_safety(lambda: reconciler(resources=resources), Gadget())
 
 
-def test_an_unknown_fault_is_refused(kube):
-    with pytest.raises(UsageError, match="Use 'gateway_404' or 'restore'"):
-        kube.check_safety(reconciler, Gadget(), extra_faults=["flood"])
+def test_skip_leaves_out_a_kind_of_trial_or_one_trial_and_refuses_an_unknown_name(kube):
+    others = [kind for kind in get_args(Kind) if kind not in ("copy", "replace", "namespace_deletion")]
+    trials = kube.check_safety(reconciler, Gadget(), skip=[*others, "a `kubectl replace` after the creation"])
+    assert trials == ["a copy under another name after the creation", "the deletion of its namespace"]
+    with pytest.raises(UsageError, match=r"no trial 'flood' to skip\. Name one of restart, "):
+        kube.check_safety(reconciler, Gadget(), skip=["flood"])
 
 
 @pytest.mark.parametrize(("period", "uses_due"), [(0.05, True), ("@yearly", False)])

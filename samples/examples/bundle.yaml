@@ -1,0 +1,3 @@
+apiVersion: samples.ctrlfwk.com/v1
+kind: Installation
+metadata: {name: greeter}
