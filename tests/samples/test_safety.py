@@ -15,6 +15,7 @@ def ensemble(voices):
     return Ensemble(spec=EnsembleSpec(voices=voices))
 
 
+@pytest.mark.soak
 def test_the_widget_is_safe(kube):
     first = WidgetSpec(secret_ref=Ref(name="first"), settings_ref=Ref(name="settings"))
     second = WidgetSpec(secret_ref=Ref(name="second"), config=Config(name="renamed", data={"color": "blue"}))

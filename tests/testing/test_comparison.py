@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._safety.comparison import compare, render, spell, without
-from ctrlfwk.testing._safety.plan import Fault, Point, Visit, plan_trials
+from ctrlfwk.testing._safety.plan import Course, Fault, Point, Visit, plan_trials
 
 trees = st.recursive(
     st.none() | st.integers() | st.text(max_size=10),
@@ -65,7 +65,7 @@ def test_a_secrets_value_is_masked_wherever_it_was_copied_and_however_long():
 def test_every_write_gets_each_fault_and_every_mark_a_crash():
     write, mark = Point(0, "PATCH", 1), Point(1, "mark", 1)
     visits = [Visit(write, "w", True), Visit(mark, "m", False)]
-    plans = list(plan_trials("abcd", 1, visits, has_finalizers=False, has_given=False))
+    plans = list(plan_trials("abcd", 1, Course(visits, (), False, False, False, ())))
     expected = {Fault(write, "before"), Fault(write, "after"), Fault(write, "lost"), Fault(mark, "before")}
     assert {plan.fault for plan in plans if plan.fault} == expected
     assert len({plan.title for plan in plans}) == len(plans)

@@ -22,8 +22,9 @@ class Deadline:
     def pause(self) -> bool:
         """Sleep until the next look is due. False if the time is up."""
         now = time.monotonic()
-        if self._pause < _LONGEST_PAUSE or not _is_at_a_breakpoint():
-            self._left -= min(now - self._looked_at, _LONGEST_GAP)
+        gap = min(now - self._looked_at, _LONGEST_GAP)
+        if (self._pause < _LONGEST_PAUSE and gap < self._left) or not _is_at_a_breakpoint():
+            self._left -= gap
         self._looked_at = now
         if self._left < 0:
             return False

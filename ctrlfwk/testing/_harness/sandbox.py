@@ -39,6 +39,8 @@ from ctrlfwk.testing._harness.session import Onlooker, SandboxSession
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
 
+TESTER = "ctrlfwk-test"
+"""The field manager of what a test writes."""
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
 
@@ -68,7 +70,7 @@ class Sandbox:
         self._rbac = rbac
         session = Session(cluster.cache)
         self._redactor = session.redactor = Redactor()  # The operator must not mask what only the test has seen.
-        self._client = Client(session, self.namespace, "ctrlfwk-test")
+        self._client = Client(session, self.namespace, TESTER)
         self._write_log = WriteLog()
         self._clock = Clock()
         self._operators: list[Operator] = []

@@ -2,11 +2,12 @@
 
 from collections.abc import Collection, Mapping
 
-from ctrlfwk._client.api import Api
+from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.sweep import is_container, read, sweep
+from ctrlfwk.testing._harness.sandbox import TESTER
 from ctrlfwk.testing._safety.trials.environment import Environment, unless_changed
 from ctrlfwk.testing._traffic.address import Address
 from ctrlfwk.testing._traffic.write_log import WriteLog
@@ -52,6 +53,10 @@ class Upheavals:
             if address.resource == "jobs" and not body["spec"].get("manualSelector"):
                 _drop_generated_selector(body)
             await self._create(address, body | {"metadata": body["metadata"] | {"name": address.name}})
+            # Or the scenario's next apply could not remove a field, as `kubectl apply` would.
+            if managers := [each for each in wire["metadata"].get("managedFields", ()) if each["manager"] == TESTER]:
+                patch = {"metadata": {"managedFields": managers}}
+                await self._api.request("PATCH", address.path, body=patch, content_type=MERGE)
 
     async def replace(self, address: Address, wire: Json, annotations: Collection[str] | None) -> None:
         """`kubectl replace`, with a file that has these annotations. With `None`, it lacks only the record."""
