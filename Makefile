@@ -21,7 +21,9 @@ image:
 
 # Much of the suite waits on servers and Leases, so it takes more workers than cores well.
 WORKERS ?= 3
+# Hundreds of tests start a Python, and each would compile the source again where PYTHONDONTWRITEBYTECODE is set.
 test: $(INSTALLED)
+	@$(BIN)/python -m compileall -q ctrlfwk samples
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 # Each `>=` of what users install becomes `==`, in an environment of its own.

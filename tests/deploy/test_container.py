@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[2]
 MISSING = [name for name in ("buildah", "debootstrap", "make") if not shutil.which(name)]
 
 pytestmark = [
+    pytest.mark.soak,
     pytest.mark.skipif(bool(MISSING), reason=f"building the image needs {' and '.join(MISSING)}"),
     pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap, and Buildah without user namespaces, need root"),
     pytest.mark.timeout(900),

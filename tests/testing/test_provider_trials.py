@@ -45,6 +45,7 @@ def test_a_sound_provider_passes_through_an_update_and_a_rename(kube, identity):
     assert check(kube, Accounts, *changes, identity=identity)
 
 
+@pytest.mark.soak
 def test_what_is_retained_passes_and_is_removed_by_the_check(kube):
     assert check(kube, holds_data=True)
 

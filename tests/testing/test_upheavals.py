@@ -59,7 +59,7 @@ def test_restored_children_are_taken_back_keep_their_data_and_are_pruned_later(k
         ]
 
     changed = Gadget(spec=GadgetSpec(count=2))
-    created = Gadget(metadata=ObjectMeta(labels={"dropped": "by the change"}))
+    created = Gadget(metadata=ObjectMeta(labels={"dropped": "later"}))
     only("a restore")
     trials = kube.check_safety(lambda: reconciler(resources=resources), created, changed)
     assert trials == ["a restore from backup after the creation", "a restore from backup after change 1"]
