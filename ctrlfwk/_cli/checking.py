@@ -37,7 +37,8 @@ def run_check(targets: Sequence[str], filename: str, options: dict[str, Any]) ->
         _say("")
         if own := [name for each in reconcilers for name in _own_code(each)]:
             print(f"These will really be called, many times: {', '.join(own)}. So will any hook or stage of yours.")
-        print(f"Checking {scenario.subject.kind} {scenario.subject.name}.")
+        beside = ", ".join(f"{each.object['kind']} {each.object['metadata'].get('name', '')}" for each in example.given)
+        print(f"Checking {scenario.subject.kind} {scenario.subject.name}{f', given {beside}' * bool(beside)}.")
         report = check_safety(kube, scenario, _say)
     _say("")
     if unfit := next((each for each in report.findings if each.kind == UNFIT), None):

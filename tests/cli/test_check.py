@@ -5,13 +5,17 @@ import os
 import subprocess
 import sys
 from typing import get_args
+from unittest.mock import Mock
 
 import pytest
 
 from ctrlfwk import UsageError
 from ctrlfwk._model.documents.reader import read_documents
+from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._safety.example import to_example
+from ctrlfwk.testing._safety.exploration.reproducer import write_test
 from ctrlfwk.testing._safety.plan import Kind
+from ctrlfwk.testing._safety.scenario import Scenario
 from samples.replicator import Replicator
 from samples.widget import WidgetReconciler
 from tests.support.command import ctrlfwk, forget_modules_of
@@ -129,3 +133,26 @@ def test_objects_saved_from_a_cluster_lose_what_it_gave_them_and_move_into_the_t
         {"name": "login"},
         {"name": "login", "namespace": "far"},
     ]
+
+
+def test_empty_metadata_fields_are_none():
+    made = example(f"{WIDGET}metadata:\n  name: a\n  annotations:\n  labels:\nspec: {{secretRef: {{name: login}}}}")
+    assert made.subject.to_wire()["metadata"] == {"name": "a"}
+
+
+def test_a_misspelt_field_is_told_with_its_file_and_line(kube, tmp_path):
+    (file := tmp_path / "a.yaml").write_text(
+        f"\n{WIDGET}metadata: {{name: a}}\nspec: {{secretRef: {{name: a}}, confg: {{}}}}"
+    )
+    with pytest.raises(UsageError, match=r"a\.yaml:2: \.spec\.confg: field not declared in schema\. Correct it"):
+        kube.check_safety(WidgetReconciler, file)
+
+
+def test_a_test_for_an_example_from_stdin_holds_its_objects_and_no_secret_value():
+    text = (ROOT / "samples/examples/widget.yaml").read_bytes()
+    scenario = Scenario(WidgetReconciler, to_example(read_documents(text, "-"), "-", [WidgetReconciler()]))
+    exec(test := write_test(scenario, "a", Redactor()), names := {})
+    names["test_a"](kube := Mock())
+    (_, create), options = kube.check_safety.call_args
+    assert [each.name for each in (create, *options["given"])] == ["demo", "demo-credentials", "shared-settings"]
+    assert "analytical-engine" not in test

@@ -48,7 +48,7 @@ def test_each_field_is_set_unset_and_at_its_bounds():
     planned = edits().planned()
     assert values(planned, "spec.size") == [4, None, 1, 9]
     assert values(planned, "spec.disk") == ["11Gi", None, "", "aaaaaa"]
-    assert values(planned, "spec.mode") == [None, "b", "c"]
+    assert values(planned, "spec.mode") == ["b", None, "c"]
     assert values(planned, "spec.ports.number") == [81, 1, 65535]
     assert [len(each or ()) for each in values(planned, "spec.ports")] == [2, 0, 0, 0]
 

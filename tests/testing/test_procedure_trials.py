@@ -1,11 +1,13 @@
 """The safety check passes a correct upgrade, and catches a faulty one."""
 
 from collections import defaultdict
+from typing import get_args
 
 import pytest
 
 from ctrlfwk import ProcedureBuilder, ResourceBuilder, RolloutBuilder
-from ctrlfwk.kinds import StatefulSet
+from ctrlfwk.kinds import ConfigMap, StatefulSet
+from ctrlfwk.testing._safety.plan import Kind
 from tests.support.gadgets import Gadget, GadgetSpec, reconciler
 
 LABELS = {"app": "db"}
@@ -58,3 +60,13 @@ def test_a_correct_upgrade_is_crashed_taken_back_and_deleted_in_each_stage(kube)
 def test_a_faulty_upgrade_is_caught(kube, fault, words):
     with pytest.raises(AssertionError, match=words):
         check(kube, **{fault: False})
+
+
+def test_a_field_that_acts_only_in_a_run_is_no_finding(kube):
+    def resources(ctx):
+        upgrade = ProcedureBuilder(ctx, "upgrade").with_target(ctx.object.spec.target)
+        page = ResourceBuilder(ctx, ConfigMap).with_name(f"backup-{ctx.object.spec.count}").build()
+        return [upgrade.with_stage("backup", page).build()]
+
+    options = {"explore": [{"spec": {"count": 2}}], "skip": get_args(Kind)}
+    assert kube.check_safety(lambda: reconciler(resources=resources), Gadget(), **options) == []

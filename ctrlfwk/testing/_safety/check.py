@@ -58,6 +58,8 @@ class _Check:
             lines[1:1] = [redactor.clean(f"Change 1 is {change}.")] * bool(change)
             is_made_up = kind != UNFIT and (change or scenario.example)
             test = write_test(scenario, kind, redactor, change=change) if is_made_up else ""
+            if plan:
+                report.notes.append("The trials after the one that failed were not played.")
             report.findings.append(Finding(kind, "\n".join(lines), test))
         return report
 

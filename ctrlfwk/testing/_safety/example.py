@@ -1,19 +1,20 @@
 """A YAML file as a scenario: the object to check, and what it depends on, moved into each trial's namespace."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconciler.members import listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
@@ -27,6 +28,8 @@ _STORED = ("inventory.ctrlfwk.com/", "dependencies.ctrlfwk.com/", "kubectl.kuber
 @dataclass(frozen=True)
 class Example:
     source: str
+    line: int
+    """That of the subject."""
     subject: KubeObject = field(repr=False)
     changes: Sequence[KubeObject] = field(repr=False)
     """The same object again, further down in the file."""
@@ -50,8 +53,11 @@ class Example:
                 if status := document.object.get("status"):  # Its own controller does not run here.
                     trial._cluster.call(trial._client.patch(applied, {"status": status}, status=True))
             except ApiError as error:
-                text = trial._redactor.clean(str(error)).rstrip(".")
-                raise UsageError(f"{self.source}:{document.line}: {text}. Correct it, or add its CRD.") from None
+                raise self.refusal(trial._redactor.clean(str(error)), document.line, error) from None
+
+    def refusal(self, text: str, line: int, error: ApiError) -> UsageError:
+        cure = "Add its CRD to the file" if isinstance(error, UnknownKind) else "Correct it"
+        return UsageError(f"{self.source}:{line}: {text.rpartition('): ')[2].rstrip('.')}. {cure}.")
 
 
 def read_example(path: Path, reconcilers: Sequence[Reconciler[Any, Any]]) -> Example:
@@ -60,6 +66,10 @@ def read_example(path: Path, reconcilers: Sequence[Reconciler[Any, Any]]) -> Exa
 
 
 def to_example(documents: Sequence[Document], source: str, reconcilers: Sequence[Reconciler[Any, Any]]) -> Example:
+    documents = [
+        replace(each, object=each.object | {"metadata": without_nulls(each.object.get("metadata") or {})})
+        for each in documents
+    ]
     served = [(each, by) for each in documents for by in reconcilers if _is_served(each.object, by)]
     if not served:
         kinds = " or ".join(dict.fromkeys(_describe(each) for each in reconcilers))
@@ -67,18 +77,20 @@ def to_example(documents: Sequence[Document], source: str, reconcilers: Sequence
     # One that another names is its dependency.
     named = {text for each, _ in served for text in texts_in(each.object.get("spec")) if text != _name(each)}
     first, reconciler = min(served, key=lambda pair: _name(pair[0]) in named)
-    home = first.object.get("metadata", {}).get("namespace", "default")
+    home = first.object["metadata"].get("namespace", "default")
     own = [each for each in documents if _identity(each, home) == _identity(first, home)]
     others = [each for each in documents if each not in own]
     moved = [_moved(each, home) for each in others]
     if home in texts_in(first.object.get("spec")):  # A reference that names the namespace must still find them.
-        moved += [_moved(each, "") for each in others if each.object.get("metadata", {}).get("namespace") == home]
+        moved += [_moved(each, "") for each in others if each.object["metadata"].get("namespace") == home]
     there = {"", "default", "kube-system"} | {_name(each) for each in moved if each.object["kind"] == "Namespace"}
     for name in sorted({each.object["metadata"].get("namespace", "") for each in moved} - there):
         moved.append(Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}, source, 1))
     moved.sort(key=lambda each: each.object["kind"] != "Namespace")
     subject, *changes = (_to_model(_moved(each, home), kind_of(reconciler)) for each in own)
-    return Example(source, subject, changes, moved, [kind for each in reconcilers for kind in listed_kinds(each)])
+    return Example(
+        source, first.line, subject, changes, moved, [kind for each in reconcilers for kind in listed_kinds(each)]
+    )
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -90,7 +102,7 @@ def texts_in(value: Any) -> Iterator[str]:
 
 def _is_served(wire: Json, reconciler: Reconciler[Any, Any]) -> bool:
     is_of_kind = parse_gvk(wire["apiVersion"], wire["kind"]) == reconciled_gvk(reconciler)
-    return is_of_kind and (Selector() & reconciler.selector).matches({"metadata": {}} | wire)
+    return is_of_kind and (Selector() & reconciler.selector).matches(wire)
 
 
 def _describe(reconciler: Reconciler[Any, Any]) -> str:
@@ -99,23 +111,23 @@ def _describe(reconciler: Reconciler[Any, Any]) -> str:
 
 
 def _name(document: Document) -> str:
-    return str(document.object.get("metadata", {}).get("name", ""))
+    return str(document.object["metadata"].get("name", ""))
 
 
 def _identity(document: Document, home: str) -> tuple[str, ...]:
     wire = document.object
-    return wire["apiVersion"], wire["kind"], wire.get("metadata", {}).get("namespace", home), _name(document)
+    return wire["apiVersion"], wire["kind"], wire["metadata"].get("namespace", home), _name(document)
 
 
 def _moved(document: Document, home: str) -> Document:
     """As its user would write it. `home` is left out, as the namespace and as a Namespace's name."""
-    old = document.object.get("metadata", {})
+    old = document.object["metadata"]
     metadata = {name: old[name] for name in ("name", "namespace", "labels") if old.get(name)}
     if kept := {name: text for name, text in old.get("annotations", {}).items() if not name.startswith(_STORED)}:
         metadata["annotations"] = kept
     if metadata.get(place := "name" if document.object["kind"] == "Namespace" else "namespace") == home:
         del metadata[place]
-    return Document(document.object | {"metadata": metadata}, document.source, document.line)
+    return replace(document, object=document.object | {"metadata": metadata})
 
 
 def _to_model(document: Document, model: type[KubeObject]) -> KubeObject:

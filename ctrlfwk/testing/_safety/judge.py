@@ -47,6 +47,8 @@ class Judge:
         if plan.remakes:  # What is derived from the old objects' UIDs may rightly be made anew.
             stage = self.scenario.stages[plan.unseen[0]].name
             ignore, snapshots = [*ignore, CREATES, DELETES], {stage: snapshots[stage]}
+        if plan.stale and plan.stale[0] == self.scenario.deletion:
+            ignore = [*ignore, CREATES]  # What is made for an owner that is gone does no harm, if it is collected.
         if plan.reverts:
             ignore = [*ignore, CREATES, DELETES]
         if not trial.has_met_a_stranger and (found := self.difference(snapshots, ignore, plan.skips_states)):

@@ -76,12 +76,13 @@ class Edits:
         return [[edit] for turn in turns for edit in turn if edit]
 
     def of(self, field: Field) -> list[Edit]:
-        now, values = field.value, []
-        if not self._is_reference(now):
-            values += [value for node in self._schema.branches(field.node) for value in self._values(node, now)]
+        now, nodes = field.value, [] if self._is_reference(field.value) else self._schema.branches(field.node)
+        values = [value for node in nodes for value in self._values(node, now) if value != now]
+        if field.path[-1] in ("limits", "requests") and any(node.get("type") == "object" for node in nodes):
+            values.insert(0, {**(now or {}), "memory": "123Mi"})  # No schema says that these are quantities.
         if now is not None and not field.is_required:
             values.insert(1, None)
-        return [Edit(field, value) for value in values if value != now]
+        return [Edit(field, value) for value in values]
 
     def switches(self, field: Field) -> list[Edit]:
         """Those that may give another field its effect."""

@@ -1,11 +1,11 @@
 """Tries changes of the spec with no fault, and holds each against a new object that has the changed spec."""
 
 import contextlib
-import inspect
 import itertools
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
 from pydantic import ValidationError
 
@@ -49,13 +49,15 @@ class Explorer:
         if isinstance(scenario.explore, int):
             planned = list(self._admitted(edits.planned()))
             self._try_all(planned, scenario.explore)
-            if (left := len(planned) - len(self._tried)) > 0:
-                notes.append(f"{left} changes of single fields were not tried. Explore {len(planned)} to try them all.")
+            if len(planned) > len(self._tried):
+                notes.append(f"Not each field was tried at its bounds. That takes {len(planned)} changes.")
             self._try_all(
                 self._admitted(edits.random(scenario.explore * _RANDOM_FOR_EACH, scenario.seed)), scenario.explore
             )
         else:
             self._try_all(map(edits.of_patch, scenario.explore), len(scenario.explore))
+        if count := sum(outcome.was_refused for _, outcome in self._tried):
+            notes.append(f"Changes that were refused or waited on, and so show little: {count}.")
         for change, outcome in self._tried:
             self._tell(change, outcome)
         for field in edits.fields:
@@ -102,7 +104,7 @@ class Explorer:
         if not outcome.kind or any(kind == outcome.kind and fields <= names for kind, fields in self._blamed):
             return
         self._say(f"shrinking: {self._describe(change)}")
-        candidates = self._admitted(smaller(change))
+        candidates = smaller(change)
         for _ in range(_SHRINKS):
             if not (less := next(candidates, None)):
                 break
@@ -149,17 +151,12 @@ class Explorer:
     def _acts_unseen(self, field: Field) -> bool:
         """Whether the operator does more than the check can see, and its code may read the field."""
         example, scenario = self._example, self._scenario
-        if not (example.has_own_effects and not scenario.outside) and not self._oracles.acts_later:
+        is_hidden = example.has_own_effects and not scenario.outside
+        if not (is_hidden or example.has_history or self._oracles.acts_later):
             return False
-        modules = [sys.modules[type(each).__module__] for each in scenario.parts()]
-        packages = {each.__package__ for each in modules if each.__package__}
-        modules += [each for each in list(sys.modules.values()) if getattr(each, "__package__", None) in packages]
         name = "_?".join(map(re.escape, field.name.rpartition(".")[2]))
-        try:
-            source = "".join(inspect.getsource(each) for each in modules if getattr(each, "__file__", None))
-        except OSError:
-            return True
-        return bool(re.search(rf"""[."']{name}\b|model_dump|to_wire|getattr""", source, re.IGNORECASE))
+        reading = re.compile(rf"""[."']{name}\b|model_dump|to_wire|getattr""".encode(), re.IGNORECASE)
+        return any(reading.search(file.read_bytes()) for part in scenario.parts() for file in _sources_of(part))
 
     def _describe(self, change: Change) -> str:
         texts = (f"{field.name}={value!r}" if value is not None else f"{field.name} unset" for field, value in change)
@@ -171,3 +168,14 @@ class Explorer:
         name = f"{kind} {change[0].field.name}"
         test = write_test(self._scenario, name, self._redactor, explore=self._edits.patch(change))
         self._report.findings.append(Finding(kind, self._redactor.clean(message), test))
+
+
+def _sources_of(part: object) -> Iterator[Path]:
+    """The loaded files of its top package or, if it has none, of its folder."""
+    name = type(part).__module__
+    if not (own := getattr(sys.modules.get(name), "__file__", None)):
+        return
+    top = Path(own).parents[max(name.count(".") - (Path(own).stem != "__init__"), 0)]
+    for file in (Path(getattr(each, "__file__", None) or "") for each in list(sys.modules.values())):
+        if file.is_relative_to(top) and "site-packages" not in file.relative_to(top).parts and file.is_file():
+            yield file

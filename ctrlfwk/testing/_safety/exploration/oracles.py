@@ -27,6 +27,8 @@ class Outcome:
     """That of its finding, if there is one."""
     story: str = ""
     is_admitted: bool = True
+    was_refused: bool = False
+    """Whether a new object with this spec did not become Ready."""
     shows: bool = True
     richness: tuple[int, int] | None = None
     """Of a change that went well: the kinds of write that it took, and then how few."""
@@ -75,12 +77,12 @@ class Oracles:
         path = self._play(example, changed, example, patience=patience)
         self._check_raised(trial := path.clean[0])
         if _is_ready(new, _CREATED) and _reason(trial, _CHANGED) not in _DECLINED:
-            self._compare(path, _CHANGED, new, "path", "the changed object ends otherwise than a new one.")
+            self._compare(path, _CHANGED, new, "the changed object ends otherwise than a new one.")
         if not (_is_ready(trial, _CHANGED) and _reason(trial, _PUT_BACK) in _DECLINED):
-            story = "and then the example again, it ends otherwise than a new object."
-            self._compare(path, _PUT_BACK, self._example.clean[0], "path", story)
+            story = "putting the spec back does not undo the change."
+            self._compare(path, _PUT_BACK, self._example.clean[0], story)
         if not (_is_ready(trial, _CHANGED) and _is_ready(trial, _PUT_BACK)):
-            return Outcome(shows=shows)
+            return Outcome(shows=shows, was_refused=not _is_ready(new, _CREATED))
         if trial.environment.has_rolled and not _is_ready(hung := path.play_hung(1), _PUT_BACK):
             story = "if the new pods never become ready, putting the spec back does not heal it."
             raise _Found("hung_rollout", f"{story}\n  {_ready(hung, _PUT_BACK)}")
@@ -106,10 +108,10 @@ class Oracles:
                 cure = "Handle that value, raise TerminalError for it, or have the model refuse it."
                 raise _Found("exception", f"the operator raises{when}.\n  {_ready(trial, stage)}\n{cure}")
 
-    def _compare(self, path: Judge, stage: str, new: Trial, kind: str, story: str) -> None:
+    def _compare(self, path: Judge, stage: str, new: Trial, story: str) -> None:
         ignore = [*self._scenario.ignore, *_OURS, CREATES, DELETES]
         if found := path.difference({stage: new.snapshots[_CREATED]}, ignore, skips_states=True):
-            raise _Found(kind, f"{story}\n{path.render(found[1], ('changed', 'new'), new)}")
+            raise _Found("path", f"{story}\n{path.render(found[1], ('changed', 'new'), new)}")
 
 
 def _is_ready(trial: Trial, stage: str) -> bool:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._safety.scenario import Scenario
 
@@ -17,10 +19,15 @@ def write_test(
     scenario: Scenario, name: str, redactor: Redactor, *, change: Json | None = None, explore: Json | None = None
 ) -> str:
     source, example = _Source(), scenario.example
-    create = source.of(Path(example.source)) if example else source.of(scenario.subject)
-    arguments = [source.of_maker(scenario), create, *[repr(change)] * bool(change)]
+    create: object = scenario.subject
+    given = list(scenario.given[bool(example) :])
+    if example and example.source != "-":
+        create = Path(example.source)
+    elif example:
+        given[:0] = (Unstructured.from_wire(each.object) for each in example.given)
+    arguments = [source.of_maker(scenario), source.of(create), *[repr(change)] * bool(change)]
     options: dict[str, Any] = {name: getattr(scenario, name) for name in ("outside", "invariants", "ignore", "skip")}
-    options = {"given": scenario.given[bool(example) :], **options, "explore": explore and [explore]}
+    options = {"given": given, **options, "explore": explore and [explore]}
     arguments += [f"{name}={source.of(value)}" for name, value in options.items() if value]
     imports = sorted(
         {*source.imports, "from ctrlfwk.testing import Kube"}, key=lambda line: ("pathlib" not in line, line)
@@ -60,6 +67,8 @@ class _Source:
             return f"Path({str(value)!r})"
         if isinstance(value, KubeObject):
             wire = value.to_wire()
+            if not is_foreign(type(value)):
+                wire.pop("status", None)
             if wire["kind"] == "Secret":
                 keys = [*wire.pop("data", ()), *wire.pop("stringData", ())]
                 wire["stringData"] = dict.fromkeys(keys, "not-the-real-value")

@@ -367,6 +367,8 @@ class Trial:
             try:
                 self._call(self._kube._apply(action))
             except ApiError as error:
+                if (example := self._scenario.example) and not (self.plan.patience or self.plan.kind):
+                    raise example.refusal(self.redactor.clean(str(error)), example.line, error) from None
                 if not (self.plan.patience and is_refusal(error)):
                     raise
                 self.readiness[self._stage] = REFUSED
