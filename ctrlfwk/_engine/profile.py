@@ -18,6 +18,10 @@ class Author(Protocol):
     def get_steps(self, ctx: Any) -> object: ...
 
 
+class Holding:
+    """What `owns` may list besides kinds."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Profile:
     author: Author
@@ -31,8 +35,8 @@ class Profile:
     annotates: Sequence[GVK] = ()
     owns: Sequence[GVK] = ()
     patches: Sequence[GVK] = ()
-    holdings: Sequence[object] = ()
-    """What `owns` lists besides kinds. Each feature picks its own."""
+    holdings: Sequence[Holding] = ()
+    """Each feature picks its own."""
     models: Mapping[GVK, type[KubeObject]] = field(default_factory=dict)
     """For those of these kinds that were listed as classes."""
     former_field_managers: Collection[str] = ()

@@ -71,7 +71,8 @@ class ReconcileState:
         return [each for result in self.results for each in result.dependencies]
 
     def feature(self, kind: type[_FeatureT]) -> _FeatureT:
-        found: _FeatureT = self.features[kind]
+        """It takes part in the reconcile from now on."""
+        found: _FeatureT = self.features.get(kind) or self.features.setdefault(kind, kind())
         return found
 
     @property

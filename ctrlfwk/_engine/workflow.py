@@ -5,7 +5,7 @@ rest of it works from the record, so nothing in the spec or in the author's code
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 
 from ctrlfwk._client.errors import ApiError
@@ -25,22 +25,24 @@ from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
+_Features = Callable[[Collection[str]], Sequence[type[Feature]]]
+"""Gives those that have to act on a record with sections of these keys."""
+
 
 class Workflow:
-    def __init__(
-        self, state: ReconcileState, features: Iterable[type[Feature]], invalid: Blocker | None, *, is_served: bool
-    ) -> None:
+    def __init__(self, state: ReconcileState, features: _Features, invalid: Blocker | None, *, is_served: bool) -> None:
         """`invalid` says why the object could not be loaded."""
-        state.features.update({Skipped: Skipped()} | {kind: kind() for kind in features})
         self.state = state
         self.is_served = is_served
         """False for an object that is only to be released."""
         self.steps: list[Step] = []
-        self._features: Collection[Feature] = state.features.values()
+        self._features_for = features
+        self._kinds: Sequence[type[Feature]] = ()
         self._unloaded = invalid
         """Why the steps are not known."""
         self._blockers: list[Blocker] = []
         """Those of no step."""
+        self._features()
 
     async def execute(self, on_release: Callable[[], Awaitable[None]] | None = None) -> Outcome:
         """All of a reconcile but its report. `on_release` is the last to be done while the record is still there."""
@@ -50,7 +52,7 @@ class Workflow:
             await self._within_deadline(self._reconcile if is_live else partial(self._let_go, on_release))
             if is_live and self._all_blockers():
                 await self.tend()
-            for feature in self._features if is_live else ():
+            for feature in self._features() if is_live else ():
                 troubles += await feature.conclude(state)
             await state.keeper.save()
         except (ApiError, UsageError) as error:
@@ -62,19 +64,28 @@ class Workflow:
         return Outcome(state.results, self._all_blockers(), [*warnings, *(each.message for each in troubles)])
 
     async def tend(self) -> None:
-        for feature in self._features:
+        for feature in self._features():
             await feature.tend(self.state)
 
     async def leftovers(self) -> list[str]:
         await self._recover()
-        return [line for feature in self._features for line in await feature.leftovers(self.state)]
+        return [line for feature in self._features() for line in await feature.leftovers(self.state)]
+
+    def _features(self) -> list[Feature]:
+        """Brings in those that the record and the steps have come to call for."""
+        state = self.state
+        kinds = self._features_for([each.key for each in state.record.values] + [each._section for each in self.steps])
+        if kinds is not self._kinds:
+            self._kinds = kinds
+            state.features = {kind: state.feature(kind) for kind in (Skipped, *kinds)} | state.features
+        return list(state.features.values())
 
     async def _reconcile(self) -> None:
         state = self.state
         await self._recover()
         self._load_steps()
         try:
-            for feature in () if self._unloaded else self._features:
+            for feature in () if self._unloaded else self._features():
                 await feature.begin(state, self.steps)
         except UsageError as error:
             self._unloaded = state.explain(error).about("get_steps")
@@ -127,6 +138,7 @@ class Workflow:
 
     async def _undo(self, why: Why) -> bool:
         self.state.session.scope.fields["step"] = why
+        self._features()
         result = StepResult(why, is_reached=True)
         try:
             return await undo(self.state, why, result)
@@ -143,7 +155,7 @@ class Workflow:
         state.keeper.is_absent = False
         if unreadable := [section.key for section, value in values.items() if value is None]:
             log.warning("Cannot read these parts of its record: {}", ", ".join(unreadable))
-        for feature in self._features:
+        for feature in self._features():
             is_missing = feature.section and values.get(feature.section, None if is_lost else True) is None
             if feature.section and is_missing and (value := await feature.recover(state)) is not None:
                 state.record[feature.section] = value

@@ -7,9 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ctrlfwk._engine.profile import Profile
-from ctrlfwk._features.bundles.bundle import Bundle
-from ctrlfwk._features.outside.provider import Provider, check_providers
+from ctrlfwk._engine.profile import Holding, Profile
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, short_digest
 from ctrlfwk._model.objects.custom_resource import is_foreign
@@ -28,7 +26,10 @@ def profile_of(reconciler: Reconciler[Any, Any]) -> Profile:
     for name, fault in _faults(reconciler):
         raise UsageError(f"{type(reconciler).__name__}.{name} {fault}.")
     reads, annotates, owns, patches, _ = (declared_kinds(reconciler, name) for name in _KIND_LISTS)
-    check_providers([each for each in reconciler.owns if isinstance(each, Provider)])
+    if holdings := [each for each in reconciler.owns if isinstance(each, Holding)]:
+        from ctrlfwk._features.outside.provider import Provider, check_providers
+
+        check_providers([each for each in holdings if isinstance(each, Provider)])
     return Profile(
         author=reconciler,
         name=name_of(reconciler),
@@ -40,7 +41,7 @@ def profile_of(reconciler: Reconciler[Any, Any]) -> Profile:
         annotates=annotates,
         owns=owns,
         patches=patches,
-        holdings=[each for each in reconciler.owns if isinstance(each, Bundle | Provider)],
+        holdings=holdings,
         models={gvk_of(each): each for each in listed_kinds(reconciler) if isinstance(each, type)},
         former_field_managers=reconciler.former_field_managers,
         delete_children_on_release=reconciler.delete_children_on_release,
@@ -53,9 +54,9 @@ def declared_kinds(declarer: object, name: str) -> list[GVK]:
     title = f"{type(declarer).__name__}.{name}"
     if not _is_list(given := getattr(declarer, name)):
         raise UsageError(f"{title} {_NO_TUPLE}.")
-    kinds = [each for each in given if not (name == "owns" and isinstance(each, Bundle | Provider))]
+    kinds = [each for each in given if not (name == "owns" and isinstance(each, Holding))]
     for each in (each for each in kinds if not _is_kind(each)):
-        if isinstance(each, type) and issubclass(each, Provider):
+        if isinstance(each, type) and issubclass(each, Holding):
             raise UsageError(f"{title} holds the class {each.__name__}. List an instance of it in `owns`.")
         raise UsageError(
             f"{title} holds {getattr(each, '__name__', each)!r}, which is no kind. "

@@ -15,9 +15,7 @@ from ctrlfwk._engine.feature import Feature
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.resource_step import ResourceStep
 from ctrlfwk._engine.steps.step import Step
-from ctrlfwk._features.bundles.bundle import Bundle
 from ctrlfwk._features.dependencies.dependency import Dependency, DependencyStep
-from ctrlfwk._features.outside.provider import Provider
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
@@ -27,6 +25,8 @@ from ctrlfwk._reconciler.features import FEATURES
 from ctrlfwk._runtime.queue.order import PriorityQueue, Queue
 
 if TYPE_CHECKING:
+    from ctrlfwk._features.bundles.bundle import Bundle
+    from ctrlfwk._features.outside.provider import Provider
     from ctrlfwk.kinds import PolicyRule
 
 _KindT = TypeVar("_KindT", bound=KubeObject)
@@ -53,7 +53,7 @@ class Reconciler(Generic[_KindT, _DataT]):
     """The kinds that it reads and watches. Like the next five, this feeds the generated RBAC."""
     annotates: Sequence[type[KubeObject] | GVK] = ()
     """The kinds of the dependencies that get the managed-by annotation."""
-    owns: Sequence[type[KubeObject] | GVK | Bundle | Provider[Any]] = ()
+    owns: "Sequence[type[KubeObject] | GVK | Bundle | Provider[Any]]" = ()
     """The kinds of its children, its bundles and its providers. Children that no record lists are looked for here."""
     patches: Sequence[type[KubeObject] | GVK] = ()
     """The kinds that it may patch, but not create or delete: for `with_fields_only`, or to write to a foreign kind."""

@@ -17,18 +17,17 @@ from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.holder import Holder, Holders
 from ctrlfwk._engine.record.keeper import Keeper, annotated_texts
 from ctrlfwk._engine.record.record import decode
-from ctrlfwk._engine.record.section import CONDITION, ORDERED
+from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.record.status_copy import OldDefinitions, StatusCopy, status_texts
 from ctrlfwk._engine.report.conditions import READY, condition_type
 from ctrlfwk._engine.services import ExecutorServices, ReadyCondition
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
-from ctrlfwk._features.bundles.rights import bundled_kinds
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._reconciler.features import FEATURES
+from ctrlfwk._reconciler.features import FEATURES, Features
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import profile_of
 from ctrlfwk._reconciler.reconciler import Reconciler
@@ -59,8 +58,8 @@ class Registration:
         self.holders = holders
         self.dependent_kinds: Sequence[GVK] = list(dict.fromkeys([*profile.owns, *profile.patches]))
         self._loader = loader
-        self._features = features
-        self._sections = (*filter(None, (each.section for each in features)), CONDITION, ORDERED)
+        self._features = Features(features)
+        self._sections = self._features.sections
 
     async def load(self, wire: Json, session: Session) -> Workflow | None:
         """Gives `None` for an object that is left alone."""
@@ -118,7 +117,7 @@ class Registration:
         if is_served and not (self.is_foreign or primary.is_deleted):
             keeper.record[CONDITION] = "" if self.condition == READY else self.condition
         state = ReconcileState(self.profile, self.services, session, primary, keeper, context)
-        return Workflow(state, self._features, invalid, is_served=is_served)
+        return Workflow(state, self._features.for_sections, invalid, is_served=is_served)
 
 
 async def register(
@@ -130,6 +129,8 @@ async def register(
     # A large bundle takes seconds, which the loop cannot spare. A bad one is reported by each reconcile.
     with contextlib.suppress(UsageError):
         if profile.holdings:
+            from ctrlfwk._features.bundles.rights import bundled_kinds
+
             bundled = await threads.call(partial(bundled_kinds, profile, is_scoped=bool(session.namespaces)))
             profile = replace(profile, owns=list(dict.fromkeys([*profile.owns, *bundled])))
     holders = Holders(profile, cache, namespace)

@@ -10,6 +10,7 @@ from ctrlfwk._features.bundles.rights import bundled_definitions
 from ctrlfwk._model.model import Json, Model
 from ctrlfwk._model.objects.kube_object import KindInfo, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._reconciler.features import Features
 from ctrlfwk._reconciler.members import listed_kinds, profile_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
 from ctrlfwk.kinds._index import KINDS
@@ -50,7 +51,7 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
             rights.update(catalog.rights(own, ["update"], part="/finalizers"))
         home = SERVED if catalog.is_namespaced(own) else "default"
         rights.update(Right(verb, "", "events", namespace=home) for verb in ("create", "patch"))
-        for feature in reconciler._features:
+        for feature in Features(reconciler._features).with_rights():
             rights.update(feature.rights(profile, catalog))
         for kind in reconciler.deletes:  # Without a UID, a delete first reads the object for one.
             rights.update(catalog.rights(gvk_of(kind), ("get", "delete")))

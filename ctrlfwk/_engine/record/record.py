@@ -1,7 +1,7 @@
 """What a reconciler has done on an owner's behalf, in sections, so that any later version can go on or undo it."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import orjson
@@ -12,7 +12,8 @@ from ctrlfwk._engine.record.section import Section, expect
 from ctrlfwk._model.model import Json
 
 _ValueT = TypeVar("_ValueT")
-Sections = tuple[Section[Any], ...]
+Sections = Callable[[Collection[str] | None], Iterable[Section[Any]]]
+"""Gives those that it takes to read a record with these keys, or for `None` all."""
 _OWNER = "owner"
 
 
@@ -49,9 +50,9 @@ def decode(text: str | None, home: str, sections: Sections) -> Copy:
     try:
         stored = expect(dict, orjson.loads(text))
     except (ValueError, TypeError):
-        return Copy(dict.fromkeys(sections), {})
+        return Copy(dict.fromkeys(sections(None)), {})
     owner, values = stored.pop(_OWNER, ""), {}
-    for section in sections:
+    for section in sections(stored):
         if section.key in stored:
             try:
                 if value := section.decode(stored.pop(section.key), home):

@@ -30,6 +30,8 @@ class Step(Generic[_ContextT]):
     _role: ClassVar[Role] = "step"
     _is_background: ClassVar[bool] = False
     """Whether a pass that stops before it still knows all that is declared."""
+    _section: ClassVar[str] = ""
+    """The key of a section whose feature must `begin` before it, though the record lacks that section so far."""
 
     def __init__(self, name: str, fn: Callable[[_ContextT], Answer], *, dry_run_safe: bool = False) -> None:
         if not isinstance(name, str) or not name or not callable(fn):

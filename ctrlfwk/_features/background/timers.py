@@ -59,6 +59,7 @@ class TimerStep(Step[Any]):
     """Its schedule is parsed only when it is reached, so that a bad one cannot hold up other steps or a deletion."""
 
     __slots__ = ("_period", "_timezone")
+    _section = TIMERS.key
     _is_background = True
 
     def __init__(self, name: str, period: object, fn: Callable[..., Any], timezone: object, dry_run_safe: bool) -> None:

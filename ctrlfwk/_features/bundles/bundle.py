@@ -9,6 +9,7 @@ from pathlib import Path
 import orjson
 from pydantic import ValidationError
 
+from ctrlfwk._engine.profile import Holding
 from ctrlfwk._engine.steps.builder import ContextT
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.builder import UntypedResourceBuilder
@@ -35,7 +36,7 @@ _FIRST = (
 _LAST = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
 
 
-class Bundle:
+class Bundle(Holding):
     """A file, or a folder of `.yaml`, `.yml` and `.json` files, that the operator ships and installs.
 
     It is read whole at start, and kept for the life of the process. List it in `owns` for the generated RBAC.

@@ -8,6 +8,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
 from ctrlfwk._engine.context.answer import check_delay
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.profile import Holding
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.type_arguments import type_arguments
@@ -54,7 +55,7 @@ _Found: TypeAlias = ThingT | Awaitable[ThingT | None] | None
 _CALLS = {"read": 2, "create": 3, "update": 4, "delete": 2}
 
 
-class Provider(Generic[ThingT]):
+class Provider(Holding, Generic[ThingT]):
     """The four calls for one sort of thing: `class Roles(Provider[Role])`. List an instance in the reconciler's `owns`.
 
     Each may be `async def`, or a plain `def`, which runs in a thread. An error is retried, unless it is a
