@@ -25,7 +25,7 @@ def test_help_imports_nothing_heavy():
 def test_logging_in_loads_no_library_for_another_programs_command_line(embedded):
     done = in_own_process("plan", "samples.widget", f"--kubeconfig={embedded.kubeconfig}", flags=["-X", "importtime"])
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert "kr8s" in imported  # Not httpx: on Python 3.14, whose annotations are lazy, kr8s never reaches it.
+    assert "httptools" in imported
     assert not imported & {"rich", "pygments"}
 
 
