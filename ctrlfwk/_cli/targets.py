@@ -13,7 +13,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped, is_custom_kind
 from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
@@ -24,6 +23,7 @@ from ctrlfwk._reconciler.reconciler import Reconciler, is_concrete, kind_of, rec
 from ctrlfwk._runtime.logs.log import describe_error
 
 if TYPE_CHECKING:
+    from ctrlfwk._deploy.crd.shipping import ModuleKinds
     from ctrlfwk._webhook.hooks import Hook, Hooks
 
 _AnyReconciler = Reconciler[Any, Any]
@@ -74,6 +74,8 @@ def _no_reconciler(target: str) -> UsageError:
 
 def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:
     """The custom resources whose CRDs ship with the targets. One that is left out on a guess gets a warning."""
+    from ctrlfwk._deploy.crd.shipping import choose_shipped
+
     shipped, doubtful = choose_shipped(list(map(_kinds_in, targets)))
     for model in doubtful:
         print(
@@ -93,7 +95,9 @@ def load_kinds(targets: Sequence[str]) -> dict[GVK, bool]:
     return untyped | {gvk_of(kind): is_foreign(kind) for kind in found if kind.__kind__}
 
 
-def _kinds_in(target: str) -> ModuleKinds:
+def _kinds_in(target: str) -> "ModuleKinds":
+    from ctrlfwk._deploy.crd.shipping import ModuleKinds, is_custom_kind
+
     with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
         module = import_target(target)
     reconcilers, hooks = list(_reconcilers_in(module)), list(_hooks_in(module))

@@ -3,11 +3,12 @@
 import copy
 import random
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
-
-from tenacity import AsyncRetrying, RetryCallState, retry_if_exception, stop_after_attempt
+from typing import TYPE_CHECKING, TypeVar
 
 from ctrlfwk._client.errors import ApiError, NoSuchPath
+
+if TYPE_CHECKING:
+    from tenacity import RetryCallState
 
 _T = TypeVar("_T")
 ATTEMPTS = 5
@@ -27,7 +28,7 @@ def _may_have_landed(error: ApiError) -> bool:
     return error.code != 429 and error.reason != "Unreachable"
 
 
-def _pause(state: RetryCallState) -> float:
+def _pause(state: "RetryCallState") -> float:
     error = state.outcome.exception() if state.outcome else None
     if isinstance(error, ApiError) and error._retry_after:
         return min(error._retry_after, _LONGEST_RETRY_AFTER) * random.uniform(1, 1.2)
@@ -36,6 +37,8 @@ def _pause(state: RetryCallState) -> float:
 
 async def retry(method: str, first: ApiError, send: Callable[[], Awaitable[_T]]) -> _T:
     """Go on after a first failure. tenacity starts only here, since it would add 40 µs to every success."""
+    from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
+
     failures: list[ApiError] = []
 
     async def attempt() -> _T:

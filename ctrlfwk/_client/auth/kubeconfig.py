@@ -4,6 +4,7 @@ An error names the file and the field, but never a value: people paste keys and 
 """
 
 import base64
+import contextlib
 import json
 import os
 from collections.abc import Iterable
@@ -11,7 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
-import yaml
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -236,26 +236,34 @@ def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str, section:
     )
 
 
-class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-    """Leaves dates alone, as Go does: `2026-01-01` is a fine name for a context."""
+def _load(content: bytes, file: Path) -> object:
+    with contextlib.suppress(ValueError):
+        return json.loads(content)
+    import yaml  # Only here, since an operator in a pod has no use for it.
 
-    yaml_implicit_resolvers: ClassVar = {
-        first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":timestamp", ":value"))]
-        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-    }
+    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+        """Leaves dates alone, as Go does: `2026-01-01` is a fine name for a context."""
 
+        yaml_implicit_resolvers: ClassVar = {
+            first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":timestamp", ":value"))]
+            for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+        }
 
-def _parse(file: Path) -> dict[str, Any]:
     try:
-        document = next(yaml.load_all(file.read_bytes(), _Loader), None) or {}
-    except OSError as error:
-        raise UsageError(f"Cannot read the kubeconfig {file}: {error.strerror}. Check the path.") from None
+        return next(yaml.load_all(content, Loader), None)
     except (yaml.YAMLError, ValueError) as error:  # Its own text quotes the line.
         mark = getattr(error, "problem_mark", None)
         fault = f"at line {mark.line + 1}, column {mark.column + 1}" if mark else "in UTF-8"
         raise UsageError(
             f"The kubeconfig {file} is not valid YAML {fault}. Look for tabs and stray marks, or fetch it anew."
         ) from None
+
+
+def _parse(file: Path) -> dict[str, Any]:
+    try:
+        document = _load(file.read_bytes(), file) or {}
+    except OSError as error:
+        raise UsageError(f"Cannot read the kubeconfig {file}: {error.strerror}. Check the path.") from None
     if isinstance(document, dict) and document.get("kind") not in (None, "", "Config"):
         raise UsageError(f"{file} is not a kubeconfig: its `kind` must be exactly Config.")
     if not isinstance(document, dict):
