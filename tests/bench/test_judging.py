@@ -5,19 +5,19 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.bench.chart import draw
-from tests.bench.failure import BenchError
-from tests.bench.outside import busiest_second
-from tests.bench.profile import shares, split_phases
-from tests.bench.report import Report, splice
-from tests.bench.results import Results
-from tests.bench.server import count_requests, total
-from tests.bench.workload import FINALIZER, MANAGED_BY, lists_readers, widget_faults
+from tests.bench.report.chart import draw
+from tests.bench.report.results import Results
+from tests.bench.report.tables import Report, splice
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.profile import shares, split_phases
+from tests.bench.rig.server import count_requests, total
+from tests.bench.rig.workload import FINALIZER, MANAGED_BY, lists_readers, widget_faults
+from tests.bench.scenarios.outside import busiest_second
 
 
 def results(figure, **samples):
     setting = dict.fromkeys(("date", "python", "kubernetes", "hardware", "peers", "load_at_start"), "a & b")
-    sizes = {"widgets": 1000, "large": 10_000, "unrelated": 3000}
+    sizes = {"widgets": 1000, "large": 10_000, "unrelated": 3000, "siblings": 100}
     return Results(setting, sizes, 1, samples={name: {figure: values} for name, values in samples.items()})
 
 
@@ -27,9 +27,9 @@ def test_the_median_is_judged_against_the_better_peer(ours, is_missed):
     assert ("**Missed: 1 of 1 targets.**" in Report(measured).markdown()) == is_missed
 
 
-@pytest.mark.parametrize(("ours", "is_missed"), [([1, 4, 9], False), ([1, 4.1, 9], True)])
-def test_the_median_is_judged_against_the_floor(ours, is_missed):
-    measured = results("separate_cpu", floor=[2], ctrlfwk=ours)
+@pytest.mark.parametrize(("ours", "is_missed"), [([9, 2.6, 3], False), ([9, 2.7, 3], True)])
+def test_the_median_of_each_repeats_ratio_is_judged_against_the_floor(ours, is_missed):
+    measured = results("separate_cpu", floor=[1, 2, 8], ctrlfwk=ours)
     assert ("**Missed: 1 of 1 targets.**" in Report(measured).markdown()) == is_missed
     assert ("missed" in "".join(ElementTree.fromstring(draw(measured)).itertext())) == is_missed
 
@@ -45,6 +45,13 @@ def test_growth_is_judged_from_the_median_of_the_small_runs(small, is_missed):
 def test_cpu_at_scale_is_judged_against_the_smaller_size(huge, is_missed):
     measured = results("scale_huge_cold_cpu", ctrlfwk=[huge])
     measured.samples["ctrlfwk"]["scale_large_cold_cpu"] = [2]
+    assert bool(Report(measured).misses) == is_missed
+
+
+@pytest.mark.parametrize(("large", "is_missed"), [(2.6, False), (2.7, True)])
+def test_cpu_at_ten_times_the_size_is_judged_against_the_usual_size(large, is_missed):
+    measured = results("things_tenfold", ctrlfwk=[large])
+    measured.samples["ctrlfwk"]["things_usual"] = [2]
     assert bool(Report(measured).misses) == is_missed
 
 

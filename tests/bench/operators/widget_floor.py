@@ -1,4 +1,7 @@
-"""The floor: list+watch, two writes per Widget, 48 in flight, no framework. Token kubeconfig in JSON only."""
+"""The floor: list+watch, two writes per Widget, 48 in flight, no framework. Token kubeconfig in JSON only.
+
+`--same-writes` adds the sample's other two, for Widgets with a Secret each. It never takes those marks off again.
+"""
 
 import asyncio
 import base64
@@ -14,6 +17,10 @@ import orjson
 import uvloop
 
 API = "samples.ctrlfwk.com/v1"
+MANAGED_BY = "dependencies.ctrlfwk.com/managed-by"
+FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
+HAS_SAME_WRITES = "--same-writes" in sys.argv
+bookkept = {"widgets": set(), "secrets": set()}  # the keys of those that have the finalizer, or the annotation
 cache = {"widgets": {}, "secrets": {}, "configmaps": {}}  # (namespace, name) -> (version, what we need)
 users = defaultdict(set)  # (plural, namespace, name) -> Widget keys
 owned = defaultdict(set)  # Widget uid -> ConfigMap names
@@ -32,6 +39,8 @@ def store(plural, obj, gone=False, ours=False):
     key, version = (meta["namespace"], meta["name"]), int(meta["resourceVersion"])
     if not gone and version <= cache[plural].get(key, (0,))[0]:
         return  # the echo of our own write
+    if FINALIZER in meta.get("finalizers", ()) or MANAGED_BY in meta.get("annotations", ()):
+        bookkept[plural].add(key)
     if plural == "secrets":
         data = obj.get("data") or {}
         ready = data.get("username") and data.get("password")
@@ -86,12 +95,30 @@ async def inform(http, base, plural, synced):
             await asyncio.sleep(1)
 
 
+async def keep_books(http, widget, secret):
+    async def patch(base, plural, key, metadata):
+        path = f"{base}/namespaces/{key[0]}/{plural}/{key[1]}"
+        store(plural, await call(http, "PATCH", path, {"metadata": metadata}), ours=True)
+
+    if widget not in bookkept["widgets"]:
+        dependency = {"apiVersion": "v1", "kind": "Secret", "name": secret[1]}
+        record = orjson.dumps({"children": [{"apiVersion": "v1", "kind": "ConfigMap"}], "dependencies": [dependency]})
+        annotations = {"inventory.ctrlfwk.com/widget": record.decode()}
+        await patch(f"/apis/{API}", "widgets", widget, {"finalizers": [FINALIZER], "annotations": annotations})
+    if secret not in bookkept["secrets"]:
+        gvk = dict(zip(("Group", "Version", "Kind"), (*API.split("/"), "Widget")))
+        entries = orjson.dumps([{"name": widget[1], "namespace": widget[0], "gvk": gvk}])
+        await patch("/api/v1", "secrets", secret, {"annotations": {MANAGED_BY: entries.decode()}})
+
+
 async def reconcile(http, key):
     if not (widget := read("widgets", *key)):
         return
     (namespace, name), (uid, generation, spec, old) = key, widget
     ref, config, path = spec["secretRef"], spec.get("config", {}), f"/api/v1/namespaces/{namespace}/configmaps"
     username = read("secrets", ref.get("namespace") or namespace, ref["name"], key)
+    if HAS_SAME_WRITES and username:
+        await keep_books(http, key, (namespace, ref["name"]))
     child = (config.get("name") or f"{name}-config") if config.get("enabled", True) else None
     for stale in owned[uid] - {child}:
         owned[uid].discard(stale)

@@ -4,14 +4,16 @@ import asyncio
 import os
 import re
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
+import aiohttp
 import psutil
 
-from tests.bench.environment import FOLDER, ROOT
-from tests.bench.failure import BenchError
+from tests.bench.rig.environment import FOLDER, ROOT
+from tests.bench.rig.failure import BenchError
 
 _MIB = 2**20
 _WINDOW = 0.6
@@ -37,6 +39,14 @@ class Process:
 
     def output(self) -> str:
         return self.log.read_text(errors="replace")
+
+    async def metrics(self) -> Counter[str]:
+        """Each summed over its labels, for one that was given `--metrics-bind-address`."""
+        port, sums = re.search(r"on port (\d+)", self.output())[1], Counter()
+        async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
+            for name, value in re.findall(r"^(\w+)\{.*\} (\S+)$", await reply.text(), re.MULTILINE):
+                sums[name] += float(value)
+        return sums
 
     def cpu(self) -> float:
         """Seconds in all its threads and ended children, user and system."""

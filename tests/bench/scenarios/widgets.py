@@ -1,6 +1,7 @@
-"""What is measured. Each scenario adds figures to its trial: times in seconds and memory in MiB, unless named."""
+"""The Widget sample's scenarios. Each adds figures to its trial: times in seconds and memory in MiB, unless named."""
 
 import asyncio
+import dataclasses
 import itertools
 import re
 import statistics
@@ -10,14 +11,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from ctrlfwk._manager.election.sharing import shard_of
-from tests.bench.failure import BenchError
-from tests.bench.features import FEATURES
-from tests.bench.outside import outside
-from tests.bench.process import Process, bare_variables
-from tests.bench.scale import scale
-from tests.bench.server import Server, total
-from tests.bench.trial import Trial
-from tests.bench.workload import CONFIG_MAPS, LEASES, WIDGETS, Workload
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process, bare_variables
+from tests.bench.rig.server import Server, total
+from tests.bench.rig.trial import Trial
+from tests.bench.rig.workload import CONFIG_MAPS, LEASES, WIDGETS, Workload
 
 _WARM_UP = 5
 _EDITS = 5
@@ -27,8 +25,8 @@ SHARDED_NAMESPACES = 64
 
 async def separate(trial: Trial) -> None:
     """A Secret each: the cold start, single changes, and a restart."""
-    size = trial.sizes.widgets
-    async with trial.cluster(size) as (server, workload):
+    trial = dataclasses.replace(trial, contender=trial.contender.with_same_writes())
+    async with trial.cluster(trial.sizes.widgets) as (server, workload):
         await workload.seed()
         async with _cold_start(trial, server, workload, "separate") as process:
             process.begin("changes")
@@ -199,14 +197,6 @@ async def shards(trial: Trial) -> None:
             trial.figures[f"replica_{number}_widgets"] = sum(n for who, n in served.items() if f" as {who}" in log)
             trial.figures[f"replica_{number}_cpu"] = process.cpu() - idle
             trial.figures[f"replica_{number}_rss"] = process.peak_rss()
-
-
-COMPARED = {each.__name__: each for each in (separate, crowded, shared)}
-OURS_ALONE = {each.__name__: each for each in (fairness, growth, unrelated, startup, shards)}
-DEFAULT = COMPARED | OURS_ALONE | FEATURES | {outside.__name__: outside}
-SCENARIOS = DEFAULT | {scale.__name__: scale}
-TIMED = (separate.__name__, shared.__name__)
-"""Their ratios suffer when the machine's speed drifts between two contenders, so they are the ones to repeat."""
 
 
 @asynccontextmanager

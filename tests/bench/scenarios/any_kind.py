@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from samples.replicator import ACCEPT_COPIES, REPLICATE_TO
-from tests.bench.environment import FOLDER
-from tests.bench.failure import BenchError
-from tests.bench.process import Process, running
-from tests.bench.server import Server, fresh_server, total
-from tests.bench.trial import Trial
+from tests.bench.rig.environment import FOLDER
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process, running
+from tests.bench.rig.server import Server, fresh_server, total
+from tests.bench.rig.trial import Trial
 
 _HOME = "/api/v1/namespaces/default"
 _FEW_OWNERS = 10

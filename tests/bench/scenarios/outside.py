@@ -12,11 +12,11 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 import orjson
 
 from ctrlfwk import Provider
-from tests.bench.failure import BenchError
-from tests.bench.process import Process
-from tests.bench.server import Server, fresh_server, total
-from tests.bench.trial import Sizes, Trial
-from tests.bench.workload import API, WIDGETS, Workload, is_ready
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process
+from tests.bench.rig.server import Server, fresh_server, total
+from tests.bench.rig.trial import Sizes, Trial
+from tests.bench.rig.workload import API, WIDGETS, Workload, is_ready
 
 _HOME = f"/apis/{API}/namespaces/bench-0/widgets"
 _SIBLINGS = (1, 100)
@@ -81,14 +81,17 @@ async def outside(trial: Trial) -> None:
 
 
 async def _new_things(trial: Trial) -> System:
-    async with _cluster(trial) as (server, system), _operator(trial, server, "new", Provider.poll) as process:
+    async with (
+        cluster_with_system(trial) as (server, system),
+        _operator(trial, server, "new", Provider.poll) as process,
+    ):
         for size in _SIBLINGS:
             trial.progress.say(f"a new thing beside {size}")
             await _seed(trial, server, {f"w-{size}": size})
             await process.rest()
             before = await server.requests()
             # An edit of the spec would add a write of Ready, for its generation.
-            await server.call(*_widget(f"w-{size}", size + 1))
+            await server.call(*widget_with_things(f"w-{size}", size + 1))
             await _until_read(trial, system, {f"w-{size}-{size}"}, times=2)
             await process.rest()
             await _check_ready(server)
@@ -106,7 +109,7 @@ async def _polls(trial: Trial) -> System:
     """A restart, which reads each thing once, and then a whole round of polls."""
     sizes, figures = trial.sizes, trial.figures
     poll = Provider.poll * sizes.things / Sizes.things  # A trial run keeps the calls a second, and takes less time.
-    async with _cluster(trial) as (server, system):
+    async with cluster_with_system(trial) as (server, system):
         async with _operator(trial, server, "seed", 86400, RATE=_SEEDING_RATE) as process:
             await _seed(trial, server, {f"w-{n}": sizes.things // sizes.owners for n in range(sizes.owners)})
             await process.rest()
@@ -135,7 +138,7 @@ async def _polls(trial: Trial) -> System:
 
 
 @asynccontextmanager
-async def _cluster(trial: Trial) -> AsyncIterator[tuple[Server, System]]:
+async def cluster_with_system(trial: Trial) -> AsyncIterator[tuple[Server, System]]:
     system = System()
     async with fresh_server() as server, await asyncio.start_server(system.serve, "127.0.0.1") as listener:
         await Workload(server, trial.progress, 1).install(trial.crd)
@@ -152,7 +155,7 @@ def _operator(
     return dataclasses.replace(trial, contender=contender).operator(server, label, POLL=str(poll), **variables)
 
 
-def _widget(name: str, things: int) -> tuple[str, str, dict]:
+def widget_with_things(name: str, things: int) -> tuple[str, str, dict]:
     metadata = {"name": name, "annotations": {"things": str(things)}}
     body = {"apiVersion": API, "kind": "Widget", "metadata": metadata, "spec": {"secretRef": {"name": "system"}}}
     return "APPLY", f"{_HOME}/{name}", body
@@ -162,7 +165,7 @@ async def _seed(trial: Trial, server: Server, things_of: dict[str, int]) -> None
     workload = Workload(server, trial.progress, 0)
     workload.names, workload.unready = list(things_of), set(things_of)
     async with server.watch(WIDGETS) as widgets:
-        await server.send_all(_widget(*each) for each in things_of.items())
+        await server.send_all(widget_with_things(*each) for each in things_of.items())
         await workload.all_ready(widgets)
 
 

@@ -3,25 +3,18 @@
 import itertools
 import re
 
-from tests.bench import features, outside, scale
-from tests.bench.contenders import CONTENDERS, FLOOR, OURS, PEERS
-from tests.bench.failure import BenchError
-from tests.bench.results import Results
-from tests.bench.scenarios import COMPARED, OURS_ALONE
-from tests.bench.targets import COMPARISONS, show
+from tests.bench.report.results import Results
+from tests.bench.report.targets import COMPARISONS, show
+from tests.bench.rig.contenders import CONTENDERS, FLOOR, OURS
+from tests.bench.rig.failure import BenchError
+from tests.bench.scenarios import outside, scale, tenfold
+from tests.bench.scenarios.catalog import COMPARED, FEATURE_ROWS, TENFOLD
 
 _GROWTH = 1.3
 _LAYOUTS = {"separate": "A Secret each", "shared": "One Secret"}
 _LONGEST_EDIT, _LONGEST_GAP, _MOST_RSS = 2, 3, 600
 
-SECTIONS = {
-    "floor": ((FLOOR, OURS), COMPARED),
-    "peers": ((FLOOR, *PEERS, OURS), COMPARED),
-    "alone": ((OURS,), OURS_ALONE),
-    "features": ((OURS,), features.FEATURES),
-    "outside": ((OURS,), [outside.outside.__name__]),
-    "scale": ((OURS,), [scale.scale.__name__]),
-}
+SECTIONS = {"floor": ((FLOOR, OURS), COMPARED), "tenfold": ((OURS,), TENFOLD)}
 """The parts of the docs' page, each with the contenders and scenarios that one run needs to rewrite it."""
 
 
@@ -32,13 +25,13 @@ class Report:
         self._judged = 0
         self.misses: list[str] = []
         self._sections = {
-            "floor": [self._floor(), self._requests()],
-            "peers": [self._peers()],
-            "alone": [self._growth(), self._limits(), self._shards()],
-            "features": [_table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(features.ROWS))],
-            "outside": [self._outside()],
-            "scale": [self._scale()],
-            "profile": [self._profile()],
+            "floor": [self._floor()],
+            "tenfold": [self._tenfold()],
+            "others": [
+                *(self._servers(), self._requests(), self._peers(), self._growth(), self._limits(), self._shards()),
+                _table("Single features", ["", OURS.name, "at most", ""], self._limit_rows(FEATURE_ROWS)),
+                *(self._outside(), self._scale(), self._profile()),
+            ],
         }
 
     def markdown(self) -> str:
@@ -51,7 +44,7 @@ class Report:
     def whole_sections(self) -> dict[str, str]:
         """Those for which the run has measured everything."""
         return {
-            name: "\n\n".join(filter(None, [*self._sections[name], self._setting()]))
+            name: "\n\n".join(filter(None, [*self._sections[name], self._setting() * (name == "floor")]))
             for name, (contenders, scenarios) in SECTIONS.items()
             if {each.name for each in contenders} <= {*self._results.contenders}
             and {*scenarios} <= {*self._results.scenarios}
@@ -59,9 +52,7 @@ class Report:
 
     def _setting(self) -> str:
         setting, repeats = self._results.setting, self._results.repeats
-        runs = (
-            "One run" if repeats == 1 else f"Medians of {repeats} runs of `separate` and `shared`, one run of the rest"
-        )
+        runs = "One run" if repeats == 1 else f"Medians of {repeats} runs beside the floor"
         return (
             f"{runs}, on {setting['date']}, with Python {setting['python']} and Kubernetes {setting['kubernetes']}, "
             f"on {setting['hardware']}. The load average was {setting['load_at_start']} at the start."
@@ -73,18 +64,29 @@ class Report:
             if (ratio := each.floor_ratio(self._results, OURS.name)) is not None:
                 values = (show(self._results.value(who.name, each.figure), each.unit) for who in (FLOOR, OURS))
                 verdict = self._judge(f"{each.title}, over the floor", ratio, each.over_floor)
-                rows.append([each.title, *values, f"{ratio:.2f}", f"{each.over_floor:.2f}", verdict])
-        for title, label in (("Cold start", "separate"), ("All on one Secret", "shared")):
-            floor, ours = (self._results.value(who.name, f"{label}_server_cpu") for who in (FLOOR, OURS))
-            if floor and ours:
-                cells = show(floor, "s"), show(ours, "s"), f"{ours / floor:.2f}"
-                rows.append([f"{title}: the servers' CPU", *cells, "-", ""])
-        header = [f"{self._results.sizes['widgets']:,} Widgets", FLOOR.name, OURS.name, "ratio", "at most", ""]
-        return _table("Beside the floor", header, rows)
+                rows.append([each.title, each.floor, *values, f"{ratio:.2f}", f"{each.over_floor:.2f}", verdict])
+        header = [f"{self._results.sizes['widgets']:,} Widgets", "floor with", FLOOR.name, OURS.name]
+        return _table("Beside the floor", [*header, "ratio", "at most", ""], rows)
+
+    def _tenfold(self) -> str:
+        rows = []
+        for title, name, size in tenfold.ROWS:
+            usual, large = self._ours(f"{name}_usual"), self._ours(f"{name}_tenfold")
+            if usual is not None and large is not None:
+                ratio = large / usual if usual > 0 else None
+                cells = show(self._results.sizes[size]), show(usual, "ms"), show(large, "ms"), show(ratio)
+                rows.append([title, *cells, show(_GROWTH), self._judge(f"{title}, tenfold", ratio, _GROWTH)])
+        header = ["CPU for each", "size", "at that", "tenfold", "ratio", "at most", ""]
+        return _table("At ten times the size", header, rows)
+
+    def _servers(self) -> str:
+        titles = {"separate": "Cold start", "shared": "One Secret, cold start"}
+        rows = [[title, *cells] for name, title in titles.items() if (cells := self._values(f"{name}_server_cpu", "s"))]
+        return _table("The CPU of the API server and etcd", ["", *self._names], rows)
 
     def _peers(self) -> str:
         rows = []
-        for each in COMPARISONS if self._names != [FLOOR.name, OURS.name] else ():
+        for each in COMPARISONS if {*self._names} - {FLOOR.name, OURS.name} else ():
             if values := self._values(each.figure, each.unit):
                 ratio = each.peer_ratio(self._results, OURS.name)
                 verdict = self._judge(f"{each.title}, over the better peer", ratio, each.over_peer)

@@ -12,7 +12,7 @@ import orjson
 import psutil
 
 from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
-from tests.bench.failure import BenchError
+from tests.bench.rig.failure import BenchError
 
 _TYPES = {"POST": "application/json", "PATCH": "application/merge-patch+json", "APPLY": "application/apply-patch+yaml"}
 # The server keeps house through its own API, but once it has started, not in these.

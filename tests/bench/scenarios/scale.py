@@ -11,11 +11,11 @@ from datetime import UTC, datetime
 
 import aiohttp
 
-from tests.bench.failure import BenchError
-from tests.bench.process import Process
-from tests.bench.server import Server, total
-from tests.bench.trial import Trial
-from tests.bench.workload import LEASES, WIDGETS, Workload
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process
+from tests.bench.rig.server import Server, total
+from tests.bench.rig.trial import Trial
+from tests.bench.rig.workload import LEASES, WIDGETS, Workload
 
 PHASES = {"cold": "Cold start", "restart": "Restart", "outage": "Outage"}
 _FLAGS = ("--leader-elect", "--metrics-bind-address", "127.0.0.1:0")

@@ -5,11 +5,11 @@ import subprocess
 
 import yaml
 
-from tests.bench.environment import FOLDER, ROOT
-from tests.bench.process import running
-from tests.bench.server import fresh_server
-from tests.bench.trial import Trial
-from tests.bench.workload import API, Workload
+from tests.bench.rig.environment import FOLDER, ROOT
+from tests.bench.rig.process import running
+from tests.bench.rig.server import fresh_server
+from tests.bench.rig.trial import Trial
+from tests.bench.rig.workload import API, Workload
 
 _VOICES, _REPAIRS = 1000, 10
 _CHILDREN = "/api/v1/namespaces/default/configmaps"

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from tests.bench.failure import BenchError
+from tests.bench.rig.failure import BenchError
 
 
 @dataclass

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from xml.sax.saxutils import escape
 
-from tests.bench.contenders import CONTENDERS, OURS, WATCHING
-from tests.bench.results import Results
-from tests.bench.targets import COMPARISONS, Comparison, show
+from tests.bench.report.results import Results
+from tests.bench.report.targets import COMPARISONS, Comparison, show
+from tests.bench.rig.contenders import CONTENDERS, OURS, WATCHING
 
 _MARGIN, _TOP, _PANEL, _LABEL, _BAR, _ROW = 24, 76, 420, 96, 236, 21
 _INK, _FAINT, _MISSED = "#1f2328", "#59636e", "#b42318"

@@ -10,8 +10,8 @@ from pathlib import Path
 import psutil
 
 from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
-from tests.bench.contenders import PEERS
-from tests.bench.environment import OPERATORS, Environment
+from tests.bench.rig.contenders import PEERS
+from tests.bench.rig.environment import OPERATORS, Environment
 
 
 def describe(environment: Environment) -> dict[str, str]:

@@ -2,15 +2,12 @@
 
 import asyncio
 import dataclasses
-import re
 
-import aiohttp
-
-from tests.bench.failure import BenchError
-from tests.bench.process import Process
-from tests.bench.server import fresh_server, total
-from tests.bench.trial import Trial
-from tests.bench.workload import WIDGETS, Workload
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process
+from tests.bench.rig.server import fresh_server, total
+from tests.bench.rig.trial import Trial
+from tests.bench.rig.workload import WIDGETS, Workload
 
 _REST_SECONDS = 20
 
@@ -59,9 +56,7 @@ async def background(trial: Trial) -> None:
 async def _expect(process: Process, **expected: int) -> None:
     """Wait until it has come to rest. Its metrics must then show that it has done the work."""
     await process.rest()
-    port = re.search(r"on port (\d+)", process.output())[1]
-    async with aiohttp.request("GET", f"http://127.0.0.1:{port}/metrics") as reply:
-        page = await reply.text()
-    found = {name: sum(map(float, re.findall(rf"^{name}\{{.*\}} (\S+)$", page, re.MULTILINE))) for name in expected}
+    metrics = await process.metrics()
+    found = {name: metrics[name] for name in expected}
     if found != expected:
         raise BenchError(f"The operator came to rest with {found}, where {expected} was due. See {process.log}.")

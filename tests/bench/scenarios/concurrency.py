@@ -10,12 +10,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ctrlfwk._deploy.crd.definition import build_crd
-from tests.bench.environment import FOLDER
-from tests.bench.failure import BenchError
 from tests.bench.operators.fan import Fan
-from tests.bench.process import running
-from tests.bench.server import Server, fresh_server
-from tests.bench.trial import Trial
+from tests.bench.rig.environment import FOLDER
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import running
+from tests.bench.rig.server import Server, fresh_server
+from tests.bench.rig.trial import Trial
 
 _FANS = "/apis/bench.ctrlfwk.com/v1/namespaces/default/fans"
 _CHILDREN = 200

@@ -1,9 +1,9 @@
 """The operators that are compared, and how each is started."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tests.bench.environment import OPERATORS, Environment
+from tests.bench.rig.environment import OPERATORS, Environment
 
 
 @dataclass(frozen=True)
@@ -15,10 +15,15 @@ class Contender:
     annotates: bool = False
     status_fields: dict[str, str] = field(default_factory=dict)
     """What it keeps in the status besides conditions, by type. Were these pruned, it would write them for ever."""
+    flags: tuple[str, ...] = ()
+
+    def with_same_writes(self) -> "Contender":
+        """The floor then writes the sample's finalizer and annotation too."""
+        return replace(self, annotates=True, flags=("--same-writes",)) if self is FLOOR else self
 
     def command(self, environment: Environment, profile: Path | None = None) -> list[str | Path]:
         if not self.is_ours:
-            return [environment.peers / "python", OPERATORS / self.target]
+            return [environment.peers / "python", OPERATORS / self.target, *self.flags]
         if profile:
             return [environment.ours / "python", OPERATORS / "sampled.py", profile, "run", self.target]
         return [environment.ours / "ctrlfwk", "run", self.target]

@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 
-from tests.bench.contenders import Contender
-from tests.bench.environment import FOLDER, Environment
-from tests.bench.process import Process, running
-from tests.bench.profile import shares, split_phases
-from tests.bench.progress import Progress
-from tests.bench.server import Server, fresh_server
-from tests.bench.workload import Workload
+from tests.bench.rig.contenders import Contender
+from tests.bench.rig.environment import FOLDER, Environment
+from tests.bench.rig.process import Process, running
+from tests.bench.rig.profile import shares, split_phases
+from tests.bench.rig.progress import Progress
+from tests.bench.rig.server import Server, fresh_server
+from tests.bench.rig.workload import Workload
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Sizes:
     outage: int = 60
     things: int = 5000
     owners: int = 500
+    siblings: int = 100
+    growing: int = 300
 
 
 @dataclass

@@ -13,12 +13,12 @@ from pathlib import Path
 import orjson
 
 from ctrlfwk._webhook.tls.authority import Authority
-from tests.bench.environment import FOLDER, OPERATORS, prepare
-from tests.bench.failure import BenchError
-from tests.bench.process import running
-from tests.bench.server import Server
-from tests.bench.trial import Trial
-from tests.bench.workload import API, WIDGETS
+from tests.bench.rig.environment import FOLDER, OPERATORS, prepare
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import running
+from tests.bench.rig.server import Server
+from tests.bench.rig.trial import Trial
+from tests.bench.rig.workload import API, WIDGETS
 from tests.support.webhook_port import WebhookPort, free_port, review
 
 _ROUNDS, _CALLS = 30, 100

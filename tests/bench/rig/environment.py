@@ -9,11 +9,11 @@ import tomllib
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.bench.failure import BenchError
+from tests.bench.rig.failure import BenchError
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[3]
 FOLDER = ROOT / ".bench"
-OPERATORS = Path(__file__).resolve().with_name("operators")
+OPERATORS = ROOT / "tests/bench/operators"
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from contextlib import AbstractAsyncContextManager
 
 import orjson
 
-from tests.bench.contenders import Contender
-from tests.bench.failure import BenchError
-from tests.bench.progress import Progress
-from tests.bench.server import Server
+from tests.bench.rig.contenders import Contender
+from tests.bench.rig.failure import BenchError
+from tests.bench.rig.progress import Progress
+from tests.bench.rig.server import Server
 
 API = "samples.ctrlfwk.com/v1"
 WIDGETS = f"/apis/{API}/widgets"

@@ -1,0 +1,1 @@
+"""What is measured. Each scenario adds figures to its trial."""
