@@ -4,10 +4,12 @@ An entry leads to a deletion, so it is only in the copy that users cannot write.
 """
 
 import functools
+from collections import ChainMap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import orjson
 from pydantic import TypeAdapter
 
 from ctrlfwk._engine.record.places import Place
@@ -56,6 +58,11 @@ class Entry:
     def address(self) -> Address:
         return Address(self.provider, self.name, self.connection)
 
+    @functools.cached_property
+    def text(self) -> str:
+        """Kept, since each `create` stores all of an owner's entries again."""
+        return orjson.dumps(_adapter().dump_python([self], mode="json", exclude_defaults=True)[0]).decode()
+
     def as_hint(self) -> "Entry":
         return Entry(*self.address, self.id, self.retained, self.took_over, edges=self.edges)
 
@@ -89,7 +96,7 @@ def _decode_hints(stored: object, home: str) -> Entries:
 
 
 def _encode(entries: Entries, _: str) -> object:
-    return _adapter().dump_python([entries[each] for each in sorted(entries)], mode="json", exclude_defaults=True)
+    return orjson.Fragment(f"[{','.join(sorted([each.text for each in entries.values()]))}]")
 
 
 def _finalizers(entries: Entries, reconciler: str) -> list[str]:
@@ -103,6 +110,11 @@ THINGS = Section[Entries](
 HINTS = Section[Entries]("hints", {}, _decode_hints, _encode, is_remembered=True, finalizers=_finalizers)
 
 
+def entries_in(record: Record) -> Entries:
+    """A hint counts where there is no entry."""
+    return ChainMap(record[THINGS], record[HINTS])  # type: ignore[arg-type]
+
+
 def put_entry(record: Record, entry: Entry) -> None:
     if record[THINGS].get(entry.address) != entry:
         record[THINGS] = {**record[THINGS], entry.address: entry}
@@ -111,4 +123,6 @@ def put_entry(record: Record, entry: Entry) -> None:
 def strike_entry(record: Record, address: Address) -> None:
     for section in (THINGS, HINTS):
         if address in record[section]:
-            record[section] = {other: each for other, each in record[section].items() if other != address}
+            rest = dict(record[section])
+            del rest[address]
+            record[section] = rest

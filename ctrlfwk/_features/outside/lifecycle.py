@@ -15,7 +15,7 @@ from ctrlfwk._engine.teardown import Skipped
 from ctrlfwk._features.outside.comparison import differences, shown, split_secrets
 from ctrlfwk._features.outside.connections import Connections
 from ctrlfwk._features.outside.declaration import ThingDeclaration, reference_of
-from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entries, Entry, strike_entry
+from ctrlfwk._features.outside.entry import HINTS, Address, Entries, Entry, entries_in, strike_entry
 from ctrlfwk._features.outside.identity import Identity, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, name_of_provider, providers_in
 from ctrlfwk._features.outside.remote import SOON_SECONDS, Remote
@@ -41,7 +41,7 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
         raise UsageError(
             f"Its provider is not in {state.profile.title}.owns, so nothing could prune it. List it there."
         )
-    address, entries = await resource._address(state), {**record[HINTS], **record[THINGS]}
+    address, entries = await resource._address(state), entries_in(record)
     things.addresses[resource] = address
     if address in things.declared:
         raise UsageError("It is declared twice, and the two would undo each other. Declare it once.")
@@ -73,8 +73,8 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     )
     if not (is_held or remote.is_recorded):
         raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its connection is being deleted"))
-    others = (each for other, each in entries.items() if other[:2] == address[:2] and other not in things.declared)
-    live = await _converge(resource, state, result, remote, None if address in entries else next(others, None))
+    earlier = None if address in entries else things.elsewhere(address, entries)
+    live = await _converge(resource, state, result, remote, earlier)
     state.set_output(resource, live)
     result.obj, result.after = live, result.after or {"metadata": {}}
     if resource._wait is False or not resource._is_ready or resource._is_ready(live):

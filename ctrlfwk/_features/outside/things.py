@@ -15,7 +15,7 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.outside.connections import hold_edge, load_connection
 from ctrlfwk._features.outside.declaration import ThingDeclaration
-from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entry, place_of, strike_entry
+from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entries, Entry, entries_in, place_of, strike_entry
 from ctrlfwk._features.outside.identity import Identity, identity_rights, owner_in
 from ctrlfwk._features.outside.provider import Provider, model_of_provider, name_of_provider, providers_in
 from ctrlfwk._features.outside.remote import SOON_SECONDS, Remote
@@ -29,6 +29,14 @@ class Things(Feature):
     def __init__(self) -> None:
         self.declared: set[Address] = set()
         self.addresses: dict[Resource, Address | None] = {}
+        self._connections: list[str] | None = None
+
+    def elsewhere(self, address: Address, entries: Entries) -> Entry | None:
+        """The same thing on another connection, on which it has not been declared."""
+        if self._connections is None:  # Any that are recorded later in the pass are declared.
+            self._connections = sorted({each.connection for each in entries})
+        others = (address._replace(connection=each) for each in self._connections)
+        return next((entries[each] for each in others if each in entries and each not in self.declared), None)
 
     @classmethod
     def rights(cls, profile: Profile, catalog: Catalog) -> Iterable[Right]:
@@ -41,7 +49,7 @@ class Things(Feature):
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
         if not (state.record.values.keys() & {THINGS, HINTS}):
             return ()
-        entries = {**state.record[HINTS], **state.record[THINGS]}
+        entries, retained = entries_in(state.record), set()
         if why == "release" and (state.primary.is_gone or not state.profile.delete_children_on_release):
             for line in () if state.profile.is_retired else await self.leftovers(state):
                 log.warning("Releasing it: {}", line)
@@ -51,20 +59,17 @@ class Things(Feature):
             if isinstance(declared := read.resource, ThingDeclaration):
                 address = await declared._address(state)
                 reachable.update([(address.provider, address.connection)] if address else ())
-                # The spec may have come to retain it since the last reconcile.
-                for each in entries.values() if declared._is_retained else ():
-                    if each.address[:2] == (name_of_provider(declared._provider), declared._resolve_key().name):
-                        entries[each.address] = replace(each, retained=True)
+                if declared._is_retained:  # The spec may have come to retain it since the last reconcile.
+                    retained.add((name_of_provider(declared._provider), declared._resolve_key().name))
         # One that could not be made may be the successor of an undeclared one.
         in_the_way = {each.gvk.version for each in state.turns.values() if each.blockers and each.gvk.group == GROUP}
         removals = []
-        for address, entry in sorted(entries.items()):
-            if address not in self.declared:
-                is_reachable = not entry.connection or (entry.provider, entry.connection) in reachable
-                removals.append(
-                    removal := removal_of_thing(state, entry, "prune" if why == "prune" else "delete", is_reachable)
-                )
-                removal.run = None if entry.provider in in_the_way else removal.run
+        for address in sorted(entries.keys() - self.declared):
+            entry = replace(entries[address], retained=True) if address[:2] in retained else entries[address]
+            is_reachable = not entry.connection or (entry.provider, entry.connection) in reachable
+            removal = removal_of_thing(state, entry, "prune" if why == "prune" else "delete", is_reachable)
+            removal.run = None if entry.provider in in_the_way else removal.run
+            removals.append(removal)
         return removals
 
     async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
@@ -75,8 +80,7 @@ class Things(Feature):
         return ()
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
-        entries = {**state.record[HINTS], **state.record[THINGS]}
-        left = (each for _, each in sorted(entries.items()) if not each.retained)
+        left = (each for _, each in sorted(entries_in(state.record).items()) if not each.retained)
         return [f"leave {_describe(state, each)}: NOTHING will delete it" for each in left]
 
 
