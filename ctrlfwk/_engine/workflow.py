@@ -59,7 +59,7 @@ class Workflow:
             blocker = state.explain(error)
             if not any(each.message.endswith(blocker.message) for each in self._all_blockers()):
                 self._blockers.append(blocker)
-        resources = (each for result in state.results for each in result.resources)
+        resources = [each for result in state.results for each in result.resources]
         warnings = [each.warning for each in resources if each.warning and not each.blockers]
         return Outcome(state.results, self._all_blockers(), [*warnings, *(each.message for each in troubles)])
 
@@ -173,7 +173,7 @@ class Workflow:
                 self._unloaded = self.state.explain(error).about("get_steps")
 
     def _all_blockers(self) -> list[Blocker]:
-        results = (result for result in self.state.results if not result.is_only_read)
+        results = [result for result in self.state.results if result.blockers and not result.is_only_read]
         return [each._replace(step=result.name) for result in results for each in result.blockers] + self._blockers
 
     async def _within_deadline(self, work: Callable[[], Awaitable[None]]) -> None:

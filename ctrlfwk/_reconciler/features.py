@@ -19,12 +19,11 @@ from ctrlfwk._features.children.jobs import Jobs
 from ctrlfwk._features.dependencies.references import References
 from ctrlfwk._features.finalizers.cleanups import Finalizers
 
-FEATURES: Sequence[type[Feature]] = (
-    *(Tasks, Finalizers, References),
-    *(Children, Fields, Jobs, Replicas, OwedHooks, FinalizeHooks),
-)
+FEATURES: Sequence[type[Feature]] = (Tasks, Finalizers, References, Children, Fields, Jobs, FinalizeHooks)
 """They take part in every reconcile."""
-_ON_SIGHT = frozenset(("timers", "schedules", "procedures", "things", "hints", "connections", "credentials"))
+_ON_SIGHT = frozenset(
+    ("timers", "schedules", "procedures", "replicas", "owed", "things", "hints", "connections", "credentials")
+)
 
 
 class Features:
@@ -64,6 +63,8 @@ def _load(usual: Iterable[type[Feature]], keys: frozenset[str]) -> Iterator[type
 
         yield Procedures
     yield from usual
+    if keys & {"replicas", "owed"}:
+        yield from (Replicas, OwedHooks)
     if keys & {"things", "hints", "connections"}:
         from ctrlfwk._features.outside.connections import Connections
         from ctrlfwk._features.outside.things import Hints, Things

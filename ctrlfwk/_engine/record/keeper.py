@@ -27,7 +27,7 @@ class Keeper:
         first, trusted = map(self._decode, texts)
         self.finalizers = first.finalizers(name) | trusted.finalizers(name)
         """Those that are ours to remove once the record needs them no more. A copied YAML brings some along."""
-        first, trusted = (each if each.owner in ("", str(primary.key)) else NO_COPY for each in (first, trusted))
+        first, trusted = [each if each.owner in ("", str(primary.key)) else NO_COPY for each in (first, trusted)]
         self.is_absent = first is NO_COPY and trusted is NO_COPY
         restored = {section: value for section, value in first.values.items() if section.is_backed_up}
         self.record = Record(restored if trusted is NO_COPY else trusted.values, name)
@@ -46,6 +46,7 @@ class Keeper:
         self._lock = asyncio.Lock()
         self._saved: tuple[Json, dict[Section[Any], Any], set[str]] | None = None
         """A version of the object, and the values and finalizers that it is known to need no write for."""
+        self._encoded: tuple[Copy, str | None] = NO_COPY, None
 
     def others(self, *, must_hold: bool = False) -> dict[str, Copy]:
         """The records of the owner's other reconcilers. With `must_hold`, nothing is stored once they have changed."""
@@ -87,10 +88,10 @@ class Keeper:
 
     def metadata_changes(self) -> Json:
         """What must change for the object to carry the record."""
-        primary, changes = self._primary, Json()
-        wanted, stored = self._first_copy(), self._decode(self._annotation)
+        primary, changes, text = self._primary, Json(), self._annotation
+        wanted, stored = self._first_copy(), self._decode(text)
         # An annotation from before there were two copies names no owner. That alone is not worth a write.
-        if wanted != stored._replace(owner=stored.owner or wanted.owner) or (self._annotation and stored == NO_COPY):
+        if wanted != (stored.values, stored.unknown, stored.owner or wanted.owner) or (text and stored == NO_COPY):
             changes["annotations"] = {INVENTORY + self._name: wanted.encode(primary.key.namespace)}
         present, needed = primary.finalizers, Copy(self.record.values, {}).finalizers(self._name)
         self.finalizers |= needed
@@ -142,8 +143,13 @@ class Keeper:
         return copy._replace(owner=str(self._primary.key)) if copy.remembers else copy
 
     def _second_text(self) -> str | None:
-        copy = Copy(self.record.values, self._unknown[1], str(self._primary.key))
-        return copy.encode(self._primary.key.namespace) if copy.remembers or copy.unknown else None
+        """Each write is followed by a look at whether it is still current, and a large record is slow to encode."""
+        copy = Copy(dict(self.record.values), self._unknown[1], str(self._primary.key))
+        if not (copy.remembers or copy.unknown):
+            return None
+        if copy != self._encoded[0]:
+            self._encoded = copy, copy.encode(self._primary.key.namespace)
+        return self._encoded[1]
 
     @property
     def _annotation(self) -> str | None:
