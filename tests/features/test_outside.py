@@ -25,6 +25,7 @@ from ctrlfwk import (
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.plan.forms.text_form import to_text
 from ctrlfwk._deploy.plan.planner import make_plan
+from ctrlfwk._features.outside import entry
 from ctrlfwk.kinds import ConfigMap, Namespace, Secret
 from tests.support.backups import create_from, lose, stored
 from tests.support.gadgets import Gadget, gadget, live, ready, reconciler
@@ -117,6 +118,18 @@ def test_a_poll_repairs_it_and_makes_it_again_and_otherwise_writes_nothing(kube,
     system.rows.clear()
     operator.advance(300)
     assert (system.names(), reasons(kube, demo)) == (["it's; %s"], ["Vanished"])
+
+
+def test_a_new_thing_does_not_have_its_siblings_encoded_again(kube, system, monkeypatch):
+    provider, count, encoded, dump = Accounts(system, rate=1000), 30, [], entry._adapter().dump_python
+    monkeypatch.setattr(entry._adapter(), "dump_python", lambda some, **how: encoded.extend(some) or dump(some, **how))
+
+    def resources(ctx):
+        return [OutsideResourceBuilder(ctx, provider).with_name(f"thing-{n}").build() for n in range(count)]
+
+    kube.run(reconciler(resources=resources, owns=(provider,)))
+    kube.wait_for_ready(gadget(kube))
+    assert count <= len(encoded) <= 6 * count
 
 
 def test_a_secret_is_sent_when_it_changes_and_the_record_gives_no_hold_on_it(kube, system):

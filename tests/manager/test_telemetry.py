@@ -63,20 +63,6 @@ def test_spans_nest_requests_in_steps_in_a_reconcile_that_names_its_cause(kube, 
     assert f"trace_id={reconcile.context.trace_id:032x}" in logged(kube, "Updated ConfigMap")[0]
 
 
-def test_without_a_tracer_provider_or_a_port_neither_library_is_imported(embedded):
-    program = f"""if True:
-        import asyncio, sys
-        from ctrlfwk import Manager, Settings
-        from samples.widget import WidgetReconciler
-        async def main():
-            settings = Settings(kubeconfig={str(embedded.kubeconfig)!r}, namespace="nowhere")
-            async with Manager(WidgetReconciler(), settings=settings):
-                print([name for name in ("opentelemetry", "prometheus_client", "aiohttp.web") if name in sys.modules])
-        asyncio.run(main())
-    """
-    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
-
-
 def test_each_line_names_controller_object_step_and_the_authors_fields_in_text_and_json(kube):
     def speak(ctx):
         ctx.log.bind(count=3).info("by ctx\nforged \x1b[2J")

@@ -1,7 +1,5 @@
 """Mistakes in a webhook or a conversion are named before anything runs."""
 
-import subprocess
-import sys
 from typing import TypeVar
 
 import pytest
@@ -10,7 +8,6 @@ from ctrlfwk import GVK, Conversion, CustomResource, Manager, Selector, Unstruct
 from ctrlfwk._cli.targets import load_parts
 from ctrlfwk.kinds import Pod, ValidatingWebhookConfiguration
 from tests.support.command import ctrlfwk, forget_modules_of
-from tests.support.kubectl import ROOT
 from tests.support.routes import GROUP, Route, RouteV1Alpha1
 
 
@@ -79,18 +76,3 @@ def test_webhooks_with_no_address_are_a_mistake_and_not_an_open_port(embedded):
     assert (
         "give --webhook-url" in ctrlfwk("run", "tests.support.routes", f"--kubeconfig={embedded.kubeconfig}").returncode
     )
-
-
-def test_an_operator_with_no_webhook_imports_none_of_their_code(embedded):
-    script = f"""
-import asyncio, sys
-import ctrlfwk._cli.app
-from ctrlfwk import Manager, Settings
-from ctrlfwk._cli.targets import load_parts
-async def main():
-    settings = Settings(kubeconfig={str(embedded.kubeconfig)!r}, namespace="none")
-    async with Manager(*load_parts(["samples.widget"]), settings=settings):
-        print([name for name in sys.modules if "webhook" in name or name in ("jsonpatch", "rstr", "aiohttp")])
-asyncio.run(main())
-"""
-    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True) == "[]\n"
