@@ -77,7 +77,8 @@ class Workflow:
         kinds = self._features_for([each.key for each in state.record.values] + [each._section for each in self.steps])
         if kinds is not self._kinds:
             self._kinds = kinds
-            state.features = {kind: state.feature(kind) for kind in (Skipped, *kinds)} | state.features
+            ordered: list[type[Feature]] = [Skipped, *kinds]
+            state.features = {kind: state.feature(kind) for kind in ordered} | state.features
         return list(state.features.values())
 
     async def _reconcile(self) -> None:

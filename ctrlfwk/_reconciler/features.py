@@ -29,12 +29,12 @@ _ON_SIGHT = frozenset(
 class Features:
     """Those of one reconciler."""
 
-    def __init__(self, usual: Iterable[type[Feature]]) -> None:
-        self._usual = tuple(usual)
+    def __init__(self, usual: Sequence[type[Feature]]) -> None:
+        self._loaded = functools.cache(lambda keys: tuple(_load(usual, keys)))
 
     def for_sections(self, keys: Collection[str]) -> Sequence[type[Feature]]:
         """In the order in which they act."""
-        return _loaded(self._usual, _ON_SIGHT.intersection(keys))
+        return self._loaded(_ON_SIGHT.intersection(keys))
 
     def sections(self, keys: Collection[str] | None) -> list[Section[Any]]:
         """Enough to read a record with these keys, or with `None` any."""
@@ -46,11 +46,6 @@ class Features:
         from ctrlfwk._features.procedures.rollout import Rollouts
 
         return (*self.for_sections(_ON_SIGHT), Bundles, Rollouts)
-
-
-@functools.cache
-def _loaded(usual: tuple[type[Feature], ...], keys: frozenset[str]) -> Sequence[type[Feature]]:
-    return tuple(_load(usual, keys))
 
 
 def _load(usual: Iterable[type[Feature]], keys: frozenset[str]) -> Iterator[type[Feature]]:

@@ -112,7 +112,8 @@ HINTS = Section[Entries]("hints", {}, _decode_hints, _encode, is_remembered=True
 
 def entries_in(record: Record) -> Entries:
     """A hint counts where there is no entry."""
-    return ChainMap(record[THINGS], record[HINTS])  # type: ignore[arg-type]
+    things, hints = record[THINGS], record[HINTS]
+    return ChainMap(things, hints)  # type: ignore[arg-type]
 
 
 def put_entry(record: Record, entry: Entry) -> None:
