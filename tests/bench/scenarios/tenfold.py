@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 
 from tests.bench.rig.failure import BenchError
+from tests.bench.rig.process import Process
 from tests.bench.rig.server import Server, fresh_server, total
 from tests.bench.rig.trial import Trial
 from tests.bench.rig.workload import WIDGETS, Workload, is_ready
@@ -23,6 +24,7 @@ ROWS = (
 """The title, the scenario, and the field of `Sizes` that has its usual size."""
 _METRICS = ("--metrics-bind-address", "127.0.0.1:0")
 _SMALL_RUNS = 3
+_MOST_WAITS = 50
 
 
 async def things(trial: Trial) -> None:
@@ -89,13 +91,19 @@ async def _start_twice(
         cold = process.cpu()
     before = await server.requests()
     async with operator(f"{name}-{owners}-restart", *_METRICS, *flags) as process:
-        await process.rest()
-        restart = process.cpu()
-        # A restart leaves no mark, so its metrics must show that the rest was no wait.
-        if (count := (await process.metrics())["controller_runtime_reconcile_total"]) < owners:
-            raise BenchError(f"The restart came to rest after {count:g} of {owners} reconciles. See {process.log}.")
+        restart = await _cpu_to_reconcile(process, owners)
     if writes := total(await server.requests() - before):
         raise BenchError(f"The restart made {writes} writes. See {process.log}.")
     trial.progress.say(f"{cold:.2f} s of CPU, and {restart:.2f} s for the restart")
     trial.details.setdefault(name, []).append({"owners": owners, "cold": cold, "restart": restart})
     return cold + restart
+
+
+async def _cpu_to_reconcile(process: Process, owners: int) -> float:
+    """A restart leaves no mark, so its metrics must show that a rest was no wait for the server."""
+    for _ in range(_MOST_WAITS):
+        await process.rest()
+        cpu = process.cpu()
+        if (count := (await process.metrics())["controller_runtime_reconcile_total"]) >= owners:
+            return cpu
+    raise BenchError(f"The restart came to rest after {count:g} of {owners} reconciles. See {process.log}.")
