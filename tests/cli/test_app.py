@@ -30,7 +30,7 @@ def test_version_is_that_of_the_installed_package():
 def test_logging_in_loads_no_library_for_another_programs_command_line(embedded):
     done = in_own_process("plan", "samples.widget", f"--kubeconfig={embedded.kubeconfig}", flags=["-X", "importtime"])
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in done.stderr.splitlines()}
-    assert "httptools" in imported
+    assert "kr8s" in imported  # Not httpx: on Python 3.14, whose annotations are lazy, kr8s never reaches it.
     assert not imported & {"rich", "pygments"}
 
 

@@ -18,8 +18,8 @@ INVENTORY = "inventory.ctrlfwk.com/widget"
 UNUSED = (
     *(f"ctrlfwk._features.{each}" for each in ("outside", "credentials", "procedures", "bundles", "background.timers")),
     *("ctrlfwk._webhook", "ctrlfwk._deploy", "ctrlfwk.testing", "ctrlfwk._model.documents"),
-    *("aiohttp", "anyio", "cronsim", "cryptography", "httpx", "jsonpatch", "kr8s", "opentelemetry"),
-    *("prometheus_client", "rich", "rstr", "tenacity", "yaml"),
+    *("aiohttp", "cronsim", "cryptography", "httpx", "jsonpatch", "opentelemetry"),
+    *("prometheus_client", "rich", "rstr", "tenacity"),
 )
 RUN = """
 import signal, sys

@@ -1,16 +1,21 @@
-"""Turns a profile into what a request needs."""
+"""Turns a profile into what a request needs. We gather the secrets, and kr8s logs in with them."""
 
 import os
 import ssl
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from ctrlfwk._client.auth.address import is_host, is_loopback, proxy_url, server_url
+from ctrlfwk._client.auth.deferred import deferring
 from ctrlfwk._client.auth.kubeconfig import Profile, User
 from ctrlfwk._model.errors import UsageError
+
+# kr8s imports these for its own requests, exec and `whoami`. They would be a fifth of an operator's memory.
+_UNUSED_BY_LOGIN = ("cryptography.x509", "httpx", "httpx_ws", "jsonpath")
 
 
 @dataclass(frozen=True)
@@ -42,15 +47,46 @@ def read_secrets(profile: Profile) -> Secrets:
     )
 
 
-def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None) -> Credentials:
+async def log_in(profile: Profile, secrets: Secrets, tls: ssl.SSLContext | None) -> Credentials:
     """Pass `tls` to keep a context whose certificates have not changed."""
-    cluster, server = profile.cluster, server_url(profile.cluster)
+    with deferring(*_UNUSED_BY_LOGIN):
+        from kr8s.asyncio import Api
+
+    server = server_url(profile.cluster)
     _check(profile, secrets)
     if server.scheme == "http" and secrets.token and not is_loopback(server):
         raise UsageError("`server` is plain http://, which would expose the token. Use https://.")
-    proxy, token = proxy_url(cluster, server), (secrets.token or "").strip() or None
-    name = cluster.tls_server_name and cluster.tls_server_name.rstrip(".")  # No certificate holds the root's dot.
-    return Credentials(str(server).rstrip("/"), token, tls or _tls_context(profile, secrets), name, proxy)
+    cluster: dict[str, Any] = {
+        "server": str(server).rstrip("/"),
+        "insecure-skip-tls-verify": profile.cluster.insecure_skip_tls_verify,
+        "tls-server-name": profile.cluster.tls_server_name,
+        "proxy-url": proxy_url(profile.cluster, server),
+    }
+    user: dict[str, Any] = {"token": secrets.token and secrets.token.strip()}
+    with ExitStack() as files:
+        for section, key, content in (
+            (cluster, "certificate-authority", secrets.authority),
+            (user, "client-certificate", secrets.certificate),
+            (user, "client-key", secrets.key),
+        ):
+            if content and tls is None:
+                section[key] = files.enter_context(_fleeting_file(content))
+        # Not `kr8s.api()`, which asks the server for its version, and shares the login with the whole process.
+        auth = await Api(bypass_factory=True, kubeconfig=as_kubeconfig(cluster, user), serviceaccount="").auth
+        if tls is None:
+            tls = await _tls_context(auth, secrets)
+    name = auth.tls_server_name and auth.tls_server_name.rstrip(".")  # No certificate holds the root's dot.
+    return Credentials(auth.server, auth.token or None, tls, name, auth.proxy)
+
+
+def as_kubeconfig(cluster: dict[str, Any], user: dict[str, Any]) -> dict[str, Any]:
+    """Given this, kr8s reads no file, which might by now name another cluster."""
+    return {
+        "current-context": "it",
+        "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
+        "clusters": [{"name": "it", "cluster": cluster}],
+        "users": [{"name": "it", "user": user}],
+    }
 
 
 def _check(profile: Profile, secrets: Secrets) -> None:
@@ -67,25 +103,18 @@ def _check(profile: Profile, secrets: Secrets) -> None:
         raise UsageError("a certificate authority and insecure-skip-tls-verify contradict each other. Remove one.")
 
 
-def _tls_context(profile: Profile, secrets: Secrets) -> ssl.SSLContext:
-    # Not `create_default_context`: from Python 3.13 on, that refuses the certificates of many a real cluster.
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, the authority may be an intermediate one.
+async def _tls_context(auth: Any, secrets: Secrets) -> ssl.SSLContext:
     try:
-        if secrets.certificate and secrets.key:
-            with _fleeting_file(secrets.certificate) as certificate, _fleeting_file(secrets.key) as key:
-                tls.load_cert_chain(certificate, key)
-        if secrets.authority:
-            with _fleeting_file(secrets.authority) as authority:
-                tls.load_verify_locations(authority)
+        context = await auth.ssl_context()
     except ssl.SSLError as error:
         if error.reason == "KEY_VALUES_MISMATCH":
             raise UsageError("the client key does not belong to the client certificate. Fetch both anew.") from None
         culprit = "certificate authority, client certificate or key" if secrets.key else "certificate authority"
         raise UsageError(f"the {culprit} is not usable PEM ({error.reason or 'unreadable'}). Fetch it anew.") from None
-    if profile.cluster.insecure_skip_tls_verify:
-        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
-    elif not secrets.authority:
+    # Not `create_default_context`: from Python 3.13 on, that refuses the certificates of many a real cluster.
+    tls = context if isinstance(context, ssl.SSLContext) else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # As in Go, the authority may be an intermediate one.
+    if not secrets.authority and tls.verify_mode != ssl.CERT_NONE:
         tls.load_default_certs()
     return tls
 

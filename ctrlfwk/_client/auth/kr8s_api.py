@@ -9,7 +9,7 @@ import httpx
 import kr8s.asyncio
 import orjson
 
-from ctrlfwk._client.auth.credentials import Credentials
+from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
 from ctrlfwk._client.fence import check_fence, is_planning
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
@@ -28,13 +28,7 @@ class Kr8sApi(kr8s.asyncio.Api):
     def __init__(self, login: _Source, credentials: Credentials, namespace: str) -> None:
         # The certificates and the current token are the transport's to add.
         cluster = {"server": credentials.server, "tls-server-name": credentials.tls_server_name}
-        # Given this, kr8s reads no file, which might by now name another cluster.
-        kubeconfig = {
-            "current-context": "it",
-            "contexts": [{"name": "it", "context": {"cluster": "it", "user": "it"}}],
-            "clusters": [{"name": "it", "cluster": cluster}],
-            "users": [{"name": "it", "user": {"token": credentials.token}}],
-        }
+        kubeconfig = as_kubeconfig(cluster, {"token": credentials.token})
         super().__init__(bypass_factory=True, kubeconfig=kubeconfig, serviceaccount="", namespace=namespace)
         # Or a bare `kr8s.api()` anywhere in the process would be handed our identity.
         for cache in list(self._instances.values()):

@@ -158,7 +158,7 @@ class Login:
             secrets = replace(secrets, token=issued.token, certificate=issued.certificate, key=issued.key)
         certificates = (secrets.authority, secrets.certificate, secrets.key, profile.cluster.insecure_skip_tls_verify)
         kept = self._current.ssl if self._current and certificates == self._certificates else None
-        credentials = log_in(profile, secrets, kept)
+        credentials = await log_in(profile, secrets, kept)
         if credentials != self._current:
             self._current = credentials
         if issued is not self._issued:
