@@ -18,7 +18,7 @@ INVENTORY = "inventory.ctrlfwk.com/widget"
 UNUSED = (
     *(f"ctrlfwk._features.{each}" for each in ("outside", "credentials", "procedures", "bundles", "background.timers")),
     *("ctrlfwk._webhook", "ctrlfwk._deploy", "ctrlfwk.testing", "ctrlfwk._model.documents"),
-    *("aiohttp", "cronsim", "cryptography", "httpx", "jsonpatch", "opentelemetry"),
+    *("aiohttp", "cronsim", "cryptography.x509", "jsonpatch", "opentelemetry"),
     *("prometheus_client", "rich", "rstr", "tenacity"),
 )
 RUN = """

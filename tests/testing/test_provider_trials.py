@@ -1,11 +1,14 @@
 """The safety check passes a sound provider of each identity, and catches each fault that is planted in one."""
 
 import dataclasses
+from typing import get_args
 
 import pytest
 
-from ctrlfwk import OutsideResourceBuilder
+from ctrlfwk import OutsideResourceBuilder, ResourceBuilder
+from ctrlfwk.kinds import ConfigMap
 from ctrlfwk.testing import crash_point
+from ctrlfwk.testing._safety.plan import Kind
 from tests.support.gadgets import Gadget, GadgetSpec, reconciler
 from tests.support.systems import Account, Accounts, System
 
@@ -103,3 +106,23 @@ def test_a_planted_fault_is_caught(kube, kind, options, finding):
 def test_a_delete_that_goes_by_the_spec_is_caught_at_a_rename(kube):
     with pytest.raises(AssertionError, match="In change 1 it sends"):
         check(kube, DeletesWhatTheSpecNames, Gadget(spec=GadgetSpec(target="other")))
+
+
+def test_what_was_retained_may_stay_if_the_operator_never_sees_that_end(kube):
+    def make():
+        def resources(ctx):
+            spec = ctx.object.spec
+            thing = OutsideResourceBuilder(ctx, provider).with_name(f"{ctx.object.namespace}-{spec.target}")
+            child = ResourceBuilder(ctx, ConfigMap).with_name(spec.target)
+            return [
+                each.with_retain(spec.count == 1).build() for each in (thing.with_mutator(lambda _: Account()), child)
+            ]
+
+        provider = Accounts(system)
+        return reconciler(resources=resources, owns=(provider, ConfigMap))
+
+    system, changes = System(), [{"spec": {"target": "renamed"}}, {"spec": {"count": 2}}]
+    skip = [kind for kind in get_args(Kind) if kind not in ("history", "missed_events")]
+    assert "change 2 and the deletion while the operator was down" in kube.check_safety(
+        make, Gadget(), *changes, skip=skip
+    )

@@ -5,7 +5,7 @@ made anew, or that no longer matches its copy, still shows. Generated names are 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._engine.primary.metadata_keys import DELETION_POLICY_LABEL, RETAIN
@@ -34,12 +34,14 @@ class Difference(NamedTuple):
 
 
 def compare(
-    clean_runs: Sequence[Run], trial: Run, *, skips_states: bool = False
+    clean_runs: Sequence[Run], trial: Run, *, skips_states: bool = False, retained: Collection[Path] = ()
 ) -> Iterator[tuple[str, list[Difference]]]:
-    """For each stage of the trial. With `skips_states`, it may have done less than a clean run, but no more."""
+    """For each stage of the trial. With `skips_states`, it may have done less than a clean run, but no more.
+
+    `retained` has the provider and the name of each thing that a clean run retains at some stage.
+    """
     runs = [*clean_runs, trial]
     origins: list[dict[str, Generated]] = [{} for _ in runs]
-    retained = clean_runs[0].get("the deletion", {}).get(THINGS, {})
     for stage in trial:
         trees = _align([run[stage] for run in runs])
         leaves = [dict(_flatten(tree, ())) for tree in trees]
@@ -184,12 +186,14 @@ def _is_rightly_less(difference: Difference, clean: Mapping[Path, Any], trial: J
         return isinstance(expected, int) and isinstance(actual or 0, int) and (actual or 0) < expected
     # A retained object exists only if the operator met a spec that asks for it, and ends as the last such left it.
     is_retained = clean.get((*path[:2], "metadata", "labels", DELETION_POLICY_LABEL)) == RETAIN
-    return is_retained and (is_deleted or path[1] not in trial.get(path[0], ()))
+    own = trial.get(path[0], {}).get(path[1], {}) if path[0] not in (OUTSIDE, THINGS) else {}
+    is_kept = is_deleted and own.get("metadata", {}).get("labels", {}).get(DELETION_POLICY_LABEL) == RETAIN
+    return is_kept or (is_retained and (is_deleted or not own))
 
 
-def _is_retained_thing(path: Path, retained: Json, trial: Json, *, is_deleted: bool) -> bool:
+def _is_retained_thing(path: Path, retained: Collection[Path], trial: Json, *, is_deleted: bool) -> bool:
     """The same rule as for an object. A second item is a duplicate."""
-    if path[0] != THINGS or path[2] not in retained.get(path[1], ()) or path[3:4] != ("0",):
+    if path[0] != THINGS or path[1:3] not in retained or path[3:4] != ("0",):
         return False
     return is_deleted or path[2] not in trial.get(THINGS, {}).get(path[1], ())
 

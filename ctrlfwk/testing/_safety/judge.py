@@ -69,7 +69,8 @@ class Judge:
         if skips_states and first.has_history:
             ignore += history_of(list(first.snapshots.values())[: self.scenario.deletion])
         while True:
-            stages = compare([run.snapshots for run in self.clean], snapshots, skips_states=skips_states)
+            runs = [run.snapshots for run in self.clean]
+            stages = compare(runs, snapshots, skips_states=skips_states, retained=first.retained)
             found = next(((stage, kept) for stage, each in stages if (kept := without(each, ignore))), None)
             if not found or len(self.clean) >= opinions:
                 return found

@@ -8,11 +8,14 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+import orjson
+
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
 from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.children.roll import ROLL
+from ctrlfwk._features.outside.entry import THINGS
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
@@ -49,6 +52,8 @@ class Trial:
         self.readiness: dict[str, Json] = {}
         """The Ready condition at the end of each stage. It is `REFUSED` where the server has refused the action."""
         self.waits = [0]
+        self.retained: set[tuple[str, ...]] = set()
+        """The things that were so at some stage, as a snapshot names them."""
         self.has_history = self.has_finalizers = self.acts_later = self._is_shared = False
         self.given: list[Address] = []
         self.ignore = list(scenario.ignore)
@@ -331,7 +336,9 @@ class Trial:
             things = await self._ledger.state()
             snapshot = take_snapshot(objects, kube._write_log, kube.namespace, state, things, has_outside=bool(outside))
             for secret in snapshot.get("secrets", {}).values():
-                self.redactor.learn({"kind": "Secret", "stringData": secret.get("data")})
+                self.redactor.learn(
+                    {"kind": "Secret", "metadata": secret["metadata"], "stringData": secret.get("data")}
+                )
             for wire in objects.values():
                 self.redactor.learn(wire)
             return snapshot
@@ -341,8 +348,10 @@ class Trial:
     def _note(self, index: int, objects: dict[Address, Json]) -> None:
         plan, subject = self.plan, objects.get(self.subject)
         self.readiness.setdefault(self._stage, self._running.ready_of(subject))
-        records = status_texts(subject).values() if subject else ()
-        self.has_history |= any(f'"{PROCEDURES.key}"' in text for text in records)
+        for record in map(orjson.loads, status_texts(subject).values() if subject else ()):
+            self.has_history |= PROCEDURES.key in record
+            for thing in (each for each in record.get(THINGS.key, ()) if each.get("retained")):
+                self.retained.add((thing["provider"], thing["name"].replace(self.namespace, "<namespace>")))
         if index == self._scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
             self.acts_later = self._call(self._running.has_timers())
