@@ -24,7 +24,12 @@ SKIPPED = [
     ("project", "make publish ", "so does this; cli/test_init.py builds the chart, and reads the rest"),
     ("project", "pytest$", "cli/test_installed.py runs it in a new project"),
     ("project", "ctrlfwk dev ", "the README's runs the same template, and each costs a cluster"),
-    ("kill_lab", r"python -m samples\.ensemble |kill |kubectl .*choir", "samples/test_ensemble.py plays the lab"),
+    ("testing", "ctrlfwk check ", "samples/test_check.py runs it on each sample"),
+    (
+        "testing",
+        r"python -m samples\.ensemble |kill |kubectl .*(choir|ensemble.yaml)",
+        "test_ensemble.py plays it",
+    ),
 ]
 RUNNING = "The operator is running"
 
@@ -162,11 +167,13 @@ def test_the_deploying_page_installs_uninstalls_and_releases(open_page):
     )
     for _ in range(3):
         assert " 0 objects" in reader.follow("ctrlfwk release")
-    assert reader.left == []
+    assert "--format helm" in reader.left[0]
 
 
-def test_the_helm_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp_path):
-    reader = open_page("helm")
+def test_the_deploying_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp_path):
+    reader = open_page("deploying")
+    while "--format helm" not in reader.left[0]:  # The test above follows those.
+        reader.left.pop(0)
     reader.type(f"export PATH={find_helm().parent}:$PATH HELM_CACHE_HOME={tmp_path} HELM_CONFIG_HOME={tmp_path}")
     reader.type("ctrlfwk init my-operator --group helm.example.com && cd my-operator")
     reader.follow("ctrlfwk manifests")
@@ -174,7 +181,7 @@ def test_the_helm_page_installs_a_chart_and_a_moved_kustomization(open_page, tmp
         reader.follow(f"helm {verb}")
     assert reader.follow("kubectl delete").count(":cleanup-") == 2
     reader.follow("ctrlfwk manifests")
-    save(reader.folder / "deploy/production/kustomization.yaml", *blocks("helm", "yaml"))
+    save(reader.folder / "deploy/production/kustomization.yaml", *blocks("deploying", "yaml"))
     reader.follow("kubectl apply")
     assert "my-operator:1.1" in reader.type("kubectl get deployment my-operator -n operators -o wide")
     assert reader.left == []
@@ -207,6 +214,6 @@ def test_the_models_page_generates_models_from_a_file_and_from_the_cluster(open_
 
 
 def test_the_kill_lab_installs_its_crd(open_page):
-    reader = open_page("kill_lab")
+    reader = open_page("testing")
     assert "ensembles.samples.ctrlfwk.com created" in reader.follow("ctrlfwk crds")
     assert reader.left == []

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from ctrlfwk._cli.check import check
 from ctrlfwk._cli.crds import crds
 from ctrlfwk._cli.dev import dev
 from ctrlfwk._cli.init import init
@@ -20,8 +21,21 @@ app = typer.Typer(
     pretty_exceptions_enable=False,  # They would print local variables.
     rich_markup_mode=None,
 )
-for command in (init, dev, run, plan, crds, models, manifests, release):
+for command in (init, dev, check, run, plan, crds, models, manifests, release):
     app.command()(command)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"ctrlfwk {version('ctrlfwk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(_: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
+    pass
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ rest of it works from the record, so nothing in the spec or in the author's code
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from functools import partial
 
 from ctrlfwk._client.errors import ApiError
@@ -17,6 +17,7 @@ from ctrlfwk._engine.primary.ownership import has_own_finalizer
 from ctrlfwk._engine.record.section import CONDITION, ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
+from ctrlfwk._engine.steps.omissions import refuse_unread_dependencies, unkept_resources
 from ctrlfwk._engine.steps.resource_step import as_step
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._engine.teardown import Skipped, undo
@@ -25,22 +26,24 @@ from ctrlfwk._runtime.backoff import LONGEST_RETRY
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
+_Features = Callable[[Collection[str]], Sequence[type[Feature]]]
+"""Gives those that have to act on a record with sections of these keys."""
+
 
 class Workflow:
-    def __init__(
-        self, state: ReconcileState, features: Iterable[type[Feature]], invalid: Blocker | None, *, is_served: bool
-    ) -> None:
+    def __init__(self, state: ReconcileState, features: _Features, invalid: Blocker | None, *, is_served: bool) -> None:
         """`invalid` says why the object could not be loaded."""
-        state.features.update({Skipped: Skipped()} | {kind: kind() for kind in features})
         self.state = state
         self.is_served = is_served
         """False for an object that is only to be released."""
         self.steps: list[Step] = []
-        self._features: Collection[Feature] = state.features.values()
+        self._features_for = features
+        self._kinds: Sequence[type[Feature]] = ()
         self._unloaded = invalid
         """Why the steps are not known."""
         self._blockers: list[Blocker] = []
         """Those of no step."""
+        self._features()
 
     async def execute(self, on_release: Callable[[], Awaitable[None]] | None = None) -> Outcome:
         """All of a reconcile but its report. `on_release` is the last to be done while the record is still there."""
@@ -50,31 +53,41 @@ class Workflow:
             await self._within_deadline(self._reconcile if is_live else partial(self._let_go, on_release))
             if is_live and self._all_blockers():
                 await self.tend()
-            for feature in self._features if is_live else ():
+            for feature in self._features() if is_live else ():
                 troubles += await feature.conclude(state)
             await state.keeper.save()
         except (ApiError, UsageError) as error:
             blocker = state.explain(error)
             if not any(each.message.endswith(blocker.message) for each in self._all_blockers()):
                 self._blockers.append(blocker)
-        resources = (each for result in state.results for each in result.resources)
+        resources = [each for result in state.results for each in result.resources]
         warnings = [each.warning for each in resources if each.warning and not each.blockers]
         return Outcome(state.results, self._all_blockers(), [*warnings, *(each.message for each in troubles)])
 
     async def tend(self) -> None:
-        for feature in self._features:
+        for feature in self._features():
             await feature.tend(self.state)
 
     async def leftovers(self) -> list[str]:
         await self._recover()
-        return [line for feature in self._features for line in await feature.leftovers(self.state)]
+        return [line for feature in self._features() for line in await feature.leftovers(self.state)]
+
+    def _features(self) -> list[Feature]:
+        """Brings in those that the record and the steps have come to call for."""
+        state = self.state
+        kinds = self._features_for([each.key for each in state.record.values] + [each._section for each in self.steps])
+        if kinds is not self._kinds:
+            self._kinds = kinds
+            ordered: list[type[Feature]] = [Skipped, *kinds]
+            state.features = {kind: state.feature(kind) for kind in ordered} | state.features
+        return list(state.features.values())
 
     async def _reconcile(self) -> None:
         state = self.state
         await self._recover()
         self._load_steps()
         try:
-            for feature in () if self._unloaded else self._features:
+            for feature in () if self._unloaded else self._features():
                 await feature.begin(state, self.steps)
         except UsageError as error:
             self._unloaded = state.explain(error).about("get_steps")
@@ -95,8 +108,10 @@ class Workflow:
         # Only a full pass shows what is declared no more. A resource that is in the way does not cut one short.
         is_full = all(each.reason == "ResourceInTheWay" for each in self._all_blockers())
         is_full &= all(step._is_background for step in unreached)
+        if is_full and not any(step._role == "resource" for step in self.steps):
+            self._blockers += unkept_resources(state)
         # An early pass has no cache, so the server would have to search a very large kind. Another pass follows it.
-        if is_full and any(step._role == "resource" for step in self.steps) and not state.session.is_early:
+        elif is_full and not state.session.is_early:
             await self._undo("prune")
             if not self._all_blockers():
                 state.record[ORDERED] = any(each.prerequisites for each in state.turns.values())
@@ -127,6 +142,7 @@ class Workflow:
 
     async def _undo(self, why: Why) -> bool:
         self.state.session.scope.fields["step"] = why
+        self._features()
         result = StepResult(why, is_reached=True)
         try:
             return await undo(self.state, why, result)
@@ -143,7 +159,7 @@ class Workflow:
         state.keeper.is_absent = False
         if unreadable := [section.key for section, value in values.items() if value is None]:
             log.warning("Cannot read these parts of its record: {}", ", ".join(unreadable))
-        for feature in self._features:
+        for feature in self._features():
             is_missing = feature.section and values.get(feature.section, None if is_lost else True) is None
             if feature.section and is_missing and (value := await feature.recover(state)) is not None:
                 state.record[feature.section] = value
@@ -157,11 +173,13 @@ class Workflow:
             try:
                 declared = check_all_built(self.state.profile.author.get_steps(self.state.ctx), Step, "get_steps")
                 self.steps = list(map(as_step, declared))
+                if not self.state.primary.is_deleted:
+                    refuse_unread_dependencies(self.state, self.steps)
             except AUTHOR_ERRORS as error:
                 self._unloaded = self.state.explain(error).about("get_steps")
 
     def _all_blockers(self) -> list[Blocker]:
-        results = (result for result in self.state.results if not result.is_only_read)
+        results = [result for result in self.state.results if result.blockers and not result.is_only_read]
         return [each._replace(step=result.name) for result in results for each in result.blockers] + self._blockers
 
     async def _within_deadline(self, work: Callable[[], Awaitable[None]]) -> None:

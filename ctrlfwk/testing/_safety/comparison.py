@@ -5,7 +5,7 @@ made anew, or that no longer matches its copy, still shows. Generated names are 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._engine.primary.metadata_keys import DELETION_POLICY_LABEL, RETAIN
@@ -34,9 +34,12 @@ class Difference(NamedTuple):
 
 
 def compare(
-    clean_runs: Sequence[Run], trial: Run, *, skips_states: bool = False
+    clean_runs: Sequence[Run], trial: Run, *, skips_states: bool = False, retained: Collection[Path] = ()
 ) -> Iterator[tuple[str, list[Difference]]]:
-    """For each stage of the trial. With `skips_states`, it may have done less than a clean run, but no more."""
+    """For each stage of the trial. With `skips_states`, it may have done less than a clean run, but no more.
+
+    `retained` has the provider and the name of each thing that a clean run retains at some stage.
+    """
     runs = [*clean_runs, trial]
     origins: list[dict[str, Generated]] = [{} for _ in runs]
     for stage in trial:
@@ -56,7 +59,12 @@ def compare(
         ]
         if skips_states:
             is_deleted = stage.endswith("deletion")
-            found = [each for each in found if not _is_rightly_less(each, expected, trees[-1], is_deleted=is_deleted)]
+            found = [
+                each
+                for each in found
+                if not _is_rightly_less(each, expected, trees[-1], is_deleted=is_deleted)
+                and not _is_retained_thing(each.path, retained, trees[-1], is_deleted=is_deleted)
+            ]
         yield stage, _whole_objects(found, trees[0], trees[-1])
 
 
@@ -65,6 +73,19 @@ def changes(before: Json, after: Json) -> list[Difference]:
     old, new = dict(_flatten(before, ())), dict(_flatten(after, ()))
     found = [Difference(path, old.get(path), new.get(path)) for path in old | new if old.get(path) != new.get(path)]
     return _whole_objects(found, before, after)
+
+
+def harm(before: Json, after: Json) -> list[Difference]:
+    """What was there and has changed, when another object has come or gone. That may add things, and count up."""
+
+    def is_harm(path: Path, old: Any, new: Any) -> bool:
+        if path[0] in (CREATES, DELETES):
+            return path[2] in before.get(path[1], ())
+        if path[0] == OUTSIDE:
+            return old not in (None, "empty") and not (isinstance(old, int) and isinstance(new, int) and new > old)
+        return old is not None
+
+    return [each for each in changes(before, after) if is_harm(*each)]
 
 
 def history_of(snapshots: Sequence[Json]) -> set[str]:
@@ -163,11 +184,18 @@ def _is_rightly_less(difference: Difference, clean: Mapping[Path, Any], trial: J
     path, expected, actual = difference
     if path[0] in (CREATES, DELETES):
         return isinstance(expected, int) and isinstance(actual or 0, int) and (actual or 0) < expected
-    if path[0] == THINGS:  # So it is with a retained thing. One that a clean run has deleted must be gone.
-        return is_deleted and any(each[:3] == path[:3] for each in clean) and path[3:4] == ("0",)
     # A retained object exists only if the operator met a spec that asks for it, and ends as the last such left it.
     is_retained = clean.get((*path[:2], "metadata", "labels", DELETION_POLICY_LABEL)) == RETAIN
-    return is_retained and (is_deleted or path[1] not in trial.get(path[0], ()))
+    own = trial.get(path[0], {}).get(path[1], {}) if path[0] not in (OUTSIDE, THINGS) else {}
+    is_kept = is_deleted and own.get("metadata", {}).get("labels", {}).get(DELETION_POLICY_LABEL) == RETAIN
+    return is_kept or (is_retained and (is_deleted or not own))
+
+
+def _is_retained_thing(path: Path, retained: Collection[Path], trial: Json, *, is_deleted: bool) -> bool:
+    """The same rule as for an object. A second item is a duplicate."""
+    if path[0] != THINGS or path[1:3] not in retained or path[3:4] != ("0",):
+        return False
+    return is_deleted or path[2] not in trial.get(THINGS, {}).get(path[1], ())
 
 
 def _whole_objects(differences: list[Difference], expected: Json, actual: Json) -> list[Difference]:

@@ -1,0 +1,147 @@
+"""Does for a trial what the rest of a cluster would do in its own time: roll workloads out, and collect garbage."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping
+
+from ctrlfwk._client.api import MERGE
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._features.readiness.rules import usual_rule
+from ctrlfwk._model.identity import parse_gvk
+from ctrlfwk._model.model import Json
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
+from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
+from ctrlfwk.testing._clusters.sweep import is_built_in, read, sweep
+from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._traffic.write_log import WriteLog
+
+
+class Environment:
+    def __init__(self, cluster: Cluster, write_log: WriteLog, namespace: str) -> None:
+        self._cluster = cluster
+        self._api = cluster.api
+        self._write_log = write_log
+        self._home = Address("/api/v1", "namespaces", "", namespace)
+        self._ticks = 0
+        self._templates: dict[Address, list[Json]] = {}
+        self._broken: list[Json] = []
+        self.breaks_rollouts = False
+        """While it is set, a workload's new pod template is one whose pods never become ready."""
+        self.is_seen_by_others = False
+        """Whether the operator selects cluster-scoped objects, and so could find this trial's namespaces in another."""
+
+    async def read_objects(self) -> dict[Address, Json]:
+        """Each object that the trial or its operators have written, and that exists."""
+        addresses = [address for address in self._write_log.written if address != self._home]
+        # In the trial's own namespace, one list of a kind costs less than a read of each object.
+        places = list({at._replace(name="") if at.namespace == self._home.name else at for at in addresses})
+        found: dict[Address, Json] = {}
+        for place, wire in zip(places, await asyncio.gather(*(read(self._api, at) for at in places)), strict=True):
+            if wire and place.name:
+                found[place] = wire
+            elif wire:
+                kind = {"apiVersion": wire["apiVersion"], "kind": wire["kind"].removesuffix("List")}
+                found |= {place._replace(name=item["metadata"]["name"]): kind | item for item in wire["items"] or ()}
+        return {address: found[address] for address in addresses if address in found}
+
+    async def now(self) -> str:
+        """The cluster's present resourceVersion. Only a write is sure to get it: a list may come from a cache."""
+        self._ticks += 1
+        patch = {"metadata": {"annotations": {"ctrlfwk.com/tick": str(self._ticks)}}}
+        written = await self._api.request("PATCH", self._home.path, body=patch, content_type=MERGE)
+        return str(written["metadata"]["resourceVersion"])
+
+    async def advance(self, objects: Mapping[Address, Json]) -> bool:
+        """False if nothing is left for the cluster to do."""
+        live = {wire["metadata"]["uid"] for wire in objects.values()}
+        gone = (self._write_log.made_by_test | self._write_log.created).keys() - live
+        is_moving = False
+        for address, wire in objects.items():
+            metadata = wire["metadata"]
+            owners = {owner["uid"] for owner in metadata.get("ownerReferences", ())}
+            self._note_template(address, wire)
+            with unless_changed():
+                if metadata.get("deletionTimestamp"):
+                    is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
+                    await self._finish_namespace(address, wire)
+                elif owners and owners <= gone:
+                    is_moving = True
+                    options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
+                    await self._api.request("DELETE", address.path, body=options)
+                elif is_on_delete(wire) and not self._cluster.has_nodes:
+                    is_moving |= await play_stateful_set(self._api, wire, self._broken)
+                elif self._awaits_a_kubelet(wire):
+                    is_broken = wire["spec"].get("template") in self._broken
+                    status = rolled_out_status(wire, self._cluster.minor_version, hangs=is_broken)
+                    if not (is_broken and wire["status"].get("observedGeneration") == metadata["generation"]):
+                        is_moving, patch = True, {"metadata": _version(wire), "status": status}
+                        await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
+        return is_moving
+
+    @property
+    def has_rolled(self) -> bool:
+        """Whether the pod template of a workload has changed."""
+        return any(len(templates) > 1 for templates in self._templates.values())
+
+    async def clear(self) -> bool:
+        """Remove what the next trial could meet. True once it is all gone."""
+        made = self._write_log.made_by_test | self._write_log.created
+        # Namespaces that are named after the trial's are its own, and so is all that they hold.
+        shared = {uid: at for uid, at in made.items() if not self._is_private(at)}
+        await sweep(self._api, shared)
+        is_clear = True
+        for uid, address in shared.items():
+            if (wire := await read(self._api, address)) and wire["metadata"]["uid"] == uid:
+                is_clear = False
+                with unless_changed():
+                    await self._finish_namespace(address, wire)
+        return is_clear
+
+    async def is_shared(self) -> bool:
+        """Whether the trial wrote anything that another could meet."""
+        return not all(map(self._is_private, self._write_log.written))
+
+    async def preexisting(self) -> list[Address]:
+        """What the trial wrote and did not make, and so meets as the trial before left it."""
+        made = {*self._write_log.made_by_test.values(), *self._write_log.created.values()}
+        return [address for address in self._write_log.written if not (address in made or self._is_private(address))]
+
+    def _is_private(self, address: Address) -> bool:
+        if self.is_seen_by_others and address.resource == "namespaces" and address != self._home:
+            return False
+        name = address.name if address.resource == "namespaces" else address.namespace
+        return name.startswith(self._home.name)
+
+    def _note_template(self, address: Address, wire: Json) -> None:
+        if wire["apiVersion"] == "apps/v1" and ("apps", wire["kind"]) in WORKLOADS:
+            templates, template = self._templates.setdefault(address, []), wire["spec"]["template"]
+            if template not in templates:
+                self._broken += [template] * bool(templates and self.breaks_rollouts)
+                templates.append(template)
+
+    def _awaits_a_kubelet(self, wire: Json) -> bool:
+        gvk = parse_gvk(wire["apiVersion"], wire["kind"])
+        is_workload = (gvk.group, gvk.kind) in WORKLOADS and not self._cluster.has_nodes
+        verdict = usual_rule(gvk, wire, expects_ready=False) if is_workload else None
+        return verdict is not None and not verdict.has_failed
+
+    async def _finish_namespace(self, address: Address, wire: Json) -> None:
+        """The namespace controller waits 5 s before it starts. Leftovers do no harm in a throwaway cluster."""
+        if address.resource == "namespaces" and self._cluster.embedded:
+            made = self._write_log.made_by_test | self._write_log.created
+            await sweep(self._api, {uid: at for uid, at in made.items() if at.namespace == address.name})
+            await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
+
+
+def _version(wire: Json) -> Json:
+    return {"resourceVersion": wire["metadata"]["resourceVersion"]}
+
+
+@contextlib.contextmanager
+def unless_changed() -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in (404, 409):  # The next look shows what became of it.
+            raise
