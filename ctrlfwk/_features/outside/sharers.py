@@ -56,5 +56,5 @@ class Sharers:
 
 def _sharer(text: str | None, finalizer: str) -> object:
     """The owner that a record names, if it counts on this finalizer."""
-    copy = decode(text, "", (CONNECTIONS,))
+    copy = decode(text, "", lambda _: [CONNECTIONS])
     return copy.owner if finalizer in (copy.values.get(CONNECTIONS) or {}).values() else None
