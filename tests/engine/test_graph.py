@@ -50,8 +50,8 @@ def running(resources, concurrency=1):
 
 
 @pytest.mark.parametrize("builder", [DependencyBuilder, ResourceBuilder])
-def test_what_is_built_has_no_step_name_to_mistake_for_its_objects(builder):
-    assert not hasattr(builder(offline_context(), Secret).with_name("login").build(), "name")
+def test_what_is_built_has_the_name_of_its_object(builder):
+    assert builder(offline_context(), Secret).with_name("login").build().name == "login"
 
 
 def written(operator, verb):

@@ -6,6 +6,7 @@ loop for long, all of them pause for a moment, in which everything else gets its
 
 import asyncio
 import contextvars
+import gc
 import sys
 import threading
 import traceback
@@ -62,7 +63,7 @@ class Pacer:
             while not ended.wait(_LOOK_SECONDS):
                 since = self._held_since
                 is_held = since is not None and self._loop.time() - since > _WARN_SECONDS
-                if is_held and (name := _authors_function(sys._current_frames()[thread])):
+                if is_held and (name := _authors_function(thread)):
                     seen[name] += 1
                     if seen[name] == 2:  # Once may be an import.
                         log.warning(_WARNING, name, _WARN_SECONDS)
@@ -86,12 +87,18 @@ def paced(work: Awaitable[_T]) -> Awaitable[_T]:
     return pacer.pace(work) if (pacer := current_pacer.get(None)) else work
 
 
-def _authors_function(innermost: types.FrameType) -> str:
+def _authors_function(thread: int) -> str:
     """The one that a reconcile has called."""
-    name = ""
-    for frame, _ in traceback.walk_stack(innermost):
-        if (code := frame.f_code) is Pacer.pace.__code__:
-            return name
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_AUTHORS:
-            name = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
-    return ""
+    # Python 3.11 can crash if a collection lets that thread return from the frame that is being looked at.
+    was_collecting, name = gc.isenabled(), ""
+    gc.disable()
+    try:
+        for frame, _ in traceback.walk_stack(sys._current_frames()[thread]):
+            if (code := frame.f_code) is Pacer.pace.__code__:
+                return name
+            if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_AUTHORS:
+                name = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
+        return ""
+    finally:
+        if was_collecting:
+            gc.enable()
