@@ -6,6 +6,7 @@ import pytest
 
 from ctrlfwk import DependencyBuilder, OutsideResourceBuilder
 from ctrlfwk._features.outside import holds
+from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.backups import create_from, replace, stored
 from tests.support.foreign import foreign
@@ -32,9 +33,10 @@ def server(kube, monkeypatch):
     return kube.apply(Secret(), "server")
 
 
-def parts(system):
+def parts(system, namespace=None):
     def dependencies(ctx):
-        return [DependencyBuilder(ctx, Secret).with_name("server").with_watch().with_output("anything").build()]
+        builder = DependencyBuilder(ctx, Secret).with_name("server").with_namespace(namespace or ctx.object.namespace)
+        return [builder.with_watch().with_output("anything").build()]
 
     def resources(ctx):
         builder = OutsideResourceBuilder(ctx, provider).with_name(ctx.object.name)
@@ -130,3 +132,20 @@ def test_a_copy_loses_the_finalizers_that_came_along(kube, system, server):
     operator.advance(300)
     assert stored(kube, copy)["metadata"]["finalizers"] == ["example.com/theirs"] and finalizers(kube, server)
     kube.patch(copy, {"metadata": {"finalizers": None}})
+
+
+def test_an_owner_keeps_its_share_of_a_deleted_connection_through_a_stale_view(kube, system, server, monkeypatch):
+    async def read(session, endpoint, key, *, watch=False):
+        return past if watch and key.name == "server" else await fresh(session, endpoint, key, watch=watch)
+
+    past, fresh = stored(kube, server), Session.read
+    operator = kube.run(reconciler(**parts(system)))
+    owner = kube.wait_for_ready(gadget(kube))
+    kube.delete(server)
+    operator.settle()
+    monkeypatch.setattr(holds, "MOST_OWN", 1)  # In that view there is room for a finalizer of its own.
+    monkeypatch.setattr(Session, "read", read)
+    operator.resync()
+    assert stored(kube, server)
+    delete(kube, owner)
+    assert system.rows == {} and not stored(kube, server)

@@ -61,7 +61,7 @@ class Connections(Feature):
         )
         metadata, present, hold = wire["metadata"] if wire else {}, finalizers_of(wire), Hold(state, place)
         recorded = record[CONNECTIONS].get(reference, "")
-        name = recorded if recorded in present else hold.choose(present)
+        name = hold.choose(recorded, present)
         is_held = name in present and name in (recorded, hold.own)
         if not (is_held or session.dry_run) and (wire is None or metadata.get("deletionTimestamp")):
             return False

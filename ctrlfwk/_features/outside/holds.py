@@ -43,12 +43,14 @@ class Hold:
         ownership = state.primary.ownership
         self.own = self._name(ownership.value[:-25], ownership.value)
 
-    def choose(self, present: Collection[str]) -> str:
-        """The finalizer for an owner that has none yet."""
-        if self.own in present or sum(name.startswith(CONNECTION) for name in present) < MOST_OWN:
-            return self.own
+    def choose(self, recorded: str, present: Collection[str]) -> str:
+        """An owner stays with the finalizer that it has recorded, since `present` may be from before it took that."""
         home = self._state.primary.key.namespace
-        return self._shared(home if home == self._place.namespace or self._state.session.namespaces else "")
+        shared = self._shared(home if home == self._place.namespace or self._state.session.namespaces else "")
+        if recorded in (self.own, shared) or recorded in present:
+            return recorded
+        has_room = sum(name.startswith(CONNECTION) for name in present) < MOST_OWN
+        return self.own if has_room or self.own in present else shared
 
     async def take(self, name: str) -> bool:
         """False if it is too late for that."""
