@@ -5,7 +5,12 @@ import asyncio
 import pytest
 
 from ctrlfwk import DependencyBuilder, OutsideResourceBuilder
+from ctrlfwk._client.errors import ApiError
+from ctrlfwk._deploy.release import marks
+from ctrlfwk._deploy.release.scope import scopes_of
+from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._features.outside import holds
+from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.backups import create_from, replace, stored
@@ -55,6 +60,16 @@ def delete(kube, *owners):
         kube.delete(each)
     for each in owners:
         kube.wait_until_gone(each)
+
+
+def release(kube, made, namespaces, *, dry_run=False):
+    async def run():
+        cache = Cache(kube._cluster.api, namespaces=namespaces, tags_of=tags_of)
+        await marks.Release(cache, namespaces, said.append, dry_run=dry_run).run(scopes_of([made]), None)
+
+    said = []
+    kube._cluster.call(run())
+    return "\n".join(said)
 
 
 def count(operator, verb, resource):
@@ -149,3 +164,54 @@ def test_an_owner_keeps_its_share_of_a_deleted_connection_through_a_stale_view(k
     assert stored(kube, server)
     delete(kube, owner)
     assert system.rows == {} and not stored(kube, server)
+
+
+@pytest.fixture
+def from_afar(kube, system, server):
+    """A reconciler, and two owners in other namespaces than their connection, which it has served cluster-wide."""
+    made = reconciler(**parts(system, kube.namespace), selector=f"test={kube.namespace}")
+    wanted = Gadget(metadata={"labels": {"test": kube.namespace}})
+    owners = [kube.apply(wanted, name, namespace=kube.new_namespace()) for name in "ab"]
+    operator = kube.run(made, namespace=[], rbac=False)
+    for each in owners:
+        kube.wait_for_ready(each)
+    operator.stop()
+    return made, owners
+
+
+def test_owners_in_all_namespaces_share_one_finalizer(kube, system, server, from_afar):
+    made, (first, last) = from_afar
+    assert len(finalizers(kube, server)) == 1
+    kube.run(made, namespace=[], rbac=False)
+    delete(kube, first)
+    assert len(finalizers(kube, server)) == 1
+    delete(kube, last)
+    assert (finalizers(kube, server), system.rows) == ([], {})
+
+
+def test_a_release_by_namespace_frees_what_all_namespaces_share(kube, server, from_afar, monkeypatch):
+    monkeypatch.setattr(marks, "_settle", lambda: asyncio.sleep(0))
+    made, owners = from_afar
+    for owner, left in zip(owners, (1, 0), strict=True):
+        release(kube, made, [owner.namespace])
+        assert len(finalizers(kube, server)) == left
+
+
+def test_an_operator_that_may_no_longer_list_all_owners_leaves_their_finalizer(kube, system, server, from_afar):
+    async def refuse(request):
+        if request.target.partition("?")[0].endswith("/v1/gadgets"):
+            raise ApiError(403, "Forbidden", "it has only Roles")
+
+    made, owners = from_afar
+    kube._run([made], {}, Wiretap(refuse).wrap)
+    delete(kube, *owners)
+    assert (len(finalizers(kube, server)), system.rows) == (1, {})
+    kube.patch(server, {"metadata": {"finalizers": None}})
+
+
+def test_a_dry_run_of_a_release_tells_of_a_shared_finalizer_once(kube, system, server):
+    operator = kube.run(made := reconciler(**parts(system)))
+    for name in "ab":
+        kube.wait_for_ready(gadget(kube, name))
+    operator.stop()
+    assert release(kube, made, [kube.namespace], dry_run=True).count("remove its finalizer from Secret") == 1

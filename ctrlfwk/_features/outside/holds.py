@@ -72,7 +72,7 @@ class Hold:
         async def change(endpoint: Endpoint, wire: Json) -> bool:
             present, sharers = finalizers_of(wire), state.services.shared(Sharers)
             spare = [self.own] if self.own in present else []
-            for scope in {home} if state.session.namespaces else {home, ""}:
+            for scope in {home, ""}:
                 if (name := self._shared(scope)) in present and not await sharers.exist(state, name, scope):
                     wire = await self._patch(endpoint, wire, {}, {name: "letting go"})
                     spare += [] if await sharers.exist(state, name, scope) else [name]
