@@ -13,7 +13,7 @@ from ctrlfwk._features.outside import holds
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import ConfigMap, Secret
-from tests.support.backups import create_from, replace, stored
+from tests.support.backups import create_from, lose, replace, stored
 from tests.support.foreign import foreign
 from tests.support.gadgets import Gadget, gadget, live, reconciler
 from tests.support.leaderships import Names
@@ -215,3 +215,17 @@ def test_a_dry_run_of_a_release_tells_of_a_shared_finalizer_once(kube, system, s
         kube.wait_for_ready(gadget(kube, name))
     operator.stop()
     assert release(kube, made, [kube.namespace], dry_run=True).count("remove its finalizer from Secret") == 1
+
+
+@pytest.mark.parametrize("most", [0, 32])
+def test_foreign_owners_that_went_with_no_cleanup_let_go(kube, system, server, monkeypatch, most):
+    monkeypatch.setattr(holds, "MOST_OWN", most)
+    made = foreign(ConfigMap, **parts(system) | {"selector": "owner", "patches": (ConfigMap,)})
+    operator = kube.run(made)
+    owners = [kube.apply(ConfigMap(metadata={"labels": {"owner": name}}), name) for name in "ab"]
+    operator.settle()
+    operator.stop()
+    for each in owners:
+        lose(kube, each)
+    kube.run(made).settle()
+    assert (finalizers(kube, server), system.names()) == ([], ["a", "b"])

@@ -80,7 +80,8 @@ class Holder:
     @property
     def text(self) -> str | None:
         """One that names another UID was an earlier object's, unless both have come back from a backup."""
-        if (wire := self._wire) and (self._names_owner(wire) or self._is_restored(wire)):
+        is_gone = not self._primary.ownership.uid  # Then only this leads to what the last object has left.
+        if (wire := self._wire) and (is_gone or self._names_owner(wire) or self._is_restored(wire)):
             return _annotation(wire, HOLDER_RECORD)
         return None
 
