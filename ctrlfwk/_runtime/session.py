@@ -99,6 +99,10 @@ class Session:
         """The whole object, if the cache happens to hold it."""
         return self._cache.peek(endpoint, key)
 
+    def has_newer(self, endpoint: Endpoint, wire: Json) -> bool:
+        """Whether the cache happens to know of a later version."""
+        return self._cache.has_newer(endpoint, wire)
+
     async def search(
         self, endpoint: Endpoint, namespace: str, selector: Mapping[str, str], *, whole: bool
     ) -> list[Json]:

@@ -425,6 +425,28 @@ def test_the_deletions_of_many_marked_things_share_a_write_of_the_record(kube, s
     assert system.rows == {} and (len(operator.writes) > 4) == is_stored_each_time
 
 
+def test_an_edit_stops_the_pruning_of_many_things(kube, system):
+    def resources(ctx):
+        names = [f"t{number}" for number in range(ctx.object.spec.count)]
+        return [OutsideResourceBuilder(ctx, provider).with_name(name).build() for name in names]
+
+    class Slow(Accounts):
+        async def delete(self, ctx, ref):
+            await super().delete(ctx, ref)
+            await asyncio.to_thread(is_edited.wait, 5)
+            await asyncio.sleep(0.05)
+
+    provider, is_edited = Slow(system), threading.Event()
+    operator = kube.run(reconciler(resources=resources, owns=(provider,)))
+    kube.wait_for_ready(gadget(kube, count=10))
+    gadget(kube, count=0)
+    kube.wait_until(lambda: system.calls["delete"])
+    gadget(kube, count=10)
+    is_edited.set()
+    operator.settle()
+    assert len(system.rows) == 10 and system.calls["delete"] < 10
+
+
 def test_a_pause_that_is_asked_for_holds_for_every_owner(kube, system):
     system.faults["read"] = RetryAfter(120)
     operator = kube.run(keeping(system))

@@ -168,9 +168,10 @@ async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool, last:
                 id=remote.entry.id or (None if provider.identity == "name" else live.id), since=0, is_unsure=False
             )
         # Storing the record after each would be quadratic. Those of one sort need each other for nothing, so a crash
-        # only has them looked for again.
+        # only has them looked for again. An edit of the owner may want the rest kept, which the write then finds out.
         sort = entry.provider, entry.connection, entry.edges
-        await remote.delete(live, is_door_open=sort == last and remote.entry == entry)
+        is_edited = state.session.has_newer(state.primary.endpoint, state.primary.wire)
+        await remote.delete(live, is_door_open=sort == last and remote.entry == entry and not is_edited)
         state.feature(Things).just_deleted = sort if provider.has_marks and not entry.token else None
         if (live := await remote.find()) and not remote.obstacle(live, adopts=False):
             raise Blocked(

@@ -127,6 +127,11 @@ class Cache:
         entries = (informer.store.get(key) for informer in self._covering(endpoint, key))
         return next((parse(unpack(entry.body)) for entry in entries if entry and entry.body), None)
 
+    def has_newer(self, endpoint: Endpoint, wire: Json) -> bool:
+        """Whether some informer has seen a later version of an object."""
+        entries = (informer.store.get(key_of(wire)) for informer in self._covering(endpoint, key_of(wire)))
+        return any(entry and entry.version > version_of(wire) for entry in entries)
+
     async def get(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
         """Read from the server, and let the informers learn from it."""
         informers = self._covering(endpoint, key)
