@@ -213,7 +213,7 @@ def test_the_models_page_generates_models_from_a_file_and_from_the_cluster(open_
         assert "class Certificate(" in (reader.folder / "cert_manager.py").read_text()
 
 
-def test_the_kill_lab_installs_its_crd(open_page):
+def test_the_testing_page_installs_the_kill_labs_crd(open_page):
     reader = open_page("testing")
     assert "ensembles.samples.ctrlfwk.com created" in reader.follow("ctrlfwk crds")
     assert reader.left == []

@@ -3,7 +3,7 @@
 import asyncio
 import threading
 
-from ctrlfwk import Step
+from ctrlfwk import Step, steps
 from ctrlfwk._client.fence import Fenced
 from ctrlfwk._manager.monitoring import health
 from ctrlfwk.kinds import Lease
@@ -15,7 +15,7 @@ from tests.support.scenes import chore, noted
 def with_step(fn):
     class OneStep(ChoreReconciler):
         def get_steps(self, ctx):
-            return [Step("work", fn)]
+            return [Step("work", fn), steps.reconcile_resources()]
 
     return OneStep()
 

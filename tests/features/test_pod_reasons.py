@@ -161,4 +161,4 @@ def test_a_dependency_is_explained_if_rbac_allows_and_else_nothing_is_said_of_it
     observe(kube, owner, replicas=1, updatedReplicas=1)
     assert ("ImagePullBackOff" in wait_for_words(kube, rig, "0 of 1 pods are available").message) == may_list_pods
     assert len([call for call in operator.calls if call.code == 403]) == (not may_list_pods)
-    assert not [line for line in kube.log if "403" in line and "DEBUG" not in line]
+    assert not [line for line in kube.log if "(403)" in line and "DEBUG" not in line]

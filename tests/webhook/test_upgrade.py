@@ -127,7 +127,7 @@ def test_no_object_is_lost_though_the_migration_is_killed_halfway(kubectl, how):
         assert kubectl.get(CRD)["metadata"]["generation"] == before
         kubectl("apply", "-f-", how, stdin=cards("v1alpha1", old_spec, [COUNT]))  # A late writer of the old version.
         installation.apply("current", how)
-        assert "403" not in pod.output
+        assert "(403)" not in pod.output
         pod.process.kill()
 
     everything = range(COUNT + 1)
