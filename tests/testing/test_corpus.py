@@ -46,3 +46,11 @@ def test_each_oracle_and_each_upheaval_finds_its_bug_by_itself(kube, operator):
 def test_the_manual_gives_the_figure():
     found = sum(finding is not None for finding, _ in BUGS.values())
     assert f"finds {found} of the {len(BUGS)}" in " ".join((ROOT / "docs/testing.md").read_text().split())
+
+
+def test_a_missing_right_is_a_finding(kube):
+    class Undeclared(corpus.NeverUpdates):
+        owns = ()
+
+    report = check_safety(kube, Scenario(Undeclared, corpus.Fleet(), rbac=True), lambda _: None)
+    assert [each.kind for each in report.findings] == ["rbac"] and "configmaps" in report.findings[0].message

@@ -22,6 +22,10 @@ _LINES = 6
 _LISTS = {"create": "`owns`", "patch": "`owns`, `patches` or `annotates`", "delete": "`owns` or `deletes`"}
 
 
+class MissingRule(AssertionError):
+    """The generated RBAC has refused a request of the operator."""
+
+
 class Operator:
     """What `Kube.run` gives. It stops by itself when the test ends."""
 
@@ -108,7 +112,7 @@ class Operator:
             self._rbac = False
             names = " or ".join(dict.fromkeys(type(part).__name__ for part in self._manager._parts))
             refusals = dict.fromkeys(list(self._refusals))
-            raise AssertionError(
+            raise MissingRule(
                 "The operator's generated RBAC lacks a rule:\n"
                 + "".join(f"  {_shorten(refusal)}\n" for refusal in refusals)
                 + "\n".join(dict.fromkeys(_cure(refusal, names) for refusal in refusals))

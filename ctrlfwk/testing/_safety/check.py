@@ -7,6 +7,7 @@ from loguru import logger
 
 from ctrlfwk._manager.settings import configuration_name
 from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._harness.operator import MissingRule
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.exploration.reproducer import write_test
 from ctrlfwk.testing._safety.judge import Judge
@@ -50,6 +51,8 @@ class _Check:
                 if not scenario.changes and (change := richest):
                     judge = self._clean_runs(scenario.with_stages(scenario.subject, patched(scenario.subject, change)))
             self._play_trials(judge)
+        except MissingRule as missing:
+            report.findings.append(Finding("rbac", str(missing)))
         except Unsafe as unsafe:
             plan, redactor = self._plan, self._kube._redactor
             kind = UNFIT if isinstance(unsafe, NeverReady) else (plan and plan.kind) or "clean_run"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 @dataclass(frozen=True)
 class Finding:
     kind: str
-    """That of the trial, or `clean_run`, `exception`, `path`, `hung_rollout` or `unused_field`."""
+    """That of the trial, or `clean_run`, `exception`, `path`, `hung_rollout`, `unused_field` or `rbac`."""
     message: str
     test: str = ""
     """A test that fails in the same way."""

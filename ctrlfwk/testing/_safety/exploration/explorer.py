@@ -50,7 +50,7 @@ class Explorer:
             planned = list(self._admitted(edits.planned()))
             self._try_all(planned, scenario.explore)
             if len(planned) > len(self._tried):
-                notes.append(f"Not each field was tried at its bounds. That takes {len(planned)} changes.")
+                notes.append(f"Some fields were not tried at their bounds. That takes {len(planned)} changes.")
             self._try_all(
                 self._admitted(edits.random(scenario.explore * _RANDOM_FOR_EACH, scenario.seed)), scenario.explore
             )
@@ -80,9 +80,10 @@ class Explorer:
 
     def _admitted(self, changes: Iterable[Change]) -> Iterator[Change]:
         """Each spec once, but for those that the model refuses."""
-        seen = [each and each.to_wire() for each in (None, *(self._changed(it) for it, _ in [((), 0), *self._tried]))]
+        tried = (self._changed(change) for change, _ in self._tried)
+        seen = [each.to_wire() for each in (self._scenario.subject, *tried) if each]
         for change in changes:
-            if (wire := (changed := self._changed(change)) and changed.to_wire()) not in seen:
+            if (changed := self._changed(change)) and (wire := changed.to_wire()) not in seen:
                 seen.append(wire)
                 yield change
 

@@ -66,7 +66,11 @@ class Upheavals:
             for name, text in wire["metadata"].get("annotations", {}).items()
             if (not name.startswith(INVENTORY) if annotations is None else name in annotations)
         }
-        await self._api.request("PUT", address.path, body=body)
+        try:
+            await self._api.request("PUT", address.path, body=body)
+        except ApiError as error:
+            if not is_refusal(error):  # A webhook may guard what the file lacks.
+                raise
 
     async def copy(self, address: Address, wire: Json) -> Address | None:
         """From its YAML, as `kubectl get` gives it. `None` if admission refuses a second one."""
