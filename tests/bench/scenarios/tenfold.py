@@ -23,7 +23,7 @@ ROWS = (
 )
 """The title, the scenario, and the field of `Sizes` that has its usual size."""
 _METRICS = ("--metrics-bind-address", "127.0.0.1:0")
-_SMALL_RUNS = 3
+_SMALL_RUNS, _THING_RUNS = 3, 5
 _MOST_WAITS = 50
 
 
@@ -40,9 +40,12 @@ async def things(trial: Trial) -> None:
             raise BenchError(f"{system.writes} writes made {len(system.things)} things, and {owners * each} were due.")
         return seconds
 
-    size, baseline = trial.sizes.siblings, await cpu(1, 1)
-    for label, owners, each in (("usual", FACTOR, size), ("tenfold", 1, FACTOR * size)):
-        trial.figures[f"things_{label}"] = 1000 * (await cpu(owners, each) - baseline) / (FACTOR * size - 1)
+    # A run takes only a second or two of CPU, so one alone is mostly noise.
+    size = trial.sizes.siblings
+    runs = [[await cpu(1, 1), await cpu(FACTOR, size), await cpu(1, FACTOR * size)] for _ in range(_THING_RUNS)]
+    baseline, *medians = map(statistics.median, zip(*runs, strict=True))
+    for label, seconds in zip(("usual", "tenfold"), medians, strict=True):
+        trial.figures[f"things_{label}"] = 1000 * (seconds - baseline) / (FACTOR * size - 1)
 
 
 async def credentials(trial: Trial) -> None:
