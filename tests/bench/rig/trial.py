@@ -24,7 +24,7 @@ class Sizes:
     outage: int = 60
     things: int = 5000
     owners: int = 500
-    siblings: int = 50
+    siblings: int = 100
     growing: int = 300
 
 
