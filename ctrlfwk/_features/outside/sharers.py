@@ -73,5 +73,10 @@ class Sharers:
 
 def _sharer(text: str | None, finalizer: str) -> str | None:
     """The owner that a record names, if it counts on this finalizer."""
-    copy = decode(text, "", lambda _: [CONNECTIONS])
+    copy = decode(text, "", _only_connections)
     return str(copy.owner) if finalizer in (copy.values.get(CONNECTIONS) or {}).values() else None
+
+
+def _only_connections(_: object) -> list[Section[Mapping[str, str]]]:
+    """Not a lambda: `decode` caches by its arguments, and a new one for each owner would empty that cache."""
+    return [CONNECTIONS]

@@ -1,15 +1,11 @@
 """An author's docstrings, read from the source only when a CRD is built, so that a running operator pays nothing."""
 
 import ast
-import contextlib
 import functools
-import gc
 import inspect
 import itertools
-import threading
-from collections.abc import Iterator
 
-_PAUSING = threading.Lock()
+from ctrlfwk._model.collector import collector_paused
 
 
 def is_authors(cls: type) -> bool:
@@ -35,23 +31,10 @@ def _own_docstrings(cls: type) -> dict[str, str]:
 
 def _body(cls: type) -> list[ast.stmt]:
     try:
-        with _collector_paused():
+        with collector_paused():
             source = inspect.getsource(cls)
             # Dedenting would fail on a docstring with a line at the margin.
             tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
     except (OSError, TypeError, SyntaxError):  # Made at run time, or shipped without its source.
         return []
     return next((node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)), [])
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """In Python 3.11 a collection can let another thread parse in the middle of our parse, which then fails."""
-    with _PAUSING:
-        was_enabled = gc.isenabled()
-        gc.disable()
-        try:
-            yield
-        finally:
-            if was_enabled:
-                gc.enable()

@@ -6,7 +6,6 @@ loop for long, all of them pause for a moment, in which everything else gets its
 
 import asyncio
 import contextvars
-import gc
 import sys
 import threading
 import traceback
@@ -15,6 +14,7 @@ from collections import Counter
 from collections.abc import Awaitable, Generator
 from typing import Any, TypeVar
 
+from ctrlfwk._model.collector import collector_paused
 from ctrlfwk._runtime.logs.log import log
 
 SLOW_SECONDS = 0.02
@@ -89,16 +89,11 @@ def paced(work: Awaitable[_T]) -> Awaitable[_T]:
 
 def _authors_function(thread: int) -> str:
     """The one that a reconcile has called."""
-    # Python 3.11 can crash if a collection lets that thread return from the frame that is being looked at.
-    was_collecting, name = gc.isenabled(), ""
-    gc.disable()
-    try:
+    name = ""
+    with collector_paused():
         for frame, _ in traceback.walk_stack(sys._current_frames()[thread]):
             if (code := frame.f_code) is Pacer.pace.__code__:
                 return name
             if frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_AUTHORS:
                 name = f"{code.co_qualname} ({code.co_filename}:{code.co_firstlineno})"
-        return ""
-    finally:
-        if was_collecting:
-            gc.enable()
+    return ""
