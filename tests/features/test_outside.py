@@ -267,7 +267,7 @@ def test_a_thing_that_shows_late_is_not_made_twice(kube, system):
 def test_a_forged_annotation_deletes_and_claims_nothing(kube, system, has_marks):
     system.add("theirs")
     system.add("target")
-    entries = [{"provider": "Accounts", "name": name, "token": "x", "cluster": "x"} for name in system.names()]
+    entries = [{"provider": "Accounts", "cluster": "x", "names": {name: {"token": "x"} for name in system.names()}}]
     forged = {INVENTORY: json.dumps({"things": entries, "hints": entries})}
     kube.install(Gadget)
     demo = kube.apply(Gadget(metadata={"annotations": forged}), "demo")

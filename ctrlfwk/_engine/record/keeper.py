@@ -40,8 +40,8 @@ class Keeper:
         if trusted is not NO_COPY and not self._unknown[0] and None not in trusted.values.values():
             # A crash may fall between the second copy's last reason for it and its removal.
             self.finalizers.add(RESOURCES_FINALIZER + name)
-        self._known = {text for text in texts if text or not any(texts)}
-        """Each text that this reconcile has read or sent. Any other is newer than what it works from."""
+        self._known = {hash(text) for text in texts if text or not any(texts)}
+        """Of each text that this reconcile has read or sent. Any other is newer than what it works from."""
         self._others: dict[str, Copy] | None = None
         self._lock = asyncio.Lock()
         self._saved: tuple[Json, dict[Section[Any], Any], set[str]] | None = None
@@ -83,7 +83,7 @@ class Keeper:
         if not isinstance(self._second, StatusCopy) or not self._second.needs_write(text := self._second_text()):
             return {}
         self._check_newest()
-        self._known.add(text)
+        self._known.add(hash(text))
         return self._second.changes(text)
 
     def metadata_changes(self) -> Json:
@@ -116,10 +116,10 @@ class Keeper:
             primary.check_unchanged()
         self._check_newest()
         if is_second_due:
-            self._known.add(text)
+            self._known.add(hash(text))
             await second.try_write(text)
         else:
-            self._known.update(changes.get("annotations", {}).values())
+            self._known.update(map(hash, changes.get("annotations", {}).values()))
             before = primary.wire
             if await primary.try_patch({"metadata": changes}) and not primary.is_gone:
                 self._check_stored(before)
@@ -130,7 +130,8 @@ class Keeper:
             raise UsageError(f"The server does not keep its finalizers, or {INVENTORY}{self._name}. {cure}.")
 
     def _check_newest(self) -> None:
-        if (self._second.text or self._annotation) not in self._known or self._others not in (None, self.others()):
+        is_known = hash(self._second.text or self._annotation) in self._known
+        if not is_known or (self._others is not None and self._others != self.others()):
             raise Superseded
 
     def _first_copy(self) -> Copy:

@@ -4,7 +4,7 @@ An entry leads to a deletion, so it is only in the copy that users cannot write.
 """
 
 import functools
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -14,9 +14,11 @@ from pydantic import TypeAdapter
 
 from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.record.record import Record
-from ctrlfwk._engine.record.section import Section, own_finalizer
+from ctrlfwk._engine.record.section import Section, expect, own_finalizer
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk, short_digest
 from ctrlfwk._model.model import Json
+
+_OWN = ("id", "token", "since", "is_unsure", "fields", "secrets")
 
 
 class Address(NamedTuple):
@@ -59,9 +61,11 @@ class Entry:
         return Address(self.provider, self.name, self.connection)
 
     @functools.cached_property
-    def text(self) -> str:
-        """Kept, since each `create` stores all of an owner's entries again."""
-        return orjson.dumps(_adapter().dump_python([self], mode="json", exclude_defaults=True)[0]).decode()
+    def texts(self) -> tuple[str, str]:
+        """What it shares with its like, and the rest. Kept, since each `create` stores all of an owner's again."""
+        shared = _adapter().dump_python([self], mode="json", exclude_defaults=True)[0]
+        own = {shared.pop("name"): {name: shared.pop(name) for name in _OWN if name in shared}}
+        return orjson.dumps(shared).decode()[1:-1], orjson.dumps(own).decode()[1:-1]
 
     def as_hint(self) -> "Entry":
         return Entry(*self.address, self.id, self.retained, self.took_over, edges=self.edges)
@@ -85,7 +89,8 @@ def _adapter() -> TypeAdapter[list[Entry]]:
 
 
 def _decode(stored: object, _: str) -> Entries:
-    entries = _adapter().validate_python(stored)
+    flat = [{**group, **own, "name": name} for group in expect(list, stored) for name, own in group["names"].items()]
+    entries = _adapter().validate_python(flat)
     for reference in filter(None, (text for each in entries for text in (each.connection, each.inside))):
         place_of(reference)
     return {each.address: each for each in entries}
@@ -96,7 +101,12 @@ def _decode_hints(stored: object, home: str) -> Entries:
 
 
 def _encode(entries: Entries, _: str) -> object:
-    return orjson.Fragment(f"[{','.join(sorted([each.text for each in entries.values()]))}]")
+    groups = defaultdict(list)
+    for entry in entries.values():
+        shared, own = entry.texts
+        groups[shared].append(own)
+    texts = (f'{{{shared},"names":{{{",".join(sorted(names))}}}}}' for shared, names in sorted(groups.items()))
+    return orjson.Fragment(f"[{','.join(texts)}]")
 
 
 def _finalizers(entries: Entries, reconciler: str) -> list[str]:
