@@ -4,10 +4,10 @@ import platformdirs
 
 from tests.support.images import BASE_IMAGE, add_base_image, buildah_flags, run
 from tests.support.kubectl import ROOT
-from tests.support.released import released_source
+from tests.support.released import COMMITS, released_source
 
 SAMPLES = "localhost/ctrlfwk-samples:e2e"
-RELEASED = "localhost/ctrlfwk-samples:1.0"
+RELEASED = {f"localhost/ctrlfwk-samples:{version}": version for version in COMMITS}
 APP = "localhost/ctrlfwk-app:1"
 REDIS, REDIS_NEXT, REDIS_BROKEN = (f"localhost/ctrlfwk-redis:{tag}" for tag in ("1", "2", "broken"))
 PAUSE = "localhost/ctrlfwk-pause:1"
@@ -17,9 +17,10 @@ def build_all(engine, folder):
     """With Docker or Podman, or else with Buildah. Gives the archives. Layers are kept, so a second run is quick."""
     builder = Engine(engine) if engine else Buildah()
     here = ROOT / "tests/e2e"
+    sources = {image: released_source(version) for image, version in RELEASED.items()}
     builds = [
         (SAMPLES, ROOT / "samples/Dockerfile", ROOT),
-        (RELEASED, released_source() / "samples/Dockerfile", released_source()),
+        *((image, source / "samples/Dockerfile", source) for image, source in sources.items()),
         (APP, here / "app/Dockerfile", here / "app", "--target=app"),
         (REDIS, here / "app/Dockerfile", here / "app", "--target=redis"),
         (REDIS_NEXT, here / "app/Dockerfile", here / "app", "--target=redis-next"),

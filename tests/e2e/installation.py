@@ -32,8 +32,8 @@ class Installation:
         """The output of `ctrlfwk manifests`, from the version that the image holds."""
         command = ("manifests", f"--image={image}", f"--name={NAME}", f"--namespace={self.namespace}")
         command += ("--no-create-namespace", "--cpu=10m", *arguments)
-        if image == images.RELEASED:
-            return run(sys.executable, "-m", "ctrlfwk", *command, cwd=images.released_source())
+        if version := images.RELEASED.get(image):
+            return run(sys.executable, "-m", "ctrlfwk", *command, cwd=images.released_source(version))
         done = ctrlfwk(*command)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -102,11 +102,14 @@ class Installation:
         statuses = [each for pod in self.pods().values() for each in pod["status"].get("containerStatuses", ())]
         assert not [each for each in statuses if each["restartCount"]]
 
+    def delete_objects(self):
+        for crd in self.crds:
+            self.kubectl("delete", crd, "--all", "-A", "--timeout=60s")
+
     def uninstall(self):
         """In the manual's order: the objects go first, while the operator runs."""
         try:
-            for crd in self.crds:
-                self.kubectl("delete", crd, "--all", "-A", "--timeout=60s")
+            self.delete_objects()
         finally:
             self.kubectl("delete", f"{WEBHOOKS},{POLICIES}", "-l", self.selector)
             self.kubectl("delete", "deployment,serviceaccount,service,pdb", "-n", self.namespace, "-l", self.selector)

@@ -89,20 +89,22 @@ def test_a_pod_that_is_deleted_while_it_imports_ends_without_being_killed(operat
     assert operator.run("delete", "pod", pod, "--grace-period=3600", "--timeout=60s").returncode == 0
 
 
-def test_an_upgrade_from_the_released_image_and_back_disturbs_nothing(operator, kube):
+@pytest.mark.parametrize("released", images.RELEASED, ids=images.RELEASED.get)
+def test_an_upgrade_from_the_released_image_and_back_disturbs_nothing(operator, kube, released):
     def children():
         found = [each for kind in (ConfigMap, Service, Pod) for each in kube.list(kind)]
-        found += [kube.get(Secret, "shop-session")]
+        # Today's WebApp has made this a credential, which keeps the value and adds an annotation.
+        session = kube.get(Secret, "shop-session")
         versions = {(each.kind, each.name, each.metadata.uid, each.metadata.resource_version) for each in found}
         # Today's WebApp uses with_depends_on and that of 1.0 does not, so this one annotation comes and goes.
         shop = kube.get(Deployment, "shop")
         annotations = shop.metadata.annotations.keys() - {"ctrlfwk.com/depends-on"}
-        return versions, shop.metadata.uid, shop.spec, annotations
+        return versions, session.metadata.uid, session.data, shop.metadata.uid, shop.spec, annotations
 
-    operator.install(*SAMPLES, image=images.RELEASED)
+    operator.install(*SAMPLES, image=released)
     objects = start_all_samples(kube)
     choir = objects[1]
-    for image, size in ((images.SAMPLES, 2), (images.RELEASED, 4)):
+    for image, size in ((images.SAMPLES, 2), (released, 4)):
         before = children()
         operator.install(*SAMPLES, image=image)
         leader = operator.leader()
@@ -126,12 +128,13 @@ def test_an_uninstall_leaves_no_finalizer_and_no_child_behind(operator, kube, ku
     assert all(each.metadata.finalizers for each in start_all_samples(kube))
     assert "ctrlfwk" in json.dumps(kube.get(Secret, "login").metadata.annotations)
     operator.check_health()
-    operator.uninstall()
+    operator.delete_objects()
 
     def left():
         return kubectl("get", "all,configmaps,secrets", "-n", kube.namespace, "-o", "name").split()
 
     kube.wait_until(lambda: left() == ["configmap/kube-root-ca.crt", "secret/login"])
+    operator.uninstall()
     assert "ctrlfwk" not in json.dumps(kube.get(Secret, "login").metadata.annotations)
     assert "ctrlfwk" not in kubectl("get", "crds,clusterroles,clusterrolebindings", "-o", "name")
     kubectl("delete", "namespace", kube.namespace, operator.namespace, "--timeout=60s")

@@ -9,7 +9,7 @@ from tests.support.kubectl import ROOT
 COMMITS = {"1.0": "a32051b61b773dbeeb3bad0c9a808f617601675b", "1.1": "3eecf01ab8a6b4cef13240ea150dd2cba504333e"}
 
 
-def released_source(version="1.0"):
+def released_source(version):
     folder = platformdirs.user_cache_path("ctrlfwk", ensure_exists=True) / f"source-{COMMITS[version]}"
     if not folder.exists():
         try:
