@@ -2,10 +2,10 @@
 
 from . import steps as steps
 from ._client.errors import ApiError as ApiError
-from ._engine.context.answer import EarlyReturn as EarlyReturn
-from ._engine.context.answer import RequeueIn as RequeueIn
 from ._engine.context.client import Client as Client
 from ._engine.context.context import Context as Context
+from ._engine.outcome.blocker import EarlyReturn as EarlyReturn
+from ._engine.outcome.blocker import RequeueIn as RequeueIn
 from ._engine.steps.resource import Resource as Resource
 from ._engine.steps.step import Step as Step
 from ._features.background.task import TaskContext as TaskContext
@@ -18,11 +18,11 @@ from ._features.children.roll import roll_on_change as roll_on_change
 from ._features.credentials.builder import CredentialBuilder as CredentialBuilder
 from ._features.credentials.versions import CredentialVersion as CredentialVersion
 from ._features.dependencies.builder import DependencyBuilder as DependencyBuilder
+from ._features.dependencies.builder import DependencyListBuilder as DependencyListBuilder
 from ._features.dependencies.builder import NewDependencyBuilder as NewDependencyBuilder
 from ._features.dependencies.builder import NewUntypedDependencyBuilder as NewUntypedDependencyBuilder
 from ._features.dependencies.builder import UntypedDependencyBuilder as UntypedDependencyBuilder
 from ._features.dependencies.dependency import Dependency as Dependency
-from ._features.dependencies.dependency_list import DependencyListBuilder as DependencyListBuilder
 from ._features.outside.builder import OutsideResourceBuilder as OutsideResourceBuilder
 from ._features.outside.provider import OutsideObject as OutsideObject
 from ._features.outside.provider import OutsideRef as OutsideRef
@@ -30,7 +30,7 @@ from ._features.outside.provider import Provider as Provider
 from ._features.outside.provider import RetryAfter as RetryAfter
 from ._features.procedures.builder import ProcedureBuilder as ProcedureBuilder
 from ._features.procedures.builder import RolloutBuilder as RolloutBuilder
-from ._features.procedures.run import ProcedureRun as ProcedureRun
+from ._features.procedures.progress import ProcedureRun as ProcedureRun
 from ._manager.election.leadership import Leadership as Leadership
 from ._manager.manager import Manager as Manager
 from ._manager.settings import Settings as Settings

@@ -8,10 +8,10 @@ from datetime import timedelta as _timedelta
 from datetime import tzinfo as _tzinfo
 from typing import Any as _Any
 
-from ctrlfwk._engine.context.answer import Answer as _Answer
-from ctrlfwk._engine.context.answer import EarlyReturn as _EarlyReturn
-from ctrlfwk._engine.context.answer import RequeueIn as _RequeueIn
 from ctrlfwk._engine.context.context import Context as _Context
+from ctrlfwk._engine.outcome.blocker import Answer as _Answer
+from ctrlfwk._engine.outcome.blocker import EarlyReturn as _EarlyReturn
+from ctrlfwk._engine.outcome.blocker import RequeueIn as _RequeueIn
 from ctrlfwk._engine.steps import resource_step as _object_steps
 from ctrlfwk._engine.steps import step as _step
 from ctrlfwk._engine.steps.builder import ContextT as _ContextT

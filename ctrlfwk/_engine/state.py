@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
 from ctrlfwk._engine.context.context import Context, Event
-from ctrlfwk._engine.outcome.blocker import Blocker, from_error
+from ctrlfwk._engine.outcome.blocker import Blocker, EarlyReturn, RequeueIn, from_error
 from ctrlfwk._engine.outcome.results import Declared, DependencyResult, ResourceResult, StepResult
 from ctrlfwk._engine.outcome.unknowns import Unknowns
 from ctrlfwk._engine.primary.metadata_keys import ABANDON

@@ -17,7 +17,6 @@ from ctrlfwk._engine.primary.ownership import has_own_finalizer
 from ctrlfwk._engine.record.section import CONDITION, ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
-from ctrlfwk._engine.steps.omissions import refuse_unread_dependencies, unkept_resources
 from ctrlfwk._engine.steps.resource_step import as_step
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._engine.teardown import Skipped, undo
@@ -109,7 +108,7 @@ class Workflow:
         is_full = all(each.reason == "ResourceInTheWay" for each in self._all_blockers())
         is_full &= all(step._is_background for step in unreached)
         if is_full and not any(step._role == "resource" for step in self.steps):
-            self._blockers += unkept_resources(state)
+            self._blockers += _unkept_resources(state)
         # An early pass has no cache, so the server would have to search a very large kind. Another pass follows it.
         elif is_full and not state.session.is_early:
             await self._undo("prune")
@@ -169,12 +168,16 @@ class Workflow:
         state.record[CONDITION] = values.get(CONDITION) or ""
 
     def _load_steps(self) -> None:
+        """A list that lacks a default step is refused, and not made whole: that could prune every child."""
+        state = self.state
         if not self._unloaded:
             try:
-                declared = check_all_built(self.state.profile.author.get_steps(self.state.ctx), Step, "get_steps")
+                declared = check_all_built(state.profile.author.get_steps(state.ctx), Step, "get_steps")
                 self.steps = list(map(as_step, declared))
-                if not self.state.primary.is_deleted:
-                    refuse_unread_dependencies(self.state, self.steps)
+                is_needless = state.primary.is_deleted or any(step._role == "dependency" for step in self.steps)
+                if not is_needless and state.profile.author.get_dependencies(state.ctx):
+                    cure = "Add steps.resolve_dynamic_dependencies()."
+                    raise UsageError(f"No step resolves what get_dependencies gives. {cure}")
             except AUTHOR_ERRORS as error:
                 self._unloaded = self.state.explain(error).about("get_steps")
 
@@ -201,3 +204,14 @@ class Workflow:
             self._blockers.append(Blocker(Severity.ERROR, "Timeout", message, LONGEST_RETRY, step=str(fields["step"])))
         finally:
             fields["step"] = ""
+
+
+def _unkept_resources(state: ReconcileState) -> list[Blocker]:
+    """After a full pass with no resource step, since `get_resources` may read what the steps have put in `ctx.data`."""
+    is_needed = any(value and section.lists_resources for section, value in state.record.values.items())
+    try:
+        is_needed = is_needed or bool(state.profile.author.get_resources(state.ctx))
+    except Exception:  # The step will report it.
+        is_needed = True
+    message = "No step applies or prunes its resources. Add steps.reconcile_resources() to get_steps."
+    return [state.explain(UsageError(message))] if is_needed else []

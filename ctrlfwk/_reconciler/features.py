@@ -54,7 +54,7 @@ def _load(usual: Iterable[type[Feature]], keys: frozenset[str]) -> Iterator[type
 
         yield from (Timers, Schedules)
     if "procedures" in keys:
-        from ctrlfwk._features.procedures.procedures import Procedures
+        from ctrlfwk._features.procedures.procedure import Procedures
 
         yield Procedures
     yield from usual
@@ -66,6 +66,6 @@ def _load(usual: Iterable[type[Feature]], keys: frozenset[str]) -> Iterator[type
 
         yield from (Things, Hints, Connections)
     if "credentials" in keys:
-        from ctrlfwk._features.credentials.credentials import Credentials
+        from ctrlfwk._features.credentials.versions import Credentials
 
         yield Credentials

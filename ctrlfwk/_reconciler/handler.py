@@ -6,8 +6,7 @@ from typing import Any, Self
 
 from ctrlfwk._engine import executor
 from ctrlfwk._engine.outcome.blocker import summarize, to_result
-from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL
-from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL, is_paused
 from ctrlfwk._engine.primary.primary import Primary, Superseded
 from ctrlfwk._engine.primary.tags import child_tag, fields_manager, owner_of, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder

@@ -8,8 +8,8 @@ from ctrlfwk._engine.context.client import Client, load
 from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import new_data
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, from_error, shorten
+from ctrlfwk._engine.primary.metadata_keys import is_paused
 from ctrlfwk._engine.primary.ownership import client_manager
-from ctrlfwk._engine.primary.pause import is_paused
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._engine.report.misfits import fitting_status

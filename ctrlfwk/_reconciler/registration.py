@@ -8,9 +8,8 @@ from typing import Any
 
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._engine.feature import Feature
-from ctrlfwk._engine.primary.metadata_keys import INVENTORY
+from ctrlfwk._engine.primary.metadata_keys import INVENTORY, is_paused
 from ctrlfwk._engine.primary.ownership import client_manager, has_own_finalizer
-from ctrlfwk._engine.primary.pause import is_paused
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import fields_manager, owner_of, tags_of
 from ctrlfwk._engine.profile import Profile

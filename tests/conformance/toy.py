@@ -1,7 +1,5 @@
 """A feature that the engine has never heard of: notes on a board outside the cluster."""
 
-from dataclasses import dataclass
-
 from ctrlfwk import GVK, ObjectKey, Unstructured
 from ctrlfwk._engine.feature import Feature, Removal
 from ctrlfwk._engine.outcome.results import ResourceResult
@@ -18,7 +16,6 @@ def note(name):
     return Note(_gvk=NOTE, _model=Unstructured, _key=ObjectKey(name), _namespace="")
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
 class Note(Resource):
     async def _reconcile(self, state, key, result):
         state.declare(NOTE, key)

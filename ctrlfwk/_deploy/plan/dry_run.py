@@ -10,7 +10,7 @@ from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import ObjectPlan
 from ctrlfwk._engine.outcome.results import Outcome
-from ctrlfwk._engine.primary.pause import PAUSE
+from ctrlfwk._engine.primary.metadata_keys import PAUSE
 from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState

@@ -24,8 +24,8 @@ from ctrlfwk._engine.report.status_writer import StatusWriter
 from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.field_applier import owned_fields, remove_manager
-from ctrlfwk._features.children.holds import holds_of, patch_holds
-from ctrlfwk._features.dependencies.annotator import Annotator
+from ctrlfwk._features.children.removal import holds_of, patch_holds
+from ctrlfwk._features.dependencies.managed_by import Annotator
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json

@@ -8,8 +8,7 @@ import orjson
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._deploy.release.lister import Lister
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, MANAGED_BY
-from ctrlfwk._features.dependencies.annotator import Annotator
-from ctrlfwk._features.dependencies.managed_by import Referrer
+from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer
 from ctrlfwk._features.dependencies.references import unlisting
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey

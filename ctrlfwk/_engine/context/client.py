@@ -35,8 +35,6 @@ class Client:
     A kind is a model class, or a `GVK` for `Unstructured` objects. The namespace defaults to the custom resource's.
     """
 
-    __slots__ = ("_formers", "_manager", "_namespace", "_owner", "_session")
-
     def __init__(
         self,
         session: Session,

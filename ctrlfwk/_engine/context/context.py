@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 from typing_extensions import TypeVar
 
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._engine.context.answer import check_delay
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._engine.context.go_names import missing_attribute
+from ctrlfwk._engine.outcome.blocker import check_delay
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._runtime.clock import Clock

@@ -1,11 +1,12 @@
 """Each reason why an object is not Ready, and what they add up to for the condition and for the queue."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
-from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, LONGEST_RETRY
 from ctrlfwk._runtime.logs.log import describe_error
@@ -15,6 +16,32 @@ from ctrlfwk._runtime.queue.work_queue import Result
 WAIT_SECONDS = 30.0
 _NAMED = 20
 _LONGEST_MESSAGE = 1000
+
+
+@dataclass(frozen=True)
+class EarlyReturn:
+    """Stop here, not Ready, until the object or something that it watches changes."""
+
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class RequeueIn:
+    """Stop here, not Ready, and reconcile again after `seconds`, or sooner if something changes."""
+
+    seconds: float
+    message: str = ""
+
+    def __post_init__(self) -> None:
+        check_delay(self.seconds)
+
+
+Answer: TypeAlias = EarlyReturn | RequeueIn | Awaitable[EarlyReturn | RequeueIn | None] | None
+
+
+def check_delay(seconds: float) -> None:
+    if not isinstance(seconds, int | float) or not math.isfinite(seconds) or seconds < 0:
+        raise UsageError(f"A delay is a number of seconds, 0 or more, and {seconds!r} is not.")
 
 
 class Severity(IntEnum):
@@ -51,6 +78,10 @@ class Blocked(Exception):
     def __init__(self, blocker: Blocker) -> None:
         super().__init__(blocker.message)
         self.blocker = blocker
+
+
+def not_ready(message: str, again_in: float | None = WAIT_SECONDS, *, is_consequence: bool = False) -> Blocker:
+    return Blocker(Severity.WAIT, "ResourceNotReady", message, again_in, is_consequence=is_consequence)
 
 
 def from_answer(answer: object, default: str, redactor: Redactor) -> Blocker | None:
@@ -119,7 +150,7 @@ def to_result(blockers: Sequence[Blocker], requeue_after: float | None) -> Resul
         return Result(requeue_after)
     delays = [delay for delay in (requeue_after, *(blocker.again_in for blocker in blockers)) if delay is not None]
     soonest = min(delays, default=None)
-    gravest = max((blocker.severity for blocker in blockers), default=Severity.WAIT)
+    gravest = max(blocker.severity for blocker in blockers)
     if gravest is Severity.ERROR:
         return Result(failed=True, retry_within=max(soonest or 0, 1))
     return Result(soonest, failed=gravest is Severity.TERMINAL, retry_within=None)

@@ -1,11 +1,15 @@
 """The labels, annotations and finalizers that we store in a cluster. None may ever change: see docs/stored.md."""
 
+from ctrlfwk._model.model import Json
+
 # On a reconciled object.
 INVENTORY = "inventory.ctrlfwk.com/"
 """An annotation, followed by the reconciler's name."""
 DEPENDENCIES_FINALIZER = "dependencies.ctrlfwk.com/cleanup-dependencies-managed-by"
 RESOURCES_FINALIZER = "resources.ctrlfwk.com/"
 """Followed by the reconciler's name."""
+PAUSE = "ctrlfwk.com/pause"
+"""A label, which Go ctrlfwk knows too."""
 ABANDON = "ctrlfwk.com/abandon"
 TAKE_OVER = "ctrlfwk.com/take-over"
 ROTATE = "ctrlfwk.com/rotate"
@@ -35,3 +39,7 @@ CONNECTION = "connection.ctrlfwk.com/"
 HOLDER_LABEL = "ctrlfwk.com/records-of"
 HOLDER_OF = "ctrlfwk.com/record-of"
 HOLDER_RECORD = "ctrlfwk.com/record"
+
+
+def is_paused(wire: Json) -> bool:
+    return PAUSE in (wire["metadata"].get("labels") or ())

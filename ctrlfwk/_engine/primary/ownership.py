@@ -34,8 +34,6 @@ def client_manager(reconciler: str) -> str:
 class Ownership:
     """Marks children as those of one owner and one reconciler, and recognises them."""
 
-    __slots__ = ("gvk", "is_foreign", "key", "label", "manager", "reconciler", "uid", "value")
-
     def __init__(self, reconciler: str, gvk: GVK, key: ObjectKey, uid: str, *, is_foreign: bool = False) -> None:
         self.is_foreign = is_foreign
         self.reconciler = reconciler
@@ -96,7 +94,7 @@ class Ownership:
             metadata["ownerReferences"] = [*others, reference | flags]
 
     def is_ours(self, metadata: Json, *, retained: bool = False) -> bool:
-        if controller := _controller(metadata):
+        if controller := controller_of(metadata):
             return bool(controller["uid"] == self.uid)
         needs_no_reference = retained or deletion_policy_of(metadata) == RETAIN
         if self.can_reference(metadata.get("namespace", "")) and not needs_no_reference:
@@ -110,7 +108,7 @@ class Ownership:
         """Whether an undeclared object may be deleted. Labels and references get copied; a manager does not."""
         managers = {entry.get("manager") for entry in metadata.get("managedFields") or ()}
         # A write that finds a conversion webhook down can wipe all entries (kubernetes#136919). A copy has its maker's.
-        is_wiped = not managers and _controller(metadata) is not None
+        is_wiped = not managers and controller_of(metadata) is not None
         return (
             self.is_ours(metadata)
             and self.has_label(metadata)
@@ -120,7 +118,7 @@ class Ownership:
 
     def other_owner(self, metadata: Json) -> str | None:
         """Who has an object that is not ours, if anyone."""
-        if controller := _controller(metadata):
+        if controller := controller_of(metadata):
             earlier = (controller["kind"], controller["name"]) == (self.gvk.kind, self.key.name)
             return f"{'an earlier ' if earlier else ''}{controller['kind']} {controller['name']}"
         for reconciler, value in _owner_labels(metadata).items():
@@ -144,13 +142,7 @@ def has_own_finalizer(metadata: Json, reconciler: str) -> bool:
 
 def last_written(wire: Json, manager: str) -> str:
     """When the manager last changed the object, or nothing if it has no entry."""
-    entries = wire["metadata"].get("managedFields") or ()
-    return max((entry.get("time", "0") for entry in entries if entry.get("manager") == manager), default="")
-
-
-def is_restored(wire: Json, manager: str) -> bool:
-    """A restore drops our entry in managedFields, or keeps the original's."""
-    return bool(last_written(wire, manager) < wire["metadata"].get("creationTimestamp", ""))
+    return max((entry.get("time", "0") for entry in entries_of(wire) if entry.get("manager") == manager), default="")
 
 
 def deletion_policy_of(metadata: Json) -> str | None:
@@ -162,14 +154,14 @@ def _is_bookkeeping(annotation: str) -> bool:
     return annotation in (DEPENDS_ON, DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
 
 
-def _controller(metadata: Json) -> Json | None:
-    references: list[Json] = metadata.get("ownerReferences") or []
-    for reference in references:
-        if reference.get("controller"):
-            return reference
-    return None
+def controller_of(metadata: Json) -> Json | None:
+    return next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
 
 
 def _owner_labels(metadata: Json) -> dict[str, str]:
     labels = metadata.get("labels") or {}
     return {name.removeprefix(OWNER_LABEL): value for name, value in labels.items() if name.startswith(OWNER_LABEL)}
+
+
+def entries_of(wire: Json) -> list[Json]:
+    return wire["metadata"].get("managedFields") or []

@@ -12,11 +12,8 @@ from ctrlfwk._runtime.logs.log import log
 _LOOK_AGAIN_SECONDS = 300
 
 
-class OldDefinitions:
+class OldDefinitions(dict[GVK, float]):
     """The kinds whose CRDs drop the copy, and until when each is taken to."""
-
-    def __init__(self) -> None:
-        self.until: dict[GVK, float] = {}
 
 
 def status_texts(wire: Json) -> Mapping[str, str]:
@@ -29,7 +26,7 @@ def status_texts(wire: Json) -> Mapping[str, str]:
 class StatusCopy:
     def __init__(self, primary: Primary, old: OldDefinitions) -> None:
         self._primary = primary
-        self._old = old.until
+        self._old = old
 
     @property
     def text(self) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
 from cachetools import LRUCache
 
@@ -70,21 +71,14 @@ class EventRecorder:
         metadata, now = subject["metadata"], timestamp()
         path = f"/api/v1/namespaces/{segment(metadata.get('namespace', 'default'))}/events"
         body: Json = {"count": series.count, "lastTimestamp": now}
+        send = partial(self._api.request, timeout=_TIMEOUT_SECONDS, retry=False)
         if series.name:
             try:
-                await self._api.request(
-                    "PATCH",
-                    f"{path}/{series.name}",
-                    body=body,
-                    content_type=MERGE,
-                    timeout=_TIMEOUT_SECONDS,
-                    retry=False,
-                )
+                await send("PATCH", f"{path}/{series.name}", body=body, content_type=MERGE)
+                return
             except ApiError as error:
                 if error.code != 404:  # Events expire.
                     raise
-            else:
-                return
         name = child_name(metadata["name"], f".{time.time_ns():x}")
         body |= {
             "metadata": {"name": name},
@@ -99,5 +93,5 @@ class EventRecorder:
             "source": {"component": self._component},
             "reportingComponent": self._component,
         }
-        await self._api.request("POST", path, body=body, timeout=_TIMEOUT_SECONDS, retry=False)
+        await send("POST", path, body=body)
         series.name = name

@@ -18,7 +18,9 @@ def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]
     while status and (locations := _refused(model, wire | {"status": without_nulls(status)})):
         # Each place is found before any is emptied, and a list's last goes first, since the later indexes shift.
         places = {(id(parent), key): (parent, key, name) for at in locations for parent, key, name in _find(status, at)}
-        for parent, key, name in sorted(places.values(), key=lambda place: -_index(place[1])):
+        for parent, key, name in sorted(
+            places.values(), key=lambda place: -place[1] if isinstance(place[1], int) else 0
+        ):
             del parent[key]
             dropped[name] = None
     return status, sorted(dropped)
@@ -46,7 +48,3 @@ def _find(status: Json, location: Sequence[str | int]) -> list[tuple[Any, Any, s
         return [(parent, key, str(location[0]))]
     # A validator of the whole status names no field. Others may have written conditions, so those go last.
     return [(status, name, name) for name in [name for name in status if name != "conditions"] or list(status)]
-
-
-def _index(key: str | int) -> int:
-    return key if isinstance(key, int) else 0

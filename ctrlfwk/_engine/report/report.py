@@ -6,11 +6,11 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.context import Event
 from ctrlfwk._engine.outcome.blocker import Severity, shorten, summarize
 from ctrlfwk._engine.outcome.results import Outcome
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._engine.record.record import if_retired
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type, with_others
 from ctrlfwk._engine.report.events import EventRecorder
-from ctrlfwk._engine.report.foreign_status_writer import save_foreign_status
-from ctrlfwk._engine.report.status_writer import StatusWriter
+from ctrlfwk._engine.report.status_writer import StatusWriter, save_foreign_status
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json, Model
@@ -21,7 +21,6 @@ from ctrlfwk._model.secrets import to_plain
 from ctrlfwk._runtime.logs.log import format_traceback, log
 
 _VERDICTS_REMEMBERED = 10_000
-_READY = {"status": "True", "reason": RECONCILED.reason, "message": RECONCILED.message}
 
 
 class Reporter:
@@ -29,22 +28,19 @@ class Reporter:
 
     def __init__(self, events: EventRecorder) -> None:
         self.events = events
-        self._verdicts: LRUCache[str, Json] = LRUCache(_VERDICTS_REMEMBERED)
+        self._verdicts: LRUCache[str, Verdict] = LRUCache(_VERDICTS_REMEMBERED)
         """By UID, what was last said of each foreign object that is not just Ready."""
 
     def ready_of(self, wire: Json) -> Json:
         """A foreign object's Ready condition, as it would be if we could set one."""
-        return self._verdicts.get(wire["metadata"]["uid"], _READY)
+        verdict = self._verdicts.get(wire["metadata"]["uid"], RECONCILED)
+        return {"status": str(verdict.is_ready), "reason": verdict.reason, "message": verdict.message}
 
     def remember(self, uid: str, verdict: Verdict) -> None:
         if verdict == RECONCILED:
             self._verdicts.pop(uid, None)
         else:
-            self._verdicts[uid] = {
-                "status": str(verdict.is_ready),
-                "reason": verdict.reason,
-                "message": verdict.message,
-            }
+            self._verdicts[uid] = verdict
 
 
 class Report:
@@ -102,11 +98,7 @@ class Report:
         if with_others(loaded, edited, given, framework, {}) == edited:
             return edited
         wire = await self._state.session.refresh(primary.endpoint, primary.wire) or primary.wire
-        ours = (
-            each
-            for each in wire["metadata"].get("managedFields") or ()
-            if each.get("manager") == primary.ownership.manager
-        )
+        ours = (each for each in entries_of(wire) if each.get("manager") == primary.ownership.manager)
         return with_others(loaded, edited, given, framework, field_set.owned(ours).get("f:status", {}))
 
     def _read_status(self) -> Json:

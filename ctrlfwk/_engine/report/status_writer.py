@@ -2,16 +2,19 @@
 
 from collections.abc import Callable
 
+from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.report import conditions
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._engine.report.misfits import fitting_status
 from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._model.objects.status import authors_status
-from ctrlfwk._model.patches.merge import contains, difference, without_nulls
+from ctrlfwk._model.objects.status import authors_status, timestamp
+from ctrlfwk._model.patches.merge import contains, difference, merged, without_nulls
 from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.logs.redaction import Redactor
 
 
 class StatusWriter:
@@ -100,4 +103,41 @@ class StatusWriter:
         parts = set(filter(None, (other.values.get(CONDITION) for other in self._state.keeper.others().values())))
         if wire["metadata"].get("deletionTimestamp"):
             return parts
-        return parts.union(self._state.services.conditions_on(self._state.profile.gvk, wire))
+        known = self._state.services.conditions_of(self._state.profile.gvk)
+        return parts.union(each.type for each in known if each.selector.matches(wire))
+
+
+async def save_foreign_status(primary: Primary, loaded: Json, edited: Json, redactor: Redactor) -> None:
+    """A foreign object gets the author's edits, and no condition of ours."""
+
+    def patch(wire: Json) -> Json:
+        stored = wire.get("status") or {}
+        edits = difference(loaded, edited)
+        if "conditions" in edits and (conditions.by_type(loaded) or conditions.by_type(edited)):
+            edits["conditions"] = _foreign_conditions(
+                conditions.by_type(stored), conditions.by_type(loaded), conditions.by_type(edited), redactor
+            )
+        changes = difference(stored, merged(stored, edits))
+        return {"status": changes} if changes else {}
+
+    if loaded != edited and not primary.is_gone:
+        try:
+            await primary.patch(patch, "/status")
+        except UsageError:  # The kind has no status subresource, so its status is a field like any other.
+            await primary.patch(patch, "")
+
+
+def _foreign_conditions(stored: Json, loaded: Json, edited: Json, redactor: Redactor) -> list[Json]:
+    """Only those that the author set or removed change, since the object's own controller writes to the same list."""
+    result = {name: each for name, each in stored.items() if name in edited or name not in loaded}
+    for name, each in edited.items():
+        if each != loaded.get(name):
+            old, new = stored.get(name, {}), {part: value for part, value in each.items() if value != ""}
+            if "message" in new:
+                new["message"] = redactor.clean(new["message"])
+            since = old.get("lastTransitionTime") if old.get("status") == new.get("status") else None
+            if since or new.get("lastTransitionTime") in (None, old.get("lastTransitionTime")):
+                new["lastTransitionTime"] = since or timestamp()
+            if new != {part: value for part, value in old.items() if value not in ("", None)}:
+                result[name] = new
+    return list(result.values())

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import FrozenInstanceError
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
@@ -23,7 +23,6 @@ ModelT = TypeVar("ModelT", bound=Model)
 _T = TypeVar("_T")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Declaration(Step[Any]):
     """It is a step only through `as_step`, which names the step."""
 
@@ -39,12 +38,12 @@ class Declaration(Step[Any]):
     _before: Hook | None = None
     _after: Hook | None = None
 
-    @classmethod
-    def _of(cls, fields: dict[str, Any]) -> Self:
-        # Every reconcile builds these anew, and a frozen dataclass's own constructor is slow for each default too.
-        declaration = object.__new__(cls)
-        vars(declaration).update(fields)
-        return declaration
+    def __init__(self, **fields: Any) -> None:
+        # Every reconcile builds these anew, and a frozen dataclass would set each default too.
+        vars(self).update(fields)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise FrozenInstanceError("What build() gives cannot be changed. Use its builder.")
 
     @property
     def name(self) -> str:  # type: ignore[override]
@@ -73,10 +72,6 @@ class Builder(Generic[ModelT, ContextT]):
         self._data_class: type = type(ctx.data)
         self._fields: dict[str, Any] = {"_gvk": gvk, "_model": model, "_namespace": namespace}
 
-    def with_name(self, name: str) -> Self:
-        """The object's name."""
-        return self._set("_key", ObjectKey(name))
-
     def with_wait_for_ready(self, wait: bool = True) -> Self:
         """Hold up the next steps until it is ready. A resource is waited for by default, a dependency is not."""
         return self._switch("_wait", wait, "with_wait_for_ready")
@@ -90,7 +85,7 @@ class Builder(Generic[ModelT, ContextT]):
         return self.with_is_ready_func(fn)
 
     def with_output(self, field: str) -> Self:
-        """Put the live object into this field of `ctx.data`."""
+        """Put the live object into this field of `ctx.data`. A list's are sorted by namespace and name."""
         if not isinstance(field, str):
             raise UsageError('with_output takes the name of a field of ctx.data, as in with_output("credentials").')
         return self._set("_output", field)
@@ -98,10 +93,6 @@ class Builder(Generic[ModelT, ContextT]):
     def with_before_reconcile(self, fn: Callable[[ContextT], object]) -> Self:
         """Call `fn(ctx)` before the object is read."""
         return self._set("_before", fn)
-
-    def with_after_reconcile(self, fn: Callable[[ContextT, ModelT | None], object]) -> Self:
-        """Call `fn(ctx, obj)` afterwards, whatever the outcome. `obj` is `None` where there is none."""
-        return self._set("_after", fn)
 
     def with_user_identifier(self, identifier: str) -> Self:
         """What to call it in logs and messages."""
@@ -118,28 +109,35 @@ class Builder(Generic[ModelT, ContextT]):
             )
         return self._set(field, is_on)
 
-    def _check(self, may_be_none: str) -> None:
-        fields = self._fields
-        if not callable(key := fields.get("_key")):
-            _checked_key(key, fields["_gvk"])
-        if output := fields.get("_output"):
-            check_output(self._data_class, output, fields["_model"], may_be_none)
-
     if not TYPE_CHECKING:
 
         def __getattr__(self, name):
             raise missing_attribute(type(self), name)
 
 
-class ObjectBuilder(Builder[ObjectT, ContextT]):
+class NamedBuilder(Builder[ModelT, ContextT]):
+    def with_name(self, name: str) -> Self:
+        """The object's name."""
+        return self._set("_key", ObjectKey(name))
+
+    def with_after_reconcile(self, fn: Callable[[ContextT, ModelT | None], object]) -> Self:
+        """Call `fn(ctx, obj)` afterwards, whatever the outcome. `obj` is `None` where there is none."""
+        return self._set("_after", fn)
+
+    def _check(self, may_be_none: str = "") -> None:
+        fields = self._fields
+        if not callable(key := fields.get("_key")):
+            _checked_key(key, fields["_gvk"])
+        if output := fields.get("_output"):
+            may_be_none = "the resource can be skipped" if "_skip" in fields else may_be_none
+            check_output(self._data_class, output, fields["_model"], may_be_none)
+
+
+class ObjectBuilder(NamedBuilder[ObjectT, ContextT]):
     """For an object in the cluster."""
 
-    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK, _name: str = "") -> None:
-        if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
-            name = _name or type(self).__name__
-            second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
-            raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
-        super().__init__(ctx, gvk_of(kind), model_of(kind), ctx.custom_resource.namespace)
+    def __init__(self, ctx: ContextT, kind: type[ObjectT] | GVK) -> None:
+        super().__init__(ctx, *kind_and_namespace(self, ctx, kind))
 
     def with_namespace(self, namespace: str | None) -> Self:
         """Its namespace. The default, also for `None` and `""`, is the reconciled object's."""
@@ -152,6 +150,14 @@ class ObjectBuilder(Builder[ObjectT, ContextT]):
     def with_key_func(self, fn: Callable[[], ObjectKey]) -> Self:
         """Work out its key when its turn comes, after the before hook, so that earlier outputs can be used."""
         return self._set("_key", quick(fn, "with_key_func"))
+
+
+def kind_and_namespace(builder: object, ctx: object, kind: type[KubeObject] | GVK) -> tuple[GVK, type[Model], str]:
+    if not isinstance(ctx, Context) or not isinstance(kind, (type, GVK)):
+        name = type(builder).__name__
+        second = "GVK(group, version, kind)" if name.startswith("Untyped") else "Secret"
+        raise UsageError(f"{name} takes the context and a kind, as in {name}(ctx, {second}).")
+    return gvk_of(kind), model_of(kind), ctx.custom_resource.namespace
 
 
 def _checked_key(key: object, gvk: GVK) -> ObjectKey:

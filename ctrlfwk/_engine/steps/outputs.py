@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, not_ready
 from ctrlfwk._engine.outcome.results import DependencyResult, ResourceResult
 
 
@@ -32,5 +32,5 @@ def _as_wait(blocker: Blocker, subject: str, producers: dict[str, str], awaited:
         return Blocker(Severity.WAIT, "Waiting", f"{subject} waits for {producer}", None, is_consequence=True)
     if producer := producers.get(blocker.unset_output):  # The two were applied side by side.
         message = f"{subject} read ctx.data.{error.name} before {producer} had set it. Order them with with_depends_on"
-        return Blocker(Severity.WAIT, "ResourceNotReady", message, 1)
+        return not_ready(message, 1)
     return blocker

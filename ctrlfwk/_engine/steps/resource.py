@@ -1,17 +1,15 @@
 """A resource, of whichever feature. It takes its own turn, and the engine says when."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._engine.steps.builder import Builder, ContextT, Declaration, ModelT, check_built, quick
+from ctrlfwk._engine.steps.builder import ContextT, Declaration, ModelT, NamedBuilder, check_built, quick
 from ctrlfwk._model.identity import ObjectKey
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Resource(Declaration):
     """Something that the operator owns. `ResourceBuilder.build` makes one. It is a step too."""
 
@@ -47,7 +45,7 @@ class Resource(Declaration):
         return state.explain(error)
 
 
-class ResourceOptions(Builder[ModelT, ContextT]):
+class ResourceOptions(NamedBuilder[ModelT, ContextT]):
     """The methods that the builders of all resources have."""
 
     def with_depends_on(self, *resources: Resource) -> Self:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
-from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import not_ready
 from ctrlfwk._engine.outcome.results import Order, ResourceResult, StepResult
 from ctrlfwk._engine.record.section import ORDERED
 from ctrlfwk._engine.state import ReconcileState
@@ -22,7 +22,6 @@ from ctrlfwk._runtime.controllers.pacer import SLOW_SECONDS, paced
 class ResourceStep(Step[Any]):
     """Reconciles these resources, or with `None` all that `get_resources` gives."""
 
-    __slots__ = ("_concurrency", "_resources")
     _role = "resource"
 
     def __init__(
@@ -146,7 +145,7 @@ async def _hold(resource: Resource, result: ResourceResult, state: ReconcileStat
         with contextlib.suppress(Exception):  # Its CRD may be one of the prerequisites.
             result.key = await resource._locate(state, result.key)
     message = f"{resource._describe(result.key)} waits for what it depends on"
-    result.blockers.append(Blocker(Severity.WAIT, "ResourceNotReady", message, None, is_consequence=True))
+    result.blockers.append(not_ready(message, None, is_consequence=True))
     return result
 
 

@@ -5,9 +5,8 @@ from typing import Any, ClassVar, Generic
 
 from typing_extensions import TypeVar
 
-from ctrlfwk._engine.context.answer import Answer
 from ctrlfwk._engine.context.context import Context
-from ctrlfwk._engine.outcome.blocker import from_answer
+from ctrlfwk._engine.outcome.blocker import Answer, from_answer
 from ctrlfwk._engine.outcome.results import Role, StepResult
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
@@ -25,8 +24,7 @@ class Step(Generic[_ContextT]):
         dry_run_safe: Let `ctrlfwk plan` run it. It must then change nothing while `ctx.dry_run` is true.
     """
 
-    __slots__ = ("_dry_run_safe", "_fn", "name")
-
+    name: str
     _role: ClassVar[Role] = "step"
     _is_background: ClassVar[bool] = False
     """Whether a pass that stops before it still knows all that is declared."""

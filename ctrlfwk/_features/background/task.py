@@ -93,7 +93,6 @@ def version_of(wire: Json) -> tuple[str, int, int]:
 
 
 class TaskStep(Step[Any]):
-    __slots__ = ()
     _is_background = True
 
     def __init__(self, name: str, fn: Callable[..., Any]) -> None:

@@ -58,7 +58,6 @@ class Schedules(Timers):
 class TimerStep(Step[Any]):
     """Its schedule is parsed only when it is reached, so that a bad one cannot hold up other steps or a deletion."""
 
-    __slots__ = ("_period", "_timezone")
     _section = TIMERS.key
     _is_background = True
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self
 
 from ctrlfwk._client.errors import UnknownKind
@@ -35,7 +34,6 @@ _HOLD_USERS_DATA = {
 }
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class ChildResource(ChildDeclaration):
     async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
         return await take_turn(self, state, key, result)
@@ -131,7 +129,7 @@ class ResourceBuilder(ObjectBuilder[ObjectT, ContextT], ResourceOptions[ObjectT,
     def build(self) -> Resource:
         """Check the declaration, and freeze it."""
         fields = self._fields
-        self._check("the resource can be skipped" if "_skip" in fields else "")
+        self._check()
         if fields.get("_retain") and fields.get("_delete_on_finalize"):
             raise UsageError("with_retain keeps what with_require_manual_deletion_for_finalize deletes. Drop one.")
         if fields.get("_retain") and fields.get("_recreate"):
@@ -145,7 +143,7 @@ class ResourceBuilder(ObjectBuilder[ObjectT, ContextT], ResourceOptions[ObjectT,
         if retain is None:
             retain = (gvk.group, gvk.kind) in _HOLD_USERS_DATA and not fields.get("_delete_on_finalize")
         fields["_is_retained"] = retain
-        return ChildResource._of(fields)
+        return ChildResource(**fields)
 
 
 class UntypedResourceBuilder(ResourceBuilder[Unstructured, ContextT]):

@@ -1,34 +1,35 @@
 """Knows where an owner's children are, and which of them must go: to prune, to finalize or to release."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from functools import partial
 from typing import cast
 
+from ctrlfwk._client.api import MERGE
+from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.feature import Feature, Removal, Why
-from ctrlfwk._engine.outcome.results import ResourceResult, StepResult
-from ctrlfwk._engine.primary.metadata_keys import DELETE, RETAIN
-from ctrlfwk._engine.primary.ownership import deletion_policy_of, has_own_finalizer
+from ctrlfwk._engine.outcome.results import ResourceResult, StepResult, edge_to
+from ctrlfwk._engine.primary.metadata_keys import DELETE, DELETION_POLICY_LABEL, RETAIN
+from ctrlfwk._engine.primary.ownership import controller_of, deletion_policy_of, has_own_finalizer, last_written
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, with_place
-from ctrlfwk._engine.record.search import Found
+from ctrlfwk._engine.record.places import ANYWHERE, Found, Place, Places, with_place
 from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.teardown import Skipped
+from ctrlfwk._features.children.apply.field_managers import is_stray
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.finder import (
     CHILDREN,
     expect_child,
     find_children,
     find_undeclared,
-    has_owner,
     list_all,
     list_children,
     name_of_child,
     read_all,
 )
-from ctrlfwk._features.children.holds import holds_of, set_holds
-from ctrlfwk._features.children.parting import collect_garbage, finalize, letting_go
-from ctrlfwk._features.children.removal import removal_of
+from ctrlfwk._features.children.hooks import observed
+from ctrlfwk._features.children.removal import AFTER_DELETE, end_holds, holds_of, removal_of, set_holds
 from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._features.readiness.pod_inspector import EVENT, POD, is_workload
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -63,11 +64,8 @@ class Children(Feature):
 
     def expect(self, state: ReconcileState, child: Child, *, is_kept: bool = False) -> None:
         """With `is_kept`, it has had its turn and stays."""
-        ownership, policy, place = (
-            state.primary.ownership,
-            child.deletion_policy,
-            Place(child.endpoint.gvk, child.key.namespace),
-        )
+        ownership, policy = state.primary.ownership, child.deletion_policy
+        place = Place(child.endpoint.gvk, child.key.namespace)
         is_held = not ownership.is_foreign and bool(holds_of(child.live) if child.live else child.hold)
         # A foreign owner's are found by their labels, so that it need not be written to.
         if is_held or policy == DELETE or not (policy == RETAIN or ownership.is_foreign):
@@ -123,12 +121,8 @@ class Children(Feature):
 
     async def tend(self, state: ReconcileState) -> None:
         """A foreign owner that does not wait for us may wait for its children, as a Namespace does."""
-        primary = state.primary
-        if (
-            state.profile.is_foreign
-            and primary.is_deleted
-            and not has_own_finalizer(primary.metadata, state.profile.name)
-        ):
+        primary, profile = state.primary, state.profile
+        if profile.is_foreign and primary.is_deleted and not has_own_finalizer(primary.metadata, profile.name):
             for endpoint, wire in await find_undeclared(state, StepResult("")):
                 await set_holds(state, endpoint, wire, ())
 
@@ -136,7 +130,11 @@ class Children(Feature):
         ownership, lines = state.primary.ownership, []
         for endpoint, wire in await list_all(state, state.record[CHILDREN], result := StepResult("")):
             if ownership.is_ours(wire["metadata"]):
-                outlook = "Kubernetes deletes it with its owner" if has_owner(wire) else "NOTHING will delete it"
+                outlook = (
+                    "Kubernetes deletes it with its owner"
+                    if controller_of(wire["metadata"])
+                    else "NOTHING will delete it"
+                )
                 lines.append(f"leave {endpoint.gvk.kind} {key_of(wire)}: {outlook}")
         return lines + [f"leave some children: {each.message}" for each in result.blockers]
 
@@ -176,3 +174,80 @@ class Children(Feature):
             if any(place.holds(gvk, key) for place in held_back):
                 removal.run = None
         return [removal for _, _, removal in self._going]
+
+
+async def finalize(state: ReconcileState, found: Found, result: StepResult) -> list[Removal]:
+    """Delete what the garbage collector will not."""
+    ownership, removals = state.primary.ownership, []
+    found = [each for each in found if ownership.may_remove(each[1]["metadata"])]
+    if not found or "orphan" in state.primary.finalizers:
+        return []
+    # The garbage collector may have been through with an orphaning before we came to look.
+    if not all(controller_of(wire["metadata"]) for _, wire in found):
+        if ownership.is_foreign:
+            siblings = await find_undeclared(state, result)
+        else:
+            siblings = await list_all(state, state.record[CHILDREN], result)
+        if result.blockers or _shows_orphaning(state, siblings):
+            return []
+    declared = {edge_to(turn.gvk, turn.key): (turn, resource) for turn, resource in observed(state) if turn.key}
+    for endpoint, wire in found:
+        turn, resource = declared.get(name_of_child(endpoint, wire), (None, None))
+        if resource and resource._is_retained:
+            continue
+        if AFTER_DELETE in holds_of(wire) and (cause := state.unknowns.resources) and not state.is_abandoned:
+            result.blockers.append(cause.about("The after_delete hooks cannot be loaded"))
+            break
+        is_known = turn is not None and turn.obj is not None
+        removals.append(removal := removal_of(state, endpoint, wire, "delete", turn if is_known else None))
+        if ownership.can_reference(key_of(wire).namespace) and AFTER_DELETE not in holds_of(wire):
+            is_labelled = deletion_policy_of(wire["metadata"]) == DELETE
+            required = resource._delete_on_finalize if resource and is_known else is_labelled
+            removal.is_optional = not (required(turn and turn.obj) if callable(required) else required)
+    return removals
+
+
+async def collect_garbage(state: ReconcileState, found: Found) -> list[Removal]:
+    """Delete what was made for a foreign owner that is gone, whether or not a new one has its name."""
+    primary, ownership = state.primary, state.primary.ownership
+    earlier = [each for each in found if ownership.is_from_earlier_owner(each[1]["metadata"])]
+    # The garbage collector sees to the children that have an owner reference.
+    distant = [each for each in found if not ownership.can_reference(key_of(each[1]).namespace)]
+    # The kept children are still to go when their owner does, and a filtered watch would not show that.
+    is_owed = not primary.is_gone and any(each not in earlier for each in distant)
+    if is_owed and not await state.session.watch_existence(ownership.gvk, primary.key):
+        await primary.confirm(afresh=True)
+    garbage = [each for each in distant if each in earlier and ownership.may_remove(each[1]["metadata"])]
+    if garbage and _shows_orphaning(state, earlier):
+        return [_retaining(state, *each) for each in garbage]
+    return [removal_of(state, *each, "prune") for each in garbage]
+
+
+def _shows_orphaning(state: ReconcileState, children: Found) -> bool:
+    """Whether all that we gave an owner reference have lost it, as to `kubectl delete --cascade=orphan`."""
+    ownership = state.primary.ownership
+    near = [
+        wire
+        for _, wire in children
+        if ownership.can_reference(key_of(wire).namespace) and deletion_policy_of(wire["metadata"]) != RETAIN
+        if last_written(wire, ownership.manager) and not is_stray(wire, state.primary.wire, ownership)
+    ]
+    return bool(near) and not any(controller_of(wire["metadata"]) for wire in near)
+
+
+def _retaining(state: ReconcileState, endpoint: Endpoint, wire: Json) -> Removal:
+    """The sibling that shows an orphaning may be deleted later, and this one must then still stay."""
+    patch = {"metadata": {"uid": wire["metadata"]["uid"], "labels": {DELETION_POLICY_LABEL: RETAIN}}}
+    send = partial(state.session.patch, endpoint, key_of(wire), patch, MERGE, {"fieldManager": "ctrlfwk"})
+    return _step(endpoint, "orphaning", partial(state.door.write, send))
+
+
+def letting_go(state: ReconcileState, endpoint: Endpoint, wire: Json) -> Removal:
+    return _step(endpoint, "letting go of", partial(end_holds, state, endpoint, wire, None))
+
+
+def _step(endpoint: Endpoint, verb: str, work: Callable[[], Awaitable[object]]) -> Removal:
+    async def run(*_: object) -> None:
+        await work()
+
+    return Removal(f"{verb} {endpoint.gvk.kind}", run, rbac=(endpoint.gvk.kind, "owns"))

@@ -7,14 +7,13 @@ import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.feature import Feature, Why
-from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL
-from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL, is_paused
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.finder import CHILDREN, find_tagged, read_all
-from ctrlfwk._features.children.holds import holds_of, patch_holds, set_holds
+from ctrlfwk._features.children.removal import holds_of, patch_holds, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
@@ -54,11 +53,8 @@ class Jobs(Feature):
 
     async def follow(self, state: ReconcileState, child: Child) -> None:
         """After its apply, when the live Job is known to be the declared one. Someone else may have set its TTL."""
-        if (
-            child.live
-            and not (child.resource._can_be_paused and is_paused(child.live))
-            and (child.resource._runs_once or TTL in child.live.get("spec", ()))
-        ):
+        is_left_alone = child.resource._can_be_paused and child.live and is_paused(child.live)
+        if child.live and not is_left_alone and (child.resource._runs_once or TTL in child.live.get("spec", ())):
             child.live = await _settle(state, child.endpoint, child.live, self.runs[child.key]) or child.live
 
     def undone(self, state: ReconcileState, why: Why) -> None:
@@ -90,11 +86,6 @@ async def free_orphans(profile: Profile, session: Session) -> None:
                 owner = await session.read(owners, owners.key(reference["name"], key_of(job).namespace))
                 if owner is None or owner["metadata"]["uid"] != reference["uid"]:
                     await patch_holds(session, jobs, job, ())
-
-
-def stand_in(child: Child) -> Json:
-    """For the output of a Job that has completed and is gone."""
-    return child.wanted(None) | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
 
 
 async def _settle(state: ReconcileState, endpoint: Endpoint, live: Json, run: str) -> Json | None:

@@ -5,26 +5,25 @@ from functools import partial
 
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._engine.context.client import load
-from ctrlfwk._engine.outcome.blocker import Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, not_ready
 from ctrlfwk._engine.outcome.results import ResourceResult
-from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.metadata_keys import is_paused
 from ctrlfwk._engine.record.record import if_retired
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply import field_managers
-from ctrlfwk._features.children.apply.applier import Applier
+from ctrlfwk._features.children.apply.applier import Applier, body_of
 from ctrlfwk._features.children.apply.field_applier import give_up_fields
-from ctrlfwk._features.children.apply.immutability import immutable_fields
+from ctrlfwk._features.children.apply.immutability import immutable_fields, try_successor
 from ctrlfwk._features.children.apply.owed import call_owed
 from ctrlfwk._features.children.apply.replicas import hand_over_replicas, keep_replicas
 from ctrlfwk._features.children.child import Child, ChildDeclaration
 from ctrlfwk._features.children.children import Children
 from ctrlfwk._features.children.fields import Fields
-from ctrlfwk._features.children.holds import holds_of
 from ctrlfwk._features.children.hooks import FinalizeHooks
-from ctrlfwk._features.children.jobs import JOB, Jobs, stand_in
-from ctrlfwk._features.children.removal import AFTER_DELETE, delete, end_holds
-from ctrlfwk._features.readiness.judge import judge
-from ctrlfwk._features.readiness.rules import NotReady, is_going, waiting_for
+from ctrlfwk._features.children.jobs import JOB, Jobs
+from ctrlfwk._features.children.removal import AFTER_DELETE, delete, end_holds, holds_of
+from ctrlfwk._features.readiness.judge import judge, waiting_for
+from ctrlfwk._features.readiness.rules import NotReady, is_going
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 
@@ -62,7 +61,9 @@ async def take_turn(
         return blocker
     # The live object is not even parsed if nobody will look.
     if resource._output or resource._after or resource._is_ready or resource._after_create or resource._after_update:
-        state.set_output(resource, obj := load(resource._model, child.live or stand_in(child)))
+        # Only a Job that has completed and is gone has no live object here.
+        wire = child.live or child.wanted(None) | {"status": {"conditions": [{"type": "Complete", "status": "True"}]}}
+        state.set_output(resource, obj := load(resource._model, wire))
         result.obj = obj
         await call_owed(state, child, obj)
     if child.live is None or resource._wait is False:
@@ -146,7 +147,7 @@ async def _create(child: Child, state: ReconcileState, applier: Applier) -> Bloc
     await applier.create(child, state)
     if child.live is None:
         child.action = "waiting"
-        return Blocker(Severity.WAIT, "ResourceNotReady", child.warning)
+        return not_ready(child.warning)
     await hand_over_replicas(state, child, child.live)
     return None
 
@@ -157,7 +158,7 @@ async def _update(
     resource, ownership, metadata = child.resource, state.primary.ownership, live["metadata"]
     if is_going(metadata):
         child.action = "waiting"
-        return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted")
+        return not_ready(f"Waiting for {child}: it is being deleted")
     is_ours = ownership.is_ours(metadata, retained=resource._is_retained)
     if resource._uses_existing and not (is_ours or resource._adopt):
         return None
@@ -186,13 +187,13 @@ async def _update(
 
 
 async def _recreate(child: Child, live: Json, state: ReconcileState, applier: Applier) -> Blocker | None:
-    await applier.try_successor(child, live, state)
+    await try_successor(state, child, live, body_of(child, None, state))
     keep_replicas(state, child, live)
     child.live = await delete(
         state, child.endpoint, live, "Orphan" if child.resource._orphan else "Background", child.resource
     )
     if child.live is not None:
-        return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {child}: it is being deleted, to be made anew")
+        return not_ready(f"Waiting for {child}: it is being deleted, to be made anew")
     if child.endpoint.gvk == JOB:
         await state.feature(Jobs).has_run(state, child)
     blocker = await _create(child, state, applier)
@@ -231,7 +232,7 @@ def _rival(live: Json, state: ReconcileState) -> str | None:
 async def _judge(child: Child, live: Json, obj: object, state: ReconcileState) -> Blocker | None:
     resource, gvk = child.resource, child.endpoint.gvk
     # Many custom kinds never get a status, so one that has none is waited for only where we know better.
-    expects_ready = bool(resource._wait) or state.services.gets_ready_condition(gvk)
+    expects_ready = bool(resource._wait or state.services.conditions_of(gvk))
     verdict = await judge(gvk, live, obj, resource._is_ready, state.session.sampler, expects_ready=expects_ready)
     return verdict and _waiting_for(resource, child.key, verdict, state)
 

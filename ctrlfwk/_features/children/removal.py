@@ -1,5 +1,9 @@
-"""Deletes a child that has been found to be ours, and calls its hook while it is still held."""
+"""Deletes a child that has been found to be ours.
 
+A hold is a finalizer of ours on a child. It keeps the child from going until something that it is owed has been done.
+"""
+
+from collections.abc import Sequence
 from functools import partial
 
 from ctrlfwk._client.endpoint import Endpoint
@@ -9,11 +13,13 @@ from ctrlfwk._engine.feature import Removal
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
 from ctrlfwk._engine.outcome.results import UNORDERED, Action, ResourceResult, StepResult, edge_to
 from ctrlfwk._engine.primary.metadata_keys import HELD
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of, patch_metadata, until_stored
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.children.child import ChildDeclaration
-from ctrlfwk._features.children.edges import edges_of
-from ctrlfwk._features.children.holds import holds_of, if_lingering, set_holds
+from ctrlfwk._features.children.child import ChildDeclaration, edges_of
+from ctrlfwk._features.children.finder import expect_child
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
 
@@ -21,6 +27,36 @@ AFTER_DELETE = HELD + "after-delete"
 # The kinds of children that are still going may be watched no more, so they are polled.
 _POLL_SECONDS = 2.0
 _WORKLOAD_GROUPS = ("apps", "batch")
+
+
+def holds_of(wire: Json) -> list[str]:
+    return [name for name in finalizers_of(wire) if name.startswith(HELD)]
+
+
+async def set_holds(state: ReconcileState, endpoint: Endpoint, wire: Json, holds: Sequence[str]) -> Json | None:
+    """Gives the child as it then is, unless it is gone."""
+    if holds and not state.profile.is_foreign:  # The owner must stay to end them. A foreign one's going is noticed.
+        expect_child(state, Place(endpoint.gvk, key_of(wire).namespace), True)
+    if state.session.dry_run or holds_of(wire) == list(holds):
+        return wire
+    return await state.door.write(partial(patch_holds, state.session, endpoint, wire, holds))
+
+
+async def patch_holds(session: Session, endpoint: Endpoint, wire: Json, holds: Sequence[str]) -> Json | None:
+    async def edit(live: Json) -> Json | None:
+        if live["metadata"]["uid"] != wire["metadata"]["uid"]:
+            return None
+        changes = {"finalizers": [*(name for name in finalizers_of(live) if not name.startswith(HELD)), *holds]}
+        # The write that ends a deletion is answered with the object as it was before.
+        return if_lingering(merged(await patch_metadata(session, endpoint, live, changes), {"metadata": changes}))
+
+    return await until_stored(session, endpoint, wire, edit)
+
+
+def if_lingering(wire: Json | None) -> Json | None:
+    """`None` for a reply that shows the object as it went."""
+    metadata = wire["metadata"] if wire else {}
+    return None if metadata.get("deletionGracePeriodSeconds") == 0 and not metadata.get("finalizers") else wire
 
 
 def removal_of(

@@ -1,14 +1,12 @@
 """How an author declares a credential."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass
 from datetime import timedelta, tzinfo
 from typing import Self
 
 from pydantic import SecretStr
 
-from ctrlfwk._engine.context.answer import check_delay
-from ctrlfwk._engine.outcome.blocker import Blocker
+from ctrlfwk._engine.outcome.blocker import Blocker, check_delay
 from ctrlfwk._engine.outcome.results import ResourceResult
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, quick
@@ -21,7 +19,6 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk.kinds import Secret
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Credential(CredentialDeclaration):
     async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
         return await Rotation(self, state, key, result).take_turn()
@@ -80,8 +77,8 @@ class CredentialBuilder(ObjectBuilder[Secret, ContextT], ResourceOptions[Secret,
     def build(self) -> Resource:
         """Check the declaration, and freeze it."""
         fields = self._fields
-        self._check("the resource can be skipped" if "_skip" in fields else "")
+        self._check()
         if fields.get("_is_irreplaceable") and fields.get("_period") is not None:
             raise UsageError("with_rotation replaces what with_irreplaceable keeps. Drop one.")
         fields["_is_retained"] = fields.setdefault("_retain", fields.get("_is_irreplaceable", False))
-        return Credential._of(fields)
+        return Credential(**fields)

@@ -5,7 +5,6 @@ import contextlib
 import secrets
 import string
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 from pydantic import SecretStr
 
@@ -21,7 +20,6 @@ from ctrlfwk._runtime import threads
 _ALPHABET = string.ascii_letters + string.digits  # Safe in a URL, a shell and a command's arguments.
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class CredentialDeclaration(ChildResource):
     _installer: Callable[[CredentialVersion], object] | None = None
     _data: Callable[[CredentialVersion], object] | None = None

@@ -10,7 +10,7 @@ from cachetools import LRUCache
 
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity, not_ready
 from ctrlfwk._engine.outcome.results import ResourceResult
 from ctrlfwk._engine.primary.metadata_keys import ROTATE, VERSION
 from ctrlfwk._engine.primary.primary import Postponed
@@ -21,9 +21,8 @@ from ctrlfwk._features.background.schedule import parse_schedule
 from ctrlfwk._features.children import lifecycle
 from ctrlfwk._features.children.builder import ChildResource
 from ctrlfwk._features.children.child import Child
-from ctrlfwk._features.credentials.credentials import CREDENTIALS, Credentials
 from ctrlfwk._features.credentials.declaration import CredentialDeclaration
-from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, Versions
+from ctrlfwk._features.credentials.versions import CREDENTIALS, MOST_RETIRING, STORE_KEY, Credentials, Versions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, child_name, short_digest
 from ctrlfwk._model.model import Json
@@ -34,11 +33,9 @@ from ctrlfwk.kinds import Secret
 _RESTORE_SECONDS = 300
 
 
-class Restores:
-    """One for the operator, so that a restart only makes the wait longer."""
-
-    def __init__(self) -> None:
-        self.first_seen: LRUCache[str, float] = LRUCache(16384)
+def _restores() -> LRUCache[str, float]:
+    """When each restored owner was first seen. It is not stored, so a restart only makes the wait longer."""
+    return LRUCache(16384)
 
 
 class Rotation:
@@ -141,14 +138,11 @@ class Rotation:
             last, _, uid = state.record[CREDENTIALS].get(self._entry, "").partition(" ")
             self._check_it_may_be_drawn(secret, uid)
             await state.door.open()
-            value, number = (
-                await credential._draw(),
-                max(int(last) if last.isdecimal() else 0, number * bool(secret)) + 1,
-            )
+            value = await credential._draw()
+            number = max(int(last) if last.isdecimal() else 0, number * bool(secret)) + 1
             if uid:
-                state.warn(
-                    "CredentialLost", f"No copy of {credential._describe(self._key)} was left, so a new value is drawn"
-                )
+                subject = credential._describe(self._key)
+                state.warn("CredentialLost", f"No copy of {subject} was left, so a new value is drawn")
         return Versions(values={number: value}, since=self._now, asked=self._asked or "")
 
     def _check_it_may_be_drawn(self, secret: Json | None, uid: str) -> None:
@@ -160,33 +154,27 @@ class Rotation:
             message = f"its value is lost, and is irreplaceable. Restore it or {self._store_key.name} from a backup"
             raise Blocked(Blocker(Severity.FAILURE, "CredentialLost", message))
         if uid and uid != primary.ownership.uid:
-            now, restores = self._state.session.clock.wall(), self._state.services.shared(Restores).first_seen
+            now, restores = self._state.session.clock.wall(), self._state.services.shared(_restores)
             if (left := restores.setdefault(primary.ownership.uid, now) + _RESTORE_SECONDS - now) > 0:
                 message = (
                     f"its owner has been restored, so it is given {_RESTORE_SECONDS // 60} minutes to come back too"
                 )
-                raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", message, left))
+                raise Blocked(not_ready(message, left))
 
     async def _save(self, stored: Versions | None, versions: Versions) -> Versions:
         state = self._state
         self._learn(versions)
         if versions != stored and not state.session.dry_run:
-            patch = {
-                "data": {STORE_KEY: versions.encode()},
-                "metadata": {"resourceVersion": self._store["metadata"]["resourceVersion"]},
-            }
-            send = partial(
-                state.session.patch, self._endpoint, self._store_key, patch, MERGE, {"fieldManager": "ctrlfwk"}
-            )
+            version = {"resourceVersion": self._store["metadata"]["resourceVersion"]}
+            patch, params = {"data": {STORE_KEY: versions.encode()}, "metadata": version}, {"fieldManager": "ctrlfwk"}
+            send = partial(state.session.patch, self._endpoint, self._store_key, patch, MERGE, params)
             try:
                 self._store = await state.door.write(send)
             except ApiError as error:
                 raise Postponed(0) if error.code in (404, 409) else error from None
         # Only once it is stored, or a crash would leave a record of a value that never was.
-        state.record[CREDENTIALS] = {
-            **state.record[CREDENTIALS],
-            self._entry: f"{versions.newest} {state.primary.ownership.uid}",
-        }
+        entry = f"{versions.newest} {state.primary.ownership.uid}"
+        state.record[CREDENTIALS] = {**state.record[CREDENTIALS], self._entry: entry}
         return versions
 
     async def _install(self, versions: Versions) -> set[int]:
@@ -209,7 +197,7 @@ class Rotation:
         texts, plain = self._credential._content(versions.version(versions.published))
         annotations = {VERSION: str(versions.published)} | ({PLAIN_KEYS: ",".join(plain)} if plain else {})
         secret = Secret.from_wire({"metadata": {"annotations": annotations}, "stringData": texts})
-        child = ChildResource._of({**vars(self._credential), "_mutator": lambda _: secret})
+        child = ChildResource(**vars(self._credential) | {"_mutator": lambda _: secret})
         return await lifecycle.take_turn(child, self._state, self._key, self._result)
 
     def _due(self, versions: Versions) -> float:
@@ -218,17 +206,13 @@ class Rotation:
             return math.inf
         if self._asked not in (None, versions.asked):
             return self._now
-        try:
-            return (
-                math.inf
-                if credential._period is None
-                else parse_schedule(credential._period, credential._timezone).after(versions.published_at)
-            )
-        except ValueError as error:  # What is published goes on working.
-            self._result.blockers[:] = [
-                Blocker(Severity.TERMINAL, "InvalidSchedule", f"{credential._describe(self._key)}: {error}", None)
-            ]
-            return math.inf
+        if credential._period is not None:
+            try:
+                return parse_schedule(credential._period, credential._timezone).after(versions.published_at)
+            except ValueError as error:  # What is published goes on working.
+                message = f"{credential._describe(self._key)}: {error}"
+                self._result.blockers[:] = [Blocker(Severity.TERMINAL, "InvalidSchedule", message, None)]
+        return math.inf
 
     def _has_room(self, versions: Versions) -> bool:
         """A schedule waits for an overlap to end. A person's request cuts the oldest short."""
@@ -243,10 +227,8 @@ class Rotation:
         state.due_at = min([state.due_at, *times])
         if versions.published:
             is_waiting = not (versions.is_pending or self._has_room(versions))
-            state.feature(Credentials).ages[self._key] = (
-                self._now - versions.published_at,
-                -math.inf if is_waiting else self._now - due,
-            )
+            lateness = -math.inf if is_waiting else self._now - due
+            state.feature(Credentials).ages[self._key] = self._now - versions.published_at, lateness
 
     def _learn(self, versions: Versions) -> None:
         self._state.session.learn(
@@ -255,12 +237,12 @@ class Rotation:
 
     def _child(self, key: ObjectKey, **fields: object) -> Resource:
         shared = ("_gvk", "_model", "_namespace", "_is_retained", "_retain")
-        return ChildResource._of({name: getattr(self._credential, name) for name in shared} | {"_key": key} | fields)
+        return ChildResource(**{name: getattr(self._credential, name) for name in shared}, _key=key, **fields)
 
     def _waiting(self, what: str) -> Blocker:
         self._result.action = "waiting" if self._result.action == "failed" else self._result.action
         message = f"{self._credential._describe(self._key)} waits for {what}"
-        return Blocker(Severity.WAIT, "ResourceNotReady", message, None, is_consequence=True)
+        return not_ready(message, None, is_consequence=True)
 
 
 def _identity(resource: Resource) -> tuple[GVK, ObjectKey]:

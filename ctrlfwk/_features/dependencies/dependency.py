@@ -1,6 +1,5 @@
 """A dependency reads its object, and decides whether the reconcile may go on."""
 
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from ctrlfwk._client.errors import UnknownKind
@@ -13,18 +12,18 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import Declaration, check_all_built
 from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.step import Step
-from ctrlfwk._features.readiness.judge import judge
-from ctrlfwk._features.readiness.rules import waiting_for
+from ctrlfwk._features.readiness.judge import judge, waiting_for
+from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.selectors.selector import Selector, describe
 from ctrlfwk._runtime.cache.store import key_of
 
 DEPENDENCIES = places_section("dependencies", lambda *_: [DEPENDENCIES_FINALIZER])
 """Those that may have the owner's managed-by entry."""
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Dependency(Declaration):
     """An object that the operator consumes and never creates. `DependencyBuilder.build` makes one. It is a step too."""
 
@@ -94,10 +93,46 @@ class Dependency(Declaration):
         return state.explain(error, self._gvk.kind, rbac_list).about(self._describe(key))
 
 
+class DependencyList(Dependency):
+    _selector: Selector = Selector()
+    _selector_error: str = ""
+    """A user's selector that cannot be parsed is reported when its turn comes, like any dependency that fails."""
+    _everywhere: bool = False
+    _at_least: int = 0
+    _is_list = True
+
+    def _describe(self, key: ObjectKey | None) -> str:
+        subject = f"the {self._gvk.kind} list" if key is None or not key.name else f"{self._gvk.kind} {key}"
+        return f"{self._identifier} ({subject})" if self._identifier else subject
+
+    async def _read(self, state: ReconcileState, result: DependencyResult) -> object:
+        """A list that cannot be read is never given as an empty one."""
+        session, subject = state.session, self._describe(None)
+        if self._selector_error:
+            raise TerminalError(self._selector_error)
+        try:
+            endpoint = await session.discovery.find(self._gvk)
+            namespace = self._namespace if endpoint.namespaced and not self._everywhere else ""
+            if endpoint.namespaced and not (namespace or self._everywhere):
+                raise TerminalError("It is given no namespace. Use with_namespace or with_all_namespaces.")
+            result.found = await session.select(endpoint, namespace, self._selector)
+        except UnknownKind as error:
+            result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", f"Waiting for {subject}: {error}"))
+            return None
+        result.was_read = True
+        state.set_output(self, objects := [load(self._model, wire) for wire in result.found])
+        if len(objects) < self._at_least:
+            found = f"{len(objects)} of at least {self._at_least} match {describe(self._selector)}"
+            message = f"Waiting for {subject}: {session.redactor.clean(found)}"
+            result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", message))
+        for wire, obj in zip(result.found, objects, strict=True):
+            await self._judge(state, result, wire, obj)
+        return objects
+
+
 class DependencyStep(Step[Any]):
     """Resolves one dependency, or with `None` all that `get_dependencies` gives."""
 
-    __slots__ = ("_dependency",)
     _role = "dependency"
 
     def __init__(self, dependency: Dependency | None) -> None:

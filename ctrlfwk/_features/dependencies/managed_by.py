@@ -1,16 +1,31 @@
-"""The managed-by annotation, byte for byte as Go ctrlfwk writes it."""
+"""The managed-by annotation, byte for byte as Go ctrlfwk writes it.
 
+There is one write at a time for each dependency, and it carries every change that waits.
+"""
+
+import asyncio
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
+from cachetools import LRUCache
 
+from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
+from ctrlfwk._engine.primary.shared_metadata import patch_metadata, until_stored
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache.store import key_of, version_of
+from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.session import Session
 
 LARGEST = 32 * 1024 - 1
 # All of an object's annotations share 256 KiB. The margin leaves its owner's `kubectl apply` room to grow.
 _ALL_ANNOTATIONS = 256 * 1024 - 4096
+_FULL = "has no room left, so it does not list all that depend on it; they still work"
 
 
 class Referrer(NamedTuple):
@@ -87,3 +102,66 @@ def _identity(entry: Any) -> tuple[str, ...]:
     except (TypeError, KeyError, AttributeError):
         return ()
     return tuple(map(str, parts))
+
+
+@dataclass
+class _Batch:
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    pending: dict[Referrer, bool] = field(default_factory=dict)
+    waiters: int = 0
+    newest: Json | None = None
+
+
+class Annotator:
+    def __init__(self) -> None:
+        self._batches: dict[Place, _Batch] = {}
+        self._warned: LRUCache[tuple[str, str], bool] = LRUCache(4096)
+
+    def needs_adding(self, ref: Place, wire: Json, referrer: Referrer) -> bool:
+        """Decided without parsing where it can be, since thousands may share one dependency."""
+        annotations = wire["metadata"].get("annotations") or {}
+        text, entry = annotations.get(MANAGED_BY, ""), referrer.encode()
+        if text.startswith("[{") and text.endswith("}]"):
+            if entry in text:
+                return False
+            if len(text) + len(entry) + 1 > room(annotations):
+                self._warn(ref, wire, _FULL)
+                return False
+        return True
+
+    async def set(self, session: Session, endpoint: Endpoint, wire: Json, referrer: Referrer, *, listed: bool) -> None:
+        """Return once the annotation lists the referrer, or does not. `wire` is the dependency as the caller saw it."""
+        ref = Place.of(endpoint.gvk, key_of(wire))
+        batch = self._batches.setdefault(ref, _Batch())
+        batch.waiters += 1
+        batch.pending[referrer] = listed
+        try:
+            async with batch.lock:
+                if referrer in batch.pending:  # Or else the write that held the lock carried our change too.
+                    known = (wire, batch.newest, session.peek(endpoint, ref.key))
+                    newest = max(filter(None, known), key=version_of)
+                    await until_stored(session, endpoint, newest, partial(self._flush, session, endpoint, batch))
+        finally:
+            batch.pending.pop(referrer, None)
+            batch.waiters -= 1
+            if not batch.waiters:
+                del self._batches[ref]
+
+    async def _flush(self, session: Session, endpoint: Endpoint, batch: _Batch, wire: Json) -> None:
+        changes, annotations = dict(batch.pending), wire["metadata"].get("annotations") or {}
+        result, ref = edit(annotations, changes), Place.of(endpoint.gvk, key_of(wire))
+        if result.left_out:
+            self._warn(ref, wire, _FULL)
+        if result.text != annotations.get(MANAGED_BY):
+            if result.was_garbage:
+                self._warn(ref, wire, "was no JSON list, and is written anew")
+            patch = {"annotations": {MANAGED_BY: result.text}}
+            batch.newest = await patch_metadata(session, endpoint, wire, patch, "none")
+        for referrer, listed in changes.items():
+            if batch.pending.get(referrer) == listed:
+                del batch.pending[referrer]
+
+    def _warn(self, ref: Place, wire: Json, trouble: str) -> None:
+        if (said := (wire["metadata"]["uid"], trouble)) not in self._warned:
+            self._warned[said] = True
+            log.warning("The managed-by annotation of {} {} {}", ref.gvk.kind, ref.key, trouble)

@@ -13,15 +13,13 @@ from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import ANYWHERE, Place
-from ctrlfwk._engine.record.search import search
+from ctrlfwk._engine.record.places import ANYWHERE, Place, search
 from ctrlfwk._engine.report.conditions import by_type
 from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.teardown import tear_down
-from ctrlfwk._features.dependencies.annotator import Annotator
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES, Dependency, DependencyStep
-from ctrlfwk._features.dependencies.managed_by import Referrer, referrers
+from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer, referrers
 from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json

@@ -5,9 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ctrlfwk._engine.context.answer import RequeueIn
 from ctrlfwk._engine.feature import Feature, Removal, Stage, Why
-from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocker, Severity, from_answer
+from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocker, RequeueIn, Severity, from_answer
 from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import ReconcileState
@@ -21,7 +20,6 @@ CLEANUPS = names_section("cleanups", is_remembered=True, finalizers=lambda names
 
 
 class FinalizerStep(Step[Any]):
-    __slots__ = ()
     _role = "cleanup"
     _is_background = True
 

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Self, cast
 
 from ctrlfwk._engine.context.context import Context
@@ -23,7 +22,6 @@ from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class OutsideResource(ThingDeclaration):
     async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
         return await lifecycle.take_turn(self, state, result)
@@ -96,8 +94,8 @@ class OutsideResourceBuilder(ResourceOptions[ThingT, ContextT]):
         """Check the declaration, and freeze it."""
         if not getattr(key := self._fields.get("_key"), "name", None) or not isinstance(key and key.name, str):
             raise UsageError(f"The {self._fields['_gvk'].kind} has no name. Give one with with_name.")
-        self._check("the resource can be skipped" if "_skip" in self._fields else "")
-        return OutsideResource._of(self._fields)
+        self._check()
+        return OutsideResource(**self._fields)
 
     def _after_child(self, child: object, method: str) -> Self:
         if isinstance(built := check_built(child, Resource, method), ThingDeclaration):

@@ -8,9 +8,8 @@ from collections.abc import AsyncIterator
 
 from cachetools import LRUCache
 
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocked, not_ready
 from ctrlfwk._engine.primary.primary import Postponed
-from ctrlfwk._features.outside.entry import Address
 from ctrlfwk._runtime import threads
 
 _MOST_CALLERS = 8
@@ -37,7 +36,7 @@ class Gate:
         if self._callers >= _MOST_CALLERS:
             now = asyncio.get_running_loop().time()
             if now - self._heard_at > _SILENT_SECONDS:
-                raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its system does not answer", _SILENT_SECONDS))
+                raise Blocked(not_ready("its system does not answer", _SILENT_SECONDS))
             # Each that comes back before there is room for all its calls costs a reconcile for nothing.
             self._next_visit = max(self._next_visit, now) + _MARGIN * calls / rate
             raise Postponed(self._next_visit - now)
@@ -63,11 +62,6 @@ class Gate:
             slow.cancel()
 
 
-class Gates:
-    """One for the operator."""
-
-    def __init__(self) -> None:
-        self._gates: LRUCache[str, Gate] = LRUCache(16384)
-
-    def of(self, address: Address) -> Gate:
-        return self._gates.setdefault(address.connection or address.provider, Gate())
+def gates() -> LRUCache[str, Gate]:
+    """By connection, or by provider where there is none."""
+    return LRUCache(16384)

@@ -6,15 +6,14 @@ from dataclasses import replace
 from cachetools import LRUCache
 
 from ctrlfwk._engine.context.client import load
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, not_ready
 from ctrlfwk._engine.outcome.results import ResourceResult
 from ctrlfwk._engine.primary.metadata_keys import TAKE_OVER
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.teardown import Skipped
-from ctrlfwk._features.outside.comparison import differences, shown, split_secrets
 from ctrlfwk._features.outside.connections import Connections
-from ctrlfwk._features.outside.declaration import ThingDeclaration, reference_of
+from ctrlfwk._features.outside.declaration import ThingDeclaration, differences, reference_of, shown, split_secrets
 from ctrlfwk._features.outside.entry import HINTS, Address, Entries, Entry, entries_in, strike_entry
 from ctrlfwk._features.outside.identity import Identity, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, name_of_provider, providers_in
@@ -28,11 +27,9 @@ from ctrlfwk._runtime.logs.redaction import MASK
 _TRIES = 3
 
 
-class Stubborn:
-    """One for the operator: the updates that have not shown, each with how often, and when to try again."""
-
-    def __init__(self) -> None:
-        self.updates: LRUCache[tuple[str, Address], tuple[str, int, float]] = LRUCache(16384)
+def _stubborn() -> LRUCache[tuple[str, Address], tuple[str, int, float]]:
+    """The updates that have not shown, each with how often, and when to try again."""
+    return LRUCache(16384)
 
 
 async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: ResourceResult) -> Blocker | None:
@@ -51,9 +48,7 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     connection = _connection(resource, state, result)
     if address is None or (address.connection and connection is None):
         result.action = "waiting"
-        return Blocker(
-            Severity.WAIT, "ResourceNotReady", f"Waiting for {resource._describe(result.key)}: it has no connection"
-        )
+        return not_ready(f"Waiting for {resource._describe(result.key)}: it has no connection")
     things.declared.add(address)
     state.due_at = min(state.due_at, state.session.clock.now() + provider.poll * random.uniform(0.9, 1))
     inside = await reference_of(state, resource._inside) if resource._inside else ""
@@ -71,7 +66,7 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
         or await state.feature(Connections).hold(state, address.connection)
     )
     if not (is_held or remote.is_recorded):
-        raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its connection is being deleted"))
+        raise Blocked(not_ready("its connection is being deleted"))
     earlier = None if address in entries else things.elsewhere(address, entries)
     live = await _converge(resource, state, result, remote, earlier)
     state.set_output(resource, live)
@@ -82,7 +77,7 @@ async def take_turn(resource: ThingDeclaration, state: ReconcileState, result: R
     if state.session.dry_run and result.action != "unchanged":
         result.skipped_wait = message
         return None
-    return Blocker(Severity.WAIT, "ResourceNotReady", message, min(provider.poll, SOON_SECONDS))
+    return not_ready(message, min(provider.poll, SOON_SECONDS))
 
 
 def _skip(
@@ -140,7 +135,7 @@ async def _create(
     if has_vanished:
         state.warn("Vanished", f"{resource._describe(result.key)} was gone, and has been made again")
     if (live := await remote.find()) is None:
-        raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "it does not show yet", SOON_SECONDS))
+        raise Blocked(not_ready("it does not show yet", SOON_SECONDS))
     remote.claim(live, adopts=False)
     return await _update(resource, state, result, remote, live, desired)
 
@@ -166,19 +161,15 @@ async def _update(
     if state.session.dry_run:
         result.action = "update"
         return live.model_copy(update={name: getattr(desired, name) for name in wrong if name != "mark"})
-    stubborn, who = state.services.shared(Stubborn).updates, (state.primary.ownership.uid, entry.address)
+    stubborn, who = state.services.shared(_stubborn), (state.primary.ownership.uid, entry.address)
     intent, now = short_digest(repr((shown(desired), digest))), state.session.clock.wall()
     last, tries, due = stubborn.get(who, (intent, 0, now))
     if last != intent or due < now - 2 * remote.provider.poll:
         tries, due = 0, now
     if due <= now:
         await remote.update(desired, live)
-        remote.record(
-            secrets=digest,
-            took_over=state.primary.annotation(TAKE_OVER)
-            if owner_in(live.mark) and "mark" in wrong
-            else entry.took_over,
-        )
+        is_moved = owner_in(live.mark) and "mark" in wrong
+        remote.record(secrets=digest, took_over=state.primary.annotation(TAKE_OVER) if is_moved else entry.took_over)
         result.action = "update" if result.action == "unchanged" else result.action
         state.session.log_change("Updated", result.gvk, ObjectKey(entry.name))
         live = await remote.find() or live
@@ -190,7 +181,7 @@ async def _update(
         stubborn[who] = intent, min(tries, 20), due
     message = f"its update does not show in {', '.join(wrong)}"
     if tries < _TRIES:
-        raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", message, due - now))
+        raise Blocked(not_ready(message, due - now))
     result.warning = f"{resource._describe(result.key)} is in a write loop, and backs off: {message}"
     state.ctx.event("WriteLoop", result.warning, warning=True)
     state.ctx.requeue_after(due - now)
@@ -201,13 +192,8 @@ def _note_seen(remote: Remote, live: OutsideObject) -> None:
     """Until it has its mark, only the intent says that it is ours."""
     provider, entry = remote.provider, remote.entry
     token = entry.token if provider.has_marks and live.mark != remote.mark else ""
-    remote.record(
-        id=None if provider.identity == "name" else live.id or entry.id,
-        token=token,
-        since=0,
-        is_unsure=False,
-        fields=None,
-    )
+    id = None if provider.identity == "name" else live.id or entry.id
+    remote.record(id=id, token=token, since=0, is_unsure=False, fields=None)
 
 
 def _wrong_fields(remote: Remote, desired: OutsideObject, live: OutsideObject) -> list[str]:

@@ -6,8 +6,8 @@ from collections.abc import Awaitable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, cast
 
-from ctrlfwk._engine.context.answer import check_delay
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.outcome.blocker import check_delay
 from ctrlfwk._engine.profile import Holding
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Model

@@ -16,13 +16,13 @@ from ctrlfwk._client.fence import check_fence
 from ctrlfwk._engine.context.client import Client, load
 from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.feature import Feature
-from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocked, Blocker, Severity, not_ready
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, TAKE_OVER
 from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.outside.comparison import split_secrets
+from ctrlfwk._features.outside.declaration import split_secrets
 from ctrlfwk._features.outside.entry import HINTS, THINGS, Entry, put_entry, strike_entry
-from ctrlfwk._features.outside.gate import Gate, Gates
+from ctrlfwk._features.outside.gate import Gate, gates
 from ctrlfwk._features.outside.identity import mark_of, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, OutsideRef, Provider, RetryAfter, model_of_provider
 from ctrlfwk._model.errors import UsageError
@@ -51,11 +51,9 @@ class _Throttled(Blocked):
     """The system has turned the call away, so it has made nothing."""
 
 
-class FailedCreates:
-    """One for the operator, so that `Ready` keeps the system's words while the thing may yet show."""
-
-    def __init__(self) -> None:
-        self.by_token: LRUCache[str, Blocker] = LRUCache(4096)
+def _failed_creates() -> LRUCache[str, Blocker]:
+    """By token, so that `Ready` keeps the system's words while the thing may yet show."""
+    return LRUCache(4096)
 
 
 class Visits(Feature):
@@ -76,7 +74,7 @@ class Remote:
         self._state = state
         self._connection = connection
         self._model = model_of_provider(cast(type, type(provider)))
-        self._gate = state.services.shared(Gates).of(entry.address)
+        self._gate = state.services.shared(gates).setdefault(entry.connection or entry.provider, Gate())
         self._was_sent = False
 
     @property
@@ -102,10 +100,10 @@ class Remote:
             live = await self._read(None)
         if live is None and self.entry.since and not (self.entry.is_unsure and identity == "name"):
             left = self.entry.since + self.provider.visible_within - self._state.session.clock.wall()
-            if left > 0 and (failure := self._state.services.shared(FailedCreates).by_token.get(self.entry.token)):
+            if left > 0 and (failure := self._state.services.shared(_failed_creates).get(self.entry.token)):
                 raise Blocked(failure._replace(again_in=min(left, SOON_SECONDS), error=None))
             if left > 0:
-                raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "it does not show yet", min(left, 1.0)))
+                raise Blocked(not_ready("it does not show yet", min(left, 1.0)))
         return live
 
     def obstacle(self, live: OutsideObject, *, adopts: bool) -> str | None:
@@ -122,7 +120,8 @@ class Remote:
             return None if is_ours else "it is not ours. Take it over with with_adopt, or use another name"
         if owner != owner_in(self.mark):
             return "it belongs to another owner. Use another name"
-        if live.mark == self.mark or self.takes_over:
+        asked = self._state.primary.annotation(TAKE_OVER)
+        if live.mark == self.mark or not (asked in (None, entry.took_over) or self._state.primary.is_deleted):
             return None
         return (
             "it belongs to this object's namesake in another cluster. If that one has moved here for good, give this "
@@ -137,11 +136,6 @@ class Remote:
                 record[HINTS] = {**record[HINTS], self.entry.address: self.entry.as_hint()}
             raise Blocked(Blocker(Severity.FAILURE, "ResourceInTheWay", f"it is in the way: {obstacle}"))
 
-    @property
-    def takes_over(self) -> bool:
-        asked = self._state.primary.annotation(TAKE_OVER)
-        return asked is not None and asked != self.entry.took_over and not self._state.primary.is_deleted
-
     async def create(self, desired: OutsideObject, digest: str) -> None:
         """The intent is saved first, so that whatever becomes of the call, the thing is found again."""
         before, was_unsure, self._was_sent = self.entry, self.entry.is_unsure, False
@@ -150,7 +144,7 @@ class Remote:
         since, token = self._state.session.clock.wall(), before.token if was_unsure else secrets.token_hex(16)
         if self.provider.identity == "mark":  # After a crash, the call may have been at work for that long.
             since += self.provider.timeout
-        self._state.services.shared(FailedCreates).by_token.pop(token, None)
+        self._state.services.shared(_failed_creates).pop(token, None)
         self.record(id=None, token=token, since=round(since, 3), is_unsure=True, fields=fields, secrets=digest)
         try:
             self._note_made(await self._call("create", None, desired))
@@ -164,7 +158,7 @@ class Remote:
                     put_entry(self._state.record, before)
             elif self.provider.identity == "mark" and isinstance(error, Blocked):
                 self.record(since=round(self._state.session.clock.wall(), 3))
-                self._state.services.shared(FailedCreates).by_token[token] = error.blocker
+                self._state.services.shared(_failed_creates)[token] = error.blocker
             raise
 
     async def update(self, desired: OutsideObject, live: OutsideObject) -> None:
@@ -186,9 +180,7 @@ class Remote:
             )
             raise Blocked(Blocker(Severity.FAILURE, "OutcomeUnknown", message, None))
         elif state.session.dry_run:
-            raise Blocked(
-                Blocker(Severity.WAIT, "ResourceNotReady", "its create is to be repeated, which a plan cannot")
-            )
+            raise Blocked(not_ready("its create is to be repeated, which a plan cannot"))
         else:
             # A secret that is declared no more is `None`, even where the model requires it.
             plain, hidden = split_secrets(desired()) if desired else ({}, {})
@@ -221,7 +213,7 @@ class Remote:
     def _admit(self) -> None:
         visits, session = self._state.feature(Visits).gates, self._state.session
         if (pause := self._gate.closed_until - session.clock.wall()) > 0:
-            raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its system has asked for a pause", pause))
+            raise Blocked(not_ready("its system has asked for a pause", pause))
         if self._gate not in visits and session.reader:
             calls = sum(each.connection == self.entry.connection for each in self._state.record[THINGS])
             self._gate.admit(self.provider.rate, max(calls, 1))
@@ -257,9 +249,7 @@ class Remote:
                     return await state.session.call_outside(call)
         except RetryAfter as pause:
             self._gate.closed_until = max(self._gate.closed_until, state.session.clock.wall() + pause.seconds)
-            raise _Throttled(
-                Blocker(Severity.WAIT, "ResourceNotReady", "its system has asked for a pause", pause.seconds)
-            ) from None
+            raise _Throttled(not_ready("its system has asked for a pause", pause.seconds)) from None
         except Exception as error:
             # No event tells that the system is well again, so the backoff stays short.
             blocker = state.explain(error)._replace(again_in=min(provider.poll, WAIT_SECONDS))

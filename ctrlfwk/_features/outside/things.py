@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, cast
 
 from ctrlfwk._engine.feature import Feature, Removal, Why
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity, not_ready
 from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult
 from ctrlfwk._engine.primary.metadata_keys import ABANDON
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.search import search
+from ctrlfwk._engine.record.places import search
 from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.resource import Resource
@@ -174,9 +174,7 @@ async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool, last:
         await remote.delete(live, is_door_open=sort == last and remote.entry == entry and not is_edited)
         state.feature(Things).just_deleted = sort if provider.has_marks and not entry.token else None
         if (live := await remote.find()) and not remote.obstacle(live, adopts=False):
-            raise Blocked(
-                Blocker(Severity.WAIT, "ResourceNotReady", "it is being deleted", min(provider.poll, SOON_SECONDS))
-            )
+            raise Blocked(not_ready("it is being deleted", min(provider.poll, SOON_SECONDS)))
         state.session.log_change("Deleted", gvk_of_provider(provider), ObjectKey(entry.name))
     return gvk_of_provider(provider)
 

@@ -4,16 +4,25 @@ import copy
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
-from ctrlfwk._engine.context.answer import Answer
 from ctrlfwk._engine.context.context import Context
+from ctrlfwk._engine.outcome.blocker import Answer
 from ctrlfwk._engine.primary.metadata_keys import ABORT
 from ctrlfwk._engine.steps.builder import ContextT, check_built, quick
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.procedure import Procedure, new_id
-from ctrlfwk._features.procedures.progress import PROCEDURES, Progress, decide
+from ctrlfwk._features.procedures.progress import (
+    PROCEDURES,
+    ProcedureRun,
+    ProcedureStage,
+    Progress,
+    TargetT,
+    check_public,
+    decide,
+    plain,
+    run_of,
+)
 from ctrlfwk._features.procedures.rollout import STATEFUL_SET, Rollout, check_on_delete
-from ctrlfwk._features.procedures.run import ProcedureRun, ProcedureStage, TargetT, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 
@@ -92,17 +101,15 @@ class ProcedureBuilder(Generic[ContextT, TargetT]):
         """Check the declaration, and freeze it."""
         self._check_asked()
         self._is_built = bool(self._progress)
-        self._halt_rollouts()
-        return Procedure(
-            _gvk=_PROCEDURE,
-            _model=object,
-            _key=ObjectKey(self._name),
-            _namespace="",
-            _depends_on=self._depends_on,
-            _follows=tuple(each for stage in self._stages.values() for each in _awaited_by(stage)),
-            _stages=dict(self._stages),
-            _target=self._values["target"],
-        )
+        target, abort = self._values["target"], self._ctx.object.metadata.annotations.get(ABORT)
+        move = decide(self._progress, {name: stage.is_final for name, stage in self._stages.items()}, target, abort, "")
+        # A rollout has its turn before the procedure, and would spread the value of a stage that is to be undone.
+        for name in self._progress.undoable if move and move.kind in ("turn", "undo") else ():
+            if name in self._stages and isinstance(rollout := self._stages[name].work, Rollout):
+                vars(rollout)["_is_given_up"] = True
+        follows = tuple(each for stage in self._stages.values() for each in _awaited_by(stage))
+        place = {"_key": ObjectKey(self._name), "_namespace": "", "_depends_on": self._depends_on, "_follows": follows}
+        return Procedure(_gvk=_PROCEDURE, _model=object, _stages=dict(self._stages), _target=target, **place)
 
     @property
     def _progress(self) -> Progress:
@@ -116,16 +123,6 @@ class ProcedureBuilder(Generic[ContextT, TargetT]):
             self._loaded = record[PROCEDURES].get(self._name) or Progress(new_id(), start, start)
             record[PROCEDURES], record.shapes_children = {**record[PROCEDURES], self._name: self._loaded}, True
         return self._loaded
-
-    def _halt_rollouts(self) -> None:
-        """A rollout has its turn before the procedure, and would spread the value of a stage that is to be undone."""
-        stages = {name: stage.is_final for name, stage in self._stages.items()}
-        move = decide(
-            self._progress, stages, self._values["target"], self._ctx.object.metadata.annotations.get(ABORT), ""
-        )
-        for name in self._progress.undoable if move and move.kind in ("turn", "undo") else ():
-            if name in stages and isinstance(rollout := self._stages[name].work, Rollout):
-                vars(rollout)["_is_given_up"] = True
 
     def _with_value(self, name: str, value: object) -> Self:
         if self._loaded:
@@ -183,4 +180,4 @@ class RolloutBuilder(Generic[ContextT]):
         # Applied with another strategy, it would begin to roll by itself before the rollout's turn had come.
         vars(members)["_check"] = check_on_delete
         where = {"_key": members._key, "_namespace": members._namespace, "_follows": (members,)}
-        return Rollout._of({"_gvk": _ROLLOUT, "_model": object, **where, **self._fields})
+        return Rollout(_gvk=_ROLLOUT, _model=object, **where, **self._fields)

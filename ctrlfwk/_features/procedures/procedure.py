@@ -1,26 +1,40 @@
 """Takes one procedure through a reconcile. It makes one move, so that the next pass declares the children anew."""
 
+import asyncio
 import secrets
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
+from ctrlfwk._engine.feature import Feature, Removal, Stage, Why
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, from_answer
-from ctrlfwk._engine.outcome.results import Order, ResourceResult
+from ctrlfwk._engine.outcome.results import Order, ResourceResult, StepResult
 from ctrlfwk._engine.primary.metadata_keys import ABORT
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.graph import declared_as
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.resource_step import take_inner_turns
 from ctrlfwk._engine.teardown import Skipped
-from ctrlfwk._features.procedures.procedures import Procedures
-from ctrlfwk._features.procedures.progress import PROCEDURES, Move, Progress, decide, moves_left
+from ctrlfwk._features.procedures.progress import (
+    PROCEDURES,
+    Move,
+    ProcedureStage,
+    Progress,
+    check_public,
+    decide,
+    moves_left,
+    plain,
+    run_of,
+)
 from ctrlfwk._features.procedures.rollout import Rollout, is_left_alone
-from ctrlfwk._features.procedures.run import ProcedureStage, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.logs.log import log
+
+_PATIENCE_SECONDS = 10
+"""For each `undo` in a deletion."""
 
 
 def new_id() -> str:
@@ -28,7 +42,6 @@ def new_id() -> str:
     return f"r{secrets.token_hex(5)}"
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Procedure(Resource):
     _stages: Mapping[str, ProcedureStage]
     _target: Any
@@ -94,7 +107,7 @@ class Procedure(Resource):
             return await _call(state, f"the stage {move.stage}", stage.work, run)  # type: ignore[arg-type]
         if isinstance(stage.work, Resource) and not _outlasts_its_stage(state, stage.work):
             # A Job of this run must not work on beside the next.
-            skipped = stage.work._of({**vars(stage.work), "_skip": True, "_depends_on": ()})
+            skipped = type(stage.work)(**vars(stage.work) | {"_skip": True, "_depends_on": ()})
             if blocker := await _await(state, result, [skipped]):
                 return blocker
             if blockers := await state.feature(Skipped).remove(state):
@@ -173,3 +186,67 @@ def _forecast(moves: Sequence[Move]) -> str:
         if kind in ("run", "undo") and (names := [move.stage for move in moves if move.kind == kind])
     ]
     return f"It would {', and then '.join(parts) or 'come to rest'}."
+
+
+class Procedures(Feature):
+    section = PROCEDURES
+    stage = Stage.CLEANUPS
+
+    def __init__(self) -> None:
+        self.declared: dict[str, Mapping[str, ProcedureStage]] = {}
+
+    async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
+        procedures = state.record.values.get(PROCEDURES) or {} if why == "finalize" else {}
+        return [Removal(f"Procedure {name}", partial(self._give_up, state, name)) for name in procedures]
+
+    def undone(self, state: ReconcileState, why: Why) -> None:
+        if why == "prune" and PROCEDURES in state.record.values:
+            for name, progress in (state.record.values[PROCEDURES] or {}).items():
+                if progress.begun and name not in self.declared:
+                    state.warn("ProcedureDropped", f"Procedure {name} is declared no more, so its run is left as it is")
+            state.record.keep_only(PROCEDURES, self.declared)
+            self._measure(state)
+        elif why == "release" and PROCEDURES in state.record.values:
+            for name, progress in (state.record.values[PROCEDURES] or {}).items():
+                if progress.begun:
+                    log.warning("Procedure {} is left in its stage {}, and is not undone", name, progress.begun[-1])
+            state.services.observer.procedures(state.profile.name, state.primary.key, {})
+
+    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+        if PROCEDURES in state.record.values:
+            self._measure(state)
+        return ()
+
+    async def leftovers(self, state: ReconcileState) -> Sequence[str]:
+        return [
+            f"LEAVE the procedure {name} in its stage {progress.begun[-1]}: nothing will finish or undo it"
+            for name, progress in (state.record.values.get(PROCEDURES) or {}).items()
+            if progress.begun
+        ]
+
+    def _measure(self, state: ReconcileState) -> None:
+        stages = {
+            name: (each.begun[-1] if each.begun else "", state.session.clock.now() - each.since)
+            for name, each in (state.record.values.get(PROCEDURES) or {}).items()
+            if each.phase != "resting"
+        }
+        state.services.observer.procedures(state.profile.name, state.primary.key, stages)
+
+    async def _give_up(self, state: ReconcileState, name: str, *_: object) -> None:
+        """Each `undo` is tried once, and none holds the deletion up."""
+        stages = self.declared.get(name)
+        while (progress := state.record[PROCEDURES][name]).undoable:
+            stage, run = progress.begun[-1], run_of(progress)
+            undo = stages[stage].undo if stages and stage in stages else None
+            trouble = "" if stages else "its procedure cannot be loaded"
+            await state.door.open()
+            try:
+                async with asyncio.timeout(_PATIENCE_SECONDS):
+                    answer = undo and await state.door.call(f"the undo of the stage {stage}", undo, state.ctx, run)
+                if blocker := from_answer(answer, "it is not done yet", state.session.redactor):
+                    trouble = blocker.message
+            except Exception as error:
+                trouble = state.explain(error).message
+            if trouble:
+                state.warn("UndoFailed", f"The stage {stage} of {name} is not undone: {trouble}")
+            state.record[PROCEDURES] = {**state.record[PROCEDURES], name: replace(progress, begun=progress.begun[:-1])}

@@ -1,17 +1,15 @@
 """Replaces the outdated pods of a StatefulSet, one at a time. It keeps no state, and acts on no cached view."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.context.answer import EarlyReturn, RequeueIn
 from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.feature import Feature
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity, from_answer
+from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, EarlyReturn, RequeueIn, from_answer, not_ready
 from ctrlfwk._engine.outcome.results import Order, ResourceResult
-from ctrlfwk._engine.primary.pause import is_paused
+from ctrlfwk._engine.primary.metadata_keys import is_paused
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
@@ -52,7 +50,6 @@ def is_left_alone(turn: ResourceResult) -> bool:
     return can_be_paused and turn.after is not None and is_paused(turn.after)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class Rollout(Resource):
     _gates: Mapping[str, Callable[..., object]]
     _order: Callable[[Any], Any] | None = None
@@ -73,7 +70,7 @@ class Rollout(Resource):
         # One that has failed may be someone else's, or may not have taken the new template.
         if turn.after is None or turn.action in ("failed", "waiting"):
             message = f"{self._describe(key)} waits for its StatefulSet"
-            return Blocker(Severity.WAIT, "ResourceNotReady", message, None, is_consequence=True)
+            return not_ready(message, None, is_consequence=True)
         check_on_delete(turn.after)
         if state.session.dry_run and turn.before and turn.before["spec"]["template"] != turn.after["spec"]["template"]:
             result.action, result.note = "update", "It would replace each pod."
@@ -85,7 +82,7 @@ class Rollout(Resource):
             detail = "it is paused" if is_left_alone(turn) else await self._replace_next(state, turn.after, result)
         except Blocked as blocked:
             return blocked.blocker.about(self._describe(key))
-        return Blocker(Severity.WAIT, "ResourceNotReady", f"Waiting for {self._describe(key)}: {detail}", _POLL_SECONDS)
+        return not_ready(f"Waiting for {self._describe(key)}: {detail}", _POLL_SECONDS)
 
     def _turn_of_members(self, state: ReconcileState) -> ResourceResult:
         if (members := declared_as(self._follows[0], state.turns)) is None:
@@ -157,7 +154,7 @@ async def _look(state: ReconcileState, applied: Json) -> Members:
     session = state.session
     live = await session.read(*await session.locate(STATEFUL_SET, key_of(applied)))
     if not live or any(live["metadata"][each] != applied["metadata"][each] for each in ("uid", "generation")):
-        raise Blocked(Blocker(Severity.WAIT, "ResourceNotReady", "its StatefulSet has just changed", _POLL_SECONDS))
+        raise Blocked(not_ready("its StatefulSet has just changed", _POLL_SECONDS))
     selector = {"labelSelector": to_selector(live["spec"]["selector"]).labels}
     pods = await session.search(await session.discovery.find(POD), key_of(live).namespace, selector, whole=True)
     return Members(live, [pod for pod in pods if is_made_by(pod, STATEFUL_SET.kind, live)])

@@ -7,6 +7,7 @@ import asyncio
 from datetime import timedelta
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.ownership import controller_of
 from ctrlfwk._features.readiness import pod_trouble
 from ctrlfwk._features.readiness.rules import NotReady
 from ctrlfwk._model.identity import GVK
@@ -88,7 +89,7 @@ async def _warnings(wire: Json, sampler: Sampler) -> list[Json]:
 
 def is_made_by(pod: Json, kind: str, workload: Json) -> bool:
     """A selector may match the pods of others too."""
-    owner = next((each for each in pod["metadata"].get("ownerReferences", ()) if each.get("controller")), None)
+    owner = controller_of(pod["metadata"])
     if owner and kind == "Deployment":
         # Its ReplicaSets are named after it, with the template's hash. A very long name is cut to make room.
         name, stem = workload["metadata"]["name"], owner["name"].rpartition("-")[0]

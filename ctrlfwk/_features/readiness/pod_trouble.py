@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
+from ctrlfwk._features.readiness.rules import condition_in, why
 from ctrlfwk._model.model import Json
 
 # The kubelet's own words, which name an image, a Secret or a key, and no value.
@@ -27,7 +28,7 @@ def describe_pod(pod: Json) -> str | None:
     status = pod.get("status", {})
     if is_ready(pod) or status.get("phase") == "Succeeded":
         return None
-    if (scheduled := _condition(pod, "PodScheduled")).get("status") == "False":
+    if (scheduled := condition_in(pod.get("status", {}), "PodScheduled")).get("status") == "False":
         return f"it cannot be scheduled ({_quote(scheduled)})"
     if status.get("phase") == "Failed" and status.get("reason"):
         return f"it has failed ({_quote(status)})"
@@ -75,7 +76,7 @@ def describe_event(events: Iterable[Json], reasons: Sequence[str], since: str = 
 
 
 def describe_condition(workload: Json, name: str) -> str | None:
-    found = _condition(workload, name)
+    found = condition_in(workload["status"], name)
     return _quote(found) if found.get("status") == "True" else None
 
 
@@ -86,15 +87,11 @@ def has_no_container_yet(pod: Json) -> bool:
 
 
 def is_ready(pod: Json) -> bool:
-    return _condition(pod, "Ready").get("status") == "True"
+    return condition_in(pod.get("status", {}), "Ready").get("status") == "True"
 
 
 def age(timestamp: str) -> timedelta:
     return datetime.now(UTC) - datetime.fromisoformat(timestamp)
-
-
-def _condition(wire: Json, name: str) -> Json:
-    return next((each for each in wire.get("status", {}).get("conditions") or () if each["type"] == name), {})
 
 
 def _containers(pod: Json) -> list[Json]:
@@ -108,7 +105,7 @@ def _ending(ended: Json) -> str:
 
 
 def _quote(source: Json) -> str:
-    return _NOISE.sub("", ": ".join(source[part] for part in ("reason", "message") if source.get(part)))
+    return _NOISE.sub("", why(source))
 
 
 def _last_seen(event: Json) -> str:

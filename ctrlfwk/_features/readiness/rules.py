@@ -1,13 +1,11 @@
 """Each kind's usual rule for being ready."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
 from ctrlfwk._engine.primary.metadata_keys import CONNECTION
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.kinds._index import KINDS
 
 
@@ -19,18 +17,6 @@ class NotReady(NamedTuple):
 
 _UNSEEN = NotReady("its controller has not seen the latest spec")
 _NO_CONDITION = NotReady("it has no Ready condition yet")
-
-
-def assess(
-    gvk: GVK, wire: Json, obj: object, is_ready: Callable[[Any], object] | None, *, expects_ready: bool
-) -> NotReady | None:
-    """An author's function has the last word. Where it says no, the usual rule may still know of a failure."""
-    if is_ready is None:
-        return usual_rule(gvk, wire, expects_ready=expects_ready)
-    if is_ready(obj):
-        return None
-    usual = usual_rule(gvk, wire, expects_ready=False)
-    return usual if usual and usual.has_failed else NotReady("")
 
 
 def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
@@ -49,15 +35,15 @@ def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
         return _NO_CONDITION if is_custom and expects_ready else None
     # As in kstatus, Stalled and Reconciling outrank Ready, which may be left over from the last time that all was well.
     abnormal = next((name for name in ("Stalled", "Reconciling") if _is_true(status, name)), None)
-    condition = _condition(status, abnormal or "Ready")
+    condition = condition_in(status, abnormal or "Ready")
     observed = condition.get("observedGeneration", status.get("observedGeneration"))
     if (condition or is_custom) and generation and isinstance(observed, int) and observed < generation:
         return _UNSEEN
     if abnormal:
-        return NotReady(_why(condition) or f"it is {abnormal}", has_failed=abnormal == "Stalled")
+        return NotReady(why(condition) or f"it is {abnormal}", has_failed=abnormal == "Stalled")
     if not condition:
         return _NO_CONDITION if is_custom and expects_ready else None
-    return None if condition.get("status") == "True" else NotReady(_why(condition))
+    return None if condition.get("status") == "True" else NotReady(why(condition))
 
 
 def _part(wire: Json, name: str) -> Json:
@@ -65,17 +51,17 @@ def _part(wire: Json, name: str) -> Json:
     return part if isinstance(part, dict) else {}
 
 
-def _condition(status: Json, name: str) -> Json:
+def condition_in(status: Json, name: str) -> Json:
     conditions = status.get("conditions")
     found = (each for each in conditions if isinstance(each, dict)) if isinstance(conditions, list) else ()
     return next((each for each in found if each.get("type") == name), {})
 
 
 def _is_true(status: Json, name: str) -> bool:
-    return _condition(status, name).get("status") == "True"
+    return condition_in(status, name).get("status") == "True"
 
 
-def _why(condition: Json) -> str:
+def why(condition: Json) -> str:
     return ": ".join(str(condition[part]) for part in ("reason", "message") if condition.get(part))
 
 
@@ -88,14 +74,14 @@ def _short(status: Json, wanted: int, **counts: str) -> NotReady | None:
 
 def _replica_set(spec: Json, status: Json) -> NotReady | None:
     if _is_true(status, "ReplicaFailure"):
-        return NotReady(_why(_condition(status, "ReplicaFailure")), True)
+        return NotReady(why(condition_in(status, "ReplicaFailure")), True)
     return _short(status, spec.get("replicas", 1), availableReplicas="available")
 
 
 def _deployment(spec: Json, status: Json) -> NotReady | None:
-    progress = _condition(status, "Progressing")
+    progress = condition_in(status, "Progressing")
     if progress.get("reason") == "ProgressDeadlineExceeded":
-        return NotReady(_why(progress), True)
+        return NotReady(why(progress), True)
     old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
     waiting = (
         _short(status, spec.get("replicas", 1), updatedReplicas="updated")
@@ -103,7 +89,7 @@ def _deployment(spec: Json, status: Json) -> NotReady | None:
         or _short(status, spec.get("replicas", 1), availableReplicas="available")
     )
     if waiting and _is_true(status, "ReplicaFailure"):
-        return NotReady(_why(_condition(status, "ReplicaFailure")), True)
+        return NotReady(why(condition_in(status, "ReplicaFailure")), True)
     return waiting
 
 
@@ -126,7 +112,7 @@ def _daemon_set(spec: Json, status: Json) -> NotReady | None:
 def _job(spec: Json, status: Json) -> NotReady | None:
     for name in ("Failed", "FailureTarget"):
         if _is_true(status, name):
-            return NotReady(_why(_condition(status, name)), True)
+            return NotReady(why(condition_in(status, name)), True)
     if _is_true(status, "Complete"):
         return None
     return NotReady("it is suspended" if spec.get("suspend") else "it has not completed")
@@ -134,7 +120,7 @@ def _job(spec: Json, status: Json) -> NotReady | None:
 
 def _pod(_: Json, status: Json) -> NotReady | None:
     if status.get("phase") == "Failed":
-        return NotReady(_why(status), True)
+        return NotReady(why(status), True)
     if status.get("phase") == "Succeeded" or _is_true(status, "Ready"):
         return None
     for container in (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())):
@@ -151,14 +137,14 @@ def _service(spec: Json, status: Json) -> NotReady | None:
 
 
 def _definition(_: Json, status: Json) -> NotReady | None:
-    names = _condition(status, "NamesAccepted")
+    names = condition_in(status, "NamesAccepted")
     if names.get("status") == "False":
-        return NotReady(_why(names), True)
+        return NotReady(why(names), True)
     return None if _is_true(status, "Established") else NotReady("it is not established")
 
 
 def _api_service(_: Json, status: Json) -> NotReady | None:
-    return None if _is_true(status, "Available") else NotReady(_why(_condition(status, "Available")))
+    return None if _is_true(status, "Available") else NotReady(why(condition_in(status, "Available")))
 
 
 def _in_phase(*good: str) -> Callable[[Json, Json], NotReady | None]:
@@ -184,13 +170,6 @@ _RULES: dict[tuple[str, str], Callable[[Json, Json], NotReady | None]] = {
     ("apiextensions.k8s.io", "CustomResourceDefinition"): _definition,
     ("apiregistration.k8s.io", "APIService"): _api_service,
 }
-
-
-def waiting_for(role: str, subject: str, verdict: NotReady, redactor: Redactor) -> Blocker:
-    detail = shorten(redactor.clean(verdict.detail))
-    if verdict.has_failed:
-        return Blocker(Severity.FAILURE, f"{role}Failed", f"{subject} has failed: {detail or 'no reason is given'}")
-    return Blocker(Severity.WAIT, f"{role}NotReady", f"Waiting for {subject}: {detail or 'it is not ready'}")
 
 
 def is_going(metadata: Json) -> bool:

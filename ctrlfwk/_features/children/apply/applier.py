@@ -11,19 +11,16 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.outcome.blocker import Blocker, shorten
 from ctrlfwk._engine.outcome.results import Action
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, DIGEST
-from ctrlfwk._engine.primary.ownership import field_manager, last_written
+from ctrlfwk._engine.primary.ownership import entries_of, field_manager, last_written
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.children import edges
 from ctrlfwk._features.children.apply import drift, field_managers
 from ctrlfwk._features.children.apply.collisions import find_collisions
 from ctrlfwk._features.children.apply.field_applier import FieldApplier
 from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.apply.replicas import with_kept_replicas
-from ctrlfwk._features.children.apply.successor import try_successor
 from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
-from ctrlfwk._features.children.child import Child
-from ctrlfwk._features.children.holds import holds_of
-from ctrlfwk._features.children.live_argument import looks
+from ctrlfwk._features.children.child import Child, edges_of, encode_edges, looks
+from ctrlfwk._features.children.removal import holds_of
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
@@ -46,16 +43,13 @@ class Applier:
 
     async def create(self, child: Child, state: ReconcileState) -> None:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
-        body = with_kept_replicas(state, child, self._body(child, None, state))
+        body = with_kept_replicas(state, child, body_of(child, None, state))
         if write := self._admit(child, body, None, state):
             send = partial(state.session.create, child.endpoint, child.key, body, state.primary.ownership.manager)
             with owing(state, child, "create"):
                 child.live = await state.door.write(send)
             self._loops.note_write(write, child.live)
             self._note_change(child, "create", "Created", state)
-
-    async def try_successor(self, child: Child, live: Json, state: ReconcileState) -> None:
-        await try_successor(state, child, live, self._body(child, None, state))
 
     async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
@@ -65,20 +59,11 @@ class Applier:
             is_marked = last_written(live, state.primary.ownership.manager)
             await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
             return
-        body = self._body(child, live, state)
-        metadata, manager, former = (
-            live["metadata"],
-            state.primary.ownership.manager,
-            state.profile.former_field_managers,
-        )
-        if (
-            drift.is_same_intent(body, live)
-            and (
-                drift.is_intact(body, live, manager)
-                or self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
-            )
-            and not (former and field_managers.has_former(live, former, manager))
-        ):
+        body = body_of(child, live, state)
+        metadata, manager = live["metadata"], state.primary.ownership.manager
+        is_settled = self._settled.get(metadata["uid"]) == metadata["resourceVersion"]
+        is_applied = drift.is_same_intent(body, live) and (is_settled or drift.is_intact(body, live, manager))
+        if is_applied and not field_managers.has_former(live, state.profile.former_field_managers, manager):
             self._loops.note_no_write(_identity(child, state))
         elif write := self._admit(child, body, live, state):
             # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
@@ -112,17 +97,6 @@ class Applier:
         identity = {name: live["metadata"][name] for name in ("name", "uid")}
         nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
         await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
-
-    def _body(self, child: Child, live: Json | None, state: ReconcileState) -> Json:
-        child.body = body = child.wanted(live)
-        state.primary.ownership.mark(body["metadata"], child.deletion_policy)
-        if child.order.edges:
-            body["metadata"].setdefault("annotations", {})[DEPENDS_ON] = edges.encode(child.order.edges)
-        drift.stamp(body)
-        # After the stamp, so that the end of a hold is no new intent. An apply that left one out would remove it.
-        if holds := holds_of(live) if live else [child.hold] * bool(child.hold):
-            body["metadata"]["finalizers"] = [*body["metadata"].get("finalizers", ()), *holds]
-        return body
 
     def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
         """The write, unless the child must rest from a write loop."""
@@ -160,26 +134,33 @@ class Applier:
         """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
         ownership, metadata = state.primary.ownership, live["metadata"]
         old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
-        new: Json = {
-            "namespace": child.key.namespace,
-            "labels": old["labels"],
-            "ownerReferences": [other for other in old["ownerReferences"] if other["uid"] != ownership.uid],
-        }
+        others = [other for other in old["ownerReferences"] if other["uid"] != ownership.uid]
+        new: Json = {"namespace": child.key.namespace, "labels": old["labels"], "ownerReferences": others}
         ownership.mark(new, child.deletion_policy)
         del new["namespace"]
         if not ownership.is_from_earlier_owner(metadata):
             new.pop("annotations", None)
         if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
             new["ownerReferences"] = old["ownerReferences"]
-        if child.order.edges != edges.edges_of(live):
-            new.setdefault("annotations", {})[DEPENDS_ON] = (
-                edges.encode(child.order.edges) if child.order.edges else None
-            )
+        if child.order.edges != edges_of(live):
+            new.setdefault("annotations", {})[DEPENDS_ON] = encode_edges(child.order.edges)
         if changes := difference(old, new):
             patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
             with owing(state, child, "update"):
                 await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
             child.action = "update"
+
+
+def body_of(child: Child, live: Json | None, state: ReconcileState) -> Json:
+    child.body = body = child.wanted(live)
+    state.primary.ownership.mark(body["metadata"], child.deletion_policy)
+    if child.order.edges:
+        body["metadata"].setdefault("annotations", {})[DEPENDS_ON] = encode_edges(child.order.edges)
+    drift.stamp(body)
+    # After the stamp, so that the end of a hold is no new intent. An apply that left one out would remove it.
+    if holds := holds_of(live) if live else [child.hold] * bool(child.hold):
+        body["metadata"]["finalizers"] = [*body["metadata"].get("finalizers", ()), *holds]
+    return body
 
 
 async def _force(child: Child, live: Json, body: Json, state: ReconcileState) -> Json:
@@ -191,7 +172,7 @@ async def _force(child: Child, live: Json, body: Json, state: ReconcileState) ->
     async def apply(entries: list[Json]) -> Json:
         # With its digest gone, the child is applied again after a crash between the two writes.
         first = {"managedFields": entries, "annotations": {DIGEST: None}}
-        is_changed = entries != field_managers.entries_of(live)
+        is_changed = entries != entries_of(live)
         return await session.apply(child.endpoint, live, body, ownership.manager, first=first if is_changed else None)
 
     try:

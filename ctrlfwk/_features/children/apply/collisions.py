@@ -10,7 +10,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._features.children.apply.field_managers import entries_of
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._features.children.apply.immutability import is_about_immutability
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set

@@ -5,16 +5,17 @@ from functools import partial
 import orjson
 from cachetools import LRUCache
 
-from ctrlfwk._client.api import APPLY, MERGE
+from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
+from ctrlfwk._engine.primary.ownership import entries_of
+from ctrlfwk._engine.primary.shared_metadata import patch_metadata
 from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.apply.owed import owing
-from ctrlfwk._features.children.child import Child
-from ctrlfwk._features.children.live_argument import looks
+from ctrlfwk._features.children.child import Child, looks
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._runtime.cache.store import key_of
@@ -28,9 +29,9 @@ class FieldApplier:
 
     def is_due(self, live: Json, body: Json, state: ReconcileState) -> bool:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
-        return not _is_applied(body, live, manager) and self._settled.get((uid, manager)) != _digest(
-            body, live, manager
-        )
+        if _is_applied(body, live, manager):
+            return False
+        return self._settled.get((uid, manager)) != _digest(body, live, manager)
 
     async def apply(self, child: Child, live: Json, body: Json, state: ReconcileState) -> Blocker | None:
         manager, uid = state.primary.ownership.fields_manager, live["metadata"]["uid"]
@@ -84,10 +85,9 @@ async def remove_manager(endpoint: Endpoint, live: Json, manager: str, session: 
         if not error._is_invalid:
             raise
         # The object cannot do without one of the fields, such as an adopted image. So they stay, with no manager.
-        kept = [entry for entry in fresh["metadata"].get("managedFields", ()) if entry.get("manager") != manager]
+        kept = [entry for entry in entries_of(fresh) if entry.get("manager") != manager]
         # The server ignores an empty list here, and takes one empty entry to mean none.
-        patch = {"metadata": {"managedFields": kept or [{}], "resourceVersion": fresh["metadata"]["resourceVersion"]}}
-        after = await session.patch(endpoint, key, patch, MERGE, {"fieldManager": manager})
+        after = await patch_metadata(session, endpoint, fresh, {"managedFields": kept or [{}]})
     session.log_change("Gave up its fields in", endpoint.gvk, key)
     return after
 

@@ -3,17 +3,13 @@
 from collections.abc import Collection, Iterable
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._engine.primary.ownership import Ownership, is_restored, last_written
+from ctrlfwk._engine.primary.ownership import Ownership, entries_of, last_written
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.field_set import Path
 
 _LABELS = ("f:metadata", "f:labels")
-
-
-def entries_of(wire: Json) -> list[Json]:
-    return wire["metadata"].get("managedFields") or []
 
 
 def is_stray(live: Json, owner: Json, ownership: Ownership) -> bool:
@@ -24,14 +20,14 @@ def is_stray(live: Json, owner: Json, ownership: Ownership) -> bool:
     metadata, written = live["metadata"], last_written(live, ownership.manager)
     if not ownership.has_label(metadata) or ownership.other_owner(metadata):
         return False
-    if is_restored(live, ownership.manager):
+    if written < metadata.get("creationTimestamp", ""):  # A restore drops our entry, or keeps the original's.
         return True
     is_replaced = last_written(live, "kubectl-replace") >= written or DIGEST not in metadata.get("annotations", ())
     return is_replaced and written >= owner["metadata"].get("creationTimestamp", "")
 
 
 def has_former(live: Json, former: Collection[str], manager: str) -> bool:
-    return any(_is_former(entry, former, manager) for entry in entries_of(live))
+    return bool(former) and any(_is_former(entry, former, manager) for entry in entries_of(live))
 
 
 def taking_over(entries: list[Json], former: Collection[str], manager: str, api_version: str) -> list[Json]:

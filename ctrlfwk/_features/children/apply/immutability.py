@@ -1,9 +1,13 @@
-"""Reads from a refused apply which field cannot be changed."""
+"""A child with a field that cannot be changed: which field that is, and whether a successor would be admitted."""
 
+import marshal
 import re
 from typing import Any
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._features.children.child import Child
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
 
@@ -15,6 +19,7 @@ _WORDING = re.compile(
 )
 # Where the server blames a whole spec, it lists the fields that can change.
 _MUTABLE_FIELD = re.compile(r"'(\w+)'")
+_QUOTA = re.compile(r"exceeded quota: .*, requested: (.*), used: (.*), limited: (.*)")
 
 
 def immutable_fields(error: ApiError, body: Json, live: Json) -> list[str]:
@@ -46,3 +51,33 @@ def _narrow(field: str, message: str, body: Json, live: Json) -> list[str]:
     stored = live.get(field) or {}
     changed = [name for name, value in wanted.items() if name not in mutable and not contains(stored.get(name), value)]
     return [f"{field}.{name}" for name in changed] or [field]
+
+
+async def try_successor(state: ReconcileState, child: Child, live: Json, body: Json) -> None:
+    """Before the old child is deleted. Raises the server's refusal, unless that is for what the old one takes up."""
+    if child.endpoint.gvk == GVK("", "v1", "Service"):
+        body = _without_addresses(body, live["spec"])
+    try:
+        await state.session.try_create(child.endpoint, child.key, state.primary.ownership.manager, body)
+    except ApiError as error:
+        # The name and the quota are checked last. A count that is just full has room once the old one is gone.
+        quota = _QUOTA.search(error.message)
+        is_just_full = (
+            quota and quota[2] == quota[3] and not re.search(r"cpu|memory|storage|requests|limits|huge", quota[1])
+        )
+        if error.code != 409 and not is_just_full:
+            raise
+
+
+def _without_addresses(body: Json, held: Json) -> Json:
+    trial: Json = marshal.loads(marshal.dumps(body))
+    spec = trial.get("spec", {})
+    ports = {held.get("healthCheckNodePort"), *(each.get("nodePort") for each in held.get("ports", ()))}
+    for part in (spec, *spec.get("ports", ())):
+        for name in part.keys() & {"nodePort", "healthCheckNodePort"}:
+            if part[name] in ports:
+                del part[name]
+    for name in spec.keys() & {"clusterIP", "clusterIPs"}:
+        if spec[name] == held.get(name) and "None" not in spec[name]:
+            del spec[name]
+    return trial

@@ -19,10 +19,8 @@ OWED = names_section("owed", is_remembered=True)
 @contextlib.contextmanager
 def owing(state: ReconcileState, child: Child, action: str) -> Iterator[None]:
     """Round a write. The hook stays owed unless the write is known to have changed nothing."""
-    if (
-        not _hooks(child.resource)[action]
-        or (entry := _entry(action, child.endpoint.gvk, child.key)) in state.record[OWED]
-    ):
+    entry = _hooks(child.resource)[action] and _entry(action, child.endpoint.gvk, child.key)
+    if not entry or entry in state.record[OWED]:
         yield
         return
     state.record[OWED] |= {entry}
@@ -42,7 +40,8 @@ async def call_owed(state: ReconcileState, child: Child, obj: object) -> None:
     for action, hook in _hooks(child.resource).items():
         if hook and (entry := _entry(action, child.endpoint.gvk, child.key)) in state.record[OWED]:
             await state.call_hook(hook, obj, effect=f"the after_{action} hook of {child.endpoint.gvk.kind}")
-            state.record.with_status.append((OWED, partial(_without, entry)))  # Its edits to the status are part of it.
+            strike = partial(lambda done, owed: owed - {done}, entry)
+            state.record.with_status.append((OWED, strike))  # Its edits to the status are part of it.
 
 
 class OwedHooks(Feature):
@@ -66,7 +65,3 @@ def _hooks(resource: ChildDeclaration) -> dict[str, Hook | None]:
 
 def _entry(action: str, gvk: GVK, key: ObjectKey) -> str:
     return f"{action}:{short_digest(edge_to(gvk, key))}"
-
-
-def _without(entry: str, owed: frozenset[str]) -> frozenset[str]:
-    return owed - {entry}

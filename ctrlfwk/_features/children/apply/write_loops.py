@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._features.children.apply.field_managers import entries_of
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set

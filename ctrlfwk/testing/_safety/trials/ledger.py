@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ctrlfwk._engine.context.context import Context
-from ctrlfwk._features.outside.comparison import split_secrets
+from ctrlfwk._features.outside.declaration import split_secrets
 from ctrlfwk._features.outside.identity import owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, Provider, name_of_provider
 from ctrlfwk._features.outside.remote import Call
