@@ -1,13 +1,18 @@
 """Programs that were written for a release, on today's code."""
 
 import runpy
+import subprocess
 import sys
 
 import pytest
+import yaml
 
 from ctrlfwk import Reconciler
-from ctrlfwk.kinds import ConfigMap, Deployment, Secret, ServiceAccount
+from ctrlfwk.kinds import ConfigMap, Deployment, Job, Namespace, Secret, ServiceAccount
+from ctrlfwk.testing._harness.webhooks import wait_until_called
+from tests.release.format_2 import operator as format_2
 from tests.support.program import Program
+from tests.support.webhook_port import free_port
 
 SAMPLES = {"Widget": "widget.py", "WebApp": "webapp.py", "Installation": "bundle/__init__.py"}
 
@@ -47,6 +52,57 @@ def test_the_released_samples_go_on_from_where_the_released_code_stopped_with_no
         kube.delete(owner)
         kube.wait_until_gone(owner)
     assert kube.get(Secret, "used").metadata.annotations == {}
+
+
+def test_the_timer_job_conversion_foreign_owner_and_fields_that_1_1_left_are_taken_over(kube, embedded, released):
+    files = [*(released / f"samples/{name}.py" for name in ("backup", "replicator", "reloader")), format_2.__file__]
+    names = {name: value for file in files for name, value in runpy.run_path(str(file)).items()}
+    parts = ["BackupReconciler", "BackupWebhook", "BackupConversion", "Replicator", "Reloader"]
+    parts += ["Curator", "HeirloomConversion", "HeirloomWebhook"]
+    far, group = kube.new_namespace(), "samples.ctrlfwk.com"
+    kube.patch(kube.get(Namespace, far), {"metadata": {"labels": {f"{group}/accept-copies": "", "far": far}}})
+    source = kube.apply(Secret(metadata={"annotations": {f"{group}/replicate-to": f"far={far}"}}), "source")
+    kube.apply(ConfigMap(data={"theirs": ""}), "shared")
+    container = {"name": "shop", "image": "example.com/shop", "envFrom": [{"secretRef": {"name": "source"}}]}
+    pods = {"metadata": {"labels": {"a": "b"}}, "spec": {"containers": [container]}}
+    spec = {"selector": {"matchLabels": {"a": "b"}}, "template": pods}
+    shop = kube.apply(Deployment(metadata={"annotations": {f"{group}/reload": "true"}}, spec=spec), "shop")
+
+    targets = ["samples.backup", "samples.replicator", "samples.reloader", format_2.__file__]
+    command, url = [sys.executable, "-m", "ctrlfwk"], f"--webhook-url=https://127.0.0.1:{free_port()}"
+    crds = subprocess.check_output([*command, "crds", *targets, url], cwd=released, text=True)
+    kube._cluster.install(list(yaml.safe_load_all(crds)))
+    command += ["run", *targets, url, "--kubeconfig", embedded.kubeconfig, "-n", kube.namespace, "-n", far]
+    settings = {"leader_election_namespace": kube.namespace, "leader_election_id": "handover"}
+    command += [f"--{name.replace('_', '-')}={value}" for name, value in settings.items()]
+    with Program(*command, cwd=released):
+        kube.wait_for(shop, lambda now: now.spec.template.metadata.annotations, timeout=90)
+        kube._cluster.call(wait_until_called(kube._cluster.cache.api, kube.namespace))
+        old = names["BackupV1Alpha1"](spec={"source": "shared", "periodSeconds": 3600})
+        owners = [kube.apply(names["Heirloom"](spec={}), "heirloom"), kube.apply(old, "backup")]
+        kube.patch(kube.get(names["Backup"], "backup"), {"spec": {"keep": 7}})
+        job = kube.roll_out(kube.wait_until(lambda: kube.get(Job, "once")))
+        for owner in owners:
+            kube.wait_for_ready(owner)
+        kube.delete(job)
+        copy = kube.wait_until(lambda: kube.get(Secret, "source", namespace=far))
+
+    made = {name: names[name]() for name in parts}
+    operator = kube.run(*made.values(), namespace=[kube.namespace, far], **settings)
+    operator.settle()
+    written = {call.resource for call in operator.writes if call.namespace}  # The rest is for the webhooks' new port.
+    assert written == {"backups/status", "heirlooms/status"}  # The second copy of each record.
+    backup = kube.get(names["Backup"], "backup")
+    assert (made["Curator"].runs, kube.get(Job, "once"), backup.status.taken, backup.spec.keep) == ([], None, 1, 7)
+    assert kube.apply(old, "backup").spec.source == "shared" and kube.get(names["Backup"], "backup").spec.keep == 7
+
+    kube.patch(shop, {"metadata": {"annotations": {f"{group}/reload": None}}})
+    kube.wait_for(shop, lambda now: not now.spec.template.metadata.annotations)
+    for owner in (source, *owners):
+        kube.delete(owner)
+    for each in (copy, *owners):
+        kube.wait_until_gone(each)
+    assert kube.get(ConfigMap, "shared").data == {"theirs": ""}
 
 
 UNNAMED = """

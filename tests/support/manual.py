@@ -13,7 +13,11 @@ PAGES = {
 
 
 def blocks(page, *languages):
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", PAGES[page], re.MULTILINE | re.DOTALL)
+    return fenced(PAGES[page], *languages)
+
+
+def fenced(markdown, *languages):
+    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```$", markdown, re.MULTILINE | re.DOTALL)
     return [textwrap.dedent(text) for language, text in found if language in languages]
 
 
