@@ -1,24 +1,25 @@
 """JSON requests and watch streams, with retries."""
 
 import functools
+import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
-from contextlib import aclosing, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING
 from urllib.parse import quote
 
 import orjson
+from cachetools import LRUCache
 from loguru import logger
 
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.dry_run import as_dry_run
-from ctrlfwk._client.encoding import encode
-from ctrlfwk._client.errors import ApiError, from_status, not_a
+from ctrlfwk._client.errors import ApiError, not_a
 from ctrlfwk._client.fence import is_planning
 from ctrlfwk._client.http.transport import HttpTransport, Request, Transport
-from ctrlfwk._client.nesting import flatten
 from ctrlfwk._client.retry import may_repeat, retry
-from ctrlfwk._client.server_warnings import ServerWarnings
+from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.secrets import revealed
 
 if TYPE_CHECKING:
     from loguru import Logger
@@ -29,6 +30,15 @@ MERGE = "application/merge-patch+json"
 
 # Longer than the 30 s that an admission webhook may take.
 _TIMEOUT_SECONDS = 35.0
+# YAML folds these into spaces or refuses them when raw. It also refuses an escaped surrogate pair, so all else
+# goes as UTF-8.
+_UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+# orjson reads 1,024 levels and writes 255; the API server stores 10,000. What is cut here is thus still too deep to
+# be cached, and is never taken for the real object.
+_DEEPEST = 512
+_TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
+# RFC 7234: a code, an agent and a quoted text. A proxy may join several headers with commas.
+_WARNING = re.compile(r'(?:^|,)\s*299 \S+ "((?:[^"\\]|\\.)*+)"')
 
 
 class Api:
@@ -78,19 +88,8 @@ class Api:
             first = error
         return (await retry(request.method, first, lambda: self._transport.send(request)))[1]
 
-    async def watch(
-        self, path: str, params: Mapping[str, str], accept: str, timeout: float
-    ) -> AsyncGenerator[tuple[str, Json], None]:
-        """Each event's type and object, after one `("OPEN", {})`. An error event is raised."""
-        async with aclosing(self._transport.stream(Request("GET", target(path, params), accept, timeout))) as batches:
-            await anext(batches)
-            yield "OPEN", {}
-            async for lines in batches:
-                for line in filter(None, lines):
-                    event = parse(line, flattening=True)
-                    if event.get("type") == "ERROR" or "object" not in event:
-                        raise from_status(event.get("object") or event)
-                    yield event["type"], event["object"]
+    def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
+        return self._transport.stream(request)
 
 
 def target(path: str, params: Mapping[str, str] | None) -> str:
@@ -102,16 +101,59 @@ def _query(*params: tuple[str, str]) -> str:
     return "&".join([f"{name}={quote(value, safe='')}" for name, value in params])
 
 
+def encode(body: object) -> bytes:
+    """A body that reaches the server unchanged, though that parses an apply as YAML."""
+    try:
+        try:
+            data = orjson.dumps(body)
+        except orjson.JSONEncodeError:  # An author's patch may hold a SecretStr.
+            data = orjson.dumps(revealed(body, body))
+    except (orjson.JSONEncodeError, RecursionError) as error:
+        raise TerminalError(f"The object cannot be sent as JSON: {error}.") from None
+    if data.isascii() and b"\x7f" not in data:
+        return data
+    return _UNSAFE_IN_YAML.sub(lambda match: f"\\u{ord(match[0]):04x}", data.decode()).encode()
+
+
 def parse(body: bytes, *, flattening: bool = False) -> Json:
     try:
         parsed = orjson.loads(body)
     except orjson.JSONDecodeError:
         if flattening:
-            return parse(flatten(body))
+            return parse(_flatten(body))
         parsed = None
     if not isinstance(parsed, dict):
         raise not_a("JSON object")
     return parsed
+
+
+def _flatten(body: bytes) -> bytes:
+    """Put `null` for each value that lies too deep, so that one such object cannot hide all others in its list."""
+    kept, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(body):
+        if token[0] in b"[{":
+            depth += 1
+            if depth == _DEEPEST + 1:
+                kept += [body[start : token.start()], b"null"]
+        elif token[0] in b"]}":
+            if depth == _DEEPEST + 1:
+                start = token.end()
+            depth -= 1
+    return b"".join([*kept, body[start:]]) if depth == 0 else body
+
+
+class ServerWarnings:
+    """Logs each `Warning` header once: a deprecated API, an unknown field, a policy that only warns."""
+
+    def __init__(self, log: "Logger") -> None:
+        self._log = log
+        self._seen: LRUCache[int, bool] = LRUCache(1024)
+
+    def log(self, header: bytes) -> None:
+        for quoted in _WARNING.findall(header.decode(errors="replace")):
+            if not self._seen.get(hash(quoted)):
+                self._seen[hash(quoted)] = True
+                self._log.warning("The API server warns: {}", re.sub(r"\\(.)", r"\1", quoted))
 
 
 @asynccontextmanager

@@ -5,8 +5,9 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from contextlib import aclosing
 from urllib.parse import quote
 
-from ctrlfwk._client.api import APPLY, JSON, Api, parse
-from ctrlfwk._client.errors import ApiError, Attempt, NoSuchPath, UnknownKind, not_a
+from ctrlfwk._client.api import APPLY, JSON, Api, parse, target
+from ctrlfwk._client.errors import ApiError, Attempt, NoSuchPath, UnknownKind, from_status, not_a
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
@@ -145,7 +146,7 @@ class Endpoint:
     async def watch(
         self, namespace: str, selector: Mapping[str, str], version: str, *, whole: bool, seconds: int, grace: float
     ) -> AsyncGenerator[tuple[str, Json], None]:
-        """Events after `version`. The server ends the stream after `seconds`; if it does not, the line is dead."""
+        """One `("OPEN", {})`, then the events after `version`. A stream that outlasts `seconds` is a dead line."""
         params = {
             **selector,
             "watch": "true",
@@ -153,11 +154,17 @@ class Endpoint:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        events = self._api.watch(self._collection(namespace), params, JSON if whole else _METADATA, seconds + grace)
+        path, accept = target(self._collection(namespace), params), JSON if whole else _METADATA
         try:
-            async with aclosing(events):
-                async for event in events:
-                    yield event
+            async with aclosing(self._api.stream(Request("GET", path, accept, seconds + grace))) as batches:
+                await anext(batches)
+                yield "OPEN", {}
+                async for lines in batches:
+                    for line in filter(None, lines):
+                        event = parse(line, flattening=True)
+                        if event.get("type") == "ERROR" or "object" not in event:
+                            raise from_status(event.get("object") or event)
+                        yield event["type"], event["object"]
         except ApiError as error:
             raise await self._explain(error, "watch", ObjectKey("", namespace)) from None
 

@@ -35,7 +35,7 @@ class ApiError(Exception):
         self.code = code
         self.reason = reason
         self.message = message
-        self._details: dict[str, Any] = {}
+        self._causes: list[dict[str, str]] = []
         self._retry_after: float | None = None
         self._continue = ""
         """After a list has expired, the token with which it can go on at a later version."""
@@ -48,10 +48,6 @@ class ApiError(Exception):
         return f"{what} ({self.code}): {self.message}" if self.code else f"{what}: {self.message}"
 
     @property
-    def _causes(self) -> list[dict[str, str]]:
-        return self._details.get("causes") or []
-
-    @property
     def _is_transient(self) -> bool:
         """Whether the fault is the server's or the network's, so that the same request may succeed later."""
         return (self.code in (0, 429) and not self._is_over_budget) or (self.code >= 500 and not self._is_invalid)
@@ -60,11 +56,6 @@ class ApiError(Exception):
     def _is_over_budget(self) -> bool:
         """Whether a disruption budget has refused an eviction."""
         return self.code == 429 and "disruption budget" in self.message
-
-    @property
-    def _is_warming_up(self) -> bool:
-        """Whether the server is still filling its cache of the kind, as it does after a start."""
-        return self.code == 429 and "storage is (re)initializing" in self.message
 
     @property
     def _is_invalid(self) -> bool:
@@ -115,8 +106,8 @@ def _from_answer(code: int, reason: str, message: str) -> ApiError:
 
 def from_status(status: dict[str, Any], code: int = 500) -> ApiError:
     error = _from_answer(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
-    error._details = status.get("details") or {}
-    error._retry_after = error._details.get("retryAfterSeconds")
+    details = status.get("details") or {}
+    error._causes, error._retry_after = details.get("causes") or [], details.get("retryAfterSeconds")
     error._continue = (status.get("metadata") or {}).get("continue") or ""
     return error
 

@@ -1,7 +1,7 @@
 from loguru import logger
 
 from ctrlfwk import Step
-from ctrlfwk._client.server_warnings import ServerWarnings
+from ctrlfwk._client.api import ServerWarnings
 from ctrlfwk.kinds import PodTemplate, Secret
 from tests.support.gadgets import gadget, reconciler
 

@@ -122,16 +122,11 @@ async def _tls_context(auth: Any, secrets: Secrets) -> ssl.SSLContext:
 @contextmanager
 def _fleeting_file(content: bytes) -> Iterator[str]:
     """`ssl` loads keys only from files. One in memory needs no writable folder, and no crash can leave it behind."""
-    if hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd"):
-        with open(os.memfd_create("pem"), "wb") as memory:
-            memory.write(content)
-            memory.flush()
-            yield f"/proc/self/fd/{memory.fileno()}"
-    else:
-        with tempfile.NamedTemporaryFile() as file:
-            file.write(content)
-            file.flush()
-            yield file.name
+    in_memory = hasattr(os, "memfd_create") and os.path.isdir("/proc/self/fd")
+    with open(os.memfd_create("pem"), "wb") if in_memory else tempfile.NamedTemporaryFile() as file:
+        file.write(content)
+        file.flush()
+        yield f"/proc/self/fd/{file.fileno()}" if in_memory else file.name
 
 
 def _token(user: User) -> str | None:

@@ -92,9 +92,11 @@ class _Transport(httpx.AsyncBaseTransport):
             # httpcore would expect that name of the proxy, and not of the server behind it.
             request.extensions = {**request.extensions, "trace": partial(_name_the_server, credentials.tls_server_name)}
             request.extensions.pop("sni_hostname", None)
-        key = (credentials.ssl, credentials.proxy)
+        key = tls, url = credentials.ssl, credentials.proxy
         if key not in self._pools:
-            self._pools[key] = httpx.AsyncHTTPTransport(verify=credentials.ssl, proxy=_proxy(credentials))
+            # As in our own requests, a proxy that speaks TLS is checked against the kubeconfig's authority.
+            proxy = httpx.Proxy(url, ssl_context=tls if url.startswith("https") else None) if url else None
+            self._pools[key] = httpx.AsyncHTTPTransport(verify=tls, proxy=proxy)
         return await self._pools[key].handle_async_request(request)
 
     async def aclose(self) -> None:
@@ -105,12 +107,3 @@ class _Transport(httpx.AsyncBaseTransport):
 async def _name_the_server(name: str, event: str, arguments: dict[str, Any]) -> None:
     if event == "proxy.start_tls.started":
         arguments["server_hostname"] = name
-
-
-def _proxy(credentials: Credentials) -> httpx.Proxy | None:
-    if not credentials.proxy:
-        return None
-    # As in our own requests, a proxy that speaks TLS is checked against the kubeconfig's authority.
-    return httpx.Proxy(
-        credentials.proxy, ssl_context=credentials.ssl if credentials.proxy.startswith("https") else None
-    )

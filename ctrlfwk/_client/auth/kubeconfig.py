@@ -37,11 +37,9 @@ def _command_beside_its_file(command: str, info: ValidationInfo) -> str:
 
 
 def _decode(text: object) -> bytes:
-    if isinstance(text, str):
-        try:
+    with contextlib.suppress(ValueError):
+        if isinstance(text, str):
             return text.encode() if "-----BEGIN" in text else base64.b64decode("".join(text.split()), validate=True)
-        except ValueError:
-            pass
     raise ValueError("expected base64")
 
 
@@ -58,9 +56,7 @@ class _Section(BaseModel):
     @classmethod
     def _drop_blanks(cls, data: object) -> object:
         """To Go, null and "" are the same as leaving a field out."""
-        return (
-            {key: value for key, value in data.items() if value not in (None, "")} if isinstance(data, dict) else data
-        )
+        return {key: data[key] for key in data if data[key] not in (None, "")} if isinstance(data, dict) else data
 
     def __repr_args__(self) -> list[tuple[str, Any]]:
         return []
@@ -186,10 +182,9 @@ def _service_account() -> Profile:
             f"This Pod has no service account token in {SERVICE_ACCOUNT}. "
             "Set automountServiceAccountToken: true on it, or pass --kubeconfig."
         )
-    try:
+    namespace = ""
+    with contextlib.suppress(OSError):
         namespace = (SERVICE_ACCOUNT / "namespace").read_text().strip()
-    except OSError:
-        namespace = ""
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
     return Profile(
         cluster=Cluster.model_validate({"server": server, "certificate-authority": SERVICE_ACCOUNT / "ca.crt"}),
@@ -264,10 +259,10 @@ def _parse(file: Path) -> dict[str, Any]:
         document = _load(file.read_bytes(), file) or {}
     except OSError as error:
         raise UsageError(f"Cannot read the kubeconfig {file}: {error.strerror}. Check the path.") from None
-    if isinstance(document, dict) and document.get("kind") not in (None, "", "Config"):
-        raise UsageError(f"{file} is not a kubeconfig: its `kind` must be exactly Config.")
     if not isinstance(document, dict):
         raise UsageError(f"{file} is not a kubeconfig. Name a file with clusters, users and contexts.")
+    if document.get("kind") not in (None, "", "Config"):
+        raise UsageError(f"{file} is not a kubeconfig: its `kind` must be exactly Config.")
     return document
 
 

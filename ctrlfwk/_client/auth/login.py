@@ -21,8 +21,6 @@ from ctrlfwk._model.model import Json
 if TYPE_CHECKING:
     from ctrlfwk._client.auth.kr8s_api import Kr8sApi
 
-__all__ = ["Credentials", "Login"]
-
 REREAD_SECONDS = 50.0
 # The least time between two runs of a plugin that fails, or whose credentials are refused or born expired.
 PAUSE_SECONDS = 1.0
