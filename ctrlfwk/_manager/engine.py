@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import contextvars
 import math
-from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -17,7 +16,6 @@ from ctrlfwk._manager.election.leadership import Leadership, LeadershipDriver
 from ctrlfwk._manager.election.lease import Timing
 from ctrlfwk._manager.election.sharing import shard_of
 from ctrlfwk._manager.lifespan import Lifespan
-from ctrlfwk._manager.listener import Listener
 from ctrlfwk._manager.saturation import warn_of_saturation
 from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.errors import UsageError
@@ -35,7 +33,9 @@ from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.order import AFFECTED
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.tasks.background import Start, background
 from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
+from ctrlfwk._runtime.tasks.supervisor import supervise
 
 # How long cancelled reconciles get to unwind, once the shutdown timeout has passed.
 _UNWIND_SECONDS = 1.0
@@ -74,7 +74,7 @@ class Engine:
         self._new_session = new_session
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
-        self._listeners: list[Listener] = []
+        self._listeners: list[asyncio.Task[None]] = []
         self.limits = {name_of(each): each.max_concurrent_reconciles or math.inf for each in reconcilers}
         if self.driver:
             if settings.leader_elect or settings.shards > 1:
@@ -84,31 +84,19 @@ class Engine:
                 )
             self.scheduler.serves = self.driver.serves
         elif settings.leader_elect or settings.shards > 1:
-            self.election = LeaseElection(
-                lease_api,
-                self.scheduler,
-                namespace=self.namespace,
-                name=name,
-                shards=settings.shards,
-                timing=Timing(
-                    settings.leader_election_lease_duration,
-                    settings.leader_election_renew_deadline,
-                    settings.leader_election_retry_period,
-                ),
+            timing = Timing(
+                settings.leader_election_lease_duration,
+                settings.leader_election_renew_deadline,
+                settings.leader_election_retry_period,
             )
+            self.election = LeaseElection(lease_api, self.scheduler, self.namespace, name, settings.shards, timing)
             self.scheduler.holds = self.election.holds
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         is_idle = False
         try:
-            async with self.cache.watching(), asyncio.TaskGroup() as group:
-                tasks: list[asyncio.Task[None]] = []
-
-                def start(work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-                    tasks.append(group.create_task(work, context=contextvars.Context()))
-                    return tasks[-1]
-
+            async with self.cache.watching(), background() as start:
                 start(self.scheduler.run())
                 start(self.scheduler.pacer.name_slow_code())
                 start(warn_of_saturation(self.scheduler))
@@ -123,10 +111,8 @@ class Engine:
                         is_idle = await self._drain()
                         await self._close_lifespans(deadline)
                     finally:
-                        for part in filter(None, (self.driver, *self._listeners)):
-                            part.is_stopping = True
-                        for task in tasks:
-                            task.cancel()
+                        if self.driver:
+                            self.driver.is_stopping = True
         finally:
             # While a thread of ours may still be at work, the next leader had better wait for the Lease to run out.
             if self.election and is_idle:
@@ -139,7 +125,7 @@ class Engine:
             self._loop.call_soon_threadsafe(controller.enqueue, key, AFFECTED, "an outside event")
         return bool(takers)
 
-    async def _start(self, start: Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]) -> None:
+    async def _start(self, start: Start) -> None:
         # A replica whose lifespan fails must leave the Lease to one that can work.
         for reconciler in self._reconcilers:
             self._set_limit(reconciler, is_open=True)
@@ -152,20 +138,14 @@ class Engine:
             return
         on_server = self.settings.watch_strategy == "server"
         for reconciler, handler in zip(self._reconcilers, self.handlers, strict=True):
-            controller = (ForeignController if handler.is_foreign else Controller)(
-                handler,
-                self.cache,
-                self.scheduler,
-                reconciler.get_queue(),
-                filter_on_server=on_server,
-                new_session=self._new_session,
+            make, queue = ForeignController if handler.is_foreign else Controller, reconciler.get_queue()
+            controller = make(
+                handler, self.cache, self.scheduler, queue, filter_on_server=on_server, new_session=self._new_session
             )
             self.controllers.append(controller)
             self.scheduler.controllers.append(controller)
             start(controller.run(self.settings.resync_period))
-            listen = partial(reconciler.listen, partial(self.enqueue, [controller]))
-            self._listeners.append(Listener(controller.name, listen))
-            start(self._listeners[-1].run())
+            self._listeners.append(start(self._listen(reconciler, controller)))
             where = (", ".join(self.settings.namespace) or "all namespaces") if handler.namespaced else "the cluster"
             log.bind(controller=controller.name).info("Starting for {} in {}", controller.gvk.kind, where)
         self.has_started = True
@@ -175,6 +155,11 @@ class Engine:
             self.scheduler.gain(0)
         if self.driver:
             start(self.driver.run())
+
+    async def _listen(self, reconciler: Reconciler[Any, Any], controller: Controller) -> None:
+        listen = partial(reconciler.listen, partial(self.enqueue, [controller]))
+        with log.contextualize(controller=controller.name):
+            await supervise("listen", listen, lambda: self._is_stopping)
 
     async def _make_handler(self, reconciler: Reconciler[Any, Any]) -> ReconcileHandler:
         failures = 0
@@ -196,8 +181,8 @@ class Engine:
                 raise UsageError(f"The selector of {type(reconciler).__name__} raised {error!r}.") from None
 
     async def _close_lifespans(self, deadline: float) -> None:
-        # A listener may use what a lifespan holds.
-        await asyncio.gather(*(listener.stop(_UNWIND_SECONDS) for listener in self._listeners))
+        if listening := [task for task in self._listeners if task.cancel()]:  # They may use what a lifespan holds.
+            await asyncio.wait(listening, timeout=_UNWIND_SECONDS)
         for lifespan in reversed(self.lifespans):
             await lifespan.close(max(deadline - self._loop.time(), _LIFESPAN_EXIT_SECONDS))
 
@@ -215,14 +200,12 @@ class Engine:
         for patience in (self.settings.graceful_shutdown_timeout, _UNWIND_SECONDS):
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(patience):
-                    for shard in range(self.settings.shards):
-                        await self.scheduler.drain(shard)
+                    await self.scheduler.wait_for(lambda *_: True)
                 return True
             tasks = self.scheduler.tasks.count().total()
             left = len(self.scheduler.in_flight())
             log.warning("Giving up on {} reconciles in flight{}", left, f", and {tasks} tasks" * bool(tasks))
-            for shard in range(self.settings.shards):
-                self.scheduler.lose(shard)
+            self.scheduler.revoke(lambda *_: True)
         return False
 
     def _shard_of(self, key: ObjectKey) -> int:

@@ -62,12 +62,8 @@ class Lifespan:
         self._task = asyncio.current_task()
         log_scope.set(scope := LogScope(controller=name_of(self._reconciler)))
         fence.set(lambda: True)  # It runs on a standby too.
-        self._open = partial(open_lifespan, self._reconciler, Session(cache).detach(scope), namespace)
-        await supervise(self)
-
-    @property
-    def is_stopping(self) -> bool:
-        return self._closing.is_set()
+        attempt = partial(self._hold_open, Session(cache).detach(scope), namespace)
+        await supervise(self.title, attempt, self._closing.is_set, self._note_failure)
 
     async def close(self, timeout: float) -> None:
         """Nothing is raised at its `yield`, so the code after that runs without a `finally`."""
@@ -79,8 +75,8 @@ class Lifespan:
         if (await asyncio.wait([self._task], timeout=timeout))[1]:
             log.warning("Giving up on {}, which did not end within {:g} s", self.title, timeout)
 
-    async def attempt(self) -> None:
-        async with self._open():
+    async def _hold_open(self, session: Session, namespace: str) -> None:
+        async with open_lifespan(self._reconciler, session, namespace):
             self.fault = ""
             self.entered.set()
             self._on_change(True)
@@ -92,5 +88,5 @@ class Lifespan:
         if not self._closing.is_set():
             raise RuntimeError("It ended while the operator was running.")
 
-    def note_failure(self, error: BaseException) -> None:
+    def _note_failure(self, error: BaseException) -> None:
         self.fault = f"{self.title} failed with {type(error).__name__}, and will be tried again"

@@ -2,10 +2,12 @@
 
 import asyncio
 import gc
+import os
+import signal
+import threading
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
-from types import TracebackType
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 from ctrlfwk._client.api import connect
@@ -14,10 +16,9 @@ from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.election.leadership import Leadership, check_leadership
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.monitoring import health
-from ctrlfwk._manager.monitoring.telemetry import Instrument, ObservedTransport, Telemetry, is_tracing_set_up
+from ctrlfwk._manager.monitoring.telemetry import ObservedTransport, with_tracing
 from ctrlfwk._manager.parts import Part, promoted_kinds, sort_parts
 from ctrlfwk._manager.process import heap, log_sink, uncaught
-from ctrlfwk._manager.process.signals import stop_signals
 from ctrlfwk._manager.settings import Settings, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -27,7 +28,9 @@ from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.related import Reader
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk._runtime.logs.log import author_log, current_redactor, log
+from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._runtime.tasks.background import background
 
 if TYPE_CHECKING:
     from ctrlfwk._manager.webhooks import Webhooks
@@ -100,21 +103,28 @@ class Manager:
         self._entered = entered
         return self
 
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    async def __aexit__(self, *raised: Any) -> None:
         entered, self._entered = self._entered, None
         if entered:
-            await entered.__aexit__(kind, error, traceback)
+            await entered.__aexit__(*raised)
 
     async def _serve_until_signalled(self, stop: asyncio.Event) -> None:
-        with stop_signals(stop):
-            async with self:
+        loop = asyncio.get_running_loop()
+        numbers = (signal.SIGTERM, signal.SIGINT) if threading.current_thread() is threading.main_thread() else ()
+
+        # Not the loop's own handlers: the second signal must work while a step blocks the loop.
+        def on_signal(*_: object) -> None:
+            for number in numbers:
+                signal.signal(number, lambda *_: os._exit(1))
+            loop.call_soon_threadsafe(stop.set)
+
+        async with AsyncExitStack() as stack:
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, on_signal))
+            async with self, background() as start:
                 gc.freeze()  # What the imports made lives for good, and need not be scanned again.
-                async with asyncio.TaskGroup() as group:
-                    trimming = group.create_task(heap.keep_trimmed())
-                    await stop.wait()
-                    trimming.cancel()
+                start(heap.keep_trimmed())
+                await stop.wait()
                 log.info("Stopping")
 
     @asynccontextmanager
@@ -130,9 +140,11 @@ class Manager:
                 # An operator for some namespaces has Roles alone, and could not trim `storedVersions` anyway.
                 promoted = () if settings.namespace else self._promoted
                 if kinds := [*converted, *((model, None) for model in promoted)]:
-                    from ctrlfwk._manager.migrations import migrating
+                    from ctrlfwk._manager.migrations import keep_migrated
 
-                    await stack.enter_async_context(migrating(self._engine, kinds))
+                    start = await stack.enter_async_context(background())
+                    for model, converter in kinds:
+                        start(keep_migrated(self._engine, model, converter))
                 if self._webhooks:
                     stack.callback(self._webhooks.begin_stop)
                 yield
@@ -149,39 +161,26 @@ class Manager:
         login.on_secret = lambda secret: current_redactor().learn(secret)
         stack.push_async_callback(login.close)
         host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
-        instruments: list[Instrument] = []
+        observer = with_tracing(Observer)()
         if settings.metrics_bind_address:
             from ctrlfwk._manager.monitoring.metrics import Metrics
 
-            instruments.append(metrics := Metrics(host, [name_of(reconciler) for reconciler in self._reconcilers]))
-        if is_tracing_set_up():
-            from ctrlfwk._manager.monitoring.tracing import Tracing
-
-            instruments.append(Tracing())
-        observer = Telemetry(instruments) if len(instruments) > 1 else instruments[0] if instruments else Instrument()
+            observer = metrics = with_tracing(Metrics)(host, [name_of(reconciler) for reconciler in self._reconcilers])
 
         def wrap(transport: Transport) -> Transport:
             transport = self._wrap_transport(transport)
-            return ObservedTransport(transport, observer) if instruments else transport
+            return transport if type(observer) is Observer else ObservedTransport(transport, observer)
 
         # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
         api, lease_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(2)]
-        engine = Engine(
-            self._reconcilers,
-            settings,
-            api,
-            lease_api,
-            observer,
-            self._name(settings),
-            self._leadership,
-            self._new_session,
-        )
+        name, reconcilers = self._name(settings), self._reconcilers
+        engine = Engine(reconcilers, settings, api, lease_api, observer, name, self._leadership, self._new_session)
         if api.is_dry_run:  # A plan must open no port, and register no webhook.
             return engine
         if self._hooks:
             from ctrlfwk._manager.webhooks import Webhooks
 
-            self._webhooks = Webhooks(self._hooks, engine, observer, is_dev=bool(self._tell_dev))
+            self._webhooks = Webhooks(self._hooks, engine, is_dev=bool(self._tell_dev))
         webhooks = self._webhooks
         sites: dict[str, dict[str, Callable[[], tuple[int, bytes]]]] = {}
         if settings.metrics_bind_address:

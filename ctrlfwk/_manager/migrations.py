@@ -1,9 +1,6 @@
 """Has the leader migrate the stored objects of each kind that has several versions."""
 
 import asyncio
-import contextlib
-import contextvars
-from collections.abc import AsyncIterator, Iterable
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.engine import Engine
@@ -23,19 +20,8 @@ _LEADER_POLL_SECONDS = 0.5
 _REPEAT_SECONDS = 300.0
 
 
-@contextlib.asynccontextmanager
-async def migrating(engine: Engine, kinds: Iterable[tuple[Version, Converter | None]]) -> AsyncIterator[None]:
+async def keep_migrated(engine: Engine, model: Version, converter: Converter | None) -> None:
     """A kind with no converter has the same fields in each version."""
-    async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(_migrate(engine, *each), context=contextvars.Context()) for each in kinds]
-        try:
-            yield
-        finally:
-            for task in tasks:
-                task.cancel()
-
-
-async def _migrate(engine: Engine, model: Version, converter: Converter | None) -> None:
     failures, complaint, is_repeat, name = 0, "", False, ObjectKey(crd_name(model))
     while not (converter and is_repeat):
         while not engine.scheduler.may_write(CRD, name):  # noqa: ASYNC110

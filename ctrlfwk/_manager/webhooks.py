@@ -2,11 +2,8 @@
 
 import asyncio
 import contextlib
-import contextvars
-import dataclasses
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
-from typing import Any
 
 from yarl import URL
 
@@ -15,13 +12,13 @@ from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
-from ctrlfwk._manager.monitoring.telemetry import Instrument
 from ctrlfwk._manager.settings import configuration_name, split_address
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.tasks.background import background
 from ctrlfwk._webhook.admission.handler import AdmissionHandler, Doors
 from ctrlfwk._webhook.admission.read_only import ReadOnly
 from ctrlfwk._webhook.configuration import Placement, path_of, secret_name
@@ -46,14 +43,13 @@ class Webhooks:
     placement: Placement
     """It is known once they run."""
 
-    def __init__(self, hooks: Hooks, engine: Engine, observer: Instrument, *, is_dev: bool) -> None:
+    def __init__(self, hooks: Hooks, engine: Engine, *, is_dev: bool) -> None:
         """Under `ctrlfwk dev` they need no flag, and are registered only while they run."""
         self.faults = ["the webhooks have not been registered"]
         """What keeps the API server from calling us, as far as is known."""
         self._hooks = hooks
         self._engine = engine
         self._settings = settings = engine.settings
-        self._observer = observer
         self._is_dev = is_dev
         self._tls = ServingContext()
         self._server: Server | None = None
@@ -80,16 +76,12 @@ class Webhooks:
             # With connections of their own, so that no admission waits behind a burst of reconciles.
             apis = [await stack.enter_async_context(connect(wrap)) for wrap in (ReadOnly, Guard, lambda inner: inner)]
             self._doors = Doors(*(Cache(api) for api in apis))
-            server = self._server = Server(self._routes(), self._observer.webhook_answered)
+            server = self._server = Server(self._routes(), self._engine.scheduler.observer.webhook_answered)
             await self._listen(server, stack)
             stack.push_async_callback(server.linger)
             if self._is_dev:  # Left behind, they would refuse every write of their kinds.
                 stack.push_async_callback(unregister, apis[-1], self.placement.name)
-            group = await stack.enter_async_context(asyncio.TaskGroup())
-
-            def start(work: Coroutine[Any, Any, None]) -> None:
-                stack.callback(group.create_task(work, context=contextvars.Context()).cancel)
-
+            start = await stack.enter_async_context(background())
             start(self._keep_registered(files))
             if files:
                 start(files.follow())
@@ -131,9 +123,8 @@ class Webhooks:
             namespace=namespace,
             operator=self._engine.name,
             served_namespaces=settings.namespace,
+            url=str(url.with_port(url.port or port)).rstrip("/") if url else None,
         )
-        if url:
-            self.placement = dataclasses.replace(self.placement, url=str(url.with_port(url.port or port)).rstrip("/"))
         log.info("Serving the webhooks on port {}{}", port, f", as {self.placement.url}" if url else "")
 
     async def _keep_registered(self, files: CertificateFiles | None) -> None:

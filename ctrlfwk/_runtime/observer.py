@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
+from ctrlfwk._client.http.transport import Request
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._runtime.queue.work_queue import Item, Result
 
@@ -43,3 +44,13 @@ class Observer:
 
     def task_failed(self, controller: str, name: str) -> None:
         """An object's task has raised."""
+
+    def request(self, request: Request) -> AbstractContextManager[object]:
+        """Surrounds each try of a request."""
+        return _NOTHING
+
+    def answered(self, request: Request, code: int) -> None:
+        """Called inside `request`. The code is 0 if no reply came."""
+
+    def webhook_answered(self, path: str, code: int, seconds: float) -> None:
+        """A request to one of our webhooks has its answer."""

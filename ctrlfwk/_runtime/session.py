@@ -5,7 +5,7 @@ swaps the session and changes nothing else.
 """
 
 import copy
-from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Hashable, Mapping
 from typing import Any, Literal, Self
 
 from ctrlfwk._client.api import APPLY, JSON, MERGE
@@ -51,21 +51,19 @@ class Session:
         self.sampler = cache.sampler
         self.interests: set[Interest] = set()
         self.namespaces = cache.namespaces
+        self.namespaces_of = cache.namespaces_of
+        # These three answer from what the watches happen to hold, and track nothing.
+        self.peek = cache.peek
+        self.has_newer = cache.has_newer
+        self.tagged = cache.tagged
         self._cache = cache
         self._replies: dict[str, Json] | None = {}
-        self._reader = reader
-
-    @property
-    def reader(self) -> Reader | None:
-        return self._reader
-
-    def namespaces_of(self, endpoint: Endpoint) -> Sequence[str]:
-        return self._cache.namespaces_of(endpoint)
+        self.reader = reader
 
     def detach(self, scope: LogScope) -> Self:
         """A session for work that outlasts this one: it watches nothing, and gathers nothing as it goes."""
         other = copy.copy(self)
-        other.scope, other.redactor, other._reader, other._replies = scope, scope.redactor, None, None
+        other.scope, other.redactor, other.reader, other._replies = scope, scope.redactor, None, None
         del other.interests
         return other
 
@@ -77,16 +75,16 @@ class Session:
         try:
             endpoint = await self.discovery.find(gvk, max_age=_DISCOVERY_AGE)
         except UnknownKind as error:
-            if watch and self._reader and not (informer := self._track(gvk, key, self._reader)).is_synced:
+            if watch and self.reader and not (informer := self._track(gvk, key, self.reader)).is_synced:
                 informer.fail(error, unsynced=True)
             raise
         return endpoint, endpoint.key(key.name, key.namespace)
 
     async def read(self, endpoint: Endpoint, key: ObjectKey, *, watch: bool = False) -> Json | None:
         """From the server, or with `watch` from the cache. The watch comes first, so no change falls in between."""
-        if watch and self._reader and not self.is_early:
-            informer = self._track(endpoint.gvk, key, self._reader)
-            if not self.is_urgent or await informer.syncs_soon(self._reader):
+        if watch and self.reader and not self.is_early:
+            informer = self._track(endpoint.gvk, key, self.reader)
+            if not self.is_urgent or await informer.syncs_soon(self.reader):
                 return self.learn(await informer.read(endpoint, key))
             self.is_early = True
         return self.learn(await self._cache.get(endpoint, key))
@@ -94,14 +92,6 @@ class Session:
     async def refresh(self, endpoint: Endpoint, wire: Json) -> Json | None:
         """What the server has now under the name of the reconciled object."""
         return self.learn(await self._cache.get(endpoint, key_of(wire)))
-
-    def peek(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
-        """The whole object, if the cache happens to hold it."""
-        return self._cache.peek(endpoint, key)
-
-    def has_newer(self, endpoint: Endpoint, wire: Json) -> bool:
-        """Whether the cache happens to know of a later version."""
-        return self._cache.has_newer(endpoint, wire)
 
     async def search(
         self, endpoint: Endpoint, namespace: str, selector: Mapping[str, str], *, whole: bool
@@ -115,9 +105,9 @@ class Session:
     async def select(self, endpoint: Endpoint, namespace: str, selector: Selector) -> list[Json]:
         """What a selector finds, sorted by namespace and name. The namespace `""` stands for all that are served."""
         found: list[Json] = []
-        for where in [namespace] if namespace else self._cache.namespaces_of(endpoint):
-            if self._reader:
-                found += await self._select_watched(endpoint, Query(where, selector), self._reader)
+        for where in [namespace] if namespace else self.namespaces_of(endpoint):
+            if self.reader:
+                found += await self._select_watched(endpoint, Query(where, selector), self.reader)
             else:
                 keys = await self._cache.search(endpoint, where, selector)
                 found += [wire for key in keys if (wire := await self.read(endpoint, key))]
@@ -126,10 +116,10 @@ class Session:
 
     async def find_tagged(self, endpoint: Endpoint, tag: str, label: Mapping[str, str]) -> list[ObjectKey]:
         """The objects of a kind that have a tag, in all that is served. `label` narrows a list, where it takes one."""
-        if not self._reader:
+        if not self.reader:
             found = [
                 wire
-                for where in self._cache.namespaces_of(endpoint)
+                for where in self.namespaces_of(endpoint)
                 for wire in await self.search(endpoint, where, label, whole=False)
             ]
             return [key_of(wire) for wire in found if tag in self._cache.tags_of(wire["metadata"])]
@@ -139,21 +129,17 @@ class Session:
             await informer.wait_until_synced()
         return [key for informer in informers for key in informer.store.tagged(tag)]
 
-    def tagged(self, tag: str) -> list[tuple[GVK, ObjectKey]]:
-        """The objects with a tag, as far as the watches that are running show."""
-        return self._cache.tagged(tag)
-
     def watch_tag(self, gvk: GVK, namespace: str, tag: str) -> bool:
         """Be woken when an object gains a tag. False if `tagged` cannot be relied on for this kind and namespace."""
-        if not self._reader:
+        if not self.reader:
             return False
-        return self._keep(self._cache.related(gvk, namespace), shared(tag), self._reader).is_synced
+        return self._keep(self._cache.related(gvk, namespace), shared(tag), self.reader).is_synced
 
     async def watch_existence(self, gvk: GVK, key: ObjectKey) -> bool:
         """Be woken when an object changes or goes, without fetching it. False if the watch does not show it."""
-        if not self._reader:
+        if not self.reader:
             return True
-        await (informer := self._track(gvk, key, self._reader)).wait_until_synced()
+        await (informer := self._track(gvk, key, self.reader)).wait_until_synced()
         return informer.store.get(key) is not None
 
     def last_reply(self, uid: str) -> Json | None:
@@ -173,7 +159,7 @@ class Session:
     ) -> Json:
         """Write, and give the reply. `wakes` says which of the object's readers the change is news to."""
         self.learn(body if "kind" in body else {**body, "kind": endpoint.gvk.kind})
-        author = self._reader if wakes == "others" else UNNOTICED if wakes == "none" else None
+        author = self.reader if wakes == "others" else UNNOTICED if wakes == "none" else None
         wire = await self._cache.patch(endpoint, key, body, content_type, params, part=part, author=author)
         self.learn(wire)
         if self._replies is not None:
@@ -215,13 +201,12 @@ class Session:
 
     async def try_create(self, endpoint: Endpoint, key: ObjectKey, manager: str, body: Json) -> None:
         self.learn(body)
-        await endpoint.write(
-            "POST", key, body, JSON, {"fieldManager": manager, "dryRun": "All", "fieldValidation": "Strict"}
-        )
+        params = {"fieldManager": manager, "dryRun": "All", "fieldValidation": "Strict"}
+        await endpoint.write("POST", key, body, JSON, params)
 
     async def delete(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
         """`options` must name a UID as a precondition. Gives the object back if it is not yet gone."""
-        return await self._cache.delete(endpoint, key, options, author=self._reader)
+        return await self._cache.delete(endpoint, key, options, author=self.reader)
 
     async def delete_child(self, endpoint: Endpoint, key: ObjectKey, options: Json) -> Json | None:
         lingering = await self.delete(endpoint, key, options)

@@ -5,14 +5,12 @@ nothing expires, and moves the clock by hand; and one that uses BRISK asserts on
 """
 
 import asyncio
-import math
 import os
 import random
 import re
 import subprocess
 import uuid
 from contextlib import AsyncExitStack, suppress
-from dataclasses import replace
 
 import orjson
 import pytest
@@ -488,15 +486,8 @@ async def test_a_long_name_still_makes_valid_leases(arena):
         ({"name": "My_Operator"}, "--leader-election-id"),
         ({"name": "a" * 221, "shards": 2}, "--leader-election-id"),
         ({"namespace": "a/b"}, "--leader-election-namespace"),
-        ({"shards": 0}, "--shards"),
     ],
 )
 def test_a_bad_setting_names_its_flag(options, flag):
     with pytest.raises(UsageError, match=re.escape(flag)):
-        LeaseElection(None, None, **{"namespace": "default", "name": "op", **options})
-
-
-@pytest.mark.parametrize("change", [{"duration": 10}, {"retry": 10}, {"retry": 0}, {"duration": math.nan}])
-def test_a_timing_with_no_margin_is_refused(change):
-    with pytest.raises(UsageError, match="duration > renew_deadline > retry"):
-        replace(Timing(), **change)
+        LeaseElection(None, None, **{"namespace": "default", "name": "op", "shards": 1, "timing": PATIENT, **options})

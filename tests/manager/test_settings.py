@@ -102,6 +102,9 @@ def test_a_flag_outranks_its_variable(settings_from, monkeypatch):
         ("watch_strategy", "both", "'server' or 'client'"),
         ("leader_elect", "perhaps", "boolean"),
         ("leader_election_id", "My Lease", "cannot name a Lease"),
+        ("leader_election_retry_period", "0", "greater than 0"),
+        ("leader_election_lease_duration", "nan", "greater than or equal to 1"),
+        ("shards", "0", "greater than or equal to 1"),
         ("shards", "257", "less than or equal to 256"),
         ("shard_scope", "nowhere:nothing", "No module named 'nowhere'"),
         ("shard_scope", "math:pi", "callable"),
@@ -124,7 +127,8 @@ def test_a_bad_value_is_one_line_that_names_flag_variable_and_cure(monkeypatch, 
 
 
 def test_lease_times_out_of_order_and_unknown_fields_are_refused():
-    with pytest.raises(UsageError, match="below the lease duration"):
-        Settings(leader_election_lease_duration=5)
+    for name, seconds in (("lease_duration", 5), ("lease_duration", 10), ("retry_period", 10)):
+        with pytest.raises(UsageError, match="below the lease duration"):
+            Settings(**{f"leader_election_{name}": seconds})
     with pytest.raises(UsageError, match="There is no setting 'namespaces'"):
         Settings(namespaces=["a"])

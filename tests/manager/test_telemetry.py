@@ -18,6 +18,7 @@ from ctrlfwk._engine.report.events import BURST
 from ctrlfwk._manager.process.log_sink import to_json, to_text
 from ctrlfwk.kinds import ConfigMap, ObjectMeta, Secret
 from samples.widget import Widget, WidgetReconciler
+from tests.support.replica import PORTS, Pages
 from tests.support.scenes import credentials, logged, ready_widget, wait_for_username, widget
 
 
@@ -61,6 +62,17 @@ def test_spans_nest_requests_in_steps_in_a_reconcile_that_names_its_cause(kube, 
     }
     assert {span.name for span in spans() if span.parent is None} == {"reconcile widget"}
     assert f"trace_id={reconcile.context.trace_id:032x}" in logged(kube, "Updated ConfigMap")[0]
+
+
+def test_metrics_count_what_is_traced(kube, spans):
+    operator = kube.run(WidgetReconciler(), **PORTS)
+    ready_widget(kube)
+    operator.settle()
+    pages, names = Pages("\n".join(kube.log)), [span.name for span in spans()]
+    assert pages.total("controller_runtime_reconcile_total") == names.count("reconcile widget") > 0
+    assert pages.total("controller_runtime_reconcile_time_seconds_count") == names.count("reconcile widget")
+    assert pages.total("ctrlfwk_step_duration_seconds_count") == sum(name.startswith("step ") for name in names)
+    assert pages.total("rest_client_requests_total", method="PATCH") == names.count("PATCH") > 0
 
 
 def test_each_line_names_controller_object_step_and_the_authors_fields_in_text_and_json(kube):

@@ -18,7 +18,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
 
 from loguru import logger
 
@@ -28,20 +27,10 @@ from ctrlfwk._manager.election.lease import Lease, LeaseStore, Timing, now
 from ctrlfwk._manager.election.membership import LONGEST_NAME, ShardMembership
 from ctrlfwk._manager.election.sharing import share
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
 
 _LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WARNING_SECONDS = 60.0
-
-
-class Work(Protocol):
-    def gain(self, shard: int) -> None:
-        """Start serving it."""
-
-    def lose(self, shard: int) -> None:
-        """Stop at once: suspend intake, cancel reconciles, clear pending ones. Called once after each `gain`."""
-
-    async def drain(self, shard: int) -> None:
-        """Stop intake, and return once nothing of it is running. Cancelled if the Lease is lost meanwhile."""
 
 
 @dataclass
@@ -57,16 +46,9 @@ class _Shard:
 
 
 class LeaseElection:
-    def __init__(
-        self,
-        api: Api,
-        work: Work,
-        *,
-        namespace: str,
-        name: str,
-        shards: int = 1,
-        timing: Timing = Timing(),  # noqa: B008
-    ) -> None:
+    """It calls `lose` once after each `gain`, and cancels a `drain` if the Lease is lost meanwhile."""
+
+    def __init__(self, api: Api, work: Scheduler, namespace: str, name: str, shards: int, timing: Timing) -> None:
         _check(namespace, name, shards)
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._work = work
@@ -75,7 +57,7 @@ class LeaseElection:
         self._timing = timing
         self._store = LeaseStore(api, namespace, timing)
         self._membership = membership = ShardMembership(self._store, name, shards)
-        lease = partial(Lease, self._store, on_lapse=self._drop_lapsed)
+        lease = partial(Lease, self._store, self._drop_lapsed)
         self._member = lease(membership.member_name(self.identity), self.identity, membership.labels("member"))
         self._gate = lease(name, membership.layout) if shards > 1 else None
         if self._gate is None:
@@ -166,19 +148,15 @@ class LeaseElection:
 
     async def _sync_shard(self, shard: _Shard) -> None:
         if shard.serving or self._wants(shard):
-            was_ours = shard.lease.is_ours
-            await shard.lease.claim()
-            if shard.lease.is_ours and not was_ours:
+            if await shard.lease.claim():
                 self._wake_gate.set()
         elif shard.lease.may_be_ours and now() >= shard.quiet_until:
             await shard.lease.release()
 
     async def _sync_gate(self, gate: Lease) -> None:
-        if (self._campaigning and self._member.is_ours) or any(shard.serving for shard in self._shards):
-            was_ours = gate.is_ours
-            await gate.claim()
-            if gate.is_ours and not was_ours:
-                self._wake_assigner.set()
+        is_needed = (self._campaigning and self._member.is_ours) or any(shard.serving for shard in self._shards)
+        if is_needed and await gate.claim():
+            self._wake_assigner.set()
 
     async def _sync_member(self) -> None:
         # Shards are set aside for every member, so a replica that would not take them must not be one.
@@ -186,11 +164,9 @@ class LeaseElection:
             if self._member.may_be_ours:
                 await self._leave()
         elif self._membership.is_current:
-            was_ours = self._member.is_ours
-            if not was_ours:
+            if not self._member.is_ours:
                 self._member.forget()  # Only we hold our member Lease, so a deleted one can be made again at once.
-            await self._member.claim()
-            if self._member.is_ours and not was_ours:
+            if await self._member.claim():
                 self._wake_gate.set()
                 self._wake_assigner.set()
 
@@ -259,7 +235,8 @@ class LeaseElection:
                 logger.warning(
                     "Lease {}/{} {}. Its work stops until it is won again.", self._namespace, lease.name, cause
                 )
-                self._abort(shard)
+                shard.quiet_until = now() + self._timing.duration - self._timing.renew_deadline
+                self._stop(shard)
 
     async def _hand_over(self, shard: _Shard) -> None:
         logger.info("Handing Lease {}/{} over to another replica", self._namespace, shard.lease.name)
@@ -268,10 +245,6 @@ class LeaseElection:
             shard.drain = None
             self._stop(shard)
             shard.wake.set()
-
-    def _abort(self, shard: _Shard) -> None:
-        shard.quiet_until = now() + self._timing.duration - self._timing.renew_deadline
-        self._stop(shard)
 
     def _stop(self, shard: _Shard) -> None:
         if shard.drain:
@@ -302,8 +275,7 @@ class LeaseElection:
 
 
 def _check(namespace: str, name: str, shards: int) -> None:
-    if shards < 1:
-        raise UsageError(f"--shards must be 1 or more, not {shards}.")
+    """`Settings` has not seen the defaults, which come from the kubeconfig and the reconciler."""
     if len(namespace) > 63 or not re.fullmatch(_LABEL, namespace):
         raise UsageError(f'"{namespace}" cannot be the name of a namespace. Correct --leader-election-namespace.')
     longest = 253 if shards == 1 else LONGEST_NAME

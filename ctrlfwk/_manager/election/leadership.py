@@ -59,11 +59,9 @@ class LeadershipDriver:
 
     async def run(self) -> None:
         self._take_over()
-        await supervise(self)
+        attempt = partial(self._leadership.run, self._changed)
+        await supervise(self.title, attempt, lambda: self.is_stopping, self._note_failure)
         await self._changed()
-
-    def attempt(self) -> Awaitable[None]:
-        return self._leadership.run(self._changed)
 
     async def _changed(self) -> None:
         self.fault = ""
@@ -78,6 +76,6 @@ class LeadershipDriver:
         for controller in self._scheduler.controllers:
             controller.take_over(partial(self.serves, controller.gvk))
 
-    def note_failure(self, error: BaseException) -> None:
+    def _note_failure(self, error: BaseException) -> None:
         self.fault = f"{self.title} failed with {type(error).__name__}, and has not called changed() since"
         self._scheduler.revoke(self._is_given_up)

@@ -8,12 +8,11 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ctrlfwk._client.api import Api
-from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.errors import UsageError
+from ctrlfwk._client.errors import ApiError, not_a
 from ctrlfwk._model.model import Json
 
 # These go on counting while the machine sleeps, which `time.monotonic` does not.
@@ -27,17 +26,13 @@ def now() -> float:
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """In seconds, each less than the one before."""
 
     duration: float = 15
     """How long others wait for a silent holder."""
     renew_deadline: float = 10
     """How long a holder goes on without a renewal. The rest of `duration` is for its last writes to land."""
     retry: float = 2
-
-    def __post_init__(self) -> None:
-        if not math.inf > self.duration > self.renew_deadline > self.retry > 0:
-            raise UsageError(f"A Lease needs duration > renew_deadline > retry > 0, which {self} breaks.")
 
 
 class LeaseStore:
@@ -59,7 +54,7 @@ class LeaseStore:
         except TimeoutError:
             raise ApiError(0, "Timeout", f"the API server did not answer within {limit:g} s") from None
         if method != "DELETE" and reply.get("kind") not in ("Lease", "LeaseList"):
-            raise ApiError(502, "", "the reply is no Lease; something may be answering in the API server's place")
+            raise not_a("Lease")
         return reply
 
     async def delete(self, name: str, version: str | None = None) -> None:
@@ -96,38 +91,27 @@ class ObservedLease:
         self.record, self._spec = record, spec
 
 
+@dataclass(eq=False)
 class Lease:
-    """Call one of its async methods at a time.
+    """Call one of its async methods at a time."""
 
-    Args:
-        on_lapse: Called when it turns out not to be ours, and always before it becomes ours again.
-    """
-
-    def __init__(
-        self,
-        store: LeaseStore,
-        name: str,
-        identity: str,
-        labels: Mapping[str, str] | None = None,
-        on_lapse: Callable[[], None] = lambda: None,
-    ) -> None:
-        self.name = name
-        self.observed = ObservedLease()
-        self.renewed = -math.inf
-        """A moment before the last renewal that succeeded."""
-        self.held_since = math.inf
-        """When we learned that it is ours, with no lapse since."""
-        self.may_be_ours = False
-        """Whether the record may name us. A write whose reply was lost counts."""
-        self._store = store
-        self._timing = store.timing
-        self._identity = identity
-        self._labels = labels or {}
-        self._on_lapse = on_lapse
+    _store: LeaseStore
+    _on_lapse: Callable[[], None]
+    """Called when it turns out not to be ours, and always before it becomes ours again."""
+    name: str
+    _identity: str
+    _labels: Mapping[str, str] | None = None
+    observed: ObservedLease = field(default_factory=ObservedLease)
+    renewed: float = -math.inf
+    """A moment before the last renewal that succeeded."""
+    held_since: float = math.inf
+    """When we learned that it is ours, with no lapse since."""
+    may_be_ours: bool = False
+    """Whether the record may name us. A write whose reply was lost counts."""
 
     @property
     def time_left(self) -> float:
-        return self.renewed + self._timing.renew_deadline - now()
+        return self.renewed + self._store.timing.renew_deadline - now()
 
     @property
     def is_ours(self) -> bool:
@@ -143,7 +127,7 @@ class Lease:
     def observe(self, record: Json | None) -> None:
         """Take note of a record from a list, which may be older than our own last write."""
         if not self.is_ours:
-            self.observed.update(record, self._timing.duration)
+            self.observed.update(record, self._store.timing.duration)
             self.may_be_ours |= self.observed.holder == self._identity
 
     def forget(self) -> None:
@@ -156,13 +140,14 @@ class Lease:
             if error.code != 404 or error.reason != "NotFound":
                 raise
             record = None
-        self.observed.update(record, self._timing.duration)
+        self.observed.update(record, self._store.timing.duration)
         self.may_be_ours = self.observed.holder == self._identity
         if record is not None and not self.may_be_ours:
             self.disown()
 
-    async def claim(self) -> None:
-        """Renew it, or take it if it is open. `is_ours` tells the outcome."""
+    async def claim(self) -> bool:
+        """Renew it, or take it if it is open. True if it is ours now, and was not before."""
+        was_ours = self.is_ours
         earlier: tuple[float, Json | None] | None = None
         for attempt in range(_CONFLICT_ATTEMPTS):
             if attempt or not self.is_ours:
@@ -170,15 +155,16 @@ class Lease:
                 await self.read()
                 if earlier and self._was_renewed_for_us(earlier[1]):
                     self._extend(earlier[0])
-                    return
+                    break
                 earlier = asked, self.observed.record
             if not self.is_open:
-                return
+                break
             self.may_be_ours = True
             sent = now()
             if await self._write(self._claimed_spec()):
                 self._extend(sent)
-                return
+                break
+        return self.is_ours and not was_ours
 
     def _was_renewed_for_us(self, before: Json | None) -> bool:
         """Among replicas that share an identity the winner of a race renews for all, so that none can starve."""
@@ -186,7 +172,7 @@ class Lease:
         return (
             self.observed.holder == self._identity
             and spec != (before or {}).get("spec")
-            and (spec.get("leaseDurationSeconds") or 0) >= self._timing.duration
+            and (spec.get("leaseDurationSeconds") or 0) >= self._store.timing.duration
         )
 
     def _extend(self, start: float) -> None:
@@ -218,7 +204,7 @@ class Lease:
         return True
 
     def _claimed_spec(self) -> Json:
-        stamp, duration = _timestamp(), math.ceil(self._timing.duration)
+        stamp, duration = _timestamp(), math.ceil(self._store.timing.duration)
         old = (self.observed.record or {}).get("spec") or {}
         if self.observed.holder == self._identity:
             # Replicas that share an identity may differ in timing, and the slowest must be waited for.
@@ -246,7 +232,7 @@ class Lease:
             if error.code == 409 or (old and error.code == 404):
                 return False
             raise
-        self.observed.update(record, self._timing.duration)
+        self.observed.update(record, self._store.timing.duration)
         return True
 
 

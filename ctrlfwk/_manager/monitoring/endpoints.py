@@ -1,7 +1,8 @@
 """Serves `/metrics`, `/healthz` and `/readyz` from the event loop, so that a blocked loop fails its probes."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
+from functools import partial
 
 from aiohttp import web
 
@@ -16,7 +17,7 @@ Page = Callable[[], tuple[int, bytes]]
 async def serve(address: str, pages: Mapping[str, Page]) -> AsyncIterator[None]:
     app = web.Application()
     for path, page in pages.items():
-        app.router.add_get(path, _handler(page))
+        app.router.add_get(path, partial(_answer, page))
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
     await runner.setup()
     try:
@@ -31,11 +32,6 @@ async def serve(address: str, pages: Mapping[str, Page]) -> AsyncIterator[None]:
         await runner.cleanup()
 
 
-def _handler(page: Page) -> Callable[[web.Request], Awaitable[web.Response]]:
-    async def handle(_: web.Request) -> web.Response:
-        status, body = page()
-        return web.Response(
-            status=status, body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-        )
-
-    return handle
+async def _answer(page: Page, _: web.Request) -> web.Response:
+    status, body = page()
+    return web.Response(status=status, body=body, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})

@@ -1,44 +1,42 @@
 """Prometheus metrics, under controller-runtime's names and labels so that existing dashboards work."""
 
 import asyncio
-import collections
 import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 
 from prometheus_client import REGISTRY, CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
 from ctrlfwk._client.http.transport import Request
 from ctrlfwk._manager.engine import Engine
-from ctrlfwk._manager.monitoring.telemetry import Instrument, Reply
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.queue.work_queue import Item, Result
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 _CONTROLLER, _QUEUE = ("controller",), ("name", "controller")
-# The library adds a series with each counter's birth time, and turns that off only for the whole process.
-_CALL = ("controller", "provider", "call")
+_STEP, _KIND, _CALL = ("controller", "step"), ("group", "kind"), ("controller", "provider", "call")
+_REQUEST, _HOOK, _HOOK_CODE = ("code", "method", "host"), ("webhook",), ("webhook", "code")
 _SECRET = ("controller", "secret_namespace", "secret")
 _STAGE = ("controller", "object_namespace", "object", "procedure", "stage")
+# The library adds a series with each counter's birth time, and turns that off only for the whole process.
 _CREATED = re.compile(rb"(?m)^(# \w+ )?\w+_created[ {].*\n")
 
+_Seconds = dict[tuple[str, ...], float]
+"""By the labels that follow the controller."""
 
-class Metrics(Instrument):
+
+class Metrics(Observer):
     def __init__(self, host: str, controllers: list[str]) -> None:
         self._host = host
-        self._registry = registry = CollectorRegistry()
+        self._registry = CollectorRegistry()
         self._waiting: dict[tuple[str, ObjectKey], frozenset[GVK]] = {}
-        self._credentials: dict[tuple[str, ObjectKey], dict[ObjectKey, tuple[float, float]]] = {}
-        self._procedures: dict[tuple[str, ObjectKey], list[tuple[str, str, float]]] = {}
-        self._awaited: set[tuple[str, str, str]] = set()
-
-        def counter(name: str, text: str, labels: tuple[str, ...]) -> Counter:
-            return Counter(name, text, labels, registry=registry)
-
-        def histogram(name: str, text: str, labels: tuple[str, ...]) -> Histogram:
-            return Histogram(name, text, labels, registry=registry, buckets=_SECONDS)
-
+        self._since: dict[tuple[Gauge, str, ObjectKey], _Seconds] = {}
+        """For a gauge of ages and an owner, the time from which each series counts."""
+        counter, gauge = partial(Counter, registry=self._registry), partial(Gauge, registry=self._registry)
+        histogram = partial(Histogram, registry=self._registry, buckets=_SECONDS)
         self._total = counter("controller_runtime_reconcile_total", "Reconciles, by result.", ("controller", "result"))
         self._errors = counter("controller_runtime_reconcile_errors_total", "Reconciles that failed.", _CONTROLLER)
         self._terminal = counter(
@@ -49,21 +47,17 @@ class Metrics(Instrument):
         self._retries = counter("workqueue_retries_total", "Retries and delayed requeues.", _QUEUE)
         self._queued = histogram("workqueue_queue_duration_seconds", "How long an object waits in the queue.", _QUEUE)
         self._worked = histogram("workqueue_work_duration_seconds", "How long its reconcile takes.", _QUEUE)
-        self._requests = counter(
-            "rest_client_requests_total", "Requests to the API server.", ("code", "method", "host")
-        )
-        self._steps = histogram("ctrlfwk_step_duration_seconds", "How long a step takes.", ("controller", "step"))
-        self._webhook_total = counter(
-            "controller_runtime_webhook_requests_total", "Requests to our webhooks.", ("webhook", "code")
-        )
-        self._webhook_time = histogram(
-            "controller_runtime_webhook_latency_seconds", "How long one takes.", ("webhook",)
-        )
-        self._timer_runs = counter("ctrlfwk_timer_runs_total", "Runs of a timer.", ("controller", "step", "result"))
-        self._lateness = histogram(
-            "ctrlfwk_timer_delay_seconds", "How long after it was due a timer starts.", ("controller", "step")
-        )
-        self._task_failures = counter("ctrlfwk_task_failures_total", "Tasks that raised.", ("controller", "step"))
+        self._requests = counter("rest_client_requests_total", "Requests to the API server.", _REQUEST)
+        self._steps = histogram("ctrlfwk_step_duration_seconds", "How long a step takes.", _STEP)
+        self._hooks = counter("controller_runtime_webhook_requests_total", "Requests to our webhooks.", _HOOK_CODE)
+        self._hook_time = histogram("controller_runtime_webhook_latency_seconds", "How long one takes.", _HOOK)
+        self._timer_runs = counter("ctrlfwk_timer_runs_total", "Runs of a timer.", (*_STEP, "result"))
+        self._lateness = histogram("ctrlfwk_timer_delay_seconds", "How long after it was due a timer starts.", _STEP)
+        self._task_failures = counter("ctrlfwk_task_failures_total", "Tasks that raised.", _STEP)
+        self._waiters = gauge("ctrlfwk_objects_waiting", "Objects that wait for a dependency.", ("controller", *_KIND))
+        self._age = gauge("ctrlfwk_credential_age_seconds", "Time since a credential's version was published.", _SECRET)
+        self._overdue = gauge("ctrlfwk_credential_overdue_seconds", "Time since its rotation was due, or 0.", _SECRET)
+        self._stage = gauge("ctrlfwk_procedure_stage_seconds", "Time that a procedure has been in its stage.", _STAGE)
         self._calls = counter("ctrlfwk_provider_calls_total", "Calls to outside systems.", (*_CALL, "result"))
         self._call_time = histogram("ctrlfwk_provider_call_duration_seconds", "How long one takes.", _CALL)
         self._tasks_seen: set[tuple[str, str]] = set()
@@ -80,21 +74,15 @@ class Metrics(Instrument):
 
     @contextmanager
     def reconcile(self, controller: str, item: Item) -> Iterator[None]:
-        clock = asyncio.get_running_loop().time
-        started = clock()
-        self._queued.labels(controller, controller).observe(started - item.since)
-        try:
+        self._queued.labels(controller, controller).observe(asyncio.get_running_loop().time() - item.since)
+        with self._time.labels(controller).time(), self._worked.labels(controller, controller).time():
             yield
-        finally:
-            self._time.labels(controller).observe(clock() - started)
-            self._worked.labels(controller, controller).observe(clock() - started)
 
     def reconciled(self, controller: str, result: Result) -> None:
         is_requeued = result.requeue_after is not None
         is_terminal = result.failed and result.retry_within is None
-        self._total.labels(
-            controller, "error" if result.failed else "requeue_after" if is_requeued else "success"
-        ).inc()
+        outcome = "error" if result.failed else "requeue_after" if is_requeued else "success"
+        self._total.labels(controller, outcome).inc()
         if result.failed:
             self._errors.labels(controller).inc()
         if is_terminal:
@@ -106,11 +94,10 @@ class Metrics(Instrument):
         return self._steps.labels(controller, name).time()
 
     def waiting(self, controller: str, key: ObjectKey, kinds: frozenset[GVK]) -> None:
+        for gvk in kinds ^ self._waiting.pop((controller, key), frozenset()):
+            self._waiters.labels(controller, gvk.group, gvk.kind).inc(1 if gvk in kinds else -1)
         if kinds:
             self._waiting[controller, key] = kinds
-            self._awaited.update((controller, gvk.group, gvk.kind) for gvk in kinds)
-        else:
-            self._waiting.pop((controller, key), None)
 
     def timer(self, controller: str, name: str, lateness: float) -> AbstractContextManager[object]:
         self._lateness.labels(controller, name).observe(lateness)
@@ -118,50 +105,47 @@ class Metrics(Instrument):
 
     @contextmanager
     def provider_call(self, controller: str, provider: str, call: str) -> Iterator[None]:
-        with (
-            self._call_time.labels(controller, provider, call).time(),
-            _counting(self._calls, controller, provider, call),
-        ):
+        labels = controller, provider, call
+        with self._call_time.labels(*labels).time(), _counting(self._calls, *labels):
             yield
 
     def credentials(self, controller: str, owner: ObjectKey, ages: Mapping[ObjectKey, tuple[float, float]]) -> None:
-        now = time.monotonic()
-        self._credentials[controller, owner] = {key: (now - age, now - late) for key, (age, late) in ages.items()}
-        if not ages:
-            del self._credentials[controller, owner]
+        for index, gauge in enumerate((self._age, self._overdue)):
+            self._count_up(gauge, controller, owner, {(key.namespace, key.name): ages[key][index] for key in ages})
 
     def procedures(self, controller: str, owner: ObjectKey, stages: Mapping[str, tuple[str, float]]) -> None:
-        now = time.monotonic()
-        self._procedures[controller, owner] = [(name, stage, now - age) for name, (stage, age) in stages.items()]
-        if not stages:
-            del self._procedures[controller, owner]
+        ages: _Seconds = {(owner.namespace, owner.name, name, stage): age for name, (stage, age) in stages.items()}
+        self._count_up(self._stage, controller, owner, ages)
+
+    def _count_up(self, gauge: Gauge, controller: str, owner: ObjectKey, ages: _Seconds) -> None:
+        self._since[gauge, controller, owner] = {labels: time.monotonic() - age for labels, age in ages.items()}
+        if not ages:
+            del self._since[gauge, controller, owner]
 
     def task_failed(self, controller: str, name: str) -> None:
         self._tasks_seen.add((controller, name))
         self._task_failures.labels(controller, name).inc()
 
-    @contextmanager
-    def request(self, request: Request, reply: Reply) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._requests.labels(str(reply.code or "<error>"), request.method, self._host).inc()
+    def answered(self, request: Request, code: int) -> None:
+        self._requests.labels(str(code or "<error>"), request.method, self._host).inc()
 
     def webhook_answered(self, path: str, code: int, seconds: float) -> None:
-        self._webhook_total.labels(path, str(code)).inc()
-        self._webhook_time.labels(path).observe(seconds)
+        self._hooks.labels(path, str(code)).inc()
+        self._hook_time.labels(path).observe(seconds)
 
     def render(self, engine: Engine) -> tuple[int, bytes]:
         """The default registry comes along: it has the process's figures, and the author's own."""
+        for ages in (self._age, self._overdue, self._stage):
+            ages.clear()
+        for (ages, controller, _), series in self._since.items():
+            for labels, since in series.items():
+                ages.labels(controller, *labels).set(max(time.monotonic() - since, 0))
         ours = _CREATED.sub(b"", generate_latest(self._registry))
         return 200, ours + generate_latest(self._read_gauges(engine)) + generate_latest(REGISTRY)
 
     def _read_gauges(self, engine: Engine) -> CollectorRegistry:
         registry, now = CollectorRegistry(), asyncio.get_running_loop().time()
-
-        def gauge(name: str, text: str, labels: tuple[str, ...]) -> Gauge:
-            return Gauge(name, text, labels, registry=registry)
-
+        gauge = partial(Gauge, registry=registry)
         active = gauge("controller_runtime_active_workers", "Reconciles in flight.", _CONTROLLER)
         budget = gauge("controller_runtime_max_concurrent_reconciles", "The most that can be.", _CONTROLLER)
         depth = gauge("workqueue_depth", "Objects that wait in the queue.", _QUEUE)
@@ -180,35 +164,15 @@ class Metrics(Instrument):
         if election := engine.election:
             for shard in range(engine.settings.shards):
                 leading.labels(election.lease_name(shard)).set(election.holds(shard))
-        waiting = gauge(
-            "ctrlfwk_objects_waiting", "Objects that wait for a dependency.", ("controller", "group", "kind")
-        )
-        counts = collections.Counter(
-            (name, gvk.group, gvk.kind) for (name, _), kinds in self._waiting.items() for gvk in kinds
-        )
-        for labels in self._awaited:
-            waiting.labels(*labels).set(counts[labels])
-        age = gauge(
-            "ctrlfwk_watch_age_seconds", "Time since a watch heard from the server.", ("group", "kind", "namespace")
-        )
+        age = gauge("ctrlfwk_watch_age_seconds", "Time since a watch heard from the server.", (*_KIND, "namespace"))
         # Where a kind has several watches, the one that has been silent longest is set last.
         for watcher in sorted((each.watcher for each in engine.cache.informers()), key=lambda each: -each.heard_at):
             age.labels(watcher.gvk.group, watcher.gvk.kind, watcher.namespace).set(now - watcher.heard_at)
-        running = gauge("ctrlfwk_tasks_running", "Objects whose task runs.", ("controller", "step"))
+        running = gauge("ctrlfwk_tasks_running", "Objects whose task runs.", _STEP)
         tasks = engine.scheduler.tasks.count()
         self._tasks_seen.update(tasks)
         for task in self._tasks_seen:
             running.labels(*task).set(tasks[task])
-        age = gauge("ctrlfwk_credential_age_seconds", "Time since a credential's version was published.", _SECRET)
-        late = gauge("ctrlfwk_credential_overdue_seconds", "Time since its rotation was due, or 0.", _SECRET)
-        for (name, _), credentials in self._credentials.items():
-            for key, (published_at, due_at) in credentials.items():
-                age.labels(name, key.namespace, key.name).set(time.monotonic() - published_at)
-                late.labels(name, key.namespace, key.name).set(max(time.monotonic() - due_at, 0))
-        in_stage = gauge("ctrlfwk_procedure_stage_seconds", "Time that a procedure has been in its stage.", _STAGE)
-        for (name, owner), procedures in self._procedures.items():
-            for procedure, stage, since in procedures:
-                in_stage.labels(name, owner.namespace, owner.name, procedure, stage).set(time.monotonic() - since)
         gauge("ctrlfwk_asyncio_tasks", "Tasks on the event loop.", ()).set(len(asyncio.all_tasks()))
         return registry
 

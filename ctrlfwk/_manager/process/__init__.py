@@ -1,1 +1,1 @@
-"""What only a program of its own does: signals, the log sink, the heap."""
+"""What only a program of its own does: the log sink, uncaught errors, the heap."""

@@ -1,7 +1,5 @@
 """The informers that all controllers share, and the one door for writes, so that the cache reads its own."""
 
-import asyncio
-import contextvars
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from typing import TypeVar, cast
@@ -21,8 +19,9 @@ from ctrlfwk._runtime.cache.sampler import Sampler
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
+from ctrlfwk._runtime.tasks.background import background
 
-_InformerT = TypeVar("_InformerT", bound=Informer)
+_T = TypeVar("_T", bound=Informer)
 
 
 class Cache:
@@ -42,46 +41,30 @@ class Cache:
         self._related: dict[tuple[GVK, str], RelatedInformer] = {}
         """Those of them that reconciles read named objects from."""
         self._by_kind: dict[tuple[str, str], list[Informer]] = {}
-        self._group: asyncio.TaskGroup | None = None
-        self._tasks: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Informers start on first use inside this block, and stop with it."""
-        async with asyncio.TaskGroup() as self._group:
-            try:
-                yield
-            finally:
-                self._group = None
-                for task in self._tasks:
-                    task.cancel()
+        async with background() as self._start:
+            yield
 
     def informers(self) -> Iterator[Informer]:
-        for informers in self._by_kind.values():
-            yield from informers
+        return iter(self._informers.values())
 
     def primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> PrimaryInformer:
-        def make() -> PrimaryInformer:
-            return PrimaryInformer(Watcher(self.discovery, gvk, namespace, selector, whole=True))
-
         if selector:
             self._partly_selected.add((gvk.group, gvk.kind))
-        return self._shared(("primary", gvk, namespace, *sorted(selector.items())), make)
+        return self._shared(PrimaryInformer, gvk, namespace, selector, whole=True)
 
     def metadata_primary(self, gvk: GVK, namespace: str, selector: Mapping[str, str]) -> RelatedInformer:
         """For a reconciled kind whose selector the server cannot match."""
-
-        def make() -> RelatedInformer:
-            return RelatedInformer(Watcher(self.discovery, gvk, namespace, selector, whole=False))
-
         self._partly_selected.add((gvk.group, gvk.kind))
-        return self._shared(("metadata", gvk, namespace, *sorted(selector.items())), make)
+        return self._shared(RelatedInformer, gvk, namespace, selector, whole=False)
 
     def related(self, gvk: GVK, namespace: str) -> RelatedInformer:
         identity = gvk, namespace if self.namespaces else ""
         if identity not in self._related:
-            watcher = Watcher(self.discovery, *identity, {}, whole=False)
-            informer = self._related[identity] = self._shared(identity, lambda: RelatedInformer(watcher, self.tags_of))
+            informer = self._related[identity] = self._shared(RelatedInformer, *identity, {}, self.tags_of, whole=False)
             informer.foresights = self.foresights
             informer.prefetcher.may_pass_unused = (gvk.group, gvk.kind) not in self._partly_selected
         return self._related[identity]
@@ -95,15 +78,9 @@ class Cache:
 
     def selecting(self, gvk: GVK, namespace: str, selector: Selector) -> SelectorInformer:
         """Selectors that use the same fields share one, whatever their values."""
-        namespace, paths = (
-            namespace if self.namespaces else "",
-            tuple(sorted({term.path for term in selector._terms.fields})),
-        )
-
-        def make() -> SelectorInformer:
-            return SelectorInformer(Watcher(self.discovery, gvk, namespace, {}, whole=_needs_whole(selector)), paths)
-
-        return self._shared(("selecting", gvk, namespace, paths), make)
+        paths = tuple(sorted({term.path for term in selector._terms.fields}))
+        where = namespace if self.namespaces else ""
+        return self._shared(SelectorInformer, gvk, where, {}, paths, whole=_needs_whole(selector))
 
     def namespaces_of(self, endpoint: Endpoint) -> Sequence[str]:
         """The namespaces in which to look for a kind. `""` stands for all."""
@@ -182,13 +159,7 @@ class Cache:
         uid = options["preconditions"]["uid"]
         informers = self._begin_write(endpoint, key)
         try:
-            try:
-                body = await endpoint.write("DELETE", key, options, JSON, {})
-            except ApiError as error:
-                if error.code == 404:
-                    for informer in informers:
-                        informer.store.learn_gone(key, uid)
-                raise
+            body = await endpoint.write("DELETE", key, options, JSON, {})
             wire = parse(body)
             lingers = bool(wire.get("metadata", {}).get("deletionTimestamp"))
             for informer in informers:
@@ -198,6 +169,11 @@ class Cache:
                 else:
                     informer.store.learn_gone(key, uid)
             return wire if lingers else None
+        except ApiError as error:
+            if error.code == 404:
+                for informer in informers:
+                    informer.store.learn_gone(key, uid)
+            raise
         finally:
             for informer in informers:
                 informer.end_write(key)
@@ -212,22 +188,16 @@ class Cache:
         informers = self._by_kind.get((endpoint.gvk.group, endpoint.gvk.kind), ())
         return [informer for informer in informers if informer.watcher.namespace in ("", key.namespace)]
 
-    def _shared(self, identity: Hashable, make: Callable[[], _InformerT]) -> _InformerT:
+    def _shared(
+        self, make: Callable[..., _T], gvk: GVK, namespace: str, selector: Mapping[str, str], *more: object, whole: bool
+    ) -> _T:
+        identity = make, gvk, namespace, frozenset(selector.items()), more
         if identity not in self._informers:
-            self._informers[identity] = make()
-            self._start(identity, self._informers[identity])
-        return cast(_InformerT, self._informers[identity])
-
-    def _start(self, identity: Hashable, informer: Informer) -> None:
-        assert self._group, "an informer was asked for outside Cache.watching()"
-        gvk = informer.watcher.gvk
-        self._by_kind.setdefault((gvk.group, gvk.kind), []).append(informer)
-        # A fresh context: the informer outlives the reconcile that first needed it.
-        task = self._group.create_task(
-            self._run(identity, informer), name=f"watch {gvk.kind}", context=contextvars.Context()
-        )
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+            watcher = Watcher(self.discovery, gvk, namespace, selector, whole=whole)
+            informer = self._informers[identity] = make(watcher, *more)
+            self._by_kind.setdefault((gvk.group, gvk.kind), []).append(informer)
+            self._start(self._run(identity, informer))
+        return cast(_T, self._informers[identity])
 
     async def _run(self, identity: Hashable, informer: Informer) -> None:
         watcher = informer.watcher

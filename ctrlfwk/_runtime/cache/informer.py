@@ -2,6 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import NamedTuple
 
 from ctrlfwk._client.errors import UnknownKind
@@ -42,6 +43,11 @@ class Informer(ABC):
         self.store = Store()
         self.is_synced = False
         self.error: Exception | None = None
+        self.wants_whole_events = False
+        self.on_change: list[Callable[[Change, object, bool], None]] = []
+        """Each is told of every change, its author, and whether the informer is synced."""
+        self.on_synced: list[Callable[[str], None]] = []
+        """Each is told the namespace, which is `""` for all."""
         self._failed_at = 0.0
         self._attempted = asyncio.Event()
         self._writes: dict[ObjectKey, _Writes] = {}
@@ -58,16 +64,15 @@ class Informer(ABC):
     def learn(self, wire: Json, body: bytes) -> None:
         """Take a whole object from a reply."""
 
-    @abstractmethod
     def announce(self, change: Change, author: object) -> None:
         """Wake whoever cares, but not the change's own author."""
+        for tell in self.on_change:
+            tell(change, author, self.is_synced)
 
-    @abstractmethod
     def announce_state(self) -> None:
         """The informer has synced, or is synced no more."""
-
-    @abstractmethod
-    def is_needed(self) -> bool: ...
+        for tell in self.on_synced if self.is_synced else ():
+            tell(self.watcher.namespace)
 
     async def run(self) -> None:
         """Until it is needed no more."""
@@ -113,8 +118,8 @@ class Informer(ABC):
 
     # The watcher's sink.
 
-    def wants_whole_events(self) -> bool:
-        return False
+    def is_needed(self) -> bool:
+        return True
 
     def begin_list(self) -> None:
         self._unlisted = {key for key, _ in self.store.watched()}

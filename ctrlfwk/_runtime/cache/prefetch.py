@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
-import contextvars
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctrlfwk._client.endpoint import Endpoint
@@ -13,6 +13,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import Entry, Store, key_of
 from ctrlfwk._runtime.cache.watcher import Watcher
 from ctrlfwk._runtime.logs.log import describe_error, log
+from ctrlfwk._runtime.tasks.background import Start
 
 WORTH_A_LIST = 8
 """From this many missing objects on, one list costs less than a request for each."""
@@ -22,8 +23,6 @@ PATIENCE_SECONDS = 0.5
 _RECOUNT_SHARE = 1 / 16
 # A replica with some of the shards wants only a part of what all of them use. A list is worth it from this part on.
 _SHARD_SHARE = 1 / 8
-
-Foresee = Callable[[ObjectKey, Json], bool]
 
 
 class Scope(NamedTuple):
@@ -67,64 +66,42 @@ def plan(missing: Iterable[tuple[ObjectKey, Entry]], present: Iterable[tuple[Obj
     return {scope: Batch(keys, listed[scope]) for scope, keys in wanted.items()}
 
 
+@dataclass(eq=False, repr=False)
 class Prefetcher:
-    def __init__(
-        self,
-        watcher: Watcher,
-        store: Store,
-        tracked: Collection[ObjectKey],
-        keep: Callable[[ObjectKey, Json], None],
-        foresee: Foresee,
-    ) -> None:
-        self.may_pass_unused = False
-        """Whether a list may bring objects that nobody tracks, if they are the fewer. They are dropped at once."""
-        self._watcher = watcher
-        self._store = store
-        self._tracked = tracked
-        self._keep = keep
-        self._foresee = foresee
-        self.in_use = 0
-        """The objects that the last list showed to be used, by any replica."""
-        self.gained = 0
-        """The readers that this replica has taken over since, for which that list foresaw nothing."""
-        self._is_surveying = False
-        self._group: asyncio.TaskGroup | None = None
-        self._planned: dict[Scope, Batch] = {}
-        self._misses = 0
-        """The objects that may have gone missing since the last plan."""
-        self._coming: set[ObjectKey] = set()
-        self._page_arrived = asyncio.Event()
-
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
-        async with asyncio.TaskGroup() as self._group:
-            try:
-                yield
-            finally:
-                self._group = None
-
-    def note_miss(self) -> None:
-        self._misses += 1
-
-    def note_list(self) -> None:
-        """The informer has listed its kind, so any number of objects may be missing."""
-        self._misses += len(self._store)
+    _watcher: Watcher
+    _store: Store
+    _tracked: Collection[ObjectKey]
+    _keep: Callable[[ObjectKey, Json], None]
+    _foresee: Callable[[ObjectKey, Json], bool]
+    start: Start = field(init=False)
+    """Set once the informer runs."""
+    may_pass_unused: bool = False
+    """Whether a list may bring objects that nobody tracks, if they are the fewer. They are dropped at once."""
+    in_use: int = 0
+    """The objects that the last list showed to be used, by any replica."""
+    gained: int = 0
+    """The readers that this replica has taken over since, for which that list foresaw nothing."""
+    misses: int = 0
+    """The objects that may have gone missing since the last plan."""
+    _is_surveying: bool = False
+    _planned: dict[Scope, Batch] = field(default_factory=dict)
+    _coming: set[ObjectKey] = field(default_factory=set)
+    _page_arrived: asyncio.Event = field(default_factory=asyncio.Event)
 
     def fetch(self, endpoint: Endpoint, scope: Scope, keys: Iterable[ObjectKey], listed: int = 0) -> None:
         """Start a list for those of these objects that are missing, unless they are too few."""
         missing = [key for key, _ in self._missing(keys)]
         is_all_ours = scope.labels or (self.may_pass_unused and 2 * self.in_use > len(self._store))
         share = _SHARD_SHARE if is_all_ours else 0.5 if self.may_pass_unused else 1
-        if self._group and len(missing) >= max(WORTH_A_LIST, share * listed):
+        if len(missing) >= max(WORTH_A_LIST, share * listed):
             self._coming.update(missing)
-            # A fresh context: the list serves many reconciles, and may outlive the one that started it.
-            self._group.create_task(self._list(endpoint, scope, missing), context=contextvars.Context())
+            self.start(self._list(endpoint, scope, missing))
 
     async def wait_for(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
         """Give a list the time to bring a missing object, if one is under way or is worth starting."""
-        if self._group and self._are_many(self.gained) and not self._is_surveying:
+        if self._are_many(self.gained) and not self._is_surveying:
             self.gained, self._is_surveying = 0, True
-            self._group.create_task(self._survey(endpoint), context=contextvars.Context())
+            self.start(self._survey(endpoint))
         await self._wait_while(lambda: self._is_surveying)
         if key not in self._coming and not self._is_surveying:
             self._start_best_list(endpoint, key, entry)
@@ -153,8 +130,8 @@ class Prefetcher:
             self._announce_page()
 
     def _start_best_list(self, endpoint: Endpoint, key: ObjectKey, entry: Entry) -> None:
-        if self._are_many(self._misses):
-            self._misses = 0
+        if self._are_many(self.misses):
+            self.misses = 0
             self._planned = plan(self._missing(self._tracked), self._store.watched())
         if not self._planned:
             return

@@ -1,12 +1,10 @@
 """The informer of a kind that controllers reconcile. It holds every object whole."""
 
-from typing import Protocol
-
 import orjson
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.informer import Change, Informer
+from ctrlfwk._runtime.cache.informer import Informer
 from ctrlfwk._runtime.cache.packing import Packer, unpack
 from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
@@ -15,16 +13,9 @@ from ctrlfwk._runtime.logs.log import log
 _SHAPE = ("labels", "annotations", "finalizers", "ownerReferences", "deletionTimestamp")
 
 
-class Subscriber(Protocol):
-    def on_change(self, change: Change, author: object, *, synced: bool) -> None: ...
-
-    def on_synced(self, namespace: str) -> None: ...
-
-
 class PrimaryInformer(Informer):
     def __init__(self, watcher: Watcher) -> None:
         super().__init__(watcher)
-        self.subscribers: list[Subscriber] = []
         self._packer = Packer()
 
     def read(self, key: ObjectKey) -> Json | None:
@@ -53,18 +44,6 @@ class PrimaryInformer(Informer):
     def learn(self, wire: Json, body: bytes) -> None:
         if version_of(wire) > self.store.version:
             self.store.learn(key_of(wire), self.summarize({**wire, "metadata": dict(wire["metadata"])}))
-
-    def announce(self, change: Change, author: object) -> None:
-        for subscriber in self.subscribers:
-            subscriber.on_change(change, author, synced=self.is_synced)
-
-    def announce_state(self) -> None:
-        if self.is_synced:
-            for subscriber in self.subscribers:
-                subscriber.on_synced(self.watcher.namespace)
-
-    def is_needed(self) -> bool:
-        return True
 
 
 def _is_our_apply(entry: Json) -> bool:

@@ -19,9 +19,9 @@ from ctrlfwk._runtime.cache.informer import Change, Informer
 from ctrlfwk._runtime.cache.multimap import MultiMap
 from ctrlfwk._runtime.cache.packing import Packer, unpack
 from ctrlfwk._runtime.cache.prefetch import Prefetcher
-from ctrlfwk._runtime.cache.primary import Subscriber
 from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
+from ctrlfwk._runtime.tasks.background import background
 
 UNNOTICED = object()
 """The author of a write that is bookkeeping, and wakes no reader."""
@@ -50,14 +50,12 @@ Foresight: TypeAlias = Callable[["RelatedInformer", ObjectKey, Json], bool]
 class RelatedInformer(Informer):
     def __init__(self, watcher: Watcher, tags_of: Callable[[Json], tuple[str, ...]] = lambda _: ()) -> None:
         super().__init__(watcher)
-        self.subscribers: list[Subscriber] = []
-        """Told of every change, whoever tracks the object."""
         self.foresights: Sequence[Foresight] = ()
         self._tags_of = tags_of
         self._readers: MultiMap[ObjectKey, Reader] = MultiMap()
         self.prefetcher = Prefetcher(watcher, self.store, self._readers, self._hold, self._foresee)
         self._packer = Packer()
-        self._score, self._wants_whole = 0, False
+        self._score = 0
         self._collectors: dict[Hashable, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
@@ -69,14 +67,14 @@ class RelatedInformer(Informer):
         self._patient_until = self._needed_at + _LIST_PATIENCE_SECONDS
 
     async def run(self) -> None:
-        async with self.prefetcher.running():
+        async with background() as self.prefetcher.start:
             await super().run()
 
     def track(self, key: Hashable, reader: Reader) -> None:
         """Wake the reader when this object changes or, given a tag, when any object gains it."""
         if isinstance(key, ObjectKey):
             if key not in self._readers:
-                self.prefetcher.note_miss()
+                self.prefetcher.misses += 1
             self._readers.add(key, reader)
         else:
             self._collectors[key] = reader
@@ -173,7 +171,7 @@ class RelatedInformer(Informer):
             if wire.get("kind") == self.watcher.gvk.kind and not deleted:
                 self._hold(key, wire)
             else:
-                self.prefetcher.note_miss()
+                self.prefetcher.misses += 1
 
     def _foresee(self, key: ObjectKey, metadata: Json) -> bool:
         if self.is_synced and key in self._readers:
@@ -185,22 +183,18 @@ class RelatedInformer(Informer):
         super().begin_list()
 
     def end_list(self, version: str) -> None:
-        self.prefetcher.note_list()
+        self.prefetcher.misses += len(self.store)  # After a list, any number of them may be missing.
         super().end_list(version)
-
-    def wants_whole_events(self) -> bool:
-        return self._wants_whole
 
     def _score_event(self, key: ObjectKey) -> None:
         if self.prefetcher.may_pass_unused and key in self._readers and 2 * len(self._readers) > len(self.store):
             self._score = min(self._score + 1, _TOP_SCORE)
         else:
             self._score = max(self._score - _PENALTY, 0)
-        self._wants_whole = self._score >= (1 if self._wants_whole else _SCORE_FOR_WHOLE)
+        self.wants_whole_events = self._score >= (1 if self.wants_whole_events else _SCORE_FOR_WHOLE)
 
     def announce(self, change: Change, author: object) -> None:
-        for subscriber in self.subscribers:
-            subscriber.on_change(change, author, synced=self.is_synced)
+        super().announce(change, author)
         readers: Collection[Reader] = self._readers.get(change.key, ())
         if change.new and change.new.tags and not (change.old and change.old.tags == change.new.tags):
             # A child whose creation we never heard of can show up after the pass that should have pruned it.
@@ -224,8 +218,7 @@ class RelatedInformer(Informer):
             cause = f"the watch of {self.watcher.gvk.kind} {'began' if self.is_synced else 'failed'}"
             for controller, key in self._all_readers():
                 controller.wake(key, cause)
-        for subscriber in self.subscribers if self.is_synced else ():
-            subscriber.on_synced(self.watcher.namespace)
+        super().announce_state()
 
     def _end_attempt(self) -> None:
         super()._end_attempt()
@@ -245,4 +238,4 @@ class RelatedInformer(Informer):
         return set().union(*self._readers.values())
 
     def _has_readers(self) -> bool:
-        return bool(self._readers or self.subscribers)
+        return bool(self._readers or self.on_change)

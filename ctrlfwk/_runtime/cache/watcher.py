@@ -38,6 +38,9 @@ POLL_SECONDS = 30.0
 
 
 class Sink(Protocol):
+    wants_whole_events: bool
+    """Whether a watch of metadata should carry whole objects for now."""
+
     def begin_list(self) -> None: ...
 
     def end_list(self, version: str) -> None:
@@ -53,9 +56,6 @@ class Sink(Protocol):
 
     def is_needed(self) -> bool: ...
 
-    def wants_whole_events(self) -> bool:
-        """Whether a watch of metadata should carry whole objects for now."""
-
 
 class Watcher:
     def __init__(
@@ -70,6 +70,7 @@ class Watcher:
         self.previewers: list[Callable[[Json], None]] = []
         """Are shown the objects that change during a long list. The sink hears of them after it, as always."""
         self._whole = whole
+        self._subject = f"{gvk.kind} in {namespace}" if namespace else gvk.kind
         self._version: str | None = None
         self._is_just_listed = False
         self._was_away = False
@@ -163,7 +164,7 @@ class Watcher:
 
     async def _watch(self, endpoint: Endpoint, version: str, sink: Sink) -> bool:
         """Follow one stream to its end. True if it was sound."""
-        clock, is_wanted_whole = asyncio.get_running_loop().time, sink.wants_whole_events()
+        clock, is_wanted_whole = asyncio.get_running_loop().time, sink.wants_whole_events
         async with contextlib.aclosing(self._events(endpoint, version, whole=self._whole or is_wanted_whole)) as events:
             try:
                 await anext(events)
@@ -188,7 +189,7 @@ class Watcher:
                     else:
                         sink.show(wire, deleted=change == "DELETED")
                     self._version = wire["metadata"]["resourceVersion"]
-                    if sink.wants_whole_events() != is_wanted_whole:
+                    if sink.wants_whole_events != is_wanted_whole:
                         return True  # The next stream goes on from this version, in the other form.
             finally:
                 # However it ended: a load balancer that cuts idle streams must not make the pauses grow.
@@ -214,13 +215,13 @@ class Watcher:
             if error.code == 403 and self._version is not None:
                 self._refused_at = self._version
             self._version = None
+        text = str(error) if isinstance(error, ApiError) else describe_error(error)
         was_unreachable, self._is_unreachable = self._is_unreachable, isinstance(error, ApiError) and not error.code
         # A server that has just come back refuses watches until its cache is full, and says how long to wait for that.
-        if (was_unreachable and not self._is_unreachable) or (isinstance(error, ApiError) and error._is_warming_up):
+        if (was_unreachable and not self._is_unreachable) or "storage is (re)initializing" in text:
             self._failures = 0
         elif isinstance(error, ApiError) and error.reason == "Unreachable":
             self._failures = min(self._failures, _MOST_UNREACHABLE - 1)
-        text = str(error) if isinstance(error, ApiError) else describe_error(error)
         if text != self._complaint:
             self._complaint = text
             # Only for a controller's own kind is a missing CRD news: a dependency's may be optional.
@@ -228,7 +229,3 @@ class Watcher:
             log.log(level, "Not watching {}, and will keep trying: {}", self._subject, text)
         sink.fail(error, unsynced=self._version is None)
         return False
-
-    @property
-    def _subject(self) -> str:
-        return f"{self.gvk.kind} in {self.namespace}" if self.namespace else self.gvk.kind

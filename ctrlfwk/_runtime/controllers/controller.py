@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import random
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Protocol
@@ -20,7 +21,7 @@ from ctrlfwk._runtime.cache.related import Reader, RelatedInformer
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.controllers.scheduler import Scheduler
 from ctrlfwk._runtime.controllers.watched_fields import WatchedFields
-from ctrlfwk._runtime.logs.log import log
+from ctrlfwk._runtime.logs.log import author_log, describe_error
 from ctrlfwk._runtime.queue.order import AFFECTED, EDITED, LONG_BACKLOG, ROUTINE, Queue, has_unseen_edit
 from ctrlfwk._runtime.queue.work_queue import Result, WorkQueue
 from ctrlfwk._runtime.session import Interest, Session
@@ -106,8 +107,9 @@ class Controller:
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
         self._informers: dict[str, PrimaryInformer | RelatedInformer] = {}
         for namespace in (cache.namespaces if handler.namespaced else ()) or ("",):
-            self._informers[namespace] = self._watch(namespace, filter_on_server=filter_on_server)
-            self._informers[namespace].subscribers.append(self)
+            informer = self._informers[namespace] = self._watch(namespace, filter_on_server=filter_on_server)
+            informer.on_change.append(self.on_change)
+            informer.on_synced.append(self._on_synced)
         cache.foresights.append(self._foresee)
 
     def _watch(self, namespace: str, *, filter_on_server: bool) -> PrimaryInformer | RelatedInformer:
@@ -183,7 +185,7 @@ class Controller:
         for key in filter(chosen, self._members):
             self._handler.forget(key)
 
-    def on_change(self, change: Change, author: object, *, synced: bool) -> None:
+    def on_change(self, change: Change, author: object, synced: bool) -> None:
         key, old, new, wire = change
         was_member = key in self._members
         is_member = new is not None and wire is not None and self._selects(wire)
@@ -197,9 +199,8 @@ class Controller:
             self._members.pop(key, None)
             if was_member and new is None and wire and self.accepts(key) and self._handler.is_overtaken(wire):
                 # A watch of metadata shows no more than that.
-                self._overtaken[key] = (parse(unpack(old.body)) if old and old.body else wire) | {
-                    "metadata": wire["metadata"]
-                }
+                last = parse(unpack(old.body)) if old and old.body else wire
+                self._overtaken[key] = last | {"metadata": wire["metadata"]}
             if self._watched:
                 self._watched.forget(key)
             self._unserved.discard(key)
@@ -216,11 +217,11 @@ class Controller:
                 self.enqueue(key, AFFECTED, f"{self.gvk.kind} {'left the selector' if new else 'deleted'}")
         elif not (was_member and old and new):
             self.enqueue(key, AFFECTED, f"{self.gvk.kind} created")
-        elif old.uid != new.uid or self._is_always_news(change):
-            self._enqueue_edited(key)
+        elif old.uid != new.uid or (old.generation != new.generation and not self._handler.is_foreign):
+            self._enqueue_edited(key)  # Ready speaks of one generation, so each new one needs a reconcile.
         elif self._watched and self.accepts(key) and new.version >= old.version:
             self._watched.check(key)
-        elif self._is_news(change, author):
+        elif (old.shape != new.shape or self._handler.is_foreign) and author != (self, key):
             self._enqueue_edited(key)
         elif author is UNSEEN:
             self.wake(key, f"{self.gvk.kind} changed while it was not watched")
@@ -236,17 +237,10 @@ class Controller:
         except Exception:  # An author's function failed. The reconcile meets the same error, and releases nothing.
             return True
 
-    def _is_always_news(self, change: Change) -> bool:
-        """Ready speaks of one generation, so each new one needs a reconcile."""
-        return bool(change.old and change.new and change.old.generation != change.new.generation)
-
-    def _is_news(self, change: Change, author: object) -> bool:
-        return bool(change.old and change.new and change.old.shape != change.new.shape) and author != (self, change.key)
-
     def _enqueue_edited(self, key: ObjectKey) -> None:
         self.enqueue(key, EDITED, f"{self.gvk.kind} changed")
 
-    def on_synced(self, namespace: str) -> None:
+    def _on_synced(self, namespace: str) -> None:
         self.enqueue_all("first list", lambda key: namespace in ("", key.namespace))
 
     async def reconcile(self, key: ObjectKey) -> Result:
@@ -255,7 +249,9 @@ class Controller:
         self._strays.discard(key)
         try:
             informer = self._informer(key)
-            session.is_urgent = self._is_urgent(key)
+            # Whatever runs as an edit must wait for no list: it may hold the kept slot.
+            is_edit = self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed
+            session.is_urgent = is_edit and self.edits_pass_lists
             if key in self._previewed:
                 self._previewed.remove(key)
                 # It must start no other kind's informer yet, which would find no readers in the queue to fetch for.
@@ -279,7 +275,7 @@ class Controller:
                 del self._overtaken[key]
             if wire is None:
                 self._handler.forget(key)
-                return await self._reconcile_absent(key, session)
+                return await self._handler.reconcile_unseen(key, session) if self._handler.is_foreign else Result()
             if self._watched and key in self._members:
                 self._watched.remember(key, wire)
             result = await self._handler.reconcile(wire, session)
@@ -291,10 +287,6 @@ class Controller:
                 self._strays.add(key)
             self._keep_interests(key, session.interests)
 
-    def _is_urgent(self, key: ObjectKey) -> bool:
-        """Whether the reconcile must wait for no list. Whatever runs as an edit counts: it may hold the kept slot."""
-        return self.edits_pass_lists and (self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed)
-
     async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         assert isinstance(informer, PrimaryInformer)
         if is_stray and self._filter:
@@ -304,9 +296,6 @@ class Controller:
     async def _read_member(self, key: ObjectKey) -> Json | None:
         informer = self._informer(key)
         return await self._read(informer, key, False) if informer else None
-
-    async def _reconcile_absent(self, key: ObjectKey, session: Session) -> Result:
-        return Result()
 
     def _keep_interests(self, key: ObjectKey, interests: set[Interest]) -> None:
         # What a pass did not read cannot change its outcome, so only the latest reads need to wake it.
@@ -341,8 +330,7 @@ class Controller:
 
     async def _find_strays(self, namespace: str) -> None:
         """A filtered watch never shows the objects that left the selector before this replica served them."""
-        failures = 0
-        while True:
+        for failures in itertools.count(1):
             try:
                 await self._informers[namespace].wait_until_synced()
                 endpoint = await self._cache.discovery.find(self.gvk)
@@ -355,8 +343,7 @@ class Controller:
                             self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")
                 return
             except Exception as error:
-                failures += 1
-                log.debug("Cannot yet look for objects that left the selector: {}", _brief(error))
+                author_log.debug("Cannot yet look for objects that left the selector: {}", describe_error(error))
                 await asyncio.sleep(reconnect_delay(failures))
 
     def _informer(self, key: ObjectKey) -> PrimaryInformer | RelatedInformer | None:
@@ -365,10 +352,6 @@ class Controller:
     def _on_added(self) -> None:
         self._scheduler.observer.enqueued(self.name)
         self._scheduler.look_for_work()
-
-
-def _brief(error: Exception) -> str:
-    return str(error) if isinstance(error, ApiError) else type(error).__name__
 
 
 def selector_params(selector: Selector) -> dict[str, str]:

@@ -6,6 +6,7 @@ that went, or left the selector, while nobody was looking.
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Callable
 
 from ctrlfwk._client.errors import ApiError
@@ -18,30 +19,13 @@ from ctrlfwk._runtime.cache.primary import PrimaryInformer
 from ctrlfwk._runtime.cache.related import RelatedInformer
 from ctrlfwk._runtime.controllers.controller import Controller, selector_params
 from ctrlfwk._runtime.queue.order import AFFECTED, ROUTINE
-from ctrlfwk._runtime.queue.work_queue import Result
-from ctrlfwk._runtime.session import Session
 
 
 class _Holder:
-    """Tracks the selected objects only so that their informer holds them whole. Its subscribers do the waking."""
+    """Tracks the selected objects only so that their informer holds them whole. `on_change` does the waking."""
 
     def wake(self, key: ObjectKey, cause: str) -> None:
         pass
-
-
-class _Dependents:
-    """Subscribes to the kinds that a controller owns or patches."""
-
-    def __init__(self, on_change: Callable[[Change, object], None], on_synced: Callable[[], None]) -> None:
-        self._on_change = on_change
-        self._on_synced = on_synced
-
-    def on_change(self, change: Change, author: object, *, synced: bool) -> None:
-        if synced:
-            self._on_change(change, author)
-
-    def on_synced(self, namespace: str) -> None:
-        self._on_synced()
 
 
 class ForeignController(Controller):
@@ -68,18 +52,12 @@ class ForeignController(Controller):
         super().enqueue_all(cause, chosen)
         self._enqueue_absent_owners()
 
-    def on_change(self, change: Change, author: object, *, synced: bool) -> None:
+    def on_change(self, change: Change, author: object, synced: bool) -> None:
         key, was_member = change.key, change.key in self._members
-        super().on_change(change, author, synced=synced)
+        super().on_change(change, author, synced)
         informer = self._informer(key)
         if isinstance(informer, RelatedInformer) and was_member != (key in self._members):
             (informer.untrack if was_member else informer.track)(key, (self._holder, key))
-
-    def _is_news(self, change: Change, author: object) -> bool:
-        return author != (self, change.key)
-
-    def _is_always_news(self, change: Change) -> bool:
-        return False
 
     async def _read(self, informer: PrimaryInformer | RelatedInformer, key: ObjectKey, is_stray: bool) -> Json | None:
         endpoint = await self._cache.discovery.find(self.gvk)
@@ -87,30 +65,26 @@ class ForeignController(Controller):
             return await self._cache.get(endpoint, key) if is_stray else None
         return await informer.read(endpoint, key) if isinstance(informer, RelatedInformer) else informer.read(key)
 
-    async def _reconcile_absent(self, key: ObjectKey, session: Session) -> Result:
-        return await self._handler.reconcile_unseen(key, session)
-
     async def _watch_records(self) -> None:
         with contextlib.suppress(ApiError):  # The next resync looks again.
             await self._handler.wait_for_records()
         self._enqueue_absent_owners()
 
     async def _watch_dependents(self, gvk: GVK) -> None:
-        failures = 0
-        while True:
+        for failures in itertools.count(1):
             try:
                 endpoint = await self._cache.discovery.find(gvk)
                 break
             except ApiError:  # Its CRD may be yet to come.
-                failures += 1
                 await asyncio.sleep(reconnect_delay(failures))
         for informer in self._cache.related_everywhere(endpoint):
-            informer.subscribers.append(_Dependents(self._on_dependent_change, self._enqueue_absent_owners))
+            informer.on_change.append(self._on_dependent_change)
+            informer.on_synced.append(lambda _: self._enqueue_absent_owners())
         self._enqueue_absent_owners()
 
-    def _on_dependent_change(self, change: Change, author: object) -> None:
+    def _on_dependent_change(self, change: Change, author: object, synced: bool) -> None:
         """One whose creation we never heard of can show up after the pass that should have pruned it."""
-        for tag in change.new.tags if change.new else ():
+        for tag in change.new.tags if change.new and synced else ():
             is_new = not (change.old and tag in change.old.tags)
             if is_new and (owner := self._handler.owner_of(tag)) and author != (self, owner):
                 self.enqueue(owner, AFFECTED, f"{change.key} names it as its owner")

@@ -1,7 +1,7 @@
 """Loggers that name the controller, object and step of each line, and keep Secret values out of it."""
 
+import re
 import traceback
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -23,6 +23,8 @@ QUOTE = "    > "
 _WARNING = 30
 # At each end of an error that is cut. A container runtime splits a log line at 16 KiB.
 _KEPT_CHARACTERS, _KEPT_LINES = 6000, 100
+# pydantic quotes its input with the middle cut out, which no redactor would recognise.
+_QUOTED_INPUT = re.compile(r" \[type=[^[\n]*?input_value=.*")
 
 
 class LogScope:
@@ -89,14 +91,7 @@ def describe_error(error: BaseException) -> str:
 
 
 def format_traceback(error: BaseException) -> str:
-    text = "".join(traceback.format_exception(error))
-    # pydantic quotes its input with the middle cut out, which no redactor would recognise.
-    for cause in _chain(error, set()):
-        if isinstance(cause, ValidationError):
-            lines = str(cause).splitlines()
-            for line in (line.strip() for line in lines if "input_value=" in line):
-                text = text.replace(line, line.partition(" [type=")[0])
-    return text.rstrip()
+    return _QUOTED_INPUT.sub("", "".join(traceback.format_exception(error))).rstrip()
 
 
 def cut(text: str) -> str:
@@ -106,15 +101,6 @@ def cut(text: str) -> str:
     head = "\n".join(text[:_KEPT_CHARACTERS].split("\n")[:_KEPT_LINES])
     tail = "\n".join(text[len(head) :][-_KEPT_CHARACTERS:].split("\n")[-_KEPT_LINES:])
     return f"{head} [{len(text) - len(head) - len(tail):,} characters cut] {tail}"
-
-
-def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    if error is not None and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-        for other in (error.__cause__, error.__context__, *members):
-            yield from _chain(other, seen)
 
 
 log = logger.patch(add_scope)

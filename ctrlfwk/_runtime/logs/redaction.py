@@ -1,12 +1,12 @@
 """Takes the values of Secrets out of text that we did not write ourselves."""
 
 import base64
-import binascii
 import json
 import os
 import re
 import threading
 from collections.abc import Iterator
+from typing import Any
 from urllib.parse import quote, quote_plus
 
 from ctrlfwk._model.model import Json
@@ -47,12 +47,9 @@ class Redactor:
 
     def learn(self, wire: Json | None) -> None:
         if wire and wire.get("kind") == "Secret":
-            annotations = (wire.get("metadata") or {}).get("annotations")
-            plain = (
-                str(annotations[PLAIN_KEYS]).split(",")
-                if isinstance(annotations, dict) and PLAIN_KEYS in annotations
-                else ()
-            )
+            annotations: Any = (wire.get("metadata") or {}).get("annotations")
+            has_plain = isinstance(annotations, dict) and PLAIN_KEYS in annotations
+            plain = str(annotations[PLAIN_KEYS]).split(",") if has_plain else ()
             for is_encoded, part in ((True, wire.get("data")), (False, wire.get("stringData"))):
                 for name, text in part.items() if isinstance(part, dict) else ():
                     if isinstance(text, str) and name not in plain and (value := (text, is_encoded)) not in self._known:
@@ -106,7 +103,7 @@ def _forms(value: _Value, most: int | None, most_in_url: int | None = None) -> s
     given, is_encoded = value
     try:
         raw = base64.b64decode(given) if is_encoded else given.encode(errors="replace")
-    except (binascii.Error, ValueError):
+    except ValueError:
         raw = given.encode(errors="replace")
     forms = {given} if is_encoded else set()
     for part in {raw[:most], raw.strip()[:most]}:

@@ -28,7 +28,7 @@ class RetryLimiter:
         self._release()
 
     def withdraw(self, retry: Hashable) -> None:
-        del self._line[retry]
+        self._line.pop(retry, None)
 
     def note_success(self) -> None:
         self._tokens += 2

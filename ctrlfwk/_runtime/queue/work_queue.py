@@ -41,9 +41,8 @@ class WorkQueue:
         """Those of them that were edited."""
         self._running: dict[ObjectKey, Item] = {}
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
+        """A retry whose backoff is over stays here while it waits in the limiter's line."""
         self._failures: dict[ObjectKey, int] = {}
-        self._limited: set[ObjectKey] = set()
-        """The retries whose backoff is over, and that wait in the limiter's line."""
 
     def __len__(self) -> int:
         return len(self._waiting)
@@ -94,7 +93,7 @@ class WorkQueue:
             self._limiter.note_success()
 
     def clear(self, chosen: Callable[[ObjectKey], bool]) -> None:
-        for key in [key for key in (*self._timers, *self._limited) if chosen(key)]:
+        for key in [key for key in self._timers if chosen(key)]:
             self._cancel_delay(key)
         for table in (self._waiting, self._edits, self._failures):
             for key in [key for key in table if chosen(key)]:
@@ -102,8 +101,8 @@ class WorkQueue:
 
     def advance(self, seconds: float) -> None:
         """Let this much time pass for the timers alone, so that tests need not wait."""
-        delays = {key: (timer.when() - self._loop.time(), cause) for key, (timer, cause) in self._timers.items()}
-        for key, (delay, cause) in (delays | dict.fromkeys(self._limited, (0.0, RETRY))).items():
+        for key, (timer, cause) in list(self._timers.items()):
+            delay = timer.when() - self._loop.time()
             self._cancel_delay(key)
             if delay > seconds:
                 self._start_timer(key, delay - seconds, cause)
@@ -111,26 +110,19 @@ class WorkQueue:
                 self.add(key, AFFECTED, cause)
 
     def retrying(self) -> list[ObjectKey]:
-        return [*self._limited, *(key for key, (_, cause) in self._timers.items() if cause == RETRY)]
+        return [key for key, (_, cause) in self._timers.items() if cause == RETRY]
 
     def _start_timer(self, key: ObjectKey, delay: float, cause: str) -> None:
-        self._timers[key] = self._loop.call_later(delay, self._fire, key, context=self._context), cause
+        fire = self._join_line if cause == RETRY else self._end_delay
+        self._timers[key] = self._loop.call_later(delay, fire, key, context=self._context), cause
 
-    def _fire(self, key: ObjectKey) -> None:
-        _, cause = self._timers.pop(key)
-        if cause == RETRY:
-            self._limited.add(key)
-            self._limiter.request((self, key), lambda: self._retry(key))
-        else:
-            self.add(key, AFFECTED, cause)
+    def _join_line(self, key: ObjectKey) -> None:
+        self._limiter.request((self, key), lambda: self._end_delay(key))
 
-    def _retry(self, key: ObjectKey) -> None:
-        self._limited.remove(key)
-        self.add(key, AFFECTED, RETRY)
+    def _end_delay(self, key: ObjectKey) -> None:
+        self.add(key, AFFECTED, self._timers.pop(key)[1])
 
     def _cancel_delay(self, key: ObjectKey) -> None:
         if timer := self._timers.pop(key, None):
             timer[0].cancel()
-        elif key in self._limited:
-            self._limited.remove(key)
             self._limiter.withdraw((self, key))

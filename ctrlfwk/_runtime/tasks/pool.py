@@ -5,7 +5,7 @@ import contextvars
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 from ctrlfwk._client.fence import fence
 from ctrlfwk._model.errors import TerminalError
@@ -30,7 +30,6 @@ class Owner(NamedTuple):
 class _Entry:
     """It stays after its function has returned, so that it is not started again."""
 
-    title: ClassVar[str] = "The task"
     pool: "TaskPool"
     owner: Owner
     name: str
@@ -84,7 +83,8 @@ class TaskPool:
         entry, context = _Entry(self, owner, name, version, function), contextvars.Context()
         context.run(log_scope.set, scope)
         context.run(fence.set, entry.may_write)
-        entry.task = asyncio.create_task(supervise(entry), name=name, context=context)
+        work = supervise("The task", entry.attempt, lambda: entry.is_stopping, entry.note_failure)
+        entry.task = asyncio.create_task(work, name=name, context=context)
         entry.task.add_done_callback(entry.on_done, context=self._context)
         self._entries.setdefault(owner, []).append(entry)
 
@@ -114,14 +114,14 @@ class TaskPool:
         return any(entry.task for entry in self._select(chosen))
 
     def is_failing(self) -> bool:
-        return any(entry.is_failing and entry.task for entry in self._select(lambda *_: True))
+        return any(entry.is_failing and entry.task for entry in self._select())
 
     def count(self) -> Counter[tuple[str, str]]:
         """Those that run, by controller and name."""
-        entries = self._select(lambda *_: True)
-        return Counter((each.owner.controller, each.name) for each in entries if each.task and not each.is_failing)
+        running = (each for each in self._select() if each.task and not each.is_failing)
+        return Counter((each.owner.controller, each.name) for each in running)
 
-    def _select(self, chosen: Chosen) -> Iterator[_Entry]:
+    def _select(self, chosen: Chosen = lambda *_: True) -> Iterator[_Entry]:
         return (entry for owner, entries in self._entries.items() if chosen(owner.gvk, owner.key) for entry in entries)
 
     def _cancel(self, entry: _Entry) -> None:

@@ -1,8 +1,7 @@
 """Starts an author's long-running code again when it fails."""
 
 import asyncio
-from collections.abc import Awaitable
-from typing import Protocol
+from collections.abc import Awaitable, Callable
 
 from ctrlfwk._client.fence import Fenced
 from ctrlfwk._runtime.backoff import reconnect_delay
@@ -13,20 +12,12 @@ from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 _SOUND_SECONDS = 60
 
 
-class Supervised(Protocol):
-    @property
-    def title(self) -> str:
-        """Names it in the log."""
-
-    @property
-    def is_stopping(self) -> bool: ...
-
-    def attempt(self) -> Awaitable[object]: ...
-
-    def note_failure(self, error: BaseException) -> None: ...
-
-
-async def supervise(work: Supervised) -> None:
+async def supervise(
+    title: str,
+    attempt: Callable[[], Awaitable[object]],
+    is_stopping: Callable[[], bool],
+    note_failure: Callable[[BaseException], None] = lambda _: None,
+) -> None:
     """Attempt it until it returns, or fails once it is stopping.
 
     A cancellation alone does not tell that it is to stop: the author's code may meet a stray one, or raise an error of
@@ -36,16 +27,16 @@ async def supervise(work: Supervised) -> None:
     while True:
         started = loop.time()
         try:
-            await work.attempt()
+            await attempt()
             return
         except (*AUTHOR_ERRORS, asyncio.CancelledError, Fenced, BaseExceptionGroup) as error:
             is_cancelled = isinstance(error, asyncio.CancelledError)
-            is_over = work.is_stopping or (is_cancelled and _is_cancelling())
+            is_over = is_stopping() or (is_cancelled and _is_cancelling())
             if not (is_over and isinstance(error, asyncio.CancelledError | Fenced)):
-                author_log.exception("{} failed: {}", work.title, describe_error(error))
+                author_log.exception("{} failed: {}", title, describe_error(error))
             if is_over:
                 raise asyncio.CancelledError from None
-            work.note_failure(error)
+            note_failure(error)
         failures = 1 if loop.time() - started > _SOUND_SECONDS else failures + 1
         await asyncio.sleep(reconnect_delay(failures))
 
