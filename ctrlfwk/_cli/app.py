@@ -1,6 +1,7 @@
 """The command's entry. Each command imports what it needs only when it runs, so that `--help` is quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -13,6 +14,7 @@ from ctrlfwk._cli.models import models
 from ctrlfwk._cli.plan import plan
 from ctrlfwk._cli.release import release
 from ctrlfwk._cli.run import run
+from ctrlfwk._model.errors import TerminalError, UsageError
 
 app = typer.Typer(
     help="Write, run and ship Kubernetes operators in Python.",
@@ -25,17 +27,13 @@ for command in (init, dev, check, run, plan, crds, models, manifests, release):
     app.command()(command)
 
 
-def _print_version(is_asked: bool) -> None:
-    if is_asked:
+@app.callback(invoke_without_command=True)
+def _options(show_version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False) -> None:
+    if show_version:
         from importlib.metadata import version
 
         print(f"ctrlfwk {version('ctrlfwk')}")
         raise typer.Exit
-
-
-@app.callback()
-def _options(_: bool = typer.Option(False, "--version", callback=_print_version, help="Show the version.")) -> None:
-    pass
 
 
 def main() -> None:
@@ -45,7 +43,6 @@ def main() -> None:
         app(prog_name="ctrlfwk")
     except Exception as error:
         from ctrlfwk._client.errors import ApiError
-        from ctrlfwk._model.errors import TerminalError, UsageError
 
         if not isinstance(error, UsageError | TerminalError | ApiError):
             raise

@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import dataclasses
-import json
 import os
 import shutil
 import sys
@@ -45,10 +43,6 @@ def run_check(targets: Sequence[str], filename: str, options: dict[str, Any]) ->
         print("Error:", unfit.message.partition("\n")[2])
         raise UsageError(f"The example in {filename} must become Ready, or the check would prove little.")
     return report
-
-
-def to_json(report: Report) -> str:
-    return json.dumps(dataclasses.asdict(report), indent=2)
 
 
 def to_text(report: Report) -> str:

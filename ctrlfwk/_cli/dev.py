@@ -5,23 +5,18 @@ from typing import Annotated
 
 import typer
 
-from ctrlfwk._cli.options import Targets
+from ctrlfwk._cli.options import LogLevel, Namespaces, Targets, flag
+from ctrlfwk._model.errors import UsageError
 
 
 def dev(
     targets: Targets,
-    context: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Use this context's cluster. Default: an embedded cluster.")
-    ] = None,
+    context: Annotated[str | None, flag("NAME", "Use this context's cluster. Default: an embedded cluster.")] = None,
     kubeconfig: Annotated[
-        Path | None, typer.Option(help="The file that holds --context. Default: KUBECONFIG, or ~/.kube/config.")
+        Path | None, flag("PATH", "The file that holds --context. Default: KUBECONFIG, or ~/.kube/config.")
     ] = None,
-    namespace: Annotated[
-        list[str] | None, typer.Option("--namespace", "-n", help="Serve only this namespace. Repeatable. Default: all.")
-    ] = None,
-    log_level: Annotated[
-        str | None, typer.Option(metavar="LEVEL", help="trace, debug, info, warning or error. Default: info.")
-    ] = None,
+    namespace: Namespaces = None,
+    log_level: LogLevel = None,
 ) -> None:
     """Start a cluster, install the CRDs and run the operator, anew whenever its source changes.
 
@@ -29,7 +24,6 @@ def dev(
     Ctrl-C ends the operator and all that it started, and deletes the embedded cluster.
     """
     from ctrlfwk._cli.development.session import develop
-    from ctrlfwk._model.errors import UsageError
 
     # An empty name, as from a shell variable that is not set, would mean the current context further down.
     if not context and (kubeconfig is not None or context is not None):

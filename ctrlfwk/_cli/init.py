@@ -6,19 +6,19 @@ from typing import Annotated
 
 import typer
 
+from ctrlfwk._cli.options import flag
+
 
 def init(
     name: Annotated[Path, typer.Argument(metavar="NAME", help="The project's folder, such as my-operator.")],
-    kind: Annotated[str, typer.Option("--kind", metavar="KIND", help="The custom resource's kind.")] = "Greeting",
-    group: Annotated[
-        str | None, typer.Option(metavar="DOMAIN", help="Its API group. Default: NAME.example.com.")
-    ] = None,
+    kind: Annotated[str, flag("KIND", "The custom resource's kind.", "--kind")] = "Greeting",
+    group: Annotated[str | None, flag("DOMAIN", "Its API group. Default: NAME.example.com.")] = None,
 ) -> None:
     """Write a small operator project that works at once. No file is ever overwritten."""
     from ctrlfwk._deploy.project.scaffold import plan_project, write_project
 
     project = plan_project(name, kind, group)
-    written = "\n".join(f"  {path}" for path in write_project(project))
+    written = "\n".join(f"  {path}" for path in write_project(name, project))
     print(f"""Wrote the project {project.name}:
 {written}
 

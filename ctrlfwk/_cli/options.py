@@ -1,9 +1,15 @@
 """The arguments and flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+
+
+def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
+    """An option that takes a value. With no `names`, it is named after its parameter."""
+    return typer.Option(*names, metavar=metavar, help=text, **more)
+
 
 Targets = Annotated[
     list[str],
@@ -19,3 +25,7 @@ KubeContext = Annotated[
     str | None,
     typer.Option("--context", envvar="CTRLFWK_CONTEXT", help="The kubeconfig's context. Default: its current one."),
 ]
+Namespaces = Annotated[
+    list[str] | None, flag("NAME", "Serve only this namespace. Repeatable. Default: all.", "--namespace", "-n")
+]
+LogLevel = Annotated[str | None, flag("LEVEL", "trace, debug, info, warning or error. Default: info.")]

@@ -3,21 +3,12 @@
 import contextlib
 import os
 import sys
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from ctrlfwk._cli.options import Kubeconfig, KubeContext
-
-if TYPE_CHECKING:
-    from ctrlfwk._deploy.plan.result import Plan
-
-
-class Form(StrEnum):
-    text = "text"
-    json = "json"
-    mermaid = "mermaid"
+from ctrlfwk._cli.options import Kubeconfig, KubeContext, flag
+from ctrlfwk._model.errors import UsageError
 
 
 def plan(
@@ -26,14 +17,14 @@ def plan(
         str | None, typer.Argument(metavar="[KIND/NAME]", help="One object, or a KIND for all of it. Default: all.")
     ] = None,
     filename: Annotated[
-        list[str] | None,
-        typer.Option("--filename", "-f", metavar="FILE", help="Plan applying this file, or - for stdin. Repeatable."),
+        list[str] | None, flag("FILE", "Plan applying this file, or - for stdin. Repeatable.", "--filename", "-f")
     ] = None,
     namespace: Annotated[
-        str | None,
-        typer.Option("--namespace", "-n", metavar="NAME", help="Default: the context's, or all if no object is named."),
+        str | None, flag("NAME", "Default: the context's, or all if no object is named.", "--namespace", "-n")
     ] = None,
-    output: Annotated[Form, typer.Option("--output", "-o", help="The form of the plan.")] = Form.text,
+    output: Annotated[
+        Literal["text", "json", "mermaid"], typer.Option("--output", "-o", help="The form of the plan.")
+    ] = "text",
     kubeconfig: Kubeconfig = None,
     context: KubeContext = None,
 ) -> None:
@@ -50,9 +41,11 @@ def plan(
     from ctrlfwk._cli.files import read_file
     from ctrlfwk._cli.targets import load_conversions, load_reconcilers
     from ctrlfwk._client.auth.login import Login
+    from ctrlfwk._deploy.plan.forms.json_form import to_json
+    from ctrlfwk._deploy.plan.forms.mermaid_form import to_mermaid
+    from ctrlfwk._deploy.plan.forms.text_form import to_text
     from ctrlfwk._deploy.plan.planner import make_plan
     from ctrlfwk._manager.process import log_sink
-    from ctrlfwk._model.errors import UsageError
 
     with exit_2_on_failure("plan"):
         if subject and filename:
@@ -66,20 +59,15 @@ def plan(
             result = asyncio.run(
                 make_plan(reconcilers, login, subject=subject, documents=documents, namespace=namespace, hooks=hooks)
             )
-        _show(result, output)
+        if output == "text":
+            colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+            _show(to_text(result, colour=colour))
+        else:
+            _show(to_json(result) if output == "json" else to_mermaid(result))
     raise typer.Exit(result.exit_code)
 
 
-def _show(result: "Plan", output: Form) -> None:
-    from ctrlfwk._deploy.plan.forms.json_form import to_json
-    from ctrlfwk._deploy.plan.forms.mermaid_form import to_mermaid
-    from ctrlfwk._deploy.plan.forms.text_form import to_text
-
-    if output is Form.text:
-        colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-        text = to_text(result, colour=colour)
-    else:
-        text = to_json(result) if output is Form.json else to_mermaid(result)
+def _show(text: str) -> None:
     try:
         sys.stdout.buffer.write(text.encode())
         sys.stdout.flush()

@@ -1,10 +1,12 @@
 """`ctrlfwk release`."""
 
+import re
 from typing import Annotated
 
 import typer
 
-from ctrlfwk._cli.options import Kubeconfig, KubeContext, Targets
+from ctrlfwk._cli.options import Kubeconfig, KubeContext, Targets, flag
+from ctrlfwk._model.errors import UsageError
 
 
 def release(
@@ -13,13 +15,10 @@ def release(
     context: KubeContext = None,
     namespace: Annotated[
         list[str] | None,
-        typer.Option(
-            "--namespace", "-n", metavar="NAME", help="Only there. Repeatable. Default: CTRLFWK_NAMESPACE, or all."
-        ),
+        flag("NAME", "Only there. Repeatable. Default: CTRLFWK_NAMESPACE, or all.", "--namespace", "-n"),
     ] = None,
     reconciler: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="Only this reconciler, which the code need not have any more. Repeatable."),
+        list[str] | None, flag("NAME", "Only this reconciler, which the code need not have any more. Repeatable.")
     ] = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
 ) -> None:
@@ -29,7 +28,6 @@ def release(
     With --namespace, a webhook configuration stays if it serves other namespaces too.
     """
     import asyncio
-    import re
 
     from ctrlfwk._cli.targets import load_kinds, load_parts
     from ctrlfwk._client.api import connect
@@ -40,7 +38,6 @@ def release(
     from ctrlfwk._engine.primary.tags import tags_of
     from ctrlfwk._manager.parts import sort_parts
     from ctrlfwk._manager.settings import load_settings
-    from ctrlfwk._model.errors import UsageError
     from ctrlfwk._runtime.cache.cache import Cache
 
     for name in reconciler or ():
@@ -57,13 +54,9 @@ def release(
     async def work() -> Release:
         login = Login(settings.kubeconfig, settings.context)
         try:
-            async with connect(login, Guard) if dry_run else connect(login) as api:
-                done = Release(
-                    Cache(api, namespaces=settings.namespace, tags_of=tags_of),
-                    settings.namespace,
-                    typer.echo,
-                    dry_run=dry_run,
-                )
+            async with connect(login, Guard if dry_run else None) as api:
+                cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
+                done = Release(cache, settings.namespace, typer.echo, dry_run=dry_run)
                 await done.run(scopes, webhooks)
                 return done
         finally:

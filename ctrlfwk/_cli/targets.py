@@ -1,6 +1,5 @@
 """Finds the reconcilers and custom resources in the modules or files that a command is given."""
 
-import contextlib
 import importlib
 import importlib.util
 import inspect
@@ -52,8 +51,7 @@ def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
 
 def load_conversions(targets: Sequence[str]) -> "Hooks | None":
     """The targets' webhooks and conversions, if there is a conversion among them."""
-    with contextlib.redirect_stdout(sys.stderr):
-        _, hooks = sort_parts(_instances([each for target in targets for each in _hooks_in(import_target(target))]))
+    _, hooks = sort_parts(_instances([each for target in targets for each in _hooks_in(import_target(target))]))
     return hooks if hooks and hooks.converters else None
 
 
@@ -98,11 +96,14 @@ def load_kinds(targets: Sequence[str]) -> dict[GVK, bool]:
 def _kinds_in(target: str) -> "ModuleKinds":
     from ctrlfwk._deploy.crd.shipping import ModuleKinds, is_custom_kind
 
-    with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
-        module = import_target(target)
+    module = import_target(target)
     reconcilers, hooks = list(_reconcilers_in(module)), list(_hooks_in(module))
     members = list(filter(is_custom_kind, _members(module)))
-    defined = [member for member in members if _is_from(member, module)]
+    defined = [
+        each
+        for each in members
+        if hasattr(module, "__all__") or f"{each.__module__}.".startswith(f"{module.__name__}.")
+    ]
     if not (reconcilers or defined or hooks):
         raise UsageError(f"{target} has no reconciler and no custom resource. Define or import one there.")
     declared = [kind for each in reconcilers for kind in listed_kinds(each) if is_custom_kind(kind)]
@@ -128,6 +129,17 @@ def module_name(target: str) -> str:
         root, parts = root.parent, [root.name, *parts]
     _make_importable(root)
     return ".".join(parts)
+
+
+def module_in_image(target: str) -> str:
+    """A path of this machine means nothing in the image."""
+    module = module_name(target)
+    if module.partition(".")[0] in sys.stdlib_module_names:
+        raise UsageError(
+            f"The image would import {target} as {module}, which is the standard library's. "
+            "Rename it, or move it into a package."
+        )
+    return module
 
 
 def locate(target: str) -> Path:
@@ -187,11 +199,9 @@ def _import_file(name: str, path: Path) -> ModuleType:
     top = name.partition(".")[0]
     taken = importlib.util.find_spec(top)
     origin = Path(taken.origin).resolve() if taken and taken.origin else None
-    if is_packaged:
-        if not (origin and path.is_relative_to(origin.parent)):
-            raise UsageError(f"its package's name, {top}, is taken by another module. Rename the folder.")
-        return importlib.import_module(name)
-    if origin == path and top == name:
+    if is_packaged and not (origin and path.is_relative_to(origin.parent)):
+        raise UsageError(f"its package's name, {top}, is taken by another module. Rename the folder.")
+    if is_packaged or (origin == path and top == name):
         return importlib.import_module(name)
     # A file called operator.py must not be taken for the standard library's module, nor replace it.
     name = f"_target_{top}_{zlib.crc32(bytes(path)):x}"
@@ -235,10 +245,6 @@ def _members(module: ModuleType) -> list[object]:
     # Only `__all__` makes a list count: without it, a list may just be what the module hands to a Manager of its own.
     lists = [each for each in members if isinstance(each, list | tuple) and hasattr(module, "__all__")]
     return members + [item for each in lists for item in each if not isinstance(item, type)]
-
-
-def _is_from(member: type, module: ModuleType) -> bool:
-    return f"{member.__module__}.".startswith(f"{module.__name__}.") or hasattr(module, "__all__")
 
 
 def _reconcilers_in(module: ModuleType) -> Iterator[type[_AnyReconciler] | _AnyReconciler]:

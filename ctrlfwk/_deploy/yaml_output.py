@@ -11,27 +11,19 @@ from ctrlfwk._model.model import Json
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+]?[\d._]*\d[\d._]*([eE][-+]?\d+)?|[-+]?0[xXoObB][\da-fA-F_]+")
 
 
-class _Dumper(yaml.SafeDumper):
-    quoted = _NOT_TEXT_TO_KUBECTL
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = '"' if self.quoted.fullmatch(data) else "|" if "\n" in data else None
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
 def to_yaml(objects: Iterable[Json], *, quoting: str | None = None) -> str:
     """A string in which the pattern `quoting` is found is written in double quotes, where it can hold escapes."""
 
-    class Dumper(_Dumper):
-        if quoting:
-            quoted = re.compile(f"{_NOT_TEXT_TO_KUBECTL.pattern}|.*({quoting}).*", re.DOTALL)
+    class Dumper(yaml.SafeDumper):
+        def ignore_aliases(self, data: object) -> bool:
+            return True
 
+        def represent_str(self, data: str) -> yaml.ScalarNode:
+            is_quoted = _NOT_TEXT_TO_KUBECTL.fullmatch(data) or (quoting and re.search(quoting, data))
+            style = '"' if is_quoted else "|" if "\n" in data else None
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+    Dumper.add_representer(str, Dumper.represent_str)
     return yaml.dump_all(objects, Dumper=Dumper, sort_keys=False, explicit_start=True, width=120)
 
 

@@ -110,13 +110,10 @@ class Scale:
     label_selector: str | None = None
 
     def __post_init__(self) -> None:
-        for name, roots in (
-            ("spec_replicas", "spec"),
-            ("status_replicas", "status"),
-            ("label_selector", "spec or status"),
-        ):
+        places = {"spec_replicas": "spec", "status_replicas": "status"}
+        if self.label_selector is not None:
+            places["label_selector"] = "spec or status"
+        for name, roots in places.items():
             path = getattr(self, name)
-            if path is None and name == "label_selector":
-                continue
             if not isinstance(path, str) or not re.fullmatch(rf"\.?({roots.replace(' or ', '|')})(\.[\w-]+)+", path):
                 raise UsageError(f"Scale has {name}={path!r}. Give the dotted path of a field under {roots}.")

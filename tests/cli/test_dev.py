@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from ctrlfwk._cli.development.changes import is_source
+from ctrlfwk._cli.development.session import is_source
 from tests.support.kubectl import Kubectl
 from tests.support.operators import NOTE, write
 from tests.support.program import Program

@@ -25,7 +25,7 @@ from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.status import Status
-from ctrlfwk._model.schema.docstrings import attribute_docstrings
+from ctrlfwk._model.schema.json_schema import attribute_docstrings
 from ctrlfwk._model.schema.plural import plural_of
 
 

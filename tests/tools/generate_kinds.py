@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from ctrlfwk._deploy.codegen.names import field_name
+from ctrlfwk._deploy.codegen.source import field_name
 from ctrlfwk._model.identity import GVK, parse_gvk
 from ctrlfwk._model.model import camel
 from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster

@@ -15,7 +15,6 @@ import sys
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Self
 
 from ctrlfwk._cli.targets import ImportFailure, load_models, load_parts
 from ctrlfwk._deploy.crd.definition import build_crds
@@ -34,7 +33,7 @@ class Child:
         self._patience = drain_seconds + _EXIT_SECONDS
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
+            self.process = subprocess.Popen(
                 # -B: cached bytecode would hide a second edit of the same size within one second.
                 # -P: a file such as operator.py in the current folder must not replace the standard module.
                 [sys.executable, "-B", "-P", "-m", __name__, str(theirs.fileno()), *targets],
@@ -44,18 +43,15 @@ class Child:
                 start_new_session=True,
             )
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         try:
-            self._process.terminate()
+            self.process.terminate()
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(self._patience)
+                self.process.wait(self._patience)
         finally:
             with suppress(ProcessLookupError, PermissionError):  # With whatever the operator has started.
-                os.killpg(self._process.pid, signal.SIGKILL)
-            self._process.wait()
+                os.killpg(self.process.pid, signal.SIGKILL)
+            self.process.wait()
             self._socket.close()
 
     def poll_crds(self) -> list[Json] | None:
@@ -67,15 +63,10 @@ class Child:
         return json.loads(line) if line.endswith(b"\n") else None
 
     def release(self) -> None:
-        with suppress(OSError):  # If it has died, poll_exit() tells.
+        """Returns once it serves or ends. The first `kubectl apply` must find the webhooks in place."""
+        with suppress(OSError):  # If it has died, its exit status tells.
             self._socket.sendall(b"\n")
-
-    def wait_until_serving(self) -> None:
-        """Or until it ends. The first `kubectl apply` must find the webhooks in place."""
         select.select([self._socket], [], [], _SERVING_SECONDS)
-
-    def poll_exit(self) -> int | None:
-        return self._process.poll()
 
 
 def _serve(parent: socket.socket, targets: Sequence[str]) -> None:

@@ -1,13 +1,13 @@
 """The loop of `ctrlfwk dev`: one cluster, and one operator process after another. It imports no author's code."""
 
+import itertools
 import os
 import signal
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from ctrlfwk._cli.development.changes import watch_sources
 from ctrlfwk._cli.development.child import CANNOT_IMPORT, Child
 from ctrlfwk._cli.development.cluster import DevCluster, embedded_cluster, named_cluster
 from ctrlfwk._cli.targets import locate
@@ -17,6 +17,8 @@ from ctrlfwk._model.errors import UsageError
 
 _DEFAULTS = {"CTRLFWK_LOG_FORMAT": "text", "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT": "2s", "PYTHONUNBUFFERED": "1"}
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_DATA_SUFFIXES = (".yaml", ".yml", ".json")
+_NOT_SOURCE = {"__pycache__", "site-packages", "node_modules"}
 
 
 def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None, flags: Mapping[str, str]) -> int:
@@ -24,7 +26,7 @@ def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None
     with suppress(KeyboardInterrupt), _interruptible(), ExitStack() as stack:
         sources = [locate(target) for target in targets]
         settings = load_settings(shard_scope=None, **flags)  # A scope is the author's code, which the child loads.
-        changes = stack.enter_context(closing(watch_sources(sources)))
+        changes = stack.enter_context(closing(_watch_sources(sources)))
         next(changes)  # It watches from here on, so that no edit is lost while the cluster starts.
 
         if context is None:
@@ -34,25 +36,23 @@ def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None
         variables = {f"CTRLFWK_{name.upper()}": value for name, value in flags.items()}
         environment = _DEFAULTS | dict(os.environ) | variables | cluster.variables
         drain = settings.graceful_shutdown_timeout if "graceful_shutdown_timeout" in settings.model_fields_set else 2
-        is_first = True
-        while True:
-            with Child(targets, environment, drain) as child:
-                changed = _supervise(child, cluster, changes, is_first=is_first)
+        for turn in itertools.count():
+            with closing(Child(targets, environment, drain)) as child:
+                changed = _supervise(child, cluster, changes, is_first=not turn)
                 if not changed:
                     return 2
                 more = f" and {len(changed) - 1} more" if len(changed) > 1 else ""
                 _say(f"{os.path.relpath(changed[0])}{more} changed. Restarting the operator...")
-            is_first = False
     _say("Stopped.")
     return 0
 
 
 def _supervise(child: Child, cluster: DevCluster, changes: Iterator[list[Path]], *, is_first: bool) -> list[Path]:
     """See one process through, and give the files whose change ends its turn; or none, to end the session."""
-    has_loaded = is_over = False
-    while not (changed := next(changes)):
-        if is_over:
-            continue
+    has_loaded = False
+    for changed in changes:
+        if changed:
+            return changed
         if not has_loaded and (crds := child.poll_crds()) is not None:
             has_loaded = True
             try:
@@ -63,20 +63,18 @@ def _supervise(child: Child, cluster: DevCluster, changes: Iterator[list[Path]],
                 if is_first:
                     return []
                 _say("The operator is not running. It starts again when a source file changes.")
-                is_over = True
-            else:
-                child.release()
-                child.wait_until_serving()
-                _introduce(cluster)
-                _say("The operator is running, and restarts when a source file changes. Ctrl-C ends all.")
-        elif (status := child.poll_exit()) is not None:
+                break
+            child.release()
+            _introduce(cluster)
+            _say("The operator is running, and restarts when a source file changes. Ctrl-C ends all.")
+        elif (status := child.process.poll()) is not None:
             # A target that has no reconciler is more likely the wrong target than work in progress.
             if is_first and not has_loaded and status != CANNOT_IMPORT:
                 return []
             _introduce(cluster)
             _say(f"The operator is not running (status {status}). It starts again when a source file changes.")
-            is_over = True
-    return changed
+            break
+    return next(filter(None, changes))
 
 
 def _introduce(cluster: DevCluster) -> None:
@@ -84,6 +82,43 @@ def _introduce(cluster: DevCluster) -> None:
     if not cluster.is_introduced:
         cluster.is_introduced = True
         _say(f"To reach {cluster.title}, paste this into another terminal:\n\n  {cluster.shell_line}\n")
+
+
+def _watch_sources(sources: Sequence[Path]) -> Generator[list[Path], None, None]:
+    """Yield the files that changed, or an empty list after a short while. `sources` are modules and top packages."""
+    try:
+        import watchfiles
+    except ModuleNotFoundError:
+        raise UsageError(
+            "ctrlfwk dev needs the extra `dev`. In your project, or in ctrlfwk's checkout: pip install -e '.[dev]'"
+        ) from None
+    # What lies beside a target is importable by it, but all of site-packages would be too much.
+    roots = {source if source.parent.name in _NOT_SOURCE else source.parent for source in sources}
+    try:
+        for changes in watchfiles.watch(
+            *roots,
+            watch_filter=lambda _, path: is_source(Path(path), roots, sources),
+            rust_timeout=50,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        ):
+            yield sorted({Path(path) for _, path in changes})
+    except OSError as error:
+        raise UsageError(
+            f"Cannot watch {', '.join(map(str, roots))}: {error}. "
+            "Give the operator a folder of its own, or set WATCHFILES_FORCE_POLLING=1."
+        ) from None
+
+
+def is_source(path: Path, roots: set[Path], sources: Sequence[Path]) -> bool:
+    """Python files count anywhere, and manifests inside a target's package, where a bundle keeps them."""
+    if path.suffix != ".py" and not (path.suffix in _DATA_SUFFIXES and any(map(path.is_relative_to, sources))):
+        return False
+    return any(
+        not any(part.startswith(".") or part in _NOT_SOURCE for part in path.relative_to(root).parts)
+        for root in roots
+        if path.is_relative_to(root)
+    )
 
 
 @contextmanager

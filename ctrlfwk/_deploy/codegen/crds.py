@@ -1,20 +1,52 @@
 """Picks the CRDs out of what `ctrlfwk models` is given, and refuses those whose models could not be imported."""
 
 import types
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from pydantic import ValidationError
 
+from ctrlfwk._client.api import connect, parse
+from ctrlfwk._client.auth.login import Login
+from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._deploy.codegen.outline import served_versions
+from ctrlfwk._deploy.crd.installation import CRD
+from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk.kinds import CustomResourceDefinition
 
 
-def is_crd(obj: Json) -> bool:
-    return bool(obj["kind"] == "CustomResourceDefinition" and obj["apiVersion"].startswith("apiextensions.k8s.io/"))
+def crds_in(documents: Sequence[Document]) -> list[tuple[str, Json]]:
+    """A project's whole release will do: what is no CRD is skipped."""
+    if crds := [(f"{each.source}:{each.line}", each.object) for each in documents if _is_crd(each.object)]:
+        return crds
+    raise UsageError(
+        f"{documents[0].source} holds no CustomResourceDefinition: its first object is a "
+        f"{documents[0].object['kind']!r}. Give the file that defines the kind, or --crd NAME for one in the cluster."
+    )
+
+
+def _is_crd(obj: Json) -> bool:
+    return bool(obj["kind"] == CRD.kind and obj["apiVersion"].startswith(f"{CRD.group}/"))
+
+
+async def fetch_crds(login: Login, names: Sequence[str]) -> list[tuple[str, Json]]:
+    found = []
+    try:
+        async with connect(login) as api:
+            endpoint = await Discovery(api).find(CRD)
+            for name in names:
+                if not (name and (crd := await endpoint.get(ObjectKey(name)))):
+                    raise UsageError(
+                        f"The cluster has no CRD {name!r}. Give its plural and group, as `kubectl get crds` shows them."
+                    )
+                found.append((f"the cluster's {name}", parse(crd)))
+    finally:
+        await login.close()
+    return found
 
 
 def checked_specs(crds: Iterable[tuple[str, Json]]) -> list[Json]:

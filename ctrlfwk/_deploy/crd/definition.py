@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ctrlfwk._deploy.crd.schema import build_schema
-from ctrlfwk._deploy.crd.stored_form import stored_form
 from ctrlfwk._deploy.crd.union import SCALARS
 from ctrlfwk._deploy.crd.versions import merge_versions
 from ctrlfwk._model.errors import UsageError
@@ -14,6 +13,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.definition import Definition
 from ctrlfwk._model.objects.status import RECORD_FIELD
+from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
 
@@ -30,6 +30,10 @@ _METADATA: Json = {
         "deletionTimestamp": {"type": "string", "format": "date-time"},
     },
 }
+# An empty or false value of these means something, and is kept. The server drops that of any other keyword.
+_VALUES = ("default", "example", "additionalProperties", "items", "not")
+_BOUNDS = ("minimum", "maximum", "multipleOf")
+_EXACT_IN_A_FLOAT = 2**53
 
 
 def build_crds(
@@ -45,7 +49,7 @@ def build_crds(
         key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
         kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
     merged = (merge_versions(each, (conversions or {}).get(key)) for key, each in kinds.items())
-    crds = sorted(map(stored_form, merged), key=lambda crd: crd["metadata"]["name"])
+    crds = sorted(merged, key=lambda crd: crd["metadata"]["name"])
     _refuse_shared_names(crds)
     return crds
 
@@ -75,18 +79,16 @@ def build_crd(model: type[CustomResource[Any]]) -> Json:
         "listKind": f"{definition.kind}List",
         "plural": plural,
         "singular": definition.kind.lower(),
+        "shortNames": list(definition.short_names),
+        "categories": list(definition.categories),
     }
-    if definition.short_names:
-        names["shortNames"] = list(definition.short_names)
-    if definition.categories:
-        names["categories"] = list(definition.categories)
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": f"{plural}.{definition.group}"},
         "spec": {
             "group": definition.group,
-            "names": names,
+            "names": _given(names),
             "scope": definition.scope,
             "versions": [_version(definition, build_schema(model), model.__name__)],
         },
@@ -94,9 +96,10 @@ def build_crd(model: type[CustomResource[Any]]) -> Json:
 
 
 def _version(definition: Definition, schema: Json, owner: str) -> Json:
-    if definition.rules:
-        own = [{"rule": rule.cel, "message": rule.message} for rule in definition.rules]
-        schema[RULES] = [*own, *schema.get(RULES, ())]
+    schema[RULES] = [
+        *({"rule": rule.cel, "message": rule.message} for rule in definition.rules),
+        *schema.get(RULES, ()),
+    ]
     record = {"type": "object", "additionalProperties": {"type": "string"}, "description": "The operator's own record."}
     status = schema["properties"]["status"]
     if RECORD_FIELD in status.setdefault("properties", {}):
@@ -104,26 +107,28 @@ def _version(definition: Definition, schema: Json, owner: str) -> Json:
     status["properties"][RECORD_FIELD] = record
     taken = {column.name.lower() for column in definition.columns}
     columns = [*definition.columns, *(column for column in _DEFAULT_COLUMNS if column.name.lower() not in taken)]
-    version: Json = {
+    selectable = [
+        _typed_path(path, ("string", "integer", "boolean"), schema, f"{owner}: selectable_fields")
+        for path in definition.selectable_fields
+    ]
+    version = {
         "name": definition.version,
         "served": True,
         "storage": True,
-        "subresources": {"status": {}},
+        "subresources": {"status": {}}
+        | _given({"scale": definition.scale and _scale(definition.scale, schema, owner)}),
         "additionalPrinterColumns": [_column(column, schema, owner) for column in columns],
+        "deprecated": bool(definition.deprecated),
+        "deprecationWarning": isinstance(definition.deprecated, str) and definition.deprecated,
+        "selectableFields": [{"jsonPath": path} for path in dict.fromkeys(selectable)],
+        "schema": {"openAPIV3Schema": _stored_form(schema)},
     }
-    if definition.deprecated:
-        version["deprecated"] = True
-    if isinstance(definition.deprecated, str):
-        version["deprecationWarning"] = definition.deprecated
-    if definition.scale:
-        version["subresources"]["scale"] = _scale(definition.scale, schema, owner)
-    if definition.selectable_fields:
-        paths = [
-            _typed_path(path, ("string", "integer", "boolean"), schema, f"{owner}: selectable_fields")
-            for path in definition.selectable_fields
-        ]
-        version["selectableFields"] = [{"jsonPath": path} for path in dict.fromkeys(paths)]
-    return version | {"schema": {"openAPIV3Schema": schema}}
+    return _given(version)
+
+
+def _given(fields: Json) -> Json:
+    """The server stores no empty or false field."""
+    return {name: value for name, value in fields.items() if value}
 
 
 def _column(column: Column, schema: Json, owner: str) -> Json:
@@ -131,12 +136,8 @@ def _column(column: Column, schema: Json, owner: str) -> Json:
     inferred = (
         "date" if node.get("format") == "date-time" else node["type"] if node.get("type") in SCALARS else "string"
     )
-    result: Json = {"name": column.name, "type": column.type or inferred, "jsonPath": _dotted(column.path)}
-    if column.description:
-        result["description"] = column.description
-    if column.wide:
-        result["priority"] = 1
-    return result
+    result = {"name": column.name, "type": column.type or inferred, "jsonPath": _dotted(column.path)}
+    return result | _given({"description": column.description, "priority": int(column.wide)})
 
 
 def _scale(scale: Scale, schema: Json, owner: str) -> Json:
@@ -188,3 +189,23 @@ def _refuse_shared_names(crds: list[Json]) -> None:
                     f"{owner} and {names['kind']} both go by {name!r} in {group}. "
                     "Give one another kind=, plural= or short_names=."
                 )
+
+
+def _stored_form(node: Json) -> Json:
+    """A schema as the server stores it. `kubectl apply` reports any other form as changed, every time."""
+    stored: Json = {}
+    for keyword, value in node.items():
+        if value is None or (keyword not in _VALUES and (value is False or value in ("", [], {}))):
+            continue
+        if keyword == "properties":
+            value = {name: _stored_form(each) for name, each in value.items()}
+        elif keyword in ("items", "additionalProperties", "not") and isinstance(value, dict):
+            value = _stored_form(value)
+        elif keyword in ("allOf", "anyOf", "oneOf"):
+            value = [_stored_form(each) for each in value]
+        elif keyword in _BOUNDS and abs(value) > _EXACT_IN_A_FLOAT:
+            value = float(value)
+        elif keyword in ("default", "example"):  # kubectl drops nulls as it creates, and sends them ever after.
+            value = without_nulls(value)
+        stored[keyword] = value
+    return stored

@@ -103,10 +103,8 @@ def _convert_union(node: Json, members: list[Json], place: _Place) -> Json:
     spelling = ("anyOf", "oneOf", "type", "enum", INT_OR_STRING)
     outer = {key: value for key, value in node.items() if key not in spelling}
     values = [member for member in members if member.get("type") != "null"]
-    if not values:
-        raise place.refuse("it can only be None, which Kubernetes does not store. Give it a type")
-    if len(values) == 1:
-        result = _convert(_overlay(values[0], outer), place)
+    if len(values) <= 1:
+        result = _convert(_overlay((values or members)[0], outer), place)
     else:
         bounds = {key: value for key, value in outer.items() if key not in (*_CARRIED, RULES, "discriminator")}
         flat = [inner for member in values for inner in _flatten(member | bounds, place)]

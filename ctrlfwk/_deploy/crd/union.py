@@ -39,9 +39,8 @@ def _merge_scalars(branches: list[Json], path: str) -> Json:
     number = "number" if "number" in types else "integer"
     groups: dict[str, list[Json]] = {}
     for branch in branches:
-        groups.setdefault(number if branch["type"] == "integer" else branch["type"], []).append(
-            _without(branch, "type")
-        )
+        type = number if branch["type"] == "integer" else branch["type"]
+        groups.setdefault(type, []).append(_without(branch, "type"))
     if len(groups) == 1:
         ((type, choices),) = groups.items()
         return {"type": type, **_either(choices)}

@@ -9,12 +9,12 @@ from ctrlfwk._model.schema.json_schema import FREE_FORM
 
 def merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Json:
     """Join one kind's single-version CRDs, each given with its class's name. The most stable version is stored."""
-    ordered = sorted(crds, key=lambda entry: (version_rank(_version(entry[1])["name"]), entry[0]))
+    ordered = sorted(crds, key=lambda entry: (version_rank(entry[1]["spec"]["versions"][0]["name"]), entry[0]))
     first_owner, first = ordered[0]
     names = dict(first["spec"]["names"])
     versions: dict[str, tuple[str, Json]] = {}
     for owner, crd in ordered:
-        version = _version(crd)
+        [version] = crd["spec"]["versions"]
         if (crd["metadata"], crd["spec"]["scope"]) != (first["metadata"], first["spec"]["scope"]):
             raise UsageError(f"{first_owner} and {owner} are one kind. Give them the same plural= and scope=.")
         twin_owner, twin = versions.setdefault(version["name"], (owner, version))
@@ -23,7 +23,7 @@ def merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Jso
                 f"{twin_owner} and {owner} both define {names['kind']} {version['name']}, and differ. "
                 "Use one class, or give one another version= or kind=."
             )
-        one, other = (_version(each)["schema"]["openAPIV3Schema"] for each in (first, crd))
+        one, other = (each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in (first, crd))
         if not conversion and (path := _difference(one, other, "")):
             raise UsageError(
                 f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That needs a "
@@ -35,11 +35,6 @@ def merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Jso
     served = [version | {"storage": index == 0} for index, (_, version) in enumerate(versions.values())]
     spec = first["spec"] | {"names": names, "versions": served}
     return first | {"spec": spec | ({"conversion": conversion} if conversion else {})}
-
-
-def _version(crd: Json) -> Json:
-    version: Json = crd["spec"]["versions"][0]
-    return version
 
 
 def _difference(one: Json | None, other: Json | None, path: str) -> str | None:

@@ -12,9 +12,8 @@ import orjson
 from ctrlfwk._deploy.manifest.chart_template import RELEASE_NAMESPACE, action, only_if, to_template, value
 from ctrlfwk._deploy.manifest.chart_values import describe_values, schema_file, values_file
 from ctrlfwk._deploy.manifest.folder import group_by_file
-from ctrlfwk._deploy.manifest.monitoring import build_monitoring
-from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL, annotated
-from ctrlfwk._deploy.manifest.workload import Workload
+from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
+from ctrlfwk._deploy.manifest.workload import Workload, annotated, build_monitoring
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
@@ -36,7 +35,8 @@ def in_release_namespace(workload: Workload) -> Workload:
 def build_chart(workload: Workload, objects: Sequence[Json]) -> dict[str, str]:
     """The text of each file, by its path."""
     monitoring = build_monitoring(workload)
-    groups = group_by_file(_copy(each) for each in objects if each not in monitoring)
+    # Copies in which no two places share a dict, as `deepcopy` would let them.
+    groups = group_by_file(orjson.loads(orjson.dumps(each)) for each in objects if each not in monitoring)
     repository, tag = _split_image(workload.image)
     defaults = _parametrize(groups["deployment.yaml"][0]) | {
         "image": {"repository": repository, "tag": "", "pullPolicy": ""},
@@ -141,9 +141,3 @@ def _check_size(templates: list[str]) -> None:
             f"A release of this chart would take {size // 1024:,} KiB, and Helm can store 1 MiB. "
             "Add --no-crds, and install the output of `ctrlfwk crds` with `kubectl apply --server-side`."
         )
-
-
-def _copy(each: Json) -> Json:
-    """One in which no two places share a dict, as `deepcopy` would let them."""
-    copy: Json = orjson.loads(orjson.dumps(each))
-    return copy

@@ -1,7 +1,7 @@
 """The values of an operator's Helm chart: their names are those of `helm create`, and their defaults the manifest's."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 
@@ -24,16 +24,15 @@ def _named(name: Json = _TEXT, **properties: Json) -> Json:
     return {"type": "array", "items": {**_OBJECT, "required": ["name"], "properties": {"name": name, **properties}}}
 
 
-class Value(NamedTuple):
-    description: str
-    schema: Json
+def _value(description: str, schema: Json) -> Json:
+    return {"description": description, **schema}
 
 
-def describe_values(own_labels: Iterable[str]) -> dict[str, Value]:
+def describe_values(own_labels: Iterable[str]) -> dict[str, Json]:
     variable = _TEXT | {"not": {"enum": [f"CTRLFWK_{name.upper()}" for name in FIXED_SETTINGS]}}
     labels = _TEXTS | {"propertyNames": {"not": {"enum": list(own_labels)}}}
     return {
-        "image": Value(
+        "image": _value(
             "An empty tag is the chart's appVersion. A tag may end in @sha256:..., or be just sha256:...",
             _fields(
                 repository=_TEXT | {"minLength": 1},
@@ -41,47 +40,46 @@ def describe_values(own_labels: Iterable[str]) -> dict[str, Value]:
                 pullPolicy={"enum": ["", "Always", "IfNotPresent", "Never"]},
             ),
         ),
-        "imagePullSecrets": Value("More Secrets to pull the image with, as in [{name: registry}].", _named()),
-        "replicaCount": Value("How many pods. One leads each shard, and the others stand by.", _COUNT),
-        "resources": Value("Set no CPU limit: a throttled leader is late to renew its Lease.", _OBJECT),
-        "env": Value(
+        "imagePullSecrets": _value("More Secrets to pull the image with, as in [{name: registry}].", _named()),
+        "replicaCount": _value("How many pods. One leads each shard, and the others stand by.", _COUNT),
+        "resources": _value("Set no CPU limit: a throttled leader is late to renew its Lease.", _OBJECT),
+        "env": _value(
             "Variables, as in [{name: CTRLFWK_LOG_LEVEL, value: debug}]. They join the operator's own, by name.",
             _named(variable, value=_TEXT),
         ),
-        "envFrom": Value("More Secrets and ConfigMaps whose keys become variables.", _OBJECTS),
-        "terminationGracePeriodSeconds": Value(
+        "envFrom": _value("More Secrets and ConfigMaps whose keys become variables.", _OBJECTS),
+        "terminationGracePeriodSeconds": _value(
             "It is raised to outlast a CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT in env.", _COUNT
         ),
-        "volumes": Value("More volumes for the pod.", _named()),
-        "volumeMounts": Value("Where the operator sees them.", _named()),
-        "podAnnotations": Value("More annotations for the pods.", _TEXTS),
-        "podLabels": Value("More labels for the pods.", labels),
-        "podSecurityContext": Value("This and the next pass the restricted Pod Security level.", _OBJECT),
-        "securityContext": Value("The container's.", _OBJECT),
-        "priorityClassName": Value("The pods' PriorityClass.", _TEXT),
-        "nodeSelector": Value("Labels that a pod's node must have.", _TEXTS),
-        "tolerations": Value("Taints that it may have.", _OBJECTS),
-        "affinity": Value("Further rules on where the pods run.", _OBJECT),
-        "crds": Value("Turn off where another release has installed the CRDs.", _fields(enabled=_FLAG)),
-        "monitoring": Value(
+        "volumes": _value("More volumes for the pod.", _named()),
+        "volumeMounts": _value("Where the operator sees them.", _named()),
+        "podAnnotations": _value("More annotations for the pods.", _TEXTS),
+        "podLabels": _value("More labels for the pods.", labels),
+        "podSecurityContext": _value("This and the next pass the restricted Pod Security level.", _OBJECT),
+        "securityContext": _value("The container's.", _OBJECT),
+        "priorityClassName": _value("The pods' PriorityClass.", _TEXT),
+        "nodeSelector": _value("Labels that a pod's node must have.", _TEXTS),
+        "tolerations": _value("Taints that it may have.", _OBJECTS),
+        "affinity": _value("Further rules on where the pods run.", _OBJECT),
+        "crds": _value("Turn off where another release has installed the CRDs.", _fields(enabled=_FLAG)),
+        "monitoring": _value(
             "A metrics Service and a PodMonitor, with the labels that your Prometheus selects.",
             _fields(enabled=_FLAG, labels=labels),
         ),
     }
 
 
-def values_file(values: dict[str, Value], defaults: dict[str, Any]) -> str:
+def values_file(values: dict[str, Json], defaults: dict[str, Any]) -> str:
     note = "# Set your own values with `helm --values FILE` or `--set`.\n"
     return note + "".join(
-        f"\n# {value.description}\n{to_yaml_fragment({name: defaults[name]})}"
+        f"\n# {value['description']}\n{to_yaml_fragment({name: defaults[name]})}"
         for name, value in values.items()
         if name in defaults
     )
 
 
-def schema_file(values: dict[str, Value]) -> str:
-    properties = {name: {"description": value.description, **value.schema} for name, value in values.items()}
+def schema_file(values: dict[str, Json]) -> str:
     # A chart that depends on this one hands these two down.
-    schema = _fields(**properties, **{"global": _OBJECT, "enabled": _FLAG})
+    schema = _fields(**values, **{"global": _OBJECT, "enabled": _FLAG})
     document = {"$schema": "http://json-schema.org/draft-07/schema#", **schema}
     return orjson.dumps(document, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE).decode()

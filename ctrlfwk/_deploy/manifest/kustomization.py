@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 
 from ctrlfwk._deploy.manifest.folder import group_by_file
+from ctrlfwk._deploy.manifest.webhooks import INJECT
 from ctrlfwk._deploy.manifest.workload import NAMESPACE_LABEL, Workload
 from ctrlfwk._deploy.yaml_output import to_yaml, to_yaml_fragment
 from ctrlfwk._model.model import Json
 from ctrlfwk._webhook.configuration import MUTATING, NAMESPACE_NAME, SERVED_NAMESPACES, VALIDATING
 
-_INJECT = "cert-manager.io/inject-ca-from"
 _LABEL = NAMESPACE_LABEL.replace("/", r"\/")
 
 
@@ -19,24 +19,19 @@ def _fields(**paths: str) -> list[Json]:
     return [{"kind": kind, "path": path} for kind, path in paths.items()]
 
 
+def _named_in(kind: str, **paths: str) -> Json:
+    return {"kind": kind, "fieldSpecs": _fields(**paths)}
+
+
 # The references that kustomize does not know by itself.
 _REFERENCES = {
     "nameReference": [
-        {
-            "kind": MUTATING.kind,
-            "fieldSpecs": _fields(
-                Deployment="spec/template/spec/containers/env/value", ClusterRole="rules/resourceNames"
-            ),
-        },
-        {
-            "kind": "Service",
-            "fieldSpecs": _fields(CustomResourceDefinition="spec/conversion/webhook/clientConfig/service/name"),
-        },
-        {
-            "kind": "ValidatingAdmissionPolicy",
-            "fieldSpecs": _fields(ValidatingAdmissionPolicyBinding="spec/policyName"),
-        },
-        {"kind": "Issuer", "fieldSpecs": _fields(Certificate="spec/issuerRef/name")},
+        _named_in(
+            MUTATING.kind, Deployment="spec/template/spec/containers/env/value", ClusterRole="rules/resourceNames"
+        ),
+        _named_in("Service", CustomResourceDefinition="spec/conversion/webhook/clientConfig/service/name"),
+        _named_in("ValidatingAdmissionPolicy", ValidatingAdmissionPolicyBinding="spec/policyName"),
+        _named_in("Issuer", Certificate="spec/issuerRef/name"),
     ],
     "namespace": [{"path": f"metadata/labels/{_LABEL}"}, {"path": f"spec/template/metadata/labels/{_LABEL}"}],
     "varReference": _fields(
@@ -83,9 +78,9 @@ def _put_variables(workload: Workload, objects: Sequence[Json]) -> list[Json]:
 
     for each in objects:
         notes = each["metadata"].get("annotations", {})
-        if _INJECT in notes:
-            certificate = variable("cert-manager.io/v1", "Certificate", notes[_INJECT].rpartition("/")[2])
-            notes[_INJECT] = f"{namespace()}/{certificate}"
+        if INJECT in notes:
+            certificate = variable("cert-manager.io/v1", "Certificate", notes[INJECT].rpartition("/")[2])
+            notes[INJECT] = f"{namespace()}/{certificate}"
         if SERVED_NAMESPACES in notes:
             notes[SERVED_NAMESPACES] = ",".join(moved(notes[SERVED_NAMESPACES].split(",")))
         for entry in each.get("webhooks", ()):

@@ -3,22 +3,20 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import orjson
 
-from ctrlfwk._deploy.manifest.monitoring import build_monitoring
-from ctrlfwk._deploy.manifest.rbac import cleanup_rights, lease_rules, operator_rights, to_rules
-from ctrlfwk._deploy.manifest.workload import Workload, build_deployment, qualified_name
+from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rights, to_rules
+from ctrlfwk._deploy.manifest.webhooks import build_webhook_objects, manifest_rights, migration_rights
+from ctrlfwk._deploy.manifest.workload import Workload, annotated, build_deployment, build_monitoring
 from ctrlfwk._engine.rights import CLUSTER, HOME, SERVED, Right
 from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._manager.parts import promoted_kinds
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconciler.members import check_together
+from ctrlfwk._reconciler.members import check_together, default_lease_name
 from ctrlfwk._reconciler.reconciler import Reconciler
-
-if TYPE_CHECKING:
-    from ctrlfwk._webhook.hooks import Hooks
+from ctrlfwk._webhook.hooks import Hooks
 
 CLEANUP_LABEL = "ctrlfwk.com/cleanup-rights"
 # A GitOps tool would otherwise prune an earlier version's cleanup role, or report it as drift.
@@ -37,7 +35,7 @@ def build_manifest(
     crds: Sequence[Json],
     *,
     with_namespace: bool,
-    hooks: "Hooks | None" = None,
+    hooks: Hooks | None = None,
 ) -> list[Json]:
     """In the order of application: the new pods find their CRDs and rights in place."""
     check_together(reconcilers)
@@ -47,35 +45,27 @@ def build_manifest(
     own = [{"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}]
     is_own = with_namespace and namespace != "default" and not namespace.startswith("kube-")
     objects = [annotated(each, _NEVER_DELETED) for each in (*(own if is_own else ()), *crds)]
-    account = {"name": workload.name, "namespace": namespace, "labels": workload.labels}
-    objects.append({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account})
-    for where, rules in _by_namespace(operator_rights(reconcilers, scoped=scoped), workload):
-        objects += _grant(workload, prefix, where, rules)
+    objects.append(workload.make("v1", "ServiceAccount"))
+
+    def grant(name: str, rights: Iterable[Right]) -> None:
+        for where, rules in _by_namespace(rights, workload):
+            objects.extend(_grant(workload, name, where, rules))
+
+    rights = operator_rights(reconcilers, scoped=scoped)
+    grant(prefix, rights)
     objects += _grant(workload, f"{prefix}:leases", namespace, lease_rules(reconcilers, workload.shards, workload.name))
-    for where, rules in _by_namespace(cleanup_rights(reconcilers, scoped=scoped), workload):
+    for where, rules in _by_namespace((right for right in rights if right.undoes), workload):
         # Named by content, so that another version's manifest adds its own and leaves this one in place.
         digest = hashlib.sha256(orjson.dumps(rules)).hexdigest()[:10]
         objects += _grant(workload, f"{prefix}:cleanup-{digest}", where, rules, is_cleanup=True)
-    if not scoped and (promoted := promoted_kinds(reconcilers, hooks)):
-        from ctrlfwk._deploy.manifest.webhooks import migration_rights
-
-        for where, rules in _by_namespace(migration_rights(promoted, scoped=scoped), workload):
-            objects += _grant(workload, f"{prefix}:migration", where, rules)
-    served = list(map(qualified_name, reconcilers))
+    if not scoped:
+        grant(f"{prefix}:migration", migration_rights(promoted_kinds(reconcilers, hooks), scoped=False))
+    served = list(map(default_lease_name, reconcilers))
     if hooks:
-        from ctrlfwk._deploy.manifest.webhooks import build_webhook_objects, manifest_rights
-
-        for where, rules in _by_namespace(manifest_rights(workload, hooks), workload):
-            objects += _grant(workload, f"{prefix}:webhooks", where, rules)
+        grant(f"{prefix}:webhooks", manifest_rights(workload, hooks))
         objects += build_webhook_objects(workload, hooks, served)
     objects.append(build_deployment(workload, served + (hooks.classes if hooks else [])))
     return objects + (build_monitoring(workload) if workload.monitoring else [])
-
-
-def annotated(each: Json, annotations: dict[str, str]) -> Json:
-    return each | {
-        "metadata": each["metadata"] | {"annotations": each["metadata"].get("annotations", {}) | annotations}
-    }
 
 
 def _by_namespace(rights: Iterable[Right], workload: Workload) -> Iterator[tuple[str, list[Json]]]:
@@ -96,13 +86,10 @@ def _grant(workload: Workload, name: str, namespace: str, rules: list[Json], *, 
     metadata = {"name": name, **({"namespace": namespace} if namespace else {}), "labels": labels}
     if is_cleanup:
         metadata["annotations"] = _NOT_PRUNED
-    return [
-        {"apiVersion": version, "kind": kind, "metadata": metadata, "rules": rules},
-        {
-            "apiVersion": version,
-            "kind": f"{kind}Binding",
-            "metadata": metadata,
-            "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": name},
-            "subjects": [{"kind": "ServiceAccount", "name": workload.name, "namespace": workload.namespace}],
-        },
-    ]
+    role = {"apiVersion": version, "kind": kind, "metadata": metadata}
+    binding = {
+        "kind": f"{kind}Binding",
+        "roleRef": {"apiGroup": RBAC_GROUP, "kind": kind, "name": name},
+        "subjects": [{"kind": "ServiceAccount", "name": workload.name, "namespace": workload.namespace}],
+    }
+    return [role | {"rules": rules}, role | binding]

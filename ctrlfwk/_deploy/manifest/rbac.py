@@ -61,11 +61,6 @@ def operator_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
     return rights
 
 
-def cleanup_rights(reconcilers: _Reconcilers, *, scoped: bool) -> set[Right]:
-    """What another version needs to undo this one's work, though it has never heard of these kinds."""
-    return {right for right in operator_rights(reconcilers, scoped=scoped) if right.undoes}
-
-
 def to_rules(rights: Iterable[Right]) -> list[Json]:
     """Rules that allow just these rights, whatever their namespaces, merged and sorted."""
     distinct = {right._replace(namespace=SERVED, undoes=False) for right in rights}

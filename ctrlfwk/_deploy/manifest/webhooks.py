@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ctrlfwk._deploy.crd.definition import build_crds
-from ctrlfwk._deploy.manifest.service import build_service, service_name
-from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, pod_settings
+from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, annotated, pod_settings
 from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
@@ -25,14 +24,14 @@ from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
 from ctrlfwk._webhook.review import CRD
 
 _SUFFIX = "-webhook"
-_INJECT = "cert-manager.io/inject-ca-from"
+INJECT = "cert-manager.io/inject-ca-from"
 
 
 def _placement(workload: Workload) -> Placement:
     return Placement(
         name=workload.webhook_configuration,
         namespace=workload.namespace,
-        service=service_name(workload, _SUFFIX),
+        service=workload.service_name("webhook"),
         operator=workload.name,
         pod_label=OPERATOR_LABEL,
         served_namespaces=workload.watch_namespaces,
@@ -41,23 +40,18 @@ def _placement(workload: Workload) -> Placement:
 
 def build_webhook_objects(workload: Workload, hooks: Hooks, reconcilers: Sequence[str]) -> list[Json]:
     """They hold no `caBundle`, which is set in the cluster and would otherwise count as drift."""
+    # A pod that does not serve protects nothing, and must not hold up a node's drain.
     budget = {
-        "apiVersion": "policy/v1",
-        "kind": "PodDisruptionBudget",
-        "metadata": {"name": workload.name, "namespace": workload.namespace, "labels": workload.labels},
-        # A pod that does not serve protects nothing, and must not hold up a node's drain.
-        "spec": {
-            "maxUnavailable": 1,
-            "unhealthyPodEvictionPolicy": "AlwaysAllow",
-            "selector": {"matchLabels": workload.selector},
-        },
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+        "selector": {"matchLabels": workload.selector},
     }
     configurations = build_configurations(hooks, _placement(workload), reconcilers)
     for each in configurations:
         each["metadata"]["labels"] |= workload.labels
     return [
-        build_service(workload, _SUFFIX, {"webhook": SERVICE_PORT}),
-        budget,
+        workload.service("webhook", SERVICE_PORT),
+        workload.make("policy/v1", "PodDisruptionBudget", spec=budget),
         *(_cert_manager_objects(workload) if workload.cert_manager else ()),
         *(_confinement(workload) if _sets_bundle(workload) else ()),
         *(_with_injection(each, workload) for each in configurations),
@@ -88,17 +82,15 @@ def _confinement(workload: Workload) -> list[Json]:
     ]
 
 
-def build_converted_crds(workload: Workload, hooks: Hooks, models: list[Version]) -> list[Json]:
-    crds = build_crds(models, build_conversions(hooks, models, _placement(workload)))
+def build_converted_crds(workload: Workload, hooks: Hooks | None, models: list[Version]) -> list[Json]:
+    crds = build_crds(models, build_conversions(hooks, models, _placement(workload)) if hooks else None)
     return [_with_injection(each, workload) if "conversion" in each["spec"] else each for each in crds]
 
 
 def _with_injection(each: Json, workload: Workload) -> Json:
     """With cert-manager, a configuration or a converted kind's CRD asks it for the `caBundle`."""
-    if not workload.cert_manager:
-        return each
-    annotations = each["metadata"].get("annotations", {}) | {_INJECT: f"{workload.namespace}/{workload.name}{_SUFFIX}"}
-    return each | {"metadata": each["metadata"] | {"annotations": annotations}}
+    certificate = f"{workload.namespace}/{workload.name}{_SUFFIX}"
+    return annotated(each, {INJECT: certificate}) if workload.cert_manager else each
 
 
 def manifest_rights(workload: Workload, hooks: Hooks) -> set[Right]:
@@ -156,8 +148,7 @@ def _cert_manager_objects(workload: Workload) -> list[Json]:
     root, authority = f"{name}-self-signed", f"{name}-authority"
 
     def make(kind: str, name: str, **spec: object) -> Json:
-        metadata = {"name": name, "namespace": workload.namespace, "labels": workload.labels}
-        return {"apiVersion": "cert-manager.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+        return workload.make("cert-manager.io/v1", kind, name, spec=spec)
 
     return [
         make("Issuer", root, selfSigned={}),
@@ -175,7 +166,7 @@ def _cert_manager_objects(workload: Workload) -> list[Json]:
         make(
             "Certificate",
             name,
-            dnsNames=[f"{service_name(workload, _SUFFIX)}.{workload.namespace}.svc"],
+            dnsNames=[f"{workload.service_name('webhook')}.{workload.namespace}.svc"],
             secretName=workload.certificate_secret,
             issuerRef={"name": name},
         ),

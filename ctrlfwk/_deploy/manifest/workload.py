@@ -4,15 +4,14 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, Self
 
 from ctrlfwk._deploy.manifest.quantity import canonical_cpu, canonical_memory
-from ctrlfwk._deploy.manifest.volume import Volume
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import child_name
 from ctrlfwk._model.model import Json
-from ctrlfwk._reconciler.members import default_lease_name
-from ctrlfwk._reconciler.reconciler import Reconciler
+from ctrlfwk._model.patches.merge import merged
 
 OPERATOR_LABEL = "ctrlfwk.com/operator"
 """On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""
@@ -24,7 +23,7 @@ RECONCILERS_ANNOTATION = "ctrlfwk.com/reconcilers"
 """On the Deployment: each reconciler as `<name>.<group>` and each webhook's class, joined by commas."""
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
-METRICS_PORT, _PROBES_PORT, _WEBHOOK_PORT = 8080, 8081, 9443
+_METRICS_PORT, _PROBES_PORT, _WEBHOOK_PORT = 8080, 8081, 9443
 _CERT_DIR = "/var/run/webhook-certificate"
 # After the drain, cancelled reconciles unwind and the Lease is given up.
 _GRACE_MARGIN_SECONDS = 15
@@ -43,6 +42,33 @@ FIXED_SETTINGS = {
     "webhook_url": "Leave it out",
     "webhook_configuration": "Use --name",
 }
+_VOLUME = re.compile(r"(secret|configmap|pvc|emptydir):([a-z0-9](?:[a-z0-9.-]{0,251}[a-z0-9])?):(/[^:]+)", re.ASCII)
+
+
+class Volume(NamedTuple):
+    """As `--volume` gives it."""
+
+    kind: str
+    source: str
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not (match := _VOLUME.fullmatch(text)) or not text.isprintable():
+            raise UsageError(
+                f"{text!r} is not valid for --volume. Use KIND:NAME:/PATH, as in secret:tls:/etc/tls, "
+                "where KIND is secret, configmap, pvc or emptydir."
+            )
+        return cls(match[1], match[2], match[3].rstrip("/") or "/")
+
+    def in_pod(self, name: str) -> Json:
+        sources: dict[str, Json] = {
+            "secret": {"secret": {"secretName": self.source}},
+            "configmap": {"configMap": {"name": self.source}},
+            "pvc": {"persistentVolumeClaim": {"claimName": self.source}},
+            "emptydir": {"emptyDir": {}},
+        }
+        return {"name": name, **sources[self.kind]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,14 +136,28 @@ class Workload:
             volumes["webhook-certificate"] = Volume("secret", self.certificate_secret, _CERT_DIR)
         return volumes
 
+    def make(self, api_version: str, kind: str, name: str = "", **fields: object) -> Json:
+        """An object in the operator's namespace, and by default of its name."""
+        metadata = {"name": name or self.name, "namespace": self.namespace, "labels": self.labels}
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **fields}
+
+    def service_name(self, port_name: str) -> str:
+        # Unlike a Deployment's name, a Service's must start with a letter.
+        return child_name(self.name if self.name[0].isalpha() else f"operator-{self.name}", f"-{port_name}", limit=63)
+
+    def service(self, port_name: str, port: int) -> Json:
+        """A Service in front of one of the container's ports."""
+        spec = {"selector": self.selector, "ports": [{"name": port_name, "port": port, "targetPort": port_name}]}
+        return self.make("v1", "Service", self.service_name(port_name), spec=spec)
+
+
+def annotated(each: Json, annotations: dict[str, str]) -> Json:
+    return merged(each, {"metadata": {"annotations": annotations}})
+
 
 def default_name(module: str) -> str:
     """From the module and not from the reconcilers, since a version that adds one must replace the same Deployment."""
     return re.sub(r"[^a-z0-9]+", "-", module.lower()).strip("-")[:63].rstrip("-")
-
-
-def qualified_name(reconciler: Reconciler[Any, Any]) -> str:
-    return default_lease_name(reconciler)
 
 
 def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
@@ -141,21 +181,20 @@ def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
     }
     if workload.image_pull_secrets:
         pod["imagePullSecrets"] = [{"name": name} for name in dict.fromkeys(workload.image_pull_secrets)]
-    return {
-        "apiVersion": "apps/v1",
-        "kind": "Deployment",
-        "metadata": {
-            "name": workload.name,
-            "namespace": workload.namespace,
-            "labels": workload.labels,
-            "annotations": {RECONCILERS_ANNOTATION: ",".join(sorted(served))},
-        },
-        "spec": {
-            "replicas": workload.replicas,
-            "selector": selector,
-            "template": {"metadata": {"labels": workload.labels}, "spec": pod},
-        },
-    }
+    template = {"metadata": {"labels": workload.labels}, "spec": pod}
+    spec = {"replicas": workload.replicas, "selector": selector, "template": template}
+    deployment = workload.make("apps/v1", "Deployment", spec=spec)
+    return annotated(deployment, {RECONCILERS_ANNOTATION: ",".join(sorted(served))})
+
+
+def build_monitoring(workload: Workload) -> list[Json]:
+    """A PodMonitor, since each replica has figures of its own, and a Service for scrapers that look for those."""
+    endpoints = [{"port": "metrics", "path": "/metrics"}]
+    spec = {"selector": {"matchLabels": workload.selector}, "podMetricsEndpoints": endpoints}
+    return [
+        workload.service("metrics", _METRICS_PORT),
+        workload.make("monitoring.coreos.com/v1", "PodMonitor", spec=spec),
+    ]
 
 
 def _container(workload: Workload) -> Json:
@@ -174,11 +213,11 @@ def _container(workload: Workload) -> Json:
             # The default follows the reconcilers, and two versions with two Leases would both lead.
             f"--leader-election-id={workload.name}",
             *([f"--shards={workload.shards}"] if workload.shards > 1 else []),
-            f"--metrics-bind-address=:{METRICS_PORT}",
+            f"--metrics-bind-address=:{_METRICS_PORT}",
             f"--health-probe-bind-address=:{_PROBES_PORT}",
         ],
         "ports": [
-            {"name": "metrics", "containerPort": METRICS_PORT},
+            {"name": "metrics", "containerPort": _METRICS_PORT},
             {"name": "probes", "containerPort": _PROBES_PORT},
         ],
         "startupProbe": {**alive, "periodSeconds": 2, "failureThreshold": 60},

@@ -66,25 +66,20 @@ def _content(wire: Json, with_status: bool) -> Json:
 def _walk(path: Path, old: Any, new: Any) -> Iterator[Difference]:
     if old == new and isinstance(old, bool) == isinstance(new, bool):
         return
+    # An item that comes or goes reads best in one piece.
+    is_whole = (old is None or new is None) and isinstance(path[-1], Item)
     if isinstance(old, list) and isinstance(new, list):
         old_items, new_items = _by_name(old), _by_name(new)
         if old_items is None or new_items is None or not _is_in_order(old_items, new_items):
             old_items, new_items = dict(enumerate(old)), dict(enumerate(new))
         for label in {**old_items, **new_items}:
             yield from _walk((*path, Item(label)), old_items.get(label), new_items.get(label))
-    elif (
-        isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new) and not _is_whole(path, old, new)
-    ):
+    elif isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new) and not is_whole:
         old, new = old or {}, new or {}
         for name in sorted({*old, *new}):
             yield from _walk((*path, name), old.get(name), new.get(name))
     else:
         yield Difference(path, old, new)
-
-
-def _is_whole(path: Path, old: Json | None, new: Json | None) -> bool:
-    """An item that comes or goes reads best in one piece."""
-    return (old is None or new is None) and isinstance(path[-1], Item)
 
 
 def _by_name(items: list[Any]) -> dict[str | int, Any] | None:

@@ -4,15 +4,16 @@ import re
 from collections.abc import Sequence
 
 from ctrlfwk._deploy.plan.diff import within
-from ctrlfwk._deploy.plan.entry import PlanEntry, entries_of
 from ctrlfwk._deploy.plan.masking import Masker
 from ctrlfwk._deploy.plan.overlay import OverlayCache, identify
-from ctrlfwk._deploy.plan.result import WRITES, Entry, ObjectPlan, Outcome, StepPlan, StepState
+from ctrlfwk._deploy.plan.result import WRITES, Entry, ObjectPlan, Outcome, Role, State, StepPlan, StepState
 from ctrlfwk._engine.outcome import results
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, causes, summarize
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, OWNER_LABEL
 from ctrlfwk._engine.workflow import Workflow
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache.store import key_of
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
@@ -35,9 +36,10 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
             state = state if result.is_reached else "not-reached"
             steps.append(step := StepPlan(result.name, state, [], result.role == "cleanup", result.subject))
         if step:
-            step.entries += [_masked(entry, overlay, masker) for entry in entries_of(result)]
-    for name, entry in overlay.client_writes:
-        _step_named(steps, name).entries.append(_masked(entry, overlay, masker))
+            step.entries += [entry for each in result.dependencies for entry in _dependencies(each)]
+            step.entries += [_masked("resource", each, overlay, masker) for each in result.resources]
+    for name, write in overlay.client_writes:
+        _step_named(steps, name).entries.append(_masked("client", write, overlay, masker))
     if blockers and (name := blockers[0].step):
         begun = [step for step in steps if step.name == name and step.state == "done"]
         if not begun:
@@ -67,20 +69,31 @@ def _step_named(steps: list[StepPlan], name: str) -> StepPlan:
     return next(step for step in steps if step.name == name)
 
 
-def _masked(entry: PlanEntry, overlay: OverlayCache, masker: Masker) -> Entry:
-    before, after, diff = entry.before, entry.after, []
-    if entry.state in ("create", "update", "recreate"):
-        if entry.state == "recreate":  # The new one has not been through the server, so it has no defaults.
-            before = within(before, after)
-        elif entry.state == "create" and entry.role == "resource" and after:
-            after = _without_marks(after)
-        with_status = entry.role == "client" and entry.state == "update"
-        diff = masker.changes(entry.gvk, before, after, with_status=with_status, by_mutator=entry.role == "resource")
-    notes = [UNCHECKED] if entry.state in WRITES and identify(entry.gvk, entry.key) in overlay.unchecked else []
-    notes += [entry.note] if entry.note else []
-    key = entry.key if entry.role == "dependency" else entry.key._replace(name=masker.name(entry.key.name))
-    depends_on = [(gvk, other._replace(name=masker.name(other.name))) for gvk, other in entry.depends_on]
-    return Entry(entry.role, entry.gvk, key, entry.state, diff, notes, depends_on, entry.is_list)
+def _dependencies(result: results.DependencyResult) -> list[Entry]:
+    state: State = "ready" if result.found else "empty" if result.is_list and result.was_read else "absent"
+    if result.blockers:
+        state = "waiting" if all(blocker.severity is Severity.WAIT for blocker in result.blockers) else "failed"
+    keys = [result.key] if result.key else list(map(key_of, result.found)) or [ObjectKey("")]
+    return [Entry("dependency", result.gvk, key, state, is_list=result.is_list and not result.found) for key in keys]
+
+
+def _masked(role: Role, result: results.ResourceResult, overlay: OverlayCache, masker: Masker) -> Entry:
+    def shown(key: ObjectKey | None) -> ObjectKey:
+        return key._replace(name=masker.name(key.name)) if key else ObjectKey("")
+
+    before, after, action, diff = result.before, result.after, result.action, []
+    if action == "recreate":  # The new one has not been through the server, so it has no defaults.
+        before = within(before, after)
+    elif action == "create" and role == "resource" and after:
+        after = _without_marks(after)
+    if action in ("create", "update", "recreate"):
+        with_status = role == "client" and action == "update"
+        diff = masker.changes(result.gvk, before, after, with_status=with_status, by_mutator=role == "resource")
+    is_unchecked = action in WRITES and result.key and identify(result.gvk, result.key) in overlay.unchecked
+    notes = [UNCHECKED] if is_unchecked else []
+    notes += [result.note] if result.note else []
+    depends_on = [(other.gvk, shown(other.key)) for other in result.prerequisites]
+    return Entry(role, result.gvk, shown(result.key), action, diff, notes, depends_on)
 
 
 def _without_marks(wire: Json) -> Json:
@@ -89,10 +102,7 @@ def _without_marks(wire: Json) -> Json:
     labels = {name: text for name, text in (metadata.get("labels") or {}).items() if not name.startswith(OWNER_LABEL)}
     references = [each for each in metadata.get("ownerReferences") or () if not each.get("controller")]
     annotations = {name: text for name, text in (metadata.get("annotations") or {}).items() if name != DEPENDS_ON}
-    return {
-        **wire,
-        "metadata": {**metadata, "labels": labels, "annotations": annotations, "ownerReferences": references},
-    }
+    return wire | {"metadata": metadata | {"labels": labels, "annotations": annotations, "ownerReferences": references}}
 
 
 def _message(blocker: Blocker) -> str:

@@ -9,7 +9,7 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._deploy.crd.installation import CRD
-from ctrlfwk._deploy.plan.entry import PlanEntry, State
+from ctrlfwk._engine.outcome.results import Action, ResourceResult
 from ctrlfwk._engine.primary.ownership import field_manager
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._features.children.apply.drift import has_changed
@@ -60,7 +60,7 @@ class OverlayCache(Cache):
         """Each version of each object that was read or sent."""
         self.unchecked: set[Identity] = set()
         """What the server cannot try out until something else in the plan exists."""
-        self.client_writes: list[tuple[str, PlanEntry]] = []
+        self.client_writes: list[tuple[str, ResourceResult]] = []
         """Each with the name of the step that made it."""
 
     async def get(self, endpoint: Endpoint, key: ObjectKey) -> Json | None:
@@ -92,9 +92,8 @@ class OverlayCache(Cache):
         part: str = "",
         author: object,
     ) -> Json:
-        identity = identify(endpoint.gvk, key)
         before = await self.get(endpoint, key)
-        staged = self.staged.get(identity)
+        staged = self.staged.get(identify(endpoint.gvk, key))
         live = staged.live if staged else before
         self.seen.append({**patch, "kind": endpoint.gvk.kind})
         if before and not live:
@@ -102,12 +101,11 @@ class OverlayCache(Cache):
         else:
             try:
                 after = await super().patch(endpoint, key, patch, content_type, params, part=part, author=None)
+                after = _rebase(live, before, after, patch) if staged and before else after
             except ApiError as error:
                 if not ((before or content_type == APPLY) and self.explains(endpoint, error)):
                     raise
                 after = self.presume(endpoint, key, merged(before, patch))
-            else:
-                after = _rebase(live, before, after, patch) if staged and before else after
         self.put(endpoint, key, live, after)
         if not _is_a_resources_manager(params.get("fieldManager", "")):
             is_change = before and (has_changed(before, after) or before.get("status") != after.get("status"))
@@ -166,14 +164,16 @@ class OverlayCache(Cache):
         self.unchecked.add(identify(endpoint.gvk, key))
         return {**wire, "metadata": {"uid": str(uuid.uuid4()), "generation": 1, **wire["metadata"]}}
 
-    def definition_of(self, gvk: GVK) -> Json | None:
+    def definition_of(self, gvk: GVK | Identity) -> Json | None:
         matches = (spec for spec in self.definitions if (spec["group"], spec["names"]["kind"]) == (gvk.group, gvk.kind))
         return next(matches, None)
 
-    def _record(self, endpoint: Endpoint, key: ObjectKey, state: State, *change: Json | None) -> None:
+    def _record(
+        self, endpoint: Endpoint, key: ObjectKey, action: Action, before: Json | None, after: Json | None
+    ) -> None:
         scope = log_scope.get()
         step = str(scope.fields["step"]) if scope else ""
-        self.client_writes.append((step, PlanEntry("client", endpoint.gvk, key, state, *change)))
+        self.client_writes.append((step, ResourceResult(endpoint.gvk, key, action, before, after)))
 
 
 class _PlannedEndpoint(Endpoint):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
@@ -12,18 +12,15 @@ from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.plan.diff import compare
-from ctrlfwk._deploy.plan.dry_run import DryRunner
-from ctrlfwk._deploy.plan.entry import State
+from ctrlfwk._deploy.plan.dry_run import DryRunner, open_lifespans
 from ctrlfwk._deploy.plan.forecast import UNCHECKED
 from ctrlfwk._deploy.plan.inputs import subjects
 from ctrlfwk._deploy.plan.inputs.edit import Edit, stage_documents
-from ctrlfwk._deploy.plan.inputs.foreign import list_foreign
-from ctrlfwk._deploy.plan.inputs.lifespans import open_lifespans
 from ctrlfwk._deploy.plan.inputs.schema import missing_fields, schema_of
 from ctrlfwk._deploy.plan.lookahead import look_ahead
 from ctrlfwk._deploy.plan.masking import Masker, digest_of
-from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
-from ctrlfwk._deploy.plan.result import Entry, Plan
+from ctrlfwk._deploy.plan.overlay import OverlayCache, identify, identity_of
+from ctrlfwk._deploy.plan.result import Entry, Plan, State
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
@@ -33,9 +30,7 @@ from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._reconciler.members import check_together, listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log
-
-if TYPE_CHECKING:
-    from ctrlfwk._webhook.hooks import Hooks
+from ctrlfwk._webhook.hooks import Hooks
 
 
 async def make_plan(
@@ -45,14 +40,15 @@ async def make_plan(
     subject: str | None = None,
     documents: Sequence[Document] = (),
     namespace: str | None = None,
-    hooks: "Hooks | None" = None,
+    hooks: Hooks | None = None,
 ) -> Plan:
     """Plan the `documents`, or the `subject` (KIND/NAME, or KIND for all of it), or else every object."""
     check_together(reconcilers)
     try:
         with planning():
             async with connect(login, log=author_log) as api, open_lifespans(reconcilers, api) as secrets:
-                planner = _Planner(reconcilers, OverlayCache(api), namespace, secrets)
+                planner = _Planner(reconcilers, OverlayCache(api), namespace)
+                planner.runner.mask(secrets)
                 return await (planner.plan_documents(documents, hooks) if documents else planner.plan_live(subject))
     finally:
         await login.close()
@@ -60,18 +56,16 @@ async def make_plan(
 
 class _Planner:
     def __init__(
-        self,
-        reconcilers: Sequence[Reconciler[Any, Any]],
-        overlay: OverlayCache,
-        namespace: str | None,
-        secrets: Sequence[Json],
+        self, reconcilers: Sequence[Reconciler[Any, Any]], overlay: OverlayCache, namespace: str | None
     ) -> None:
         self._reconcilers = reconcilers
         self._overlay = overlay
         self._namespace = namespace
-        self._runner = DryRunner(overlay)
-        self._runner.mask(secrets)
+        self.runner = DryRunner(overlay)
         self._models = {reconciled_gvk(each): kind_of(each) for each in reconcilers}
+        listed = (kind for each in reconcilers for kind in listed_kinds(each))
+        self._used = [gvk_of(kind) for kind in listed if isinstance(kind, type | GVK)]
+        """The kinds of dependencies and resources."""
         self._schemas = {
             gvk: schema
             for gvk, model in self._models.items()
@@ -90,7 +84,7 @@ class _Planner:
             kinds = await subjects.kinds_called(self._overlay, word, self._models)
         for gvk in kinds:
             await subjects.require(self._overlay, gvk)
-        await self._runner.add(self._reconcilers)
+        await self.runner.add(self._reconcilers)
         wires = []
         for gvk in kinds:
             await self._check_crd(gvk)
@@ -101,31 +95,35 @@ class _Planner:
         if not wires:
             where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
             self._warnings.append(f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}.")
-        dry_runs = await self._runner.run_all(wires)
+        dry_runs = await self.runner.run_all(wires)
         return Plan([], [plan for each in dry_runs for plan in each.plans], self._warnings)
 
-    async def plan_documents(self, documents: Sequence[Document], hooks: "Hooks | None") -> Plan:
-        await self._check_kinds(documents)
+    async def plan_documents(self, documents: Sequence[Document], hooks: Hooks | None) -> Plan:
+        given = {parse_gvk(each.object["apiVersion"], each.object["kind"]) for each in documents}
+        if not any(gvk.kind == CRD.kind for gvk in given):
+            for gvk in sorted(given & self._models.keys()):
+                await subjects.require(self._overlay, gvk)
         edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
         edits = [await self._in_reconciled_version(edit, hooks) for edit in edits]
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
-        self._runner.mask(file_secrets)
-        await self._runner.add(self._reconcilers)
+        self.runner.mask(file_secrets)
+        await self.runner.add(self._reconcilers)
         owners = [edit for edit in edits if edit.gvk in self._models]
         others = [edit for edit in edits if edit.gvk not in self._models]
         # An edit of one object matters to whatever reads it, which only a dry run of each can tell.
         changed = {edit.identity for edit in edits if _state(edit) != "unchanged"}
         named = {edit.identity for edit in owners}
         wires = [edit.after for edit in owners]
-        if others or any(self._is_used(edit.gvk) for edit in owners if edit.identity in changed):
-            wires += [wire for wire in await self._bystanders(edits) if identity_of(wire) not in named]
+        if others or {each.kind for each in changed} & {gvk.kind for gvk in self._used}:
+            for gvk in self._models:
+                wires += [wire for wire in await self._list(gvk, edits) if identity_of(wire) not in named]
         watched = changed | {edit.identity for edit in others}
         dry_runs = [
             each
-            for each in await self._runner.run_all(wires)
-            if each.identity in named or each.reads & watched or self._is_redefined(each.identity)
+            for each in await self.runner.run_all(wires)
+            if each.identity in named or each.reads & watched or self._overlay.definition_of(each.identity)
         ]
-        dry_runs = await look_ahead(dry_runs, self._runner, self._overlay)
+        dry_runs = await look_ahead(dry_runs, self.runner, self._overlay)
         for gvk in self._models:
             if any(each.identity[:2] == (gvk.group, gvk.kind) for each in dry_runs):
                 await self._check_crd(gvk)
@@ -134,27 +132,16 @@ class _Planner:
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
         return Plan(entries, [plan for each in dry_runs for plan in each.plans], self._warnings)
 
-    async def _check_kinds(self, documents: Sequence[Document]) -> None:
-        has_crds = any(document.object["kind"] == CRD.kind for document in documents)
-        for document in documents:
-            given = parse_gvk(document.object["apiVersion"], document.object["kind"])
-            if given in self._models and not has_crds:
-                await subjects.require(self._overlay, given)
-
-    async def _in_reconciled_version(self, edit: Edit, hooks: "Hooks | None") -> Edit:
+    async def _in_reconciled_version(self, edit: Edit, hooks: Hooks | None) -> Edit:
         """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
         gvk = next((each for each in self._models if identify(each, edit.key) == edit.identity), None)
         if gvk is None or edit.gvk in self._models:
             return edit
         endpoint = await self._overlay.discovery.find(gvk)
         converters = {identify(each.gvk, edit.key): each for each in (hooks.converters if hooks else ())}
-        crd = await self._overlay.get(
-            await self._overlay.discovery.find(CRD), ObjectKey(f"{endpoint.plural}.{gvk.group}")
-        )
-        if (converter := converters.get(edit.identity)) and {
-            gvk.version,
-            edit.gvk.version,
-        } <= converter.versions.keys():
+        converter = converters.get(edit.identity)
+        crd = await self._crd(f"{endpoint.plural}.{gvk.group}")
+        if converter and {gvk.version, edit.gvk.version} <= converter.versions.keys():
             before, after = (wire and converter.convert(wire, gvk.version) for wire in (edit.before, edit.after))
         elif crd and crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
             before, after = (wire and wire | {"apiVersion": gvk.api_version} for wire in (edit.before, edit.after))
@@ -167,50 +154,32 @@ class _Planner:
         self._overlay.put(endpoint, edit.key, before, after)
         return replace(edit, gvk=gvk, before=before, after=after)
 
-    async def _list_in(self, gvk: GVK, namespace: str | None) -> list[Json]:
-        registrations = [each for each in self._runner.registrations if each.gvk == gvk]
-        if not all(each.is_foreign for each in registrations):
-            return await subjects.list_objects(self._overlay, gvk, namespace)
-        found = [wire for each in registrations for wire in await list_foreign(self._overlay, each, namespace or "")]
-        return list({identity_of(wire): wire for wire in found}.values())
-
-    async def _list(self, gvk: GVK) -> list[Json]:
+    async def _list(self, gvk: GVK, edits: Sequence[Edit] = ()) -> list[Json]:
+        registrations = [each for each in self.runner.registrations if each.gvk == gvk]
         try:
-            return await self._list_in(gvk, self._namespace)
+            return await subjects.list_objects(self._overlay, registrations, self._namespace or "")
         except ApiError as error:
             if error.code != 403 or self._namespace:
                 raise
-            raise UsageError(f"You may not list {gvk.kind} in all namespaces (403). Name one with -n.") from None
+        if not edits:
+            raise UsageError(f"You may not list {gvk.kind} in all namespaces (403). Name one with -n.")
+        self._warnings.append(f"You may not list {gvk.kind} everywhere, so only the file's namespaces are covered.")
+        namespaces = sorted({edit.key.namespace for edit in edits} - {""})
+        return [
+            wire
+            for namespace in namespaces
+            for wire in await subjects.list_objects(self._overlay, registrations, namespace)
+        ]
 
-    async def _bystanders(self, edits: Sequence[Edit]) -> list[Json]:
-        wires = []
-        for gvk in self._models:
-            try:
-                wires += await self._list_in(gvk, self._namespace)
-            except ApiError as error:
-                if error.code != 403 or self._namespace:
-                    raise
-                self._warnings.append(
-                    f"You may not list {gvk.kind} everywhere, so only the file's namespaces are covered."
-                )
-                for namespace in sorted({edit.key.namespace for edit in edits} - {""}):
-                    wires += await self._list_in(gvk, namespace)
-        return wires
-
-    def _is_used(self, gvk: GVK) -> bool:
-        """Whether objects of this reconciled kind can be dependencies or resources too."""
-        kinds = (kind for each in self._reconcilers for kind in listed_kinds(each))
-        return any(gvk_of(kind).kind == gvk.kind for kind in kinds if isinstance(kind, type | GVK))
-
-    def _is_redefined(self, identity: Identity) -> bool:
-        return self._overlay.definition_of(GVK(identity.group, "", identity.kind)) is not None
+    async def _crd(self, name: str) -> Json | None:
+        return await self._overlay.get(await self._overlay.discovery.find(CRD), ObjectKey(name))
 
     async def _check_crd(self, gvk: GVK) -> None:
         if gvk not in self._schemas:
             return
         name = f"{(await self._overlay.discovery.find(gvk)).plural}.{gvk.group}"
         try:
-            crd = await self._overlay.get(await self._overlay.discovery.find(CRD), ObjectKey(name))
+            crd = await self._crd(name)
         except ApiError as error:
             if error.code != 403:
                 raise
@@ -225,16 +194,14 @@ class _Planner:
 
     def _entry(self, edit: Edit, secrets: list[Json], *, is_read: bool) -> Entry:
         is_owner = edit.gvk in self._models
-        masker = Masker(
-            secrets, public=[edit.before] if edit.before and (is_owner or not digest_of(edit.before)) else []
-        )
+        public = [edit.before] if edit.before and (is_owner or not digest_of(edit.before)) else []
         notes = [UNCHECKED] if edit.identity in self._overlay.unchecked else []
         if edit.dropped:
             fields = ", ".join(edit.dropped)
             notes.append(f"Planned without {fields}, which the cluster's CRD lacks: kubectl would refuse or drop that.")
         if not (is_owner or is_read or edit.gvk.kind in ("Namespace", CRD.kind)):
             notes.append("The target does not reconcile this kind, and no planned object reads this one.")
-        diff = masker.changes(edit.gvk, edit.before, edit.after)
+        diff = Masker(secrets, public=public).changes(edit.gvk, edit.before, edit.after)
         return Entry("file", edit.gvk, edit.key, _state(edit), diff, notes)
 
 

@@ -4,9 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ctrlfwk._deploy.plan.entry import Role, State
+from ctrlfwk._engine.outcome.results import Action
 from ctrlfwk._model.identity import GVK, ObjectKey
 
+Role = Literal["dependency", "resource", "client", "file"]
+State = Action | Literal["ready", "empty"]
 Outcome = Literal["ready", "pending", "not-ready", "error", "paused", "unselected", "released", "deleting", "deleted"]
 StepState = Literal["done", "stopped", "not-run", "not-reached"]
 WRITES: tuple[State, ...] = ("create", "update", "recreate", "delete", "prune")
@@ -23,7 +25,7 @@ class Change:
 
 @dataclass(frozen=True)
 class Entry:
-    role: Role | Literal["file"]
+    role: Role
     gvk: GVK
     key: ObjectKey
     state: State

@@ -6,9 +6,9 @@ import keyword
 import os
 import re
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 from ctrlfwk._deploy.project.wheel import pack_running_copy
 from ctrlfwk._model.errors import UsageError
@@ -39,18 +39,15 @@ class _Template(Template):
     delimiter = "%"  # A Dockerfile and a shell line have their own uses for `$`.
 
 
-@dataclass(frozen=True)
-class Project:
-    folder: Path
+class Project(NamedTuple):
+    """What the templates are filled with."""
+
     name: str
     """As an image, a namespace and a distribution are named."""
     package: str
     kind: str
+    plural: str
     group: str
-
-    @property
-    def plural(self) -> str:
-        return plural_of(self.kind)
 
 
 def plan_project(folder: Path, kind: str, group: str | None) -> Project:
@@ -73,25 +70,23 @@ def plan_project(folder: Path, kind: str, group: str | None) -> Project:
         raise UsageError(f"{group!r} cannot name an API group. Give --group a domain of yours, as in ops.example.com.")
     if re.search(r"(^|\.)(k8s|kubernetes)\.io$", group):
         raise UsageError(f"The group {group} is reserved for Kubernetes. Give --group a domain of yours.")
-    return Project(folder, name, package, kind, group)
+    return Project(name, package, kind, plural_of(kind), group)
 
 
-def write_project(project: Project) -> list[str]:
+def write_project(folder: Path, project: Project) -> list[str]:
     """All of it or nothing. Gives the paths written, from the project's folder."""
     files = _render(project)
-    present = [path for path in files if os.path.lexists(project.folder / path)]
+    present = [path for path in files if os.path.lexists(folder / path)]
     if in_the_way := [path for path in present if path not in _DISPENSABLE]:
-        raise UsageError(
-            f"{project.folder} already has {', '.join(in_the_way)}. Nothing was written. Choose another folder."
-        )
+        raise UsageError(f"{folder} already has {', '.join(in_the_way)}. Nothing was written. Choose another folder.")
     files = {path: content for path, content in files.items() if path not in present}
     with contextlib.ExitStack() as undo:
         try:
             for path, content in files.items():
-                _create(project.folder / path, content, undo)
+                _create(folder / path, content, undo)
         except OSError as error:
             raise UsageError(
-                f"Cannot write {error.filename or project.folder}: {error.strerror}. "
+                f"Cannot write {error.filename or folder}: {error.strerror}. "
                 "Nothing was written. Choose another folder."
             ) from None
         undo.pop_all()
@@ -100,15 +95,7 @@ def write_project(project: Project) -> list[str]:
 
 def _render(project: Project) -> dict[str, bytes]:
     wheel = pack_running_copy()
-    values = {
-        "name": project.name,
-        "package": project.package,
-        "kind": project.kind,
-        "plural": project.plural,
-        "group": project.group,
-        "wheel": wheel.name,
-        "origin": wheel.origin,
-    }
+    values = project._asdict() | {"wheel": wheel.name, "origin": wheel.origin}
     files = {path.format(**values): _Template(_read(name)).substitute(values) for path, name in _LAYOUT.items()}
     return {path: text.encode() for path, text in files.items()} | {f"vendor/{wheel.name}": wheel.content}
 

@@ -4,29 +4,31 @@ import asyncio
 from collections.abc import Collection
 from datetime import UTC, datetime
 
-from ctrlfwk._client.api import Api
-from ctrlfwk._client.endpoint import segment
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.api import parse
+from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, OWN_NAMESPACE, RECONCILERS_ANNOTATION
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._engine.record.holder import LEASE
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of
 
-_LEASES = "/apis/coordination.k8s.io/v1"
+_DEPLOYMENT = GVK("apps", "v1", "Deployment")
 _POLL_SECONDS = 0.2
 _LONGEST_WATCH_SECONDS = 60
 
 
-async def find_live_lease(api: Api, reconcilers: Collection[str], namespaces: Collection[str]) -> ObjectKey | None:
+async def find_live_lease(cache: Cache, reconcilers: Collection[str], namespaces: Collection[str]) -> ObjectKey | None:
     """A Lease that an operator with one of these reconcilers renews. Each is given as `<name>.<group>`."""
-    installed = await api.request("GET", "/apis/apps/v1/deployments", params={"labelSelector": OPERATOR_LABEL})
+    deployments, leases = await cache.discovery.find(_DEPLOYMENT), await cache.discovery.find(LEASE)
+    installed = await deployments.items("", {"labelSelector": OPERATOR_LABEL}, whole=True)
     # A manifest names the Lease in the Deployment's arguments. Without one, it is named after a reconciler.
-    candidates = {_lease_of(each): _serves(each, reconcilers, namespaces) for each in installed.get("items") or ()}
+    candidates = {_lease_of(each): _serves(each, reconcilers, namespaces) for each in installed}
     for name in reconcilers:
-        leases = await api.request("GET", f"{_LEASES}/leases", params={"fieldSelector": f"metadata.name={name}"})
-        candidates |= {key_of(each): True for each in leases.get("items") or ()}
+        named = await leases.items("", {"fieldSelector": f"metadata.name={name}"}, whole=False)
+        candidates |= dict.fromkeys(map(key_of, named), True)
     for key, is_ours in sorted(candidates.items()):
-        if is_ours and await _is_renewed(api, key):
+        if is_ours and await _is_renewed(leases, key):
             return key
     return None
 
@@ -50,25 +52,19 @@ def _serves(deployment: Json, reconcilers: Collection[str], namespaces: Collecti
     return not (is_elsewhere or set(theirs).isdisjoint(reconcilers))
 
 
-async def _is_renewed(api: Api, key: ObjectKey) -> bool:
+async def _is_renewed(leases: Endpoint, key: ObjectKey) -> bool:
     """A killed operator's Lease looks held until it runs out, so it is watched until it does or is renewed."""
     clock = asyncio.get_running_loop().time
-    first = spec = await _read(api, key)
+    first = spec = await _read(leases, key)
     if not (first.get("holderIdentity") and first.get("renewTime")):
         return False
     age = (datetime.now(UTC) - datetime.fromisoformat(first["renewTime"])).total_seconds()
     deadline = clock() + min(first.get("leaseDurationSeconds", 0) - max(age, 0), _LONGEST_WATCH_SECONDS)
     while spec == first and clock() < deadline:
         await asyncio.sleep(_POLL_SECONDS)
-        spec = await _read(api, key)
+        spec = await _read(leases, key)
     return spec != first and bool(spec.get("holderIdentity"))
 
 
-async def _read(api: Api, key: ObjectKey) -> Json:
-    try:
-        lease = await api.request("GET", f"{_LEASES}/namespaces/{segment(key.namespace)}/leases/{segment(key.name)}")
-    except ApiError as error:
-        if error.code != 404:
-            raise
-        return {}
-    return lease.get("spec") or {}
+async def _read(leases: Endpoint, key: ObjectKey) -> Json:
+    return parse(await leases.get(key) or b"{}").get("spec") or {}

@@ -2,12 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import BinaryIO
 
 import yaml
 
-from ctrlfwk._model.documents.manifest import Prepare, objects_in
 from ctrlfwk._model.documents.parser import MAX_DEPTH, Parser
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
@@ -26,6 +26,8 @@ _CURES = {
     "nesting depth": f"Stay within the limit of {MAX_DEPTH} levels.",
     "": "Check the indentation and the quotes.",
 }
+Prepare = Callable[[Json], Json | None]
+"""Gives what to take in place of an object that has not been checked yet, or `None` to leave it out."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,8 @@ def read_documents(file: bytes | BinaryIO, source: str, prepare: Prepare | None 
             faults.append(_explain(error, text, parser.line))
             break
         else:
-            return [Document(obj, source, line) for obj, line in objects_in(values, source, parser.starts, prepare)]
+            given = ((value, line) for value, line in values if value is not None)
+            return [each for value, line in given for each in _unpack(value, source, line, parser.starts, prepare)]
     line, message = max(reversed(faults), key=lambda fault: fault[0])  # The reading that got further was meant.
     raise UsageError(f"{source}:{line}: {message}")
 
@@ -70,3 +73,47 @@ def _explain(error: Exception, text: str, line: int) -> tuple[int, str]:
     if isinstance(error, yaml.YAMLError) and (found := yaml.reader.Reader.NON_PRINTABLE.search(text)):
         return text.count("\n", 0, found.start()) + 1, "This line holds a control character. Save the file as UTF-8."
     return line, str(error) if type(error) is ValueError else "A bad escape or !!binary value. Write the text itself."
+
+
+def _unpack(
+    value: object, source: str, line: int, starts: Mapping[int, int], prepare: Prepare | None
+) -> Iterator[Document]:
+    """An object, or a `List`'s items. All are checked first, so that a bad file is never half applied."""
+    if not isinstance(value, dict):
+        found = "a list" if isinstance(value, list) else "a single value"
+        raise UsageError(f"{source}:{line}: Found {found} in place of an object. Give it a kind and metadata.")
+    if (obj := prepare(value) if prepare else value) is None:
+        return
+    if problem := next(_problems(obj), None):
+        raise UsageError(f"{source}:{line}: The object that starts here has {problem}.")
+    if not _is_list(obj):
+        yield Document(obj, source, line)
+        return
+    for item in obj["items"] or ():
+        if isinstance(item, dict) and obj["kind"] != "List" and not item.get("kind") and not item.get("apiVersion"):
+            item.update(apiVersion=obj["apiVersion"], kind=obj["kind"][:-4])  # The server leaves them out.
+        yield from _unpack(item, source, starts.get(id(item), line), starts, prepare)
+
+
+def _is_list(obj: Json) -> bool:
+    return str(obj.get("kind")).endswith("List") and "items" in obj
+
+
+def _problems(obj: Json) -> Iterator[str]:
+    metadata = obj["metadata"] if isinstance(obj.get("metadata"), dict) and not _is_list(obj) else {}
+    required = {"apiVersion": obj.get("apiVersion"), "kind": obj.get("kind")}
+    if not _is_list(obj):
+        required["metadata.name"] = metadata.get("name")
+    elif not isinstance(obj["items"], list | None):
+        yield "items that are not a list. Start each with a dash"
+    for name, text in (required | {"metadata.namespace": metadata.get("namespace")}).items():
+        if name in required and text in (None, ""):
+            yield f"no {name}. Add it, or check its spelling and indentation"
+        elif not isinstance(text, str | None):
+            yield f"a value for {name} that is not a string. Put quotes round it"
+    if not re.fullmatch(r"([^/\s]+/)?[^/\s]+", obj["apiVersion"]):
+        yield "a malformed apiVersion. Write it as v1 or apps/v1 is"
+    for name in ("labels", "annotations"):
+        entries = {} if metadata.get(name) is None else metadata[name]
+        if not (isinstance(entries, dict) and all(isinstance(entry, str | None) for entry in entries.values())):
+            yield f"metadata.{name} that are not a map of strings. Put quotes round values such as 1.0, true or no"

@@ -1,6 +1,9 @@
 """A model's JSON Schema, with what only the Python classes can tell: defaults, docstrings and embedded objects."""
 
+import ast
+import functools
 import inspect
+import itertools
 import json
 import re
 from types import GenericAlias
@@ -10,6 +13,7 @@ from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
+from ctrlfwk._model.collector import collector_paused
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
 from ctrlfwk._model.model import Json, Model, camel, wire_name
@@ -17,7 +21,6 @@ from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.status import Condition, Status
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._model.schema.docstrings import attribute_docstrings, is_authors
 from ctrlfwk._model.schema.factory import is_constant, varies
 from ctrlfwk._model.secrets import ASTERISKS
 
@@ -112,9 +115,9 @@ class _Generator(GenerateJsonSchema):
         if cls in (Unstructured, KubeObject):
             return {"type": "object", EMBEDDED: True, FREE_FORM: True}
         result = super().model_schema(schema)
-        if not is_authors(cls):
+        if not _is_authors(cls):
             result.pop("description", None)
-        elif (origin := cls.__pydantic_generic_metadata__["origin"]) and is_authors(origin) and origin.__doc__:
+        elif (origin := cls.__pydantic_generic_metadata__["origin"]) and _is_authors(origin) and origin.__doc__:
             result["description"] = inspect.cleandoc(origin.__doc__)
         if issubclass(cls, Model) and cls._unknown_keywords() == "forbid":
             result.pop("additionalProperties", None)  # Model allows extras only to keep what a server sends.
@@ -139,3 +142,35 @@ def _is_written_only_when_set(cls: type, name: str) -> bool:
         or (issubclass(cls, KubeObject) and name in ("metadata", "status"))
         or (issubclass(cls, Status) and name == "conditions")
     )
+
+
+def _is_authors(cls: type) -> bool:
+    """Whether this class's docstrings were written for the users of a CRD."""
+    return cls.__module__.partition(".")[0] not in ("ctrlfwk", "pydantic", "builtins", "typing", "abc")
+
+
+def attribute_docstrings(cls: type) -> dict[str, str]:
+    """The string under each annotated attribute, inherited ones too. A running operator never reads the source."""
+    owners = filter(_is_authors, reversed(cls.__mro__))
+    return {name: text for owner in owners for name, text in _own_docstrings(owner).items()}
+
+
+@functools.lru_cache(maxsize=4096)  # To find one class, `inspect` may parse its whole module.
+def _own_docstrings(cls: type) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for statement, following in itertools.pairwise(_body(cls)):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
+
+
+def _body(cls: type) -> list[ast.stmt]:
+    try:
+        with collector_paused():
+            source = inspect.getsource(cls)
+            # Dedenting would fail on a docstring with a line at the margin.
+            tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
+    except (OSError, TypeError, SyntaxError):  # Made at run time, or shipped without its source.
+        return []
+    return next((node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)), [])

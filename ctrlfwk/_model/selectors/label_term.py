@@ -2,9 +2,12 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
-from ctrlfwk._model.errors import UsageError
+from pydantic import ValidationError
+
+from ctrlfwk._model.errors import UsageError, describe_invalid
+from ctrlfwk._model.model import Model
 
 LabelOperator: TypeAlias = Literal["in", "notin", "exists", "absent", ">", "<"]
 
@@ -13,15 +16,8 @@ _PREFIX = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-
 _NAME_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or a digit"
 _KEY_RULE = f"{_NAME_RULE}, after an optional prefix like example.com/"
 _TOKEN = re.compile(r"!=|==|[=!(),<>]|[^=!(),<> \t\r\n]+")
-_OPERATORS: Mapping[str, LabelOperator] = {
-    "=": "in",
-    "==": "in",
-    "in": "in",
-    "!=": "notin",
-    "notin": "notin",
-    ">": ">",
-    "<": "<",
-}
+_SYNONYMS = {"=": "in", "==": "in", "!=": "notin"}
+_IN_A_SPEC: dict[str, LabelOperator] = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
 
 
 class LabelTerm(NamedTuple):
@@ -126,10 +122,10 @@ class _Reader:
         operator: LabelOperator = "absent" if absent else "exists"
         values = []
         if not absent and self._next not in ("", ","):
-            if self._next not in _OPERATORS:
+            if self._next not in (*_SYNONYMS, "in", "notin", ">", "<"):
                 raise self._expected("a comma or one of =, ==, !=, in, notin, > and <")
             _, token = self._tokens.pop()
-            operator = _OPERATORS[token]
+            operator = cast(LabelOperator, _SYNONYMS.get(token, token))
             values = self._set() if token.isalpha() else [self._word()]
         self.place = start
         return label_term(key, operator, values)
@@ -160,3 +156,44 @@ class _Reader:
     def _expected(self, what: str) -> UsageError:
         self.place, token = self._tokens[-1]
         return UsageError(f"Found {repr(token) if token else 'the end'}. Write {what}.")
+
+
+class _Expression(Model):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+    def term(self) -> LabelTerm:
+        if self.operator not in _IN_A_SPEC:
+            raise UsageError(f"{self.operator!r} is not an operator. Use In, NotIn, Exists or DoesNotExist.")
+        if self.values and self.operator not in ("In", "NotIn"):
+            raise UsageError(f"{self.operator} takes no values. Remove them, or use In or NotIn.")
+        return label_term(self.key, _IN_A_SPEC[self.operator], self.values or ())
+
+
+class _LabelSelector(Model):
+    match_labels: dict[str, str] | None = None
+    match_expressions: list[_Expression] | None = None
+
+
+def parse_label_selector(given: Model | Mapping[str, Any]) -> list[LabelTerm]:
+    """A spec's `LabelSelector`: any model of that shape, or its wire form. Raises `UsageError`."""
+    try:
+        parsed = _LabelSelector.from_wire(given.to_wire() if isinstance(given, Model) else given)
+    except ValidationError as error:
+        raise UsageError(f"Bad label selector, at {describe_invalid(error)}.") from None
+    if parsed.model_extra:  # Were it ignored, a misspelt field would select everything.
+        raise UsageError(
+            f"Bad label selector: it has the field {min(parsed.model_extra)!r}. "
+            "Put labels under matchLabels, and other terms under matchExpressions."
+        )
+    terms, place = [], "matchLabels"
+    try:
+        for key, value in (parsed.match_labels or {}).items():
+            terms.append(label_term(key, "in", [value]))
+        for index, expression in enumerate(parsed.match_expressions or ()):
+            place = f"matchExpressions[{index}]"
+            terms.append(expression.term())
+    except UsageError as error:
+        raise UsageError(f"Bad label selector, at {place}: {error}") from None
+    return terms

@@ -1,6 +1,7 @@
 """Which objects of a kind are meant: one value for the server to filter by and for the client to match with."""
 
 import inspect
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias, final
@@ -9,8 +10,14 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.selectors.field_term import FieldTerm, field_term, parse_field_terms
-from ctrlfwk._model.selectors.label_selector import parse_label_selector
-from ctrlfwk._model.selectors.label_term import LabelOperator, LabelTerm, annotation_term, label_term, parse_label_terms
+from ctrlfwk._model.selectors.label_term import (
+    LabelOperator,
+    LabelTerm,
+    annotation_term,
+    label_term,
+    parse_label_selector,
+    parse_label_terms,
+)
 
 _Predicate: TypeAlias = Callable[[ObjectMeta], object]
 
@@ -40,8 +47,6 @@ class Selector:
     Raises:
         UsageError: A string or a `LabelSelector` does not follow the grammar.
     """
-
-    __slots__ = ("_terms",)
 
     _terms: _Terms
 
@@ -115,7 +120,7 @@ class Selector:
             other = Selector(other)
         if not isinstance(other, Selector):
             return NotImplemented
-        return all_of([self, other])
+        return _of(*map(operator.add, self._terms, other._terms))
 
     __rand__ = __and__
 
@@ -130,12 +135,14 @@ class Selector:
 
     def __repr__(self) -> str:
         fields = f", fields={self.fields!r}" if self.fields else ""
-        local = _local_terms_as_code(self)
+        methods = {"in": "is_in", "notin": "not_in", "exists": "exists", "absent": "is_absent"}
+        local = [
+            f"Selector.annotation({key!r}).{methods[test]}({', '.join(map(repr, values))})"
+            for key, test, values in self._terms.annotations
+        ]
+        local += [f"Selector.where({_name(predicate)})" for predicate in self._terms.predicates]
         served = [f"Selector({self.labels!r}{fields})"] if self.labels or fields or not local else []
         return " & ".join(served + local)
-
-    def __reduce__(self) -> tuple[Callable[..., "Selector"], tuple[Any, ...]]:
-        return _of, tuple(self._terms)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Selector cannot be changed. Make a new one with &.")
@@ -156,12 +163,6 @@ def _of(
     selector = object.__new__(Selector)
     object.__setattr__(selector, "_terms", terms)
     return selector
-
-
-def all_of(selectors: Iterable[Selector]) -> Selector:
-    """`&` for any number of selectors, sorting their terms only once."""
-    columns = zip(*(selector._terms for selector in selectors), strict=True)
-    return _of(*([term for terms in column for term in terms] for column in columns))
 
 
 NOTHING = Selector("ctrlfwk.com/nothing,!ctrlfwk.com/nothing")
@@ -204,14 +205,6 @@ def describe(selector: Selector) -> str:
     parts += [f"the annotation {term}" for term in selector._terms.annotations]
     parts += [f"where {_name(predicate)}" for predicate in selector._terms.predicates]
     return ", ".join(filter(None, parts)) or "everything"
-
-
-def _local_terms_as_code(selector: Selector) -> list[str]:
-    methods = {"in": "is_in", "notin": "not_in", "exists": "exists", "absent": "is_absent"}
-    return [
-        f"Selector.annotation({key!r}).{methods[test]}({', '.join(map(repr, values))})"
-        for key, test, values in selector._terms.annotations
-    ] + [f"Selector.where({_name(predicate)})" for predicate in selector._terms.predicates]
 
 
 def _name(predicate: _Predicate) -> str:

@@ -88,10 +88,10 @@ def _object(plan: ObjectPlan, *, is_shared: bool) -> _Node:
 
 def _step(step: StepPlan) -> _Node:
     head = [("", f"cleanup {step.name}" if step.is_cleanup else f"{step.name} {step.subject}".rstrip())]
-    if step.state != "done":
-        head.append(
-            (_YELLOW, ": stops here") if step.state == "stopped" else (_DIM, f": {step.state.replace('-', ' ')}")
-        )
+    if step.state == "stopped":
+        head.append((_YELLOW, ": stops here"))
+    elif step.state != "done":
+        head.append((_DIM, f": {step.state.replace('-', ' ')}"))
     return _Node(head, children=list(map(_entry, step.entries)))
 
 
@@ -126,12 +126,9 @@ def _change(change: Change) -> Iterator[Line]:
 def _yaml(label: str, value: Any) -> Iterator[str]:
     """`label` is `name:` or `-`."""
     if isinstance(value, dict | list) and value:
-        labelled = (
-            [(f"{name}:", inner) for name, inner in value.items()]
-            if isinstance(value, dict)
-            else [("-", inner) for inner in value]
-        )
-        lines = [line for each in labelled for line in _yaml(*each)]
+        labels = [f"{name}:" for name in value] if isinstance(value, dict) else ["-"] * len(value)
+        inners = value.values() if isinstance(value, dict) else value
+        lines = [line for each in zip(labels, inners, strict=True) for line in _yaml(*each)]
         yield f"- {lines.pop(0)}" if label == "-" else label
         yield from (f"  {line}" for line in lines)
     elif isinstance(value, str) and "\n" in value.rstrip("\n"):

@@ -1,1 +1,1 @@
-"""What a plan starts from: a file, live objects, and open lifespans."""
+"""What a plan starts from: a file, or live objects."""

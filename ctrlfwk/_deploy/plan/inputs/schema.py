@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ctrlfwk._model.model import Json
-
-_FREE_FORM = "x-kubernetes-preserve-unknown-fields"
+from ctrlfwk._model.schema.json_schema import FREE_FORM
 
 
 def schema_of(spec: Json, version: str) -> Json | None:
@@ -20,7 +19,7 @@ def missing_fields(model: Json, served: Json, path: str = "") -> Iterator[str]:
         theirs = served.get("properties", {}).get(name, served.get("additionalProperties"))
         if isinstance(theirs, dict):
             yield from missing_fields(inner, theirs, place) if place != "metadata" else ()
-        elif not (theirs or served.get(_FREE_FORM) or place in ("apiVersion", "kind", "metadata")):
+        elif not (theirs or served.get(FREE_FORM) or place in ("apiVersion", "kind", "metadata")):
             yield place
     for part, suffix in (("items", "[]"), ("additionalProperties", ".*")):
         if isinstance(model.get(part), dict) and isinstance(served.get(part), dict):

@@ -1,22 +1,24 @@
 """Finds the live objects that a command line asks about."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Mapping, Sequence
 
 from ctrlfwk._client.api import parse
-from ctrlfwk._client.endpoint import group_path
+from ctrlfwk._client.endpoint import Endpoint, group_path
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._deploy.plan.overlay import OverlayCache
+from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._reconciler.registration import Registration
+from ctrlfwk._runtime.cache.store import key_of
 
-Kind = type[KubeObject]
 
-
-async def kinds_called(overlay: OverlayCache, word: str, models: Mapping[GVK, Kind]) -> list[GVK]:
+async def kinds_called(overlay: OverlayCache, word: str, models: Mapping[GVK, type[KubeObject]]) -> list[GVK]:
     """The versions of the reconciled kind that goes by this word, as kubectl would take it."""
     name, _, qualifier = word.lower().partition(".")
     found = []
@@ -51,15 +53,41 @@ async def get_object(overlay: OverlayCache, gvk: GVK, name: str, namespace: str 
     raise UsageError(f"There is no {gvk.kind} {key}. Check the name{where}. To plan a new object, give it with -f.")
 
 
-async def list_objects(overlay: OverlayCache, gvk: GVK, namespace: str | None) -> list[Json]:
+async def list_objects(overlay: OverlayCache, registrations: Sequence[Registration], namespace: str) -> list[Json]:
+    """`registrations` are those of one kind."""
     try:
-        endpoint = await overlay.served.find(gvk)
+        endpoint = await overlay.served.find(registrations[0].gvk)
     except UnknownKind:
         return []
-    return await endpoint.items(namespace or "", {}, whole=True)
+    if not all(each.is_foreign for each in registrations):
+        return await endpoint.items(namespace, {}, whole=True)
+    keys = [key for each in registrations for key in await _foreign_keys(overlay, endpoint, each, namespace)]
+    kind = {"apiVersion": endpoint.gvk.api_version, "kind": endpoint.gvk.kind}
+    # One that is gone, and has left something behind, has no UID.
+    return [await overlay.get(endpoint, key) or kind | {"metadata": key._asdict()} for key in dict.fromkeys(keys)]
 
 
-async def _names(overlay: OverlayCache, gvk: GVK, model: Kind) -> set[str]:
+async def _foreign_keys(
+    overlay: OverlayCache, endpoint: Endpoint, registration: Registration, namespace: str
+) -> list[ObjectKey]:
+    """The selected objects, and those to let go of. No others of a foreign kind are fetched."""
+    await registration.holders.sync()
+    keys = await overlay.search(endpoint, namespace, registration.selector)
+    everything = await endpoint.items(namespace, {}, whole=False)
+    keys.update(key_of(wire) for wire in everything if registration.has_claimed(wire))
+    for gvk in registration.dependent_kinds:
+        with contextlib.suppress(UnknownKind):
+            for wire in await (await overlay.served.find(gvk)).items(namespace, {}, whole=False):
+                owners = filter(None, map(registration.owner_of, tags_of(wire["metadata"])))
+                keys.update(key for key in owners if _is_in(key, namespace, namespaced=endpoint.namespaced))
+    return sorted(keys, key=lambda key: key[::-1])
+
+
+def _is_in(key: ObjectKey, namespace: str, *, namespaced: bool) -> bool:
+    return bool(key.namespace) and namespace in ("", key.namespace) if namespaced else not key.namespace
+
+
+async def _names(overlay: OverlayCache, gvk: GVK, model: type[KubeObject]) -> set[str]:
     """The model's names for it and the cluster's, since the CRD may be older, or another project's."""
     definition = model.__definition__ if issubclass(model, CustomResource) else None
     names = {gvk.kind.lower(), *(definition.short_names if definition else ())}
