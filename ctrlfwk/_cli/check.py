@@ -33,7 +33,7 @@ def check(
     from ctrlfwk._cli.checking import run_check, to_text
     from ctrlfwk._cli.failure import exit_2_on_failure
 
-    with exit_2_on_failure("check"):
+    with exit_2_on_failure("check", as_json=output == "json"):
         with contextlib.redirect_stdout(sys.stderr):  # An author's print() must not land in the JSON.
             options = {"explore": explore, "seed": seed, "skip": skip or (), "ignore": ignore or (), "timeout": timeout}
             report = run_check(targets, filename, options)

@@ -93,6 +93,12 @@ def test_an_example_that_never_becomes_ready_is_told_so_in_readys_words(tmp_path
     assert "It never became Ready" in done.stderr and "DependencyNotFound" in done.stderr
 
 
+def test_an_error_is_json_too_where_that_is_asked_for(tmp_path):
+    status, output, errors = ctrlfwk("check", "samples.widget", "-f", tmp_path / "absent.yaml", "-o", "json")
+    message = json.loads(output)["error"]
+    assert (status, errors) == (2, f"Error: {message}\n") and message.startswith("Cannot read")
+
+
 @pytest.mark.soak
 def test_a_new_project_passes(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
