@@ -5,7 +5,7 @@ import base64
 import pytest
 import yaml
 
-from ctrlfwk import CustomResource, Model, Reconciler, ResourceBuilder
+from ctrlfwk import CustomResource, DependencyBuilder, Model, Reconciler, ResourceBuilder
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk.kinds import ConfigMap, Namespace
 from samples.backup import Backup, BackupConversion, BackupReconciler, BackupSpec, SourceRef
@@ -261,4 +261,36 @@ def test_a_file_in_a_converted_version_keeps_what_that_version_cannot_say(kube, 
     assert entries(form)[0]["name"] == "new"
 
     refused = plan(BackupReconciler(), file=file)
+    assert refused.returncode == 2 and "has no Conversion of Backup" in refused.stderr
+
+
+def test_a_dependency_in_another_version_is_read_in_the_reconcilers(kube, plan):
+    class Report(CustomResource, group="plan.ctrlfwk.com", version="v1"):
+        pass
+
+    class Data:
+        backup: Backup
+
+    class Reporter(Reconciler[Report, Data]):
+        reads = (Backup,)
+
+        def get_dependencies(self, ctx):
+            return [DependencyBuilder(ctx, Backup).with_name("demo").with_output("backup").build()]
+
+        def get_resources(self, ctx):
+            def mutate(_):
+                return ConfigMap(data={"source": ctx.data.backup.spec.source_ref.name})
+
+            return [ResourceBuilder(ctx, ConfigMap).with_name("c").with_mutator(mutate).build()]
+
+    kube.run(BackupConversion())
+    kube.install(Report)
+    file = [
+        manifest("Backup", "demo", "samples.ctrlfwk.com/v1alpha1", spec={"source": "new", "periodSeconds": 60}),
+        manifest("Report", "demo", "plan.ctrlfwk.com/v1"),
+    ]
+    form = plan.json([Reporter(), BackupConversion()], file=file, code=1)
+    assert diff_of(entries(form)[-1])["data"][1] == {"source": "new"}
+
+    refused = plan(Reporter(), file=file)
     assert refused.returncode == 2 and "has no Conversion of Backup" in refused.stderr

@@ -104,7 +104,7 @@ class _Planner:
             for gvk in sorted(given & self._models.keys()):
                 await subjects.require(self._overlay, gvk)
         edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
-        edits = [await self._in_reconciled_version(edit, hooks) for edit in edits]
+        edits = [await self._in_reconcilers_version(edit, hooks) for edit in edits]
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
         self.runner.mask(file_secrets)
         await self.runner.add(self._reconcilers)
@@ -132,11 +132,13 @@ class _Planner:
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
         return Plan(entries, [plan for each in dry_runs for plan in each.plans], self._warnings)
 
-    async def _in_reconciled_version(self, edit: Edit, hooks: Hooks | None) -> Edit:
+    async def _in_reconcilers_version(self, edit: Edit, hooks: Hooks | None) -> Edit:
         """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
-        gvk = next((each for each in self._models if identify(each, edit.key) == edit.identity), None)
-        if gvk is None or edit.gvk in self._models:
+        reconciled = [each for each in self._models if identify(each, edit.key) == edit.identity]
+        versions = reconciled or [each for each in self._used if identify(each, edit.key) == edit.identity]
+        if not versions or edit.gvk in versions:
             return edit
+        gvk = versions[0]
         endpoint = await self._overlay.discovery.find(gvk)
         converters = {identify(each.gvk, edit.key): each for each in (hooks.converters if hooks else ())}
         converter = converters.get(edit.identity)
