@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ctrlfwk._deploy.crd.schema import build_schema
-from ctrlfwk._deploy.crd.union import SCALARS
-from ctrlfwk._deploy.crd.versions import merge_versions
+from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.markers import RULES, Column, Scale
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
@@ -48,7 +48,7 @@ def build_crds(
         crd = build_crd(model)
         key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
         kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
-    merged = (merge_versions(each, (conversions or {}).get(key)) for key, each in kinds.items())
+    merged = (_merge_versions(each, (conversions or {}).get(key)) for key, each in kinds.items())
     crds = sorted(merged, key=lambda crd: crd["metadata"]["name"])
     _refuse_shared_names(crds)
     return crds
@@ -176,6 +176,49 @@ def _find(path: str, schema: Json, user: str) -> Json:
             choices = ", ".join(fields) or "none"
             raise UsageError(f"{user} names {path}, but there is no field {step}. The wire names there are: {choices}.")
     return node
+
+
+def _merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Json:
+    """Join one kind's single-version CRDs, each given with its class's name. The most stable version is stored."""
+    ordered = sorted(crds, key=lambda entry: (version_rank(entry[1]["spec"]["versions"][0]["name"]), entry[0]))
+    first_owner, first = ordered[0]
+    names = dict(first["spec"]["names"])
+    versions: dict[str, tuple[str, Json]] = {}
+    for owner, crd in ordered:
+        [version] = crd["spec"]["versions"]
+        if (crd["metadata"], crd["spec"]["scope"]) != (first["metadata"], first["spec"]["scope"]):
+            raise UsageError(f"{first_owner} and {owner} are one kind. Give them the same plural= and scope=.")
+        twin_owner, twin = versions.setdefault(version["name"], (owner, version))
+        if twin != version:
+            raise UsageError(
+                f"{twin_owner} and {owner} both define {names['kind']} {version['name']}, and differ. "
+                "Use one class, or give one another version= or kind=."
+            )
+        one, other = (each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in (first, crd))
+        # With no conversion webhook, the server only relabels an object.
+        if not conversion and (path := _difference(one, other, "")):
+            raise UsageError(
+                f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That needs a "
+                "conversion webhook. Write a Conversion[Old, New], or give both the same fields and types."
+            )
+        for key in ("shortNames", "categories"):
+            if values := [*names.get(key, ()), *crd["spec"]["names"].get(key, ())]:
+                names[key] = list(dict.fromkeys(values))
+    served = [version | {"storage": index == 0} for index, (_, version) in enumerate(versions.values())]
+    spec = first["spec"] | {"names": names, "versions": served}
+    return first | {"spec": spec | ({"conversion": conversion} if conversion else {})}
+
+
+def _difference(one: Json | None, other: Json | None, path: str) -> str | None:
+    """The first place where a value written through one schema would be lost or unreadable through the other."""
+    if one is None or other is None:
+        return None if one is other else path
+    if any(one.get(key) != other.get(key) for key in ("type", "format", FREE_FORM, INT_OR_STRING)):
+        return path or ".the top level"
+    ours, theirs = one.get("properties", {}), other.get("properties", {})
+    pairs = [(ours.get(name), theirs.get(name), f"{path}.{name}") for name in ours | theirs]
+    pairs += [(one.get(key), other.get(key), f"{path}[]") for key in ("items", "additionalProperties")]
+    return next(filter(None, (_difference(*pair) for pair in pairs)), None)
 
 
 def _refuse_shared_names(crds: list[Json]) -> None:

@@ -17,20 +17,14 @@ class Item(NamedTuple):
 
 
 Path = tuple[str | Item, ...]
-
-
-class Difference(NamedTuple):
-    """`None` stands for a field that is not there."""
-
-    path: Path
-    before: Any
-    after: Any
+Difference = tuple[Path, Any, Any]
+"""With the value before and after. `None` stands for a field that is not there."""
 
 
 def compare(before: Json | None, after: Json | None, *, with_status: bool = False) -> list[Difference]:
     old, new = (_content(wire, with_status) if wire else {} for wire in (before, after))
     if before is None:
-        return [Difference((name,), None, value) for name, value in new.items()]
+        return [((name,), None, value) for name, value in new.items()]
     return list(_walk((), old, new))
 
 
@@ -79,7 +73,7 @@ def _walk(path: Path, old: Any, new: Any) -> Iterator[Difference]:
         for name in sorted({*old, *new}):
             yield from _walk((*path, name), old.get(name), new.get(name))
     else:
-        yield Difference(path, old, new)
+        yield path, old, new
 
 
 def _by_name(items: list[Any]) -> dict[str | int, Any] | None:
