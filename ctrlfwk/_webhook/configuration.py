@@ -94,20 +94,11 @@ def build_conversions(hooks: Hooks, models: Iterable[Version], placement: Placem
         gvk = gvk_of(model)
         if (converter := converters.get((gvk.group, gvk.kind))) and gvk.version not in converter.versions:
             raise unlinked(model, converter.model)
+    clients = {kind: placement.client_config(path_of("convert", each)) for kind, each in converters.items()}
     return {
-        kind: {
-            "strategy": "Webhook",
-            "webhook": {
-                "conversionReviewVersions": ["v1"],
-                "clientConfig": placement.client_config(path_of("convert", converter)),
-            },
-        }
-        for kind, converter in converters.items()
+        kind: {"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"], "clientConfig": client}}
+        for kind, client in clients.items()
     }
-
-
-def entry_name(subject: Declaration | Converter) -> str:
-    return f"{subject.name}.ctrlfwk.com" if isinstance(subject, Declaration) else name_of_kind(subject.gvk)
 
 
 def _entries(hooks: Hooks, method: str, placement: Placement) -> Iterator[Json]:
@@ -163,7 +154,7 @@ def _refuse_loss(converter: Converter, placement: Placement) -> Json:
 
 def _entry(action: str, subject: Declaration | Converter, placement: Placement) -> Json:
     return {
-        "name": entry_name(subject),
+        "name": f"{subject.name}.ctrlfwk.com" if isinstance(subject, Declaration) else name_of_kind(subject.gvk),
         "admissionReviewVersions": ["v1"],
         "clientConfig": placement.client_config(path_of(action, subject)),
         "matchPolicy": "Equivalent",

@@ -6,7 +6,7 @@ An exemption rests on who writes, or on a write that changes nothing. What an ob
 import orjson
 
 from ctrlfwk._model.model import Json
-from ctrlfwk._webhook.record import RECORD
+from ctrlfwk._model.objects.status import RECORD_FIELD
 
 OPERATOR_RIGHT = ("act-as", "ctrlfwk.com", "operators")
 """A verb, a group and a resource that no server serves. The ServiceAccount that holds it cluster-wide is an operator.
@@ -43,7 +43,7 @@ def exempt_bookkeeping(user: str, *, has_record: bool) -> Json:
         "is-no-bookkeeping",
         "request.operation == 'UPDATE'",
         _is_same("object", "oldObject", "k in ['metadata', 'status']" if has_record else "k == 'metadata'"),
-        *([_is_same(*_both("?status", "{}"), f"k == '{RECORD}'")] if has_record else []),
+        *([_is_same(*_both("?status", "{}"), f"k == '{RECORD_FIELD}'")] if has_record else []),
         _is_same("object.metadata", "oldObject.metadata", free),
         *(_is_same(*_both(f"metadata.?{name}", "{}"), _IS_OUR_KEY) for name in ("annotations", "labels")),
         f"{_IS_CONTROL_PLANE} || {_is_operator(user)}",
@@ -77,17 +77,12 @@ def exempt_home(operator: str, namespace: str, label: str) -> Json:
 def confine_operator(operator: str) -> Json:
     """For a ValidatingAdmissionPolicy on its configurations. Free to edit those, it could tap every write there is."""
     new, old = (f"dyn({each})" for each in _both("?webhooks", "[]"))
-    is_same = " && ".join(
-        [
-            "n.name == o.name",
-            _is_same("n", "o", "k == 'clientConfig'"),
-            _is_same("n.clientConfig", "o.clientConfig", "k == 'caBundle'"),
-        ]
-    )
+    same_entry = _is_same("n", "o", "k == 'clientConfig'")
+    same_client = _is_same("n.clientConfig", "o.clientConfig", "k == 'caBundle'")
     terms = [
         _is_same("dyn(object.metadata)", "dyn(oldObject.metadata)", "k in ['generation', 'managedFields']"),
         f"{new}.map(n, n.name) == {old}.map(o, o.name)",
-        f"{new}.all(n, {old}.exists(o, {is_same}))",
+        f"{new}.all(n, {old}.exists(o, n.name == o.name && {same_entry} && {same_client}))",
     ]
     # An installer may be a ServiceAccount that holds every right, made-up ones too.
     has_every_right = "authorizer" + _HAS_RIGHT.replace(OPERATOR_RIGHT[0], "anything")

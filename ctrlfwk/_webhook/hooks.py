@@ -9,7 +9,7 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.kube_object import KindInfo, KubeObject, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._model.type_arguments import type_arguments
-from ctrlfwk._webhook.admission.webhook import Declaration, Webhook, declare
+from ctrlfwk._webhook.admission.webhook import Declaration, Webhook
 from ctrlfwk._webhook.conversion.conversion import Conversion, versions_of
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk.kinds._index import KINDS
@@ -26,7 +26,7 @@ class Hooks:
         conversions: dict[tuple[str, str], list[Conversion[Any, Any]]] = {}
         for each in given:
             if isinstance(each, Webhook):
-                self._add(declare(each))
+                self._add(each)
             elif isinstance(each, Conversion):
                 gvk = gvk_of(versions_of(each)[0])
                 conversions.setdefault((gvk.group, gvk.kind), []).append(each)
@@ -49,10 +49,14 @@ class Hooks:
         """For an operator that has no reconciler to be named after."""
         return min([each.name for each in self.webhooks] + [name_of_kind(each.gvk) for each in self.converters])
 
-    def _add(self, declaration: Declaration) -> None:
+    def _add(self, webhook: Webhook[Any]) -> None:
+        try:
+            declaration = Declaration(webhook)
+        except UsageError as error:
+            raise UsageError(f"{type(webhook).__name__}: {error}") from None
         for other in self.webhooks:
             if other.name == declaration.name:
-                pair = f"{type(other.webhook).__name__} and {type(declaration.webhook).__name__}"
+                pair = f"{type(other.webhook).__name__} and {type(webhook).__name__}"
                 raise UsageError(f'{pair} are both named {other.name!r}. Give each a name of its own: name = "...".')
         self.webhooks.append(declaration)
 
@@ -72,9 +76,8 @@ def models_of(hook: Hook | type[Hook]) -> tuple[type[KubeObject], ...]:
     cls = hook if isinstance(hook, type) else type(hook)
     if issubclass(cls, Conversion):
         return versions_of(cls)
-    return tuple(
-        each for each in type_arguments(cls, Webhook) if isinstance(each, type) and issubclass(each, KubeObject)
-    )
+    (model,) = type_arguments(cls, Webhook)
+    return (model,) if isinstance(model, type) and issubclass(model, KubeObject) else ()
 
 
 def _full_name(cls: type) -> str:

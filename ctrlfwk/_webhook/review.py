@@ -1,7 +1,9 @@
-"""What the API server sends to a webhook, checked far enough that the code behind can rely on its form."""
+"""What the API server asks a webhook, checked far enough that the code behind can rely on its form, and the answers."""
 
+import base64
 from typing import Annotated, Any, Literal, NotRequired
 
+import jsonpatch
 import orjson
 from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
@@ -42,12 +44,6 @@ class _Piece(TypedDict):
     metadata: NotRequired[_Metadata | None]
 
 
-class _Kind(TypedDict):
-    group: str
-    version: str
-    kind: str
-
-
 class _User(TypedDict, total=False):
     username: str
     uid: str
@@ -57,7 +53,7 @@ class _User(TypedDict, total=False):
 
 class _Admission(TypedDict):
     uid: str
-    kind: _Kind
+    kind: GVK
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     name: NotRequired[str]
     namespace: NotRequired[str]
@@ -90,7 +86,7 @@ _ADMISSION, _CONVERSION = TypeAdapter(_AdmissionReview), TypeAdapter(_Conversion
 def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     """The request of an AdmissionReview about one of these kinds."""
     request = _read(_ADMISSION, body)
-    if (kind := GVK(**request["kind"])) not in kinds:
+    if (kind := request["kind"]) not in kinds:
         raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
     operation = request["operation"]
     for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):
@@ -100,13 +96,20 @@ def read_admission(body: bytes, kinds: list[GVK]) -> Json:
 
 
 def read_conversion(body: bytes) -> Json:
-    """The request of a ConversionReview."""
     return _read(_CONVERSION, body)
 
 
 def admission_review(request: Json, response: Json) -> Json:
     response = {"uid": request["uid"], **response}
     return {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+
+
+def patch_response(original: Json, edited: Json) -> Json:
+    """The response that admits the object, as edited."""
+    if edited == original:
+        return {"allowed": True}
+    patch = orjson.dumps(jsonpatch.make_patch(original, edited).patch)
+    return {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
 
 def refusal(code: int, message: str) -> Json:

@@ -11,9 +11,9 @@ from pydantic import ConfigDict
 
 from ctrlfwk import Duration, Model
 from ctrlfwk._webhook.admission.edits import Edits
-from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.conversion import residue as residues
 from ctrlfwk._webhook.conversion.residue import restore
+from ctrlfwk._webhook.review import patch_response
 
 KEYS = st.sampled_from(["a", "name", "x/y~", "0", "-"])
 VALUES = st.recursive(

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel
 
-from ctrlfwk._model.model import Json, Model, wire_name
+from ctrlfwk._model.annotations import wire_fields
+from ctrlfwk._model.model import Json, Model
 
 _ABSENT: Any = object()
+_names = functools.cache(wire_fields)
 
 
 class _Part(NamedTuple):
@@ -125,11 +127,6 @@ def _inside(value: Any, dump: Any) -> dict[Any, Any]:
     if isinstance(dump, list):
         return dict(enumerate(value if isinstance(value, list | tuple) and len(value) == len(dump) else dump))
     return {}
-
-
-@functools.cache
-def _names(model: type[BaseModel]) -> dict[str, str]:
-    return {wire_name(name, field): name for name, field in model.model_fields.items()}
 
 
 def _given(value: Any) -> frozenset[str]:

@@ -8,23 +8,22 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.admission.edits import Edits
-from ctrlfwk._webhook.admission.indirect import CARRIERS, Indirect
-from ctrlfwk._webhook.admission.patch import patch_response
+from ctrlfwk._webhook.admission.indirect import CARRIERS, carrier_for, read_indirect
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
-from ctrlfwk._webhook.admission.unchecked import UncheckedClient
 from ctrlfwk._webhook.admission.webhook import Declaration, overrides
 from ctrlfwk._webhook.record import with_record_of
-from ctrlfwk._webhook.review import admission_review, read_admission, refusal
+from ctrlfwk._webhook.review import admission_review, patch_response, read_admission, refusal
 from ctrlfwk.kinds import UserInfo
 
 # The rest of the API server's patience is left for our answer to reach it.
@@ -37,6 +36,16 @@ class Doors(NamedTuple):
     read_only: Cache
     dry_run: Cache
     live: Cache
+
+
+class _UncheckedClient(Client):
+    """A webhook that compares an object with the others must not fail for one of them, least of all for its mending."""
+
+    async def list(self, kind: Any, **options: Any) -> Any:
+        try:
+            return await super().list(kind, **options)
+        except ValidationError:
+            return [read_unchecked(kind, each.to_wire()) for each in await super().list(gvk_of(kind), **options)]
 
 
 class _Misfit(Exception):
@@ -66,7 +75,7 @@ class AdmissionHandler:
         patience = asyncio.timeout(self._webhook.timeout * _SHARE_OF_TIMEOUT)
         try:
             async with patience:
-                decide = self._decide if GVK(**review["kind"]) == self._declaration.gvk else self._decide_indirect
+                decide = self._decide if review["kind"] == self._declaration.gvk else self._decide_indirect
                 edited = await decide(review, warnings)
                 response = patch_response(new or {}, edited or new or {})
         except (Exception, asyncio.CancelledError) as error:
@@ -82,16 +91,16 @@ class AdmissionHandler:
         return admission_review(review, response)
 
     async def _decide_indirect(self, review: Json, warnings: list[str]) -> Json | None:
-        declaration = self._declaration
+        declaration, discovery = self._declaration, self._doors.read_only.discovery
         try:
-            indirect = await Indirect.read(review, declaration.model, declaration.gvk, self._doors.read_only.discovery)
+            direct, path = await read_indirect(review, declaration.model, declaration.gvk, discovery)
         except ApiError as error:
             if not declaration.selector:
                 raise
             log.warning("Cannot tell whether the selector matches, so the {} passes: {}", declaration.indirect, error)
             return None
-        edited = await self._decide(indirect.review, warnings) if indirect else None
-        return indirect.carrier_for(edited) if indirect and edited else None
+        edited = await self._decide(direct, warnings) if direct else None
+        return carrier_for(review["object"], edited, path) if edited else None
 
     async def _decide(self, review: Json, warnings: list[str]) -> Json | None:
         """The object as `mutate` left it, if that was called. A refusal is raised."""
@@ -100,14 +109,12 @@ class AdmissionHandler:
         if selector and not any(selector.matches(each) for each in (new, old) if each):
             return None
         old_object = read_unchecked(model, old) if old else None
-        try:
-            # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
-            subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
-        except ValidationError as error:
-            raise _Misfit(describe_invalid(error)) from None
+        # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
+        subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
         assert subject, "a review with neither object was refused as it was read"
         dry_run = bool(review.get("dryRun"))
         door = (self._doors.dry_run if dry_run else self._doors.live) if self._webhook.writes else self._doors.read_only
+        manager = f"ctrlfwk-{self._declaration.name}.client"
         request = AdmissionRequest(
             object=subject,
             old_object=old_object,
@@ -115,9 +122,7 @@ class AdmissionHandler:
             subresource=review.get("subResource", ""),
             user=UserInfo.from_wire(review.get("userInfo", {})),
             dry_run=dry_run,
-            client=UncheckedClient(
-                Session(door), review.get("namespace", ""), f"ctrlfwk-{self._declaration.name}.client"
-            ),
+            client=_UncheckedClient(Session(door), review.get("namespace", ""), manager),
             _warnings=warnings,
         )
         if not (self._is_mutating and new):
@@ -132,7 +137,10 @@ class AdmissionHandler:
     def _read(self, wire: Json) -> KubeObject:
         """Another project's kind may have outgrown our model. That is refused only where the model is all the rule."""
         model = self._declaration.model
-        return model.from_wire(wire) if self._has_method else model.model_validate(wire, by_name=False)
+        try:
+            return model.from_wire(wire) if self._has_method else model.model_validate(wire, by_name=False)
+        except ValidationError as error:
+            raise _Misfit(describe_invalid(error)) from None
 
     def _explain(self, error: BaseException, uid: str, warnings: list[str], *, is_late: bool) -> Json:
         """The user learns only that it failed. An exception's text could hold anything."""

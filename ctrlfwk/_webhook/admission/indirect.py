@@ -38,35 +38,33 @@ def needs_crd(model: type[KubeObject], gvk: GVK) -> bool:
     return (gvk.group, gvk.kind) not in KINDS and is_foreign(model)
 
 
-class Indirect:
-    def __init__(self, review: Json, stored: Json, path: Sequence[str]) -> None:
-        self._carrier, self._path = review["object"], path
-        self.review = review | {"oldObject": stored}
-        """As if the object itself were written."""
-        if review["operation"] == "UPDATE":
-            self.review["object"] = _with(stored, path, _at(self._carrier, _REPLICAS))
-        else:
-            is_dry = review.get("dryRun") or _at(self._carrier, ("deleteOptions", "dryRun"))
-            self.review |= {"operation": "DELETE", "object": None, "dryRun": bool(is_dry)}
+async def read_indirect(
+    review: Json, model: type[KubeObject], gvk: GVK, discovery: Discovery
+) -> tuple[Json | None, Sequence[str]]:
+    """The review as if the object itself were written, or `None` if that is gone, and the path of its replicas.
 
-    @classmethod
-    async def read(cls, review: Json, model: type[KubeObject], gvk: GVK, discovery: Discovery) -> "Indirect | None":
-        """`None` if the object is gone. Should it change after this, the API server asks about a Scale again."""
-        endpoint, path = await discovery.find(gvk), _declared_path(model)
-        key = ObjectKey(review.get("name") or review["object"]["metadata"].get("name", ""), review.get("namespace", ""))
-        if (body := await endpoint.get(key)) is None:
-            return None
-        if needs_crd(model, gvk):
-            crd = await (await discovery.find(CRD)).get(ObjectKey(f"{endpoint.plural}.{gvk.group}"))
-            for version in _at(parse(crd or b"{}"), ("spec", "versions")) or ():
-                if version["name"] == gvk.version:
-                    path = _at(version, ("subresources", "scale", "specReplicasPath")) or ""
-        return cls(review, parse(body), path.lstrip(".").split(".") if path else _REPLICAS)
+    Should the object change after this, the API server asks about a Scale again.
+    """
+    endpoint, declared, carrier = await discovery.find(gvk), _declared_path(model), review["object"]
+    key = ObjectKey(review.get("name") or carrier["metadata"].get("name", ""), review.get("namespace", ""))
+    if not (stored := parse(await endpoint.get(key) or b"{}")):
+        return None, ()
+    if needs_crd(model, gvk):
+        crd = await (await discovery.find(CRD)).get(ObjectKey(f"{endpoint.plural}.{gvk.group}"))
+        for version in _at(parse(crd or b"{}"), ("spec", "versions")) or ():
+            if version["name"] == gvk.version:
+                declared = _at(version, ("subresources", "scale", "specReplicasPath")) or ""
+    path = declared.lstrip(".").split(".") if declared else _REPLICAS
+    if review["operation"] == "UPDATE":
+        return review | {"oldObject": stored, "object": _with(stored, path, _at(carrier, _REPLICAS))}, path
+    is_dry = review.get("dryRun") or _at(carrier, ("deleteOptions", "dryRun"))
+    return review | {"oldObject": stored, "object": None, "operation": "DELETE", "dryRun": bool(is_dry)}, path
 
-    def carrier_for(self, edited: Json) -> Json:
-        """The Scale that has the replicas of the mutated object. It has no place for any other edit."""
-        replicas = _at(edited, self._path)
-        return self._carrier if replicas == _at(self._carrier, _REPLICAS) else _with(self._carrier, _REPLICAS, replicas)
+
+def carrier_for(scale: Json, edited: Json, path: Sequence[str]) -> Json:
+    """The Scale that has the replicas of the mutated object. It has no place for any other edit."""
+    replicas = _at(edited, path)
+    return scale if replicas == _at(scale, _REPLICAS) else _with(scale, _REPLICAS, replicas)
 
 
 def _declared_path(model: type[KubeObject]) -> str:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from ctrlfwk._model.errors import UsageError
@@ -62,45 +61,31 @@ class Webhook(Generic[_KindT]):
         return None
 
 
-@dataclass(frozen=True)
 class Declaration:
-    webhook: Webhook[Any]
-    name: str
-    model: type[KubeObject]
-    gvk: GVK
-    is_foreign: bool
-    selector: Selector
-    namespace_selector: Selector
-    methods: dict[str, list[str]]
-    """The operations of `mutate` and of `validate`, for each that the API server is to call."""
-    subresources: list[str]
-    """Those whose updates carry the object."""
-    indirect: str
-    """The one that carries another kind, if any."""
-
-
-def declare(webhook: Webhook[Any]) -> Declaration:
-    """Raises `UsageError`, which names the attribute that is wrong."""
-    cls = type(webhook)
-    try:
-        model, gvk = _kind(webhook)
-        namespace_selector = _selector(webhook, "namespace_selector")
-        if namespace_selector != Selector(namespace_selector.labels) or re.search("[<>]", namespace_selector.labels):
+    def __init__(self, webhook: Webhook[Any]) -> None:
+        """Raises `UsageError`, which names the attribute that is wrong."""
+        self.webhook = webhook
+        self.model, self.gvk = _kind(webhook)
+        self.name = _name(webhook)
+        self.is_foreign = is_foreign(self.model)
+        self.selector = _selector(webhook, "selector")
+        self.namespace_selector = namespaces = _selector(webhook, "namespace_selector")
+        if namespaces != Selector(namespaces.labels) or re.search("[<>]", namespaces.labels):
             raise UsageError("namespace_selector is matched by the API server. Use labels alone, and no < or >.")
         if webhook.failure_policy not in ("Fail", "Ignore"):
             raise UsageError(f'failure_policy is {webhook.failure_policy!r}. Use "Fail" or "Ignore".')
         if type(webhook.timeout) is not int or not 1 <= webhook.timeout <= 30:
             raise UsageError(f"timeout is {webhook.timeout!r}. Use whole seconds, from 1 to 30.")
-        selector, methods = _selector(webhook, "selector"), _methods(webhook)
         operations = _choices(webhook, "operations", _OPERATIONS)
-        always = _ALWAYS.get(gvk, []) if "UPDATE" in operations else []
-        parts = list(dict.fromkeys(_choices(webhook, "subresources", _SUBRESOURCES) + always))
-        name, indirect = _name(webhook), indirect_subresource(model, gvk, operations)
-        return Declaration(
-            webhook, name, model, gvk, is_foreign(model), selector, namespace_selector, methods, parts, indirect
-        )
-    except UsageError as error:
-        raise UsageError(f"{cls.__name__}: {error}") from None
+        self.subresources = _choices(webhook, "subresources", _SUBRESOURCES)
+        """Those whose updates carry the object."""
+        if "UPDATE" in operations:
+            self.subresources += [each for each in _ALWAYS.get(self.gvk, ()) if each not in self.subresources]
+        elif self.subresources:
+            raise UsageError('a subresource is only ever updated. Add "UPDATE" to operations.')
+        self.indirect = indirect_subresource(self.model, self.gvk, operations)
+        """The subresource that carries another kind, if any."""
+        self.methods = _methods(webhook, operations)
 
 
 def overrides(webhook: Webhook[Any], method: str) -> bool:
@@ -132,10 +117,8 @@ def _selector(webhook: Webhook[Any], attribute: str) -> Selector:
     return Selector() & given
 
 
-def _methods(webhook: Webhook[Any]) -> dict[str, list[str]]:
-    operations = _choices(webhook, "operations", _OPERATIONS)
-    if _choices(webhook, "subresources", _SUBRESOURCES) and "UPDATE" not in operations:
-        raise UsageError('a subresource is only ever updated. Add "UPDATE" to operations.')
+def _methods(webhook: Webhook[Any], operations: list[str]) -> dict[str, list[str]]:
+    """The operations of `mutate` and of `validate`, for each that the API server is to call."""
     mutates, validates = overrides(webhook, "mutate"), overrides(webhook, "validate")
     methods = {
         "mutate": [each for each in operations if each != "DELETE" and mutates],

@@ -1,6 +1,7 @@
 """Converts one kind between any two of its versions, and loses nothing on the way there and back."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import orjson
@@ -50,11 +51,9 @@ class Converter:
             raise WouldLoseData(lack)
         wire = original if is_stand_in else wire
         present = version_of(wire)
-        route = self._route(present, version) or []
         converted = with_record_of({}, wire)
-        for following in route:
-            converted = _hop(converted, self._mappings[present][following], self._mappings[following][present])
-            present = following
+        for one, other in pairwise([present, *(self._route(present, version) or ())]):
+            converted = _hop(converted, self._mappings[one][other], self._mappings[other][one])
         return with_record_of(wire, converted)
 
     def schema(self, version: str) -> Schema:

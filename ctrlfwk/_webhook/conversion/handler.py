@@ -10,12 +10,18 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import UNCONVERTED
 from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, call
-from ctrlfwk._webhook.admission.patch import patch_response
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, with_annotations
 from ctrlfwk._webhook.conversion.converter import Converter, WouldLoseData, version_of
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
 from ctrlfwk._webhook.conversion.stand_in import original_of, stand_in_for
-from ctrlfwk._webhook.review import BadReview, admission_review, read_admission, read_conversion, refusal
+from ctrlfwk._webhook.review import (
+    BadReview,
+    admission_review,
+    patch_response,
+    read_admission,
+    read_conversion,
+    refusal,
+)
 
 GUARD_TIMEOUT = 10
 # The API server waits 30 s for a conversion.
@@ -102,9 +108,8 @@ def _would_lose(lack: object) -> str:
 def _explain(wire: Json, version: str, error: BaseException) -> str:
     """Log a failure, and give what the user may be told of it."""
     metadata = wire.get("metadata") or {}
-    key = ObjectKey(
-        str(metadata.get("name") or metadata.get("generateName") or "(no name)"), metadata.get("namespace", "")
-    )
+    name = metadata.get("name") or metadata.get("generateName") or "(no name)"
+    key = ObjectKey(str(name), metadata.get("namespace", ""))
     what = f"Cannot convert {wire['kind']} {key} from {version_of(wire)} to {version}"
     if isinstance(error, WouldLoseData):
         cause = _would_lose(error)

@@ -7,14 +7,14 @@ time is the answer.
 
 import contextlib
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json, Model
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.examples import Examples
-from ctrlfwk._webhook.conversion.schema import Schema, body_of
+from ctrlfwk._webhook.conversion.schema import Schema, body_of, parts_of
 
 # With this many, a made-up yes or no comes out the same in all of them for one model in 2,000.
 _FILLINGS = 12
@@ -29,11 +29,11 @@ class Mapping:
 
     def apply(self, body: Json, metadata: Json) -> Json:
         """The body in the other version, as the server would keep it. Raises whatever the author's code does."""
-        if self.source_schema.is_whole(body):
-            mapped = self._call(body, metadata)
-            self.target_schema.fill_defaults(mapped)
-            return mapped
-        return self._apply_to_piece(body, metadata)
+        if not self.source_schema.is_whole(body):
+            return self._apply_to_piece(body, metadata)
+        mapped = self._call(body, metadata)
+        self.target_schema.fill_defaults(mapped)
+        return mapped
 
     def _call(self, body: Json, metadata: Json) -> Json:
         result = self._method(self.source.from_wire(copy.deepcopy(body) | {"metadata": metadata}))
@@ -86,7 +86,7 @@ class Mapping:
             else:
                 value = copy.deepcopy(gap.node["default"])
             gap.parent[gap.name] = value
-        return body, list(_parts(made_up))
+        return body, [part for each in made_up for part in parts_of(each)]
 
 
 def _common(values: list[Any]) -> Any:
@@ -110,9 +110,3 @@ def _without_copies(mapped: Any, varied: Any, made_up: list[Any]) -> Any:
         items = [_without_copies(*pair, made_up) for pair in zip(mapped, varied, strict=True)]
         return _VARIES if any(item is _VARIES for item in items) else items
     return _VARIES if mapped != varied and varied in made_up else mapped
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield inner
-        yield from _parts(inner)

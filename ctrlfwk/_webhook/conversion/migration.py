@@ -59,10 +59,8 @@ async def migrate(
     if not stale:
         return
     if places != [""]:
-        log.warning(
-            "Migrated {} {}, but only in the served namespaces, so the storedVersions of {} stay as they are",
-            *(count, endpoint.plural, name),
-        )
+        text = "Migrated {} {}, but only in the served namespaces, so the storedVersions of {} stay as they are"
+        log.warning(text, count, endpoint.plural, name)
         return
     after = parse(await crds.get(name) or b"{}").get("metadata", {})
     if any(after.get(field) != before["metadata"][field] for field in ("uid", "generation")):
@@ -97,10 +95,8 @@ async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter 
 async def _rewrite(endpoint: Endpoint, key: ObjectKey, wire: Json | None, converter: Converter | None) -> None:
     """The server stores even an empty patch, if the object's bytes in the storage version differ from those it has."""
     for attempts_left in reversed(range(5)):
-        if wire is None:
-            if (body := await endpoint.get(key)) is None:
-                return
-            wire = parse(body)
+        if not (wire := wire or parse(await endpoint.get(key) or b"{}")):
+            return
         if lack := annotations_of(wire).get(INCOMPLETE):
             raise Unfinished(lack)
         metadata = {"resourceVersion": wire["metadata"]["resourceVersion"]}

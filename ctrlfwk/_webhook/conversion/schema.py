@@ -45,28 +45,23 @@ class Schema:
         shared = _without(node, "anyOf", "oneOf")
         return [shared | branch for choice in choices for branch in self.branches(choice)]
 
-    def gaps(self, value: Any, node: Json | None = None) -> Iterator[Gap]:
+    def gaps(self, body: Json) -> Iterator[Gap]:
         """A stored object has none. The caller may fill each as it comes, and what it puts there is searched too."""
-        node = self._branch(self.root if node is None else node, value)
-        if isinstance(value, dict):
+        for value, node in self._walk(body, self.root):
             for name, field in node.get("properties", {}).items():
                 is_required = name in node.get("required", ())
                 if name not in value and (is_required or "default" in field):
                     yield Gap(value, name, field, is_required)
-        for inner, field in _children(node, value):
-            yield from self.gaps(inner, field)
 
-    def list_keys(self, value: Any, node: Json | None = None) -> Iterator[tuple[int, Sequence[str]]]:
-        """The `id` of each list inside a value whose items have keys, with those keys."""
-        node = self._branch(self.root if node is None else node, value)
-        if LIST_KEYS in node:
-            item = self._branch(node["items"], {}).get("properties", ())
-            yield id(value), [key if key in item else camel(key) for key in node[LIST_KEYS]]
-        for name in value if isinstance(value, dict) else ():
-            if keys := MERGE_KEYS.get((node.get("title", ""), name)):
-                yield id(value[name]), keys
-        for inner, field in _children(node, value):
-            yield from self.list_keys(inner, field)
+    def list_keys(self, body: Json) -> Iterator[tuple[int, Sequence[str]]]:
+        """The `id` of each list inside it whose items have keys, with those keys."""
+        for value, node in self._walk(body, self.root):
+            if LIST_KEYS in node:
+                item = self._branch(node["items"], {}).get("properties", ())
+                yield id(value), [key if key in item else camel(key) for key in node[LIST_KEYS]]
+            for name in value if isinstance(value, dict) else ():
+                if keys := MERGE_KEYS.get((node.get("title", ""), name)):
+                    yield id(value[name]), keys
 
     def drop_nulls(self, value: Any, node: Json | None = None) -> Any:
         """Those in fields that take none. The server leaves one where it has taken all out of a list or a map."""
@@ -76,12 +71,8 @@ class Schema:
         if not (node and isinstance(value, dict)):
             return value
         fields, others = node.get("properties", {}), _other_fields(node) or {}
-        kept = ((name, inner, fields.get(name, others)) for name, inner in value.items())
-        return {
-            name: self.drop_nulls(inner, field)
-            for name, inner, field in kept
-            if inner is not None or _takes_null(field)
-        }
+        kept = (name for name, inner in value.items() if inner is not None or _takes_null(fields.get(name, others)))
+        return {name: self.drop_nulls(value[name], fields.get(name, others)) for name in kept}
 
     def is_whole(self, body: Json) -> bool:
         return next(self.gaps(body), None) is None
@@ -118,6 +109,15 @@ class Schema:
                 pruned[name] = self.prune(inner, inner, field)
         return pruned
 
+    def _walk(self, value: Any, node: Json) -> Iterator[tuple[Any, Json]]:
+        """Each map and list that the schema says something about, before what is inside it."""
+        node = self._branch(node, value)
+        yield value, node
+        others = _other_fields(node) if isinstance(value, dict) else node.get("items")
+        for name, inner in list(value.items() if isinstance(value, dict) else enumerate(value)):
+            if isinstance(inner, dict | list) and (field := node.get("properties", {}).get(name, others)):
+                yield from self._walk(inner, field)
+
     def _branch(self, node: Json, value: Any) -> Json:
         if not isinstance(value, dict | list):
             return {}
@@ -130,6 +130,13 @@ class Schema:
 
 def body_of(wire: Json) -> Json:
     return _without(wire, "apiVersion", "kind", "metadata")
+
+
+def parts_of(value: Any) -> Iterator[Any]:
+    """The value, and all that is inside it."""
+    yield value
+    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+        yield from parts_of(inner)
 
 
 def _without(value: Json, *names: str) -> Json:
@@ -153,13 +160,3 @@ def _other_fields(node: Json) -> Json | None:
     """The schema of the fields that are not named, or `None` where the server drops them."""
     others = node.get("additionalProperties", FREE_FORM in node or "properties" not in node)
     return others if isinstance(others, dict) else {} if others else None
-
-
-def _children(node: Json, value: Any) -> Iterator[tuple[Any, Json]]:
-    """The maps and lists inside a value that the schema says something about."""
-    if isinstance(value, dict):
-        fields, others = node.get("properties", {}), _other_fields(node)
-        found = [(inner, fields.get(name, others)) for name, inner in value.items()]
-    else:
-        found = [(item, node.get("items")) for item in value] if isinstance(value, list) else []
-    return ((inner, field) for inner, field in found if field and isinstance(inner, dict | list))

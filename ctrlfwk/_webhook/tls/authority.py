@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 LIFETIME = timedelta(days=365)
 _RENEW_BEFORE = LIFETIME / 3
@@ -28,7 +28,7 @@ class Authority:
     @classmethod
     def create(cls, now: datetime) -> Self:
         key = ec.generate_private_key(ec.SECP256R1())
-        name = _name(f"ctrlfwk authority {x509.random_serial_number() % 2**32:08x}")
+        name = x509.Name.from_rfc4514_string(f"CN=ctrlfwk authority {x509.random_serial_number() % 2**32:08x}")
         usage = x509.KeyUsage(
             digital_signature=False,
             content_commitment=False,
@@ -62,8 +62,9 @@ class Authority:
     def issue(self, *hosts: str) -> tuple[bytes, bytes]:
         """A serving certificate for these names and addresses, and its key. It lasts as long as this authority."""
         key, own = ec.generate_private_key(ec.SECP256R1()), self.certificate
+        name = x509.Name.from_rfc4514_string("CN=ctrlfwk server")
         builder = (
-            _builder(_name("ctrlfwk server"), own.subject, key, own.not_valid_before_utc, own.not_valid_after_utc)
+            _builder(name, own.subject, key, own.not_valid_before_utc, own.not_valid_after_utc)
             .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key()), critical=False)
             .add_extension(x509.SubjectAlternativeName(map(_host_name, hosts)), critical=False)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
@@ -111,10 +112,6 @@ def _builder(
     builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())
     identifier = x509.SubjectKeyIdentifier.from_public_key(key.public_key())
     return builder.not_valid_before(start).not_valid_after(end).add_extension(identifier, critical=False)
-
-
-def _name(common_name: str) -> x509.Name:
-    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, common_name)])
 
 
 def _host_name(host: str) -> x509.GeneralName:

@@ -33,7 +33,8 @@ class OwnCertificates:
         endpoint = await self._discovery.find(_SECRET)
         while True:
             secret = parse(await endpoint.get(self._key) or b"{}")
-            stored = _decode(secret.get("data") or {})
+            current, previous = (_authority(secret.get("data") or {}, *names) for names in _KEYS)
+            stored = Authorities(current, previous) if current else None
             if (wanted := renew(stored, self._in_use, datetime.now(UTC))) == stored:
                 return wanted
             # An apply, since RBAC can hold that to one name. No object has version 1, so that one only creates.
@@ -56,11 +57,6 @@ class OwnCertificates:
         if signer != self._in_use:
             self._context.load(*signer.issue(self._host))
             self._in_use = signer
-
-
-def _decode(data: Json) -> Authorities | None:
-    current, previous = (_authority(data, *names) for names in _KEYS)
-    return Authorities(current, previous) if current else None
 
 
 def _authority(data: Json, certificate: str, key: str) -> Authority | None:
