@@ -7,15 +7,15 @@ from ctrlfwk.testing._crash_point import crash_point
 
 if _TYPE_CHECKING:
     from ctrlfwk.testing._harness.operator import Operator
+    from ctrlfwk.testing._harness.traffic import Call
     from ctrlfwk.testing._kube import Kube
     from ctrlfwk.testing._round_trip import check_round_trip
-    from ctrlfwk.testing._traffic.recorder import Call
 
 __all__ = ["Call", "Kube", "Operator", "check_round_trip", "crash_point"]
 
 # pytest imports this package in every run, and an operator that marks crash points imports it in production.
 _MODULES = {
-    "Call": "_traffic.recorder",
+    "Call": "_harness.traffic",
     "Kube": "_kube",
     "Operator": "_harness.operator",
     "check_round_trip": "_round_trip",

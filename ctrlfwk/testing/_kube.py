@@ -20,8 +20,7 @@ from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk.kinds import Event
-from ctrlfwk.testing._clusters.rollout import rolled_out_status
-from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
+from ctrlfwk.testing._clusters.workloads import is_on_delete, play_stateful_set, rolled_out_status
 from ctrlfwk.testing._harness.diagnosis import events_about
 from ctrlfwk.testing._harness.operator import Operator
 from ctrlfwk.testing._harness.sandbox import Sandbox
@@ -186,9 +185,7 @@ class Kube(Sandbox):
         """
         __tracebackhide__ = True
         if self._cluster.has_nodes:
-            return self.wait_for(
-                workload, lambda live: not usual_rule(gvk_of(live), live.to_wire(), expects_ready=True)
-            )
+            return self.wait_for(workload, lambda it: not usual_rule(gvk_of(it), it.to_wire(), expects_ready=True))
         live = self.wait_for(workload, lambda _: True)
         if is_on_delete(wire := live.to_wire()):
             self._cluster.call(play_stateful_set(self._cluster.api, wire))

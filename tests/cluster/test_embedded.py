@@ -147,13 +147,6 @@ def test_a_killed_api_server_comes_back_on_its_port_with_its_data(cluster):
     assert kubectl(cluster, "get", "configmap", "kept", "-o=jsonpath={.metadata.uid}") == uid
 
 
-def test_calls_out_of_order_are_refused(cluster):
-    with pytest.raises(UsageError, match="already running"):
-        cluster.start()
-    with pytest.raises(UsageError, match="not running"):
-        EmbeddedCluster().kill_apiserver()
-
-
 def test_a_failed_start_shows_the_log_and_leaves_nothing():
     before = set(psutil.Process().children())
     failed = EmbeddedCluster(apiserver_args=["--no-such-flag"])

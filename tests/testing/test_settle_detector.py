@@ -1,9 +1,8 @@
 import asyncio
-from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock
 
 from ctrlfwk.testing import Call
-from ctrlfwk.testing._safety.trials.settle_detector import SettleDetector
+from ctrlfwk.testing._safety.trials.settle_detector import settle
 
 
 def test_objects_that_a_retry_has_changed_while_they_were_read_are_read_again():
@@ -17,5 +16,6 @@ def test_objects_that_a_retry_has_changed_while_they_were_read_are_read_again():
     tested = AsyncMock(ready_of=lambda _: {}, operator=Mock(writes=writes), injector=AsyncMock(is_dead=False))
     tested.is_failing.return_value = tested.fire_timers.return_value = False
     environment = AsyncMock(read_objects=read_objects, advance=AsyncMock(return_value=False))
-    detector = SettleDetector(SimpleNamespace(call=asyncio.run), tested, environment, "demo", "the deletion", 10, str)
-    assert detector.settle() == {}
+    rig = Mock(call=asyncio.run, running=tested, environment=environment, subject="demo")
+    rig.scenario.timeout, rig.plan.patience = 10, None
+    assert settle(rig) == {}

@@ -1,7 +1,6 @@
 """ServiceAccounts that hold an operator's generated rules."""
 
 import asyncio
-import base64
 import secrets
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,10 +8,12 @@ from pathlib import Path
 import orjson
 
 from ctrlfwk._client.api import Api
+from ctrlfwk._client.auth.credentials import as_kubeconfig
 from ctrlfwk._client.auth.kubeconfig import Cluster as Server
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._clusters.address import Address
+from ctrlfwk.testing._clusters.embedded.certificates import write_private
 
 _RBAC = "rbac.authorization.k8s.io"
 _TOKEN_SECONDS = 24 * 3600
@@ -57,7 +58,9 @@ class Accounts:
             await self._grant(name, lease_rules, lease_namespace)
         request = {"spec": {"expirationSeconds": _TOKEN_SECONDS}}
         token = (await self._api.request("POST", f"{account.path}/token", body=request))["status"]["token"]
-        return self._write_kubeconfig(name, token)
+        cluster = self._server.model_dump(mode="json", by_alias=True, exclude={"extensions"})
+        write_private(self._folder / name, orjson.dumps(as_kubeconfig(cluster, {"token": token})))
+        return self._folder / name
 
     async def _grant(self, name: str, rules: Sequence[Json], namespace: str) -> None:
         root, kind = f"/apis/{_RBAC}/v1", "Role" if namespace else "ClusterRole"
@@ -84,25 +87,3 @@ class Accounts:
         body = {"metadata": {"name": address.name}, **content}
         made = await self._api.request("POST", address._replace(name="").path, body=body)
         self.made[made["metadata"]["uid"]] = address
-
-    def _write_kubeconfig(self, name: str, token: str) -> Path:
-        server = self._server
-        authority = server.certificate_authority_data
-        cluster = {
-            "server": server.server,
-            "certificate-authority": server.certificate_authority and str(server.certificate_authority.absolute()),
-            "certificate-authority-data": authority and base64.b64encode(authority).decode(),
-            "insecure-skip-tls-verify": server.insecure_skip_tls_verify,
-            "tls-server-name": server.tls_server_name,
-            "proxy-url": server.proxy_url,
-        }
-        config = {
-            "current-context": name,
-            "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
-            "clusters": [{"name": name, "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": token}}],
-        }
-        path = self._folder / name
-        path.touch(0o600)
-        path.write_bytes(orjson.dumps(config))
-        return path

@@ -4,26 +4,32 @@ import asyncio
 import sys
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from loguru import logger
 
-from ctrlfwk._client.api import connect
+from ctrlfwk._client.api import JSON, MERGE, connect
 from ctrlfwk._client.auth.kubeconfig import find_profile
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.schema.json_schema import FREE_FORM
+from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._clusters.accounts import Accounts
+from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from ctrlfwk.testing._clusters.sweep import read, sweep
-from ctrlfwk.testing._traffic.address import Address
 
 _T = TypeVar("_T")
+_ANY_FIELDS = {"type": "object", FREE_FORM: True}
+# The server wants this on a CRD in one of Kubernetes' own groups, and ignores it on others.
+_ANNOTATIONS = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
 
 
 class Cluster:
@@ -77,6 +83,9 @@ class Cluster:
             raise RuntimeError("The `kube` helpers block, and this is the operator's own loop. Use a plain `def` step.")
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
+    def request(self, method: str, path: str, body: Json | None = None) -> Json:
+        return self.call(self.api.request(method, path, body=body, content_type=MERGE if method == "PATCH" else JSON))
+
     def install(self, crds: Iterable[Json]) -> None:
         """CRDs that were made from models. They replace only those that ctrlfwk made."""
         if new := [crd for crd in crds if not self._has(crd)]:
@@ -119,3 +128,19 @@ class Cluster:
         if not self.embedded:
             self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
             self._stack.push_async_callback(sweep, self.api, self.accounts.made)
+
+
+def stand_in_crds(models: Iterable[type[CustomResource[Any]]]) -> Iterator[Json]:
+    """One for each `external=True` kind among the models. It takes any fields, since a model may know only a few."""
+    external = [each for model in models if (each := getattr(model, "__definition__", None)) and each.external]
+    served = {"served": True, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": _ANY_FIELDS}}
+    for (group, kind), definition in {(each.group, each.kind): each for each in external}.items():
+        names = {"kind": kind, "plural": definition.plural or plural_of(kind)}
+        known = list(dict.fromkeys(each.version for each in external if (each.group, each.kind) == (group, kind)))
+        versions = [served | {"name": name, "storage": name == known[0]} for name in known]
+        yield {
+            "apiVersion": CRD.api_version,
+            "kind": CRD.kind,
+            "metadata": {"name": f"{names['plural']}.{group}", "annotations": _ANNOTATIONS},
+            "spec": {"group": group, "scope": definition.scope, "names": names, "versions": versions},
+        }

@@ -2,12 +2,12 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError, NoSuchPath
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._clusters.address import Address
 
 _COLLECTORS = ("orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io")
 
@@ -17,13 +17,19 @@ def is_built_in(finalizer: str) -> bool:
     return finalizer in _COLLECTORS or finalizer.partition("/")[0].endswith("kubernetes.io")
 
 
-async def read(api: Api, address: Address) -> Json | None:
+@contextlib.contextmanager
+def ignoring(*codes: int) -> Iterator[None]:
     try:
-        return await api.request("GET", address.path)
+        yield
     except ApiError as error:
-        if error.code != 404:
+        if error.code not in codes:
             raise
-        return None
+
+
+async def read(api: Api, address: Address) -> Json | None:
+    with ignoring(404):
+        return await api.request("GET", address.path)
+    return None
 
 
 async def sweep(api: Api, objects: Mapping[str, Address]) -> None:
@@ -38,14 +44,11 @@ def is_container(address: Address) -> bool:
 
 
 async def _remove(api: Api, uid: str, address: Address) -> None:
-    try:
+    # There is no such path once the test has deleted the object's CRD.
+    with ignoring(404, 409), contextlib.suppress(NoSuchPath):
         options = {"preconditions": {"uid": uid}, "propagationPolicy": "Background"}
         finalizers = (await api.request("DELETE", address.path, body=options)).get("metadata", {}).get("finalizers")
         if finalizers and not all(map(is_built_in, finalizers)):
             patch = {"metadata": {"uid": uid, "finalizers": list(filter(is_built_in, finalizers))}}
             with contextlib.suppress(ApiError):
                 await api.request("PATCH", address.path, body=patch, content_type=MERGE)
-    except ApiError as error:
-        # There is no such path once the test has deleted the object's CRD.
-        if error.code not in (404, 409) and not isinstance(error, NoSuchPath):
-            raise

@@ -5,18 +5,15 @@ import contextvars
 from collections.abc import Callable
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
-from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._engine.outcome.blocker import grant_cure
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._runtime.cache.informer import Informer
 from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.clock import Clock
-from ctrlfwk._runtime.controllers.controller import Controller
+from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._traffic.address import Address
-from ctrlfwk.testing._traffic.recorder import Call, Recorder
-from ctrlfwk.testing._traffic.write_log import WriteLog, WriteLogTransport
+from ctrlfwk.testing._harness.traffic import Call, Recorder
 
 _LINES = 6
 _LISTS = {"create": "`owns`", "patch": "`owns`, `patches` or `annotates`", "delete": "`owns` or `deletes`"}
@@ -30,38 +27,22 @@ class Operator:
     """What `Kube.run` gives. It stops by itself when the test ends."""
 
     def __init__(
-        self,
-        cluster: Cluster,
-        write_log: WriteLog,
-        clock: Clock,
-        wait_until: Callable[..., object],
-        manager: Manager,
-        wrap: Callable[[Transport], Transport] | None = None,
-        *,
-        rbac: bool = False,
+        self, cluster: Cluster, manager: Manager, clock: Clock, wait_until: Callable[..., object], *, rbac: bool
     ) -> None:
         self._cluster = cluster
-        self._clock = clock
-        self._recorders: list[Recorder] = []
-        self._wait_until = wait_until
         self._manager = manager
-        self._calls: list[Call] = []
-        self._refusals: list[str] = []
+        self._clock = clock
+        self._wait_until = wait_until
         self._rbac = rbac
         self._has_reported_exit = False
-
-        def record(inner: Transport) -> Transport:
-            inner = WriteLogTransport(inner, write_log)
-            self._recorders.append(Recorder(wrap(inner) if wrap else inner, self._calls, self._refusals))
-            return self._recorders[-1]
-
-        manager._wrap_transport = record
-        self._cluster.call(self._start())
+        self._recorder, wrap = Recorder(), manager._wrap_transport
+        manager._wrap_transport = lambda inner: self._recorder.wrap(wrap(inner))
+        cluster.call(self._start())
 
     @property
     def calls(self) -> list[Call]:
         """Every request so far, in order."""
-        return list(self._calls)
+        return list(self._recorder.calls)
 
     @property
     def writes(self) -> list[Call]:
@@ -72,7 +53,7 @@ class Operator:
 
     def clear(self) -> None:
         """Forget the requests so far."""
-        self._calls.clear()
+        self._recorder.calls.clear()
 
     def settle(self, timeout: float | None = None) -> None:
         """Wait until it has seen all that is in the cluster, and has nothing to do but wait."""
@@ -84,14 +65,14 @@ class Operator:
         __tracebackhide__ = True
         self.settle()
         self._clock.offset += seconds
-        self._for_each_controller(lambda controller: controller.queue.advance(seconds))
+        self._cluster.call(self._advance(seconds))
         self.settle()
 
     def resync(self) -> None:
         """Reconcile every object once more, and settle."""
         __tracebackhide__ = True
         self.settle()
-        self._for_each_controller(lambda controller: controller.enqueue_all("resync"))
+        self._cluster.call(self._resync())
         self.settle()
 
     def stop(self) -> None:
@@ -108,22 +89,23 @@ class Operator:
             if error := RuntimeError("It was cancelled.") if self._task.cancelled() else self._task.exception():
                 error.add_note("The operator under test died of this.")
                 raise error
-        if self._rbac and self._refusals:
+        if self._rbac and self._recorder.refusals:
             self._rbac = False
             names = " or ".join(dict.fromkeys(type(part).__name__ for part in self._manager._parts))
-            refusals = dict.fromkeys(list(self._refusals))
+            refusals = dict.fromkeys(list(self._recorder.refusals))
             raise MissingRule(
                 "The operator's generated RBAC lacks a rule:\n"
                 + "".join(f"  {_shorten(refusal)}\n" for refusal in refusals)
                 + "\n".join(dict.fromkeys(_cure(refusal, names) for refusal in refusals))
             )
 
-    def _for_each_controller(self, act: Callable[[Controller], None]) -> None:
-        async def on_loop() -> None:
-            for controller in self._engine.controllers:
-                act(controller)
+    async def _advance(self, seconds: float) -> None:
+        for controller in self._engine.controllers:
+            controller.queue.advance(seconds)
 
-        self._cluster.call(on_loop())
+    async def _resync(self) -> None:
+        for controller in self._engine.controllers:
+            controller.enqueue_all("resync")
 
     @property
     def _engine(self) -> Engine:
@@ -154,7 +136,7 @@ class Operator:
         return (
             engine.has_started
             and not engine.scheduler.in_flight()
-            and not any(recorder.awaited for recorder in self._recorders)
+            and not self._recorder.awaited
             and not any(each.has_work for each in engine.controllers)
         )
 
@@ -171,14 +153,13 @@ class Operator:
         watcher = informer.watcher
         try:
             endpoint = await self._cluster.cache.discovery.find(watcher.gvk)
-            pages = endpoint.pages(watcher.namespace, watcher.selector, whole=False)
-            listed = {key_of(item): version_of(item) async for page in pages for item in page["items"]}
+            items = await endpoint.items(watcher.namespace, watcher.selector, whole=False)
         except ApiError as error:
             if error.code != 404:
                 raise
             return not informer.is_synced
         if informer.is_synced:
-            return informer.store.watched_versions() == listed
+            return informer.store.watched_versions() == {key_of(item): version_of(item) for item in items}
         is_refused = isinstance(informer.error, ApiError) and informer.error.code == 403
         if not is_refused:
             watcher.retry_now()

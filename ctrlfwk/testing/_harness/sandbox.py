@@ -3,46 +3,50 @@
 import contextlib
 import secrets
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, Self, TypeVar
 
 from loguru import logger
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
+from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
-from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules
+from ctrlfwk._deploy.manifest.rbac import lease_rules, operator_rules, to_rules
+from ctrlfwk._deploy.manifest.webhooks import authority_rights, hook_rights, migration_rights, trust_rights
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import Part, local_conversions
 from ctrlfwk._manager.process.log_sink import to_text
 from ctrlfwk._manager.settings import Settings, configuration_name
+from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
+from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session
+from ctrlfwk._webhook.local import local_url, unregister
 from ctrlfwk.kinds import Namespace
-from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._clusters.stand_in import stand_in_crds
-from ctrlfwk.testing._harness.cleanup import clean_up
+from ctrlfwk.testing._clusters.address import Address
+from ctrlfwk.testing._clusters.cluster import Cluster, stand_in_crds
+from ctrlfwk.testing._clusters.sweep import ignoring, is_container, sweep
 from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._harness.diagnosis import diagnose
 from ctrlfwk.testing._harness.operator import Operator
-from ctrlfwk.testing._harness.session import Onlooker, SandboxSession
-from ctrlfwk.testing._traffic.address import Address
-from ctrlfwk.testing._traffic.write_log import WriteLog
+from ctrlfwk.testing._harness.traffic import WriteLog
+from ctrlfwk.testing._harness.webhooks import wait_until_called
 
 TESTER = "ctrlfwk-test"
 """The field manager of what a test writes."""
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
+_Wrap = Callable[[Transport], Transport]
 
 
 class _KeywordSettings(Settings):
@@ -116,12 +120,17 @@ class Sandbox:
         self,
         parts: Sequence[Part],
         settings: dict[str, Any],
-        wrap: Callable[[Transport], Transport] | None = None,
+        wrap: _Wrap = lambda inner: inner,
         *,
         rbac: bool | None = None,
         leadership: Leadership | None = None,
-        onlooker: Onlooker | None = None,
+        new_session: Callable[..., Session] = Session,
     ) -> Operator:
+        def on_our_clock(*arguments: object) -> Session:
+            session = new_session(*arguments)
+            session.clock = self._clock
+            return session
+
         cluster = self._cluster
         defaults: dict[str, Any] = {
             "kubeconfig": cluster.kubeconfig,
@@ -133,29 +142,30 @@ class Sandbox:
         }
         chosen = _KeywordSettings(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
-        manager._new_session = partial(SandboxSession, clock=self._clock, onlooker=onlooker)
+        manager._new_session = on_our_clock
         reconcilers, hooks = manager._reconcilers, manager._hooks
-        home = chosen.leader_election_namespace or "default"
-        if hooks and not (chosen.webhook_url or chosen.webhook_bind_address):
-            from ctrlfwk._webhook.local import local_url
-
-            chosen = manager._settings = chosen.model_copy(update={"webhook_url": cluster.call(local_url(cluster.api))})
-        everywhere, at_home = self._prepare_webhooks(manager, chosen, home) if hooks else ([], [])
+        home, everywhere, at_home = chosen.leader_election_namespace or "default", [], []
+        if hooks:  # The operator registers them itself, as with `--webhook-url`.
+            if not (chosen.webhook_url or chosen.webhook_bind_address):
+                chosen = chosen.model_copy(update={"webhook_url": cluster.call(local_url(cluster.api))})
+            models = [model for model in hooks.models if issubclass(model, CustomResource)]
+            self._conversions |= local_conversions(hooks, models)
+            self.install(*models)
+            name = manager._name(chosen)
+            self._configurations.add(configuration := chosen.webhook_configuration or configuration_name(name, home))
+            rights = [*hook_rights(hooks, scoped=False), *trust_rights(hooks, configuration, registers=True)]
+            everywhere, at_home = to_rules(rights), to_rules(authority_rights(name, ""))
         self.install(*(model for model in dict.fromkeys(map(kind_of, reconcilers)) if model not in self._models))
         rbac = (self._rbac if rbac is None else rbac) and "kubeconfig" not in settings
         if rbac:
             leases = lease_rules(reconcilers, chosen.shards if chosen.leader_elect or chosen.shards > 1 else 0)
+            everywhere += to_rules(migration_rights(manager._promoted, scoped=False))
             rules = operator_rules(reconcilers) + everywhere
-            if manager._promoted:
-                from ctrlfwk.testing._harness.webhooks import migration_rules
-
-                rules += migration_rules(manager._promoted)
             kubeconfig = cluster.call(cluster.accounts.kubeconfig(rules, leases + at_home, home))
-            manager._settings = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
+            chosen = chosen.model_copy(update={"kubeconfig": kubeconfig, "context": None})
+        manager._settings = chosen
         operator = self._start(manager, wrap, rbac=rbac)
         if chosen.webhook_url and (webhooks := manager._webhooks):
-            from ctrlfwk.testing._harness.webhooks import wait_until_called
-
             self.wait_until(lambda: not webhooks.faults, "the webhooks to be registered")
             cluster.call(wait_until_called(cluster.api, self.namespace))
         return operator
@@ -167,24 +177,10 @@ class Sandbox:
         made = (each.name for each in self._write_log.made_by_test.values() if each.resource == "namespaces")
         return list(dict.fromkeys([*self._namespaces, *made]))
 
-    def _prepare_webhooks(self, manager: Manager, settings: Settings, home: str) -> tuple[list[Json], list[Json]]:
-        """Install their kinds. Gives the rules that they need everywhere, and those in the operator's namespace."""
-        from ctrlfwk.testing._harness.webhooks import webhook_rules
-
-        assert manager._hooks, "only an operator with webhooks is prepared"
-        models = [model for model in manager._hooks.models if issubclass(model, CustomResource)]
-        self._conversions |= local_conversions(manager._hooks, models)
-        self.install(*models)
-        name = manager._name(settings)
-        self._configurations.add(configuration := settings.webhook_configuration or configuration_name(name, home))
-        return webhook_rules(manager._hooks, name, configuration)
-
-    def _start(
-        self, manager: Manager, wrap: Callable[[Transport], Transport] | None = None, *, rbac: bool = False
-    ) -> Operator:
-        self._operators.append(
-            Operator(self._cluster, self._write_log, self._clock, self.wait_until, manager, wrap, rbac=rbac)
-        )
+    def _start(self, manager: Manager, wrap: _Wrap = lambda inner: inner, *, rbac: bool = False) -> Operator:
+        # The log sits next to the wire, so that it sees the replies that a test keeps from the operator.
+        manager._wrap_transport = lambda inner: wrap(self._write_log.wrap(inner))
+        self._operators.append(Operator(self._cluster, manager, self._clock, self.wait_until, rbac=rbac))
         return self._operators[-1]
 
     def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:
@@ -205,13 +201,30 @@ class Sandbox:
         """The operators must have stopped."""
         for name in list(self._configurations):
             self._remove_webhooks(name)
-        self._cluster.call(clean_up(self._cluster, self._write_log, self._namespaces, self._models))
+        self._cluster.call(self._sweep())
 
     def _remove_webhooks(self, configuration: str) -> None:
-        from ctrlfwk.testing._harness.webhooks import remove_webhooks
-
+        """With their operator gone, they would refuse the cleanup, and the next test's writes."""
         self._configurations.remove(configuration)
-        self._cluster.call(remove_webhooks(self._cluster.api, configuration, self.namespace))
+        self._cluster.call(unregister(self._cluster.api, configuration))
+        self._cluster.call(wait_until_called(self._cluster.api, self.namespace))
+
+    async def _sweep(self) -> None:
+        left = self._write_log.made
+        if self._cluster.embedded:  # It is thrown away, and emptying a namespace costs more than most tests do.
+            left = {uid: at for uid, at in left.items() if not (at.namespace in self._namespaces or is_container(at))}
+        # Each kind in its storage version, the one that needs no conversion webhook.
+        gvks = sorted(map(gvk_of, self._models), key=lambda gvk: version_rank(gvk.version), reverse=True)
+        for gvk in {(gvk.group, gvk.kind): gvk for gvk in gvks}.values():
+            with ignoring(404):  # The test has removed the CRD.
+                endpoint, root = await self._cluster.cache.discovery.find(gvk), group_path(gvk.group, gvk.version)
+                ours = {(group_path(gvk.group, each.version), endpoint.plural) for each in gvks}
+                left |= {uid: at._replace(root=root) for uid, at in left.items() if at[:2] in ours}
+                # Whoever made them: a later operator must not meet them, nor their finalizers hold a namespace up.
+                for namespace in self._namespaces if endpoint.namespaced else ():
+                    items = await endpoint.items(namespace, {}, whole=False)
+                    left |= {item["metadata"]["uid"]: Address.of(endpoint, key_of(item)) for item in items}
+        await sweep(self._cluster.api, left)
 
     def _raise_failure(self) -> None:
         __tracebackhide__ = True

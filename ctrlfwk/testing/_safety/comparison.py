@@ -52,11 +52,7 @@ def compare(
                 is_distinctive = isinstance(run[path], str) and len(run[path]) >= _DISTINCTIVE
                 run[path] = seen.setdefault(run[path], origin) if is_distinctive else Generated("a generated value")
         expected, actual = leaves[0], leaves[-1]
-        found = [
-            Difference(path, expected.get(path), actual.get(path))
-            for path in expected | actual
-            if expected.get(path) != actual.get(path) and not _varies(path, leaves[:-1])
-        ]
+        found = [each for each in _differences(expected, actual) if not _varies(each.path, leaves[:-1])]
         if skips_states:
             is_deleted = stage.endswith("deletion")
             found = [
@@ -70,9 +66,7 @@ def compare(
 
 def changes(before: Json, after: Json) -> list[Difference]:
     """Between two snapshots of one run, where nothing is excused as generated."""
-    old, new = dict(_flatten(before, ())), dict(_flatten(after, ()))
-    found = [Difference(path, old.get(path), new.get(path)) for path in old | new if old.get(path) != new.get(path)]
-    return _whole_objects(found, before, after)
+    return _whole_objects(_differences(dict(_flatten(before, ())), dict(_flatten(after, ()))), before, after)
 
 
 def harm(before: Json, after: Json) -> list[Difference]:
@@ -114,9 +108,8 @@ def render(differences: Sequence[Difference], sides: tuple[str, str], redactor: 
     lines, width = [], max(map(len, sides)) + 1
     for path, *values in differences[:_SHOWN]:
         lines.append(f"  {redactor.clean(spell(path))}")
-        lines += [
-            f"    {side + ':':<{width}} {_show(path, v, redactor)}" for side, v in zip(sides, values, strict=True)
-        ]
+        for side, value in zip(sides, values, strict=True):
+            lines.append(f"    {side + ':':<{width}} {_show(path, value, redactor)}")
     if len(differences) > _SHOWN:
         lines.append(f"  and {len(differences) - _SHOWN} more")
     return "\n".join(lines)
@@ -174,6 +167,10 @@ def _flatten(node: Any, path: Path) -> Iterator[tuple[Path, Any]]:
         yield path, "empty"
     for key, child in children.items():
         yield from _flatten(child, (*path, key))
+
+
+def _differences(old: Mapping[Path, Any], new: Mapping[Path, Any]) -> list[Difference]:
+    return [Difference(at, old.get(at), new.get(at)) for at in {**old, **new} if old.get(at) != new.get(at)]
 
 
 def _varies(path: Path, runs: Sequence[Mapping[Path, Any]]) -> bool:

@@ -1,6 +1,6 @@
 """A YAML file as a scenario: the object to check, and what it depends on, moved into each trial's namespace."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconciler.members import listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import describe_error
+from ctrlfwk._webhook.conversion.schema import parts_of
 from ctrlfwk.testing._harness.sandbox import Sandbox
 
 # What a cluster has put on an object that was saved from it.
@@ -88,16 +89,12 @@ def to_example(documents: Sequence[Document], source: str, reconcilers: Sequence
         moved.append(Document({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}, source, 1))
     moved.sort(key=lambda each: each.object["kind"] != "Namespace")
     subject, *changes = (_to_model(_moved(each, home), kind_of(reconciler)) for each in own)
-    return Example(
-        source, first.line, subject, changes, moved, [kind for each in reconcilers for kind in listed_kinds(each)]
-    )
+    listed = [kind for each in reconcilers for kind in listed_kinds(each)]
+    return Example(source, first.line, subject, changes, moved, listed)
 
 
-def texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from texts_in(inner)
+def texts_in(value: Any) -> list[str]:
+    return [part for part in parts_of(value) if isinstance(part, str)]
 
 
 def _is_served(wire: Json, reconciler: Reconciler[Any, Any]) -> bool:

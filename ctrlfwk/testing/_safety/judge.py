@@ -1,7 +1,10 @@
 """Plays the trials of one scenario, and holds their states against those of its clean runs."""
 
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.logs.redaction import Redactor
@@ -18,15 +21,20 @@ _ATTEMPTS = 3
 _OPINIONS = 4
 """The clean runs before a difference is believed. Two can agree by chance on what is generated."""
 _LAST_LINES = 12
+_AT_ONCE = 4
+_OURS = ("*.metadata.annotations.inventory.ctrlfwk.com/*", "*.metadata.finalizers.*ctrlfwk.com/*")
+"""What the framework keeps of an object's past, which a new object lacks."""
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 
 
 class Judge:
     def __init__(self, kube: Sandbox, scenario: Scenario, patience: int | None = None) -> None:
         """It plays the first clean run at once. `patience` is as in `Plan`."""
         self.scenario = scenario
-        self._kube = kube
+        self.kube = kube
         last = scenario.deletion if patience else len(scenario.stages) - 1
-        self._clean_plan = Plan(None, "a clean run", last, probe="reconcile", patience=patience)
+        self._clean_plan = Plan(None, "a clean run", last, patience=patience)
         self.clean = [self.play(self._clean_plan)]
 
     def add_opinion(self) -> None:
@@ -34,28 +42,39 @@ class Judge:
 
     def play(self, plan: Plan) -> Trial:
         for _ in range(_ATTEMPTS):
-            trial = Trial(self._kube, self.scenario, plan).play()
+            trial = Trial(self.kube, self.scenario, plan).play()
             if trial.schedule.has_fired or not plan.fault:
                 break
         return trial
 
     def play_hung(self, stage: int) -> Trial:
-        return self.play(replace(self._clean_plan, probe=None, hangs=stage))
+        return self.play(replace(self._clean_plan, hangs=stage))
+
+    def side_by_side(self, play: Callable[[_T], _R], items: Iterable[_T]) -> Generator[_R, None, None]:
+        """In order, so that the same failure is told each time. If they take turns, none runs while the caller does."""
+        at_once, playing = 1 if self.clean[0].must_run_alone else _AT_ONCE, deque[Future[_R]]()
+        with ThreadPoolExecutor(at_once, "ctrlfwk-trial") as pool:
+            for item in items:
+                playing.append(pool.submit(play, item))
+                if len(playing) == at_once:
+                    yield playing.popleft().result()
+            while playing:
+                yield playing.popleft().result()
 
     def judge(self, trial: Trial) -> None:
         plan, snapshots, ignore = trial.plan, trial.snapshots, trial.ignore
-        if plan.remakes:  # What is derived from the old objects' UIDs may rightly be made anew.
+        if plan.remakes or plan.kind == "revert":  # Either may rightly make some objects anew.
+            ignore = [*ignore, CREATES, DELETES]
+        if plan.remakes:
             stage = self.scenario.stages[plan.unseen[0]].name
-            ignore, snapshots = [*ignore, CREATES, DELETES], {stage: snapshots[stage]}
+            snapshots = {stage: snapshots[stage]}
         if plan.stale and plan.stale[0] == self.scenario.deletion:
             ignore = [*ignore, CREATES]  # What is made for an owner that is gone does no harm, if it is collected.
-        if plan.reverts:
-            ignore = [*ignore, CREATES, DELETES]
         if not trial.has_met_a_stranger and (found := self.difference(snapshots, ignore, plan.skips_states)):
             lines = "".join(f"\n  {line}" for line in trial.last_lines()[-_LAST_LINES:])
             raise Unsafe(
                 f"The state after {found[0]} is not that of a clean run:\n"
-                f"{self.render(found[1], ('clean run', 'this trial'), trial)}\n"
+                f"{render(found[1], ('clean run', 'this trial'), self.redactor(trial))}\n"
                 f"The operator's last lines in this trial:{self.redactor(trial).clean(lines)}{self._note_preexisting()}"
             )
 
@@ -76,8 +95,11 @@ class Judge:
                 return found
             self.add_opinion()
 
-    def render(self, differences: Sequence[Difference], sides: tuple[str, str], other: Trial) -> str:
-        return render(differences, sides, self.redactor(other))
+    def difference_from_new(self, stage: str, new: Trial) -> str:
+        """How a stage ends otherwise than the creation of a new object, but for what only tells of the way there."""
+        ignore = [*self.scenario.ignore, *_OURS, CREATES, DELETES]
+        found = self.difference({stage: new.snapshots["the creation"]}, ignore, skips_states=True)
+        return render(found[1], ("changed", "new"), self.redactor(new)) if found else ""
 
     def redactor(self, *others: Trial) -> Redactor:
         redactor = Redactor()

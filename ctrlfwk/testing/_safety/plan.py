@@ -58,6 +58,7 @@ class Past(NamedTuple):
 @dataclass(frozen=True)
 class Plan:
     kind: Kind | None
+    """`None` for a clean run."""
     title: str
     last: int
     """The last stage to play."""
@@ -70,16 +71,10 @@ class Plan:
     """Whether the given objects are deleted and made again, in place of the unseen stage's own action."""
     stale: tuple[int, Past] | None = None
     """After this stage it restarts, with a cache that shows that moment."""
-    probe: Literal["reconcile", "restart"] | None = None
-    """What must change nothing after each stage."""
     gateway: str = ""
     """The resource for which a gateway answers 404, as it does for discovery, during each stage and after it."""
-    vanishes: int | None = None
-    """After this stage, each outside thing in turn is deleted behind the operator's back."""
-    reverts: bool = False
-    """Whether, after the crash, the object is put back as it was before that stage."""
     upset: int | None = None
-    """After this stage comes the restore, the replace or the copy that `kind` names."""
+    """After this stage comes the restore, the replace, the copy or the drift that `kind` names."""
     patience: int | None = None
     """For a made-up spec, which may be refused: after this many quiet rounds, a wait is how a stage ends."""
     hangs: int | None = None
@@ -88,7 +83,7 @@ class Plan:
     @property
     def skips_states(self) -> bool:
         """Whether the operator may never meet a state that a clean run serves, and so rightly do less."""
-        return self.reverts or len(self.unseen) > 1 or bool(self.unseen and self.fault)
+        return self.kind == "revert" or len(self.unseen) > 1 or bool(self.unseen and self.fault)
 
 
 class Course(NamedTuple):
@@ -106,7 +101,7 @@ class Course(NamedTuple):
 
 def plan_trials(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Plan]:
     """The plainest faults come first, so that a failure has the shortest story."""
-    yield Plan("restart", "a restart after each stage", deletion, probe="restart")
+    yield Plan("restart", "a restart after each stage", deletion)
     for stage in range(1, deletion):
         title = f"creating it as it is after {stages[stage]}, in place of changing it"
         yield Plan("history", title, deletion, unseen=range(stage + 1))
@@ -115,7 +110,7 @@ def plan_trials(stages: Sequence[str], deletion: int, course: Course) -> Iterato
     for stage in sorted({each.point.stage for each in course.visits if each.point.kind.endswith(".create")}):
         if stage < deletion:
             title = f"each outside thing deleted by someone else after {stages[stage]}"
-            yield Plan("drift", title, deletion, vanishes=stage)
+            yield Plan("drift", title, deletion, upset=stage)
     yield from _faults(stages, deletion, course)
     for stage, name in enumerate(stages[:deletion]):
         yield Plan("restore", f"a restore from backup after {name}", deletion, upset=stage)
@@ -146,7 +141,7 @@ def _faults(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Pl
             unseen = range(point.stage + 1, deletion + 1)
             yield Plan("crash", f"{crash}, and no restart until it is deleted", deletion, before, unseen)
         if point.stage in course.revertible:  # A procedure stores each move, so these meet it in each of its stages.
-            yield Plan("revert", f"a crash at {where}, which is then taken back", point.stage, before, reverts=True)
+            yield Plan("revert", f"a crash at {where}, which is then taken back", point.stage, before)
 
 
 def _missed_events(stages: Sequence[str], deletion: int, course: Course) -> Iterator[Plan]:

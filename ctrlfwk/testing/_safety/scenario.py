@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias, get_args
 
@@ -13,14 +14,11 @@ from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._reconciler.members import check_together
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
-from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.example import Example, read_example
 from ctrlfwk.testing._safety.plan import Kind
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
 """An object to apply, or a function of the trial's `Kube`."""
-Reconcilers: TypeAlias = Sequence[Reconciler[Any, Any]]
-Make: TypeAlias = Callable[[], Reconciler[Any, Any] | Sequence[Part]]
 
 
 class Stage(NamedTuple):
@@ -32,7 +30,7 @@ class Stage(NamedTuple):
 class Scenario:
     """The fields are the arguments of `Kube.check_safety`."""
 
-    make: Make
+    make: Callable[[], Reconciler[Any, Any] | Sequence[Part]]
     create: KubeObject | Path | Example
     changes: Sequence[Action | Json] = ()
     given: Sequence[Action] = ()
@@ -87,7 +85,7 @@ class Scenario:
         other._stage()
         return other
 
-    def reconcilers(self) -> Reconcilers:
+    def reconcilers(self) -> Sequence[Reconciler[Any, Any]]:
         reconcilers, _ = sort_parts(self.parts())
         if not reconcilers:
             raise UsageError("The first argument of check_safety made no reconciler. Have it return one.")
@@ -106,17 +104,15 @@ class Scenario:
             latest = action if isinstance(action, type(latest)) else latest
         self.deletion = len(self.stages)
         """The index of the first deletion."""
+        deletion = methodcaller("delete", self.subject)
         self.stages += [
-            Stage("the deletion", self._delete),
+            Stage("the deletion", deletion),
             Stage("the second creation", self.subject),
-            Stage("the second deletion", self._delete),
+            Stage("the second deletion", deletion),
         ]
         is_whole = [isinstance(each.action, type(self.subject)) for each in self.stages]
         self.revertible = [index for index in range(1, self.deletion) if is_whole[index - 1] and is_whole[index]]
         """The changes that applying the object of the stage before takes back."""
-
-    def _delete(self, kube: Sandbox) -> None:
-        kube._cluster.call(kube._client.delete(self.subject))
 
     def _checked(self, action: Action) -> Action:
         if not isinstance(action, KubeObject):

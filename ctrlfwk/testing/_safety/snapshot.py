@@ -14,24 +14,16 @@ from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import authors_status
-from ctrlfwk.testing._traffic.address import Address
-from ctrlfwk.testing._traffic.write_log import WriteLog
+from ctrlfwk.testing._clusters.address import Address
+from ctrlfwk.testing._harness.traffic import WriteLog
 
 CREATES, DELETES, OUTSIDE, THINGS = "creates", "deletes", "outside", "things"
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)?")
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
-def take_snapshot(
-    objects: Mapping[Address, Json],
-    write_log: WriteLog,
-    namespace: str,
-    outside: object,
-    things: Json,
-    *,
-    has_outside: bool,
-) -> Json:
-    """A tree of maps: each object by resource and name, the counts of creates and deletes, and the outside state."""
+def take_snapshot(objects: Mapping[Address, Json], write_log: WriteLog, namespace: str, beyond: Json) -> Json:
+    """A tree of maps: each object by resource and name, the counts of creates and deletes, and what is `beyond`."""
 
     def name(address: Address) -> str:
         return address.name if address.namespace in ("", namespace) else f"{address.namespace}/{address.name}"
@@ -39,7 +31,7 @@ def take_snapshot(
     def title(address: Address) -> str:
         return f"{address.resource}/{name(address)}"
 
-    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in (write_log.made_by_test | write_log.created).items()}
+    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in write_log.made.items()}
     uids |= {wire["metadata"]["uid"]: f"<UID of {title(address)}>" for address, wire in objects.items()}
     state: Json = {CREATES: {}, DELETES: {}}
     for address, wire in objects.items():
@@ -48,10 +40,6 @@ def take_snapshot(
         for address in done.values():
             counts = state[part].setdefault(address.resource, {})
             counts[name(address)] = counts.get(name(address), 0) + 1
-    if things:
-        state[THINGS] = things
-    if has_outside:
-        state[OUTSIDE] = outside
 
     def scrub(text: str) -> str:
         text = _UID.sub(lambda match: uids.get(match[0], match[0]), text)
@@ -64,7 +52,7 @@ def take_snapshot(
             return [walk(item) for item in node]
         return scrub(node) if isinstance(node, str) else node
 
-    snapshot: Json = walk(state)
+    snapshot: Json = walk(state | beyond)
     return snapshot
 
 

@@ -1,17 +1,18 @@
 """Finds the control plane's programs, and installs them from conda-forge the first time."""
 
+import asyncio
 import os
 import platform
 import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk.testing._clusters.embedded.errors import ClusterError, missing_extra
 
 DEFAULT_VERSION = "1.34"
 _REQUIRED = ("etcd", "kube-apiserver", "kubectl")
@@ -60,7 +61,10 @@ def find_binaries() -> Path:
 
 def install(tools: Toolset) -> Path:
     """The folder in the user's cache that holds the programs. Only the first call downloads them."""
-    prefix = _cache() / f"{tools.name.lower()}-{tools.version}-{sys.platform}-{platform.machine()}"
+    with _needing("platformdirs"):
+        import platformdirs
+    cache = platformdirs.user_cache_path("ctrlfwk").absolute()
+    prefix = cache / f"{tools.name.lower()}-{tools.version}-{sys.platform}-{platform.machine()}"
     if _missing(prefix / "bin", tools.programs):
         try:
             with _lock(tools, prefix):
@@ -78,12 +82,14 @@ def _missing(folder: Path, programs: tuple[str, ...]) -> list[str]:
     return [name for name in programs if not shutil.which(folder / name)]
 
 
-def _cache() -> Path:
+@contextmanager
+def _needing(package: str) -> Iterator[None]:
     try:
-        import platformdirs
+        yield
     except ModuleNotFoundError:
-        raise missing_extra("platformdirs") from None
-    return platformdirs.user_cache_path("ctrlfwk").absolute()
+        # Never by ctrlfwk's bare name, which could fetch a stranger's package.
+        cure = "In your project, or in ctrlfwk's checkout, run: pip install -e '.[dev]'"
+        raise UsageError(f"The embedded cluster needs {package}. {cure}") from None
 
 
 @contextmanager
@@ -108,7 +114,7 @@ def _install(tools: Toolset, prefix: Path) -> None:
         _download(tools, staging / "prefix", staging / "cache")
         programs = staging / "prefix" / "bin"
         if missing := _missing(programs, tools.programs):
-            raise ClusterError(f"conda-forge's {tools} has no {missing[0]}. Instead, {tools.otherwise}.")
+            raise UsageError(f"conda-forge's {tools} has no {missing[0]}. Instead, {tools.otherwise}.")
         for program in programs.iterdir():
             if program.name not in tools.programs:  # The others are half of Kubernetes' size.
                 program.unlink()
@@ -120,14 +126,9 @@ def _install(tools: Toolset, prefix: Path) -> None:
 
 
 def _download(tools: Toolset, prefix: Path, cache: Path) -> None:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    try:
+    with _needing("py-rattler"):
         import rattler
         from rattler.exceptions import SolverError
-    except ModuleNotFoundError:
-        raise missing_extra("py-rattler") from None
 
     async def download() -> None:
         _tell(f"Looking up {tools} on conda-forge. This happens once.")
@@ -144,7 +145,7 @@ def _download(tools: Toolset, prefix: Path, cache: Path) -> None:
     loop = asyncio.new_event_loop()
     task = loop.create_task(download())
     try:
-        with ThreadPoolExecutor(1) as thread:
+        with closing(loop), ThreadPoolExecutor(1) as thread:
             try:
                 thread.submit(loop.run_until_complete, task).result()
             finally:
@@ -155,11 +156,9 @@ def _download(tools: Toolset, prefix: Path, cache: Path) -> None:
             f"Instead, {tools.otherwise}."
         ) from None
     except Exception as error:  # rattler's errors share no base class.
-        raise ClusterError(
+        raise UsageError(
             f"Cannot download {tools} from conda-forge: {error}\nCheck the network, or {tools.otherwise}."
         ) from None
-    finally:
-        loop.close()
 
 
 def _tell(message: str) -> None:

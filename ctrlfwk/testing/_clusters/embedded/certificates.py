@@ -15,13 +15,13 @@ def write_certificates(folder: Path) -> None:
     serving = authority.issue("127.0.0.1", "::1", "localhost", "kubernetes.default.svc")
     for name, (certificate, key) in (("ca", authority.to_pem()), ("serving", serving)):
         (folder / f"{name}.crt").write_bytes(certificate)
-        _write_key(folder / f"{name}.key", key)
+        write_private(folder / f"{name}.key", key)
     # kube-apiserver takes the public half from this file too, which it cannot do for an EC key in PKCS #8.
     signing = ec.generate_private_key(ec.SECP256R1())
     pem = signing.private_bytes(Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption())
-    _write_key(folder / "service-account.key", pem)
+    write_private(folder / "service-account.key", pem)
 
 
-def _write_key(path: Path, pem: bytes) -> None:
+def write_private(path: Path, content: bytes) -> None:
     path.touch(0o600)
-    path.write_bytes(pem)
+    path.write_bytes(content)

@@ -8,12 +8,12 @@ import shutil
 import socket
 import ssl
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from contextlib import closing, suppress
 from typing import Self
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
-from ctrlfwk.testing._clusters.embedded.errors import ClusterError, missing_extra
+from ctrlfwk.testing._clusters.embedded.certificates import write_certificates, write_private
 from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 
 # There is no kubelet, so tests write the status of workloads themselves, and no workload controller may fight them.
@@ -38,29 +38,12 @@ _PORT_ATTEMPTS = 5
 class EmbeddedCluster:
     """A control plane on 127.0.0.1, with RBAC and no nodes. Use it in `with`, or call `start()` and `stop()`.
 
-    Its attributes exist once it has started.
-
-    Args:
-        apiserver_args: More flags for kube-apiserver. They come after the cluster's own.
+    `apiserver_args` come after the cluster's own flags. The public attributes exist once it has started.
     """
-
-    kubeconfig: Path
-    """An administrator's kubeconfig, in JSON."""
-    server: str
-    """The API server's URL."""
-    token: str
-    """The administrator's bearer token."""
-    ca_file: Path
-    """The authority that signed the server's certificate, and whose client certificates the server accepts."""
-    ca_key_file: Path
-    """That authority's key."""
-    kubectl: Path
-    """A kubectl of the server's version."""
 
     def __init__(self, *, apiserver_args: Sequence[str] = (), apiserver_env: Mapping[str, str] | None = None) -> None:
         self._apiserver_env = apiserver_env
         self._apiserver_args = tuple(apiserver_args)
-        self._group: ProcessGroup | None = None
 
     def __enter__(self) -> Self:
         return self.start()
@@ -70,11 +53,9 @@ class EmbeddedCluster:
 
     def start(self) -> Self:
         """Start etcd and the API server, downloading them first if need be, and wait until they are ready."""
-        if self._group is not None:
-            raise UsageError("This embedded cluster is already running. Call stop() before starting it again.")
         self._binaries = find_binaries()
         self.kubectl = self._binaries / "kubectl"
-        self._group = ProcessGroup()
+        self._processes = ProcessGroup()
         try:
             self._write_credentials()
             self._start_etcd()
@@ -86,10 +67,8 @@ class EmbeddedCluster:
         return self
 
     def stop(self) -> None:
-        """End every process and remove all data. Stopping twice does no harm."""
-        if self._group is not None:
-            self._group.close()
-            self._group = None
+        """End every process and remove all data."""
+        self._processes.close()
 
     def kill_apiserver(self) -> None:
         """SIGKILL the API server. etcd keeps the data."""
@@ -119,12 +98,10 @@ class EmbeddedCluster:
                 f"Garbage collection needs kube-controller-manager, which {self._binaries} lacks. "
                 "Add it there, or unset KUBEBUILDER_ASSETS to have all programs downloaded."
             )
-        if not processes.is_running("kube-apiserver"):
-            raise UsageError("The controller manager needs the API server. Call start_apiserver() first.")
         # Under its usual name, by which a webhook knows the garbage collector's bookkeeping.
         config, kubeconfig = json.loads(self.kubeconfig.read_text()), processes.folder / "controller-manager.kubeconfig"
         config["users"][0]["user"] |= {"as": "system:kube-controller-manager", "as-groups": ["system:masters"]}
-        _write_private(kubeconfig, json.dumps(config))
+        write_private(kubeconfig, json.dumps(config).encode())
         processes.start(
             program,
             [
@@ -144,39 +121,27 @@ class EmbeddedCluster:
         processes.wait_until("kube-apiserver", lambda: self._ask("POST", path, orphan) in (201, 409))
         processes.wait_until(program.name, lambda: self._ask("GET", f"{path}/{name}") == 404)
 
-    @property
-    def _processes(self) -> ProcessGroup:
-        if self._group is None:
-            raise UsageError("The embedded cluster is not running. Call start(), or use it in a `with` block.")
-        return self._group
-
     def _write_credentials(self) -> None:
-        try:
-            from ctrlfwk.testing._clusters.embedded.certificates import write_certificates
-        except ModuleNotFoundError:
-            raise missing_extra("cryptography") from None
         folder = self._processes.folder
         write_certificates(folder)
         self.ca_file = folder / "ca.crt"
-        self.ca_key_file = folder / "ca.key"
+        self.ca_key_file = folder / "ca.key"  # The server accepts the client certificates that it signs.
         self._tls = ssl.create_default_context(cafile=self.ca_file)
         self.token = secrets.token_hex(24)
-        _write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n")
+        write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
 
     def _write_kubeconfig(self) -> None:
-        name = "ctrlfwk-embedded"
+        name, cluster = "ctrlfwk-embedded", {"server": self.server, "certificate-authority": str(self.ca_file)}
         config = {
             "apiVersion": "v1",
             "kind": "Config",
-            "clusters": [
-                {"name": name, "cluster": {"server": self.server, "certificate-authority": str(self.ca_file)}}
-            ],
+            "clusters": [{"name": name, "cluster": cluster}],
             "users": [{"name": "admin", "user": {"token": self.token}}],
             "contexts": [{"name": name, "context": {"cluster": name, "user": "admin", "namespace": "default"}}],
             "current-context": name,
         }
         self.kubeconfig = self._processes.folder / "kubeconfig"
-        _write_private(self.kubeconfig, json.dumps(config, indent=2))
+        write_private(self.kubeconfig, json.dumps(config, indent=2).encode())
 
     def _start_etcd(self) -> None:
         etcd = self._binaries / "etcd"
@@ -204,7 +169,7 @@ class EmbeddedCluster:
             try:
                 self.start_apiserver()
                 return
-            except ClusterError as error:
+            except UsageError as error:
                 # Someone else can take the port between our look at it and the server's bind.
                 if not attempts_left or "address already in use" not in str(error):
                     raise
@@ -239,29 +204,18 @@ class EmbeddedCluster:
         """The status of one request, or `None` if our server did not answer."""
         connection = http.client.HTTPSConnection("127.0.0.1", self._port, context=self._tls, timeout=2)
         headers = {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
-        try:
+        with closing(connection), suppress(OSError, http.client.HTTPException):
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             response = connection.getresponse()
             response.read()
             return response.status
-        except (OSError, http.client.HTTPException):
-            return None
-        finally:
-            connection.close()
+        return None
 
 
 def _free_port() -> int:
     for _ in range(100):
         port = secrets.choice(_PORTS)  # Not `random`, which tests seed alike in every process.
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        return port
-    raise ClusterError(f"Cannot listen on 127.0.0.1 at any port from {_PORTS[0]} to {_PORTS[-1]}. Is loopback up?")
-
-
-def _write_private(path: Path, text: str) -> None:
-    path.touch(0o600)
-    path.write_text(text)
+        with socket.socket() as probe, suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise UsageError(f"Cannot listen on 127.0.0.1 at any port from {_PORTS[0]} to {_PORTS[-1]}. Is loopback up?")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from ctrlfwk.testing._clusters.embedded.errors import ClusterError
+from ctrlfwk._model.errors import UsageError
 
 _START_TIMEOUT = 120.0
 _TAIL_LINES = 20
@@ -50,7 +50,7 @@ class ProcessGroup:
                     process_group=self._reaper.pid,
                 )
             except OSError as error:
-                raise ClusterError(f"Cannot run {program}: {error.strerror}. Is it built for this machine?") from None
+                raise UsageError(f"Cannot run {program}: {error.strerror}. Is it built for this machine?") from None
 
     def wait_until(self, name: str, is_ready: Callable[[], bool]) -> None:
         """Wait for a program to be ready. If it never is, or any program exits, fail with the end of its log."""
@@ -76,13 +76,13 @@ class ProcessGroup:
         for name in reversed(list(self._running)):
             self.kill(name)
         shutil.rmtree(self.folder, ignore_errors=True)
-        self._reaper.kill()
-        self._reaper.communicate()
+        with self._reaper:
+            self._reaper.kill()
 
     def _log(self, name: str) -> Path:
         return self.folder / f"{name}.log"
 
-    def _failure(self, name: str, what: str) -> ClusterError:
+    def _failure(self, name: str, what: str) -> UsageError:
         lines = self._log(name).read_text(errors="replace").strip().splitlines()
         tail = "\n".join(f"  {line[:500]}" for line in lines[-_TAIL_LINES:])
-        return ClusterError(f"The embedded cluster's {name} {what}. Its log ends:\n{tail}")
+        return UsageError(f"The embedded cluster's {name} {what}. Its log ends:\n{tail}")

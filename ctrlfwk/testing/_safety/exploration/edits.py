@@ -1,7 +1,6 @@
 """The changes to try: each field set, unset and at its bounds, random ones, and smaller forms of one that fails."""
 
 import itertools
-import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from functools import reduce
@@ -92,11 +91,8 @@ class Edits:
     def of_patch(self, patch: Json) -> Change:
         """The deepest fields that it touches."""
         changed = merged(self._body, patch)
-        fields = [
-            each
-            for each in self._all
-            if _at(changed, each.path) != _at(self._body, each.path) and each.path != ("spec",) and 0 not in each.path
-        ]
+        fields = [each for each in self._all if each.path != ("spec",) and 0 not in each.path]
+        fields = [each for each in fields if _at(changed, each.path) != _at(self._body, each.path)]
         fields = [each for each in fields if _at(changed, each.path[:-1]) is not None]
         parents = {each.path[:depth] for each in fields for depth in range(len(each.path))}
         if not (leaves := [each for each in fields if each.path not in parents]):
@@ -171,9 +167,8 @@ class Edits:
         return [*ordinary, "a" * least, "a" * int(node.get("maxLength", least))]
 
     def _strategy(self, node: Json, now: Any) -> st.SearchStrategy[Any]:
-        kind = (
-            None if node.keys() & {"const", "enum", "examples", "pattern", "format", "multipleOf"} else node.get("type")
-        )
+        is_free = node.keys().isdisjoint({"const", "enum", "examples", "pattern", "format", "multipleOf"})
+        kind = node.get("type") if is_free else None
         if kind == "integer":
             (low, high), middle = _bounds(node), now if isinstance(now, int) else 0
             least = middle - _REACH if low is None else low
@@ -198,13 +193,8 @@ def _smaller(value: Any, now: Any) -> list[Any]:
     """What lies between a value and the example's."""
     if isinstance(value, int) and not isinstance(value, bool):
         gap = value - (start := now if isinstance(now, int) else 0)
-        steps = (
-            int(math.copysign(1, gap)),
-            int(gap / 8),
-            int(gap / 2),
-            int(gap * 3 / 4),
-            gap - int(math.copysign(1, gap)),
-        )
+        sign = 1 if gap > 0 else -1
+        steps = (sign, int(gap / 8), int(gap / 2), int(gap * 3 / 4), gap - sign)
         return [start + step for step in dict.fromkeys(steps) if 0 < abs(step) < abs(gap)]
     if isinstance(value, dict):
         return [{key: value[key] for key in value if key != name} for name in value if name not in (now or ())]

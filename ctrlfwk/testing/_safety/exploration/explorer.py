@@ -12,14 +12,12 @@ from pydantic import ValidationError
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.exploration.edits import Change, Edits, Field, smaller
 from ctrlfwk.testing._safety.exploration.oracles import Oracles, Outcome
 from ctrlfwk.testing._safety.exploration.reproducer import write_test
 from ctrlfwk.testing._safety.judge import Judge
 from ctrlfwk.testing._safety.report import Finding, Report
 from ctrlfwk.testing._safety.scenario import patched
-from ctrlfwk.testing._safety.side_by_side import side_by_side
 
 _SHRINKS = 15
 """The most tries to make one finding smaller."""
@@ -29,11 +27,12 @@ _RANDOM_FOR_EACH = 5
 
 
 class Explorer:
-    def __init__(self, kube: Sandbox, judge: Judge, report: Report, say: Callable[[str], object]) -> None:
+    def __init__(self, judge: Judge, report: Report, say: Callable[[str], object]) -> None:
         self._scenario = judge.scenario
         self._example = judge.clean[0]
-        self._oracles = Oracles(kube, judge)
-        self._redactor = kube._redactor
+        self._oracles = Oracles(judge)
+        self._side_by_side = judge.side_by_side
+        self._redactor = judge.kube._redactor
         self._report = report
         self._say = say
         self._tried: list[tuple[Change, Outcome]] = []
@@ -51,9 +50,8 @@ class Explorer:
             self._try_all(planned, scenario.explore)
             if len(planned) > len(self._tried):
                 notes.append(f"Some fields were not tried at their bounds. That takes {len(planned)} changes.")
-            self._try_all(
-                self._admitted(edits.random(scenario.explore * _RANDOM_FOR_EACH, scenario.seed)), scenario.explore
-            )
+            random = edits.random(scenario.explore * _RANDOM_FOR_EACH, scenario.seed)
+            self._try_all(self._admitted(random), scenario.explore)
         else:
             self._try_all(map(edits.of_patch, scenario.explore), len(scenario.explore))
         if count := sum(outcome.was_refused for _, outcome in self._tried):
@@ -94,7 +92,7 @@ class Explorer:
         """One that the server does not admit does not count."""
         changes, done = iter(changes), self._report.changes
         while batch := list(itertools.islice(changes, count - len(done))):
-            for change, outcome in zip(batch, side_by_side(self._example, self._try, batch), strict=True):
+            for change, outcome in zip(batch, self._side_by_side(self._try, batch), strict=True):
                 self._tried.append((change, outcome))
                 if outcome.is_admitted:
                     done.append(self._describe(change))
@@ -116,14 +114,13 @@ class Explorer:
 
     def _look_for(self, field: Field) -> None:
         """A field that showed nowhere gets all its values, and then a try beside each other change."""
-        mine = [
-            (change, outcome) for change, outcome in self._tried if [it.field.path for it in change] == [field.path]
-        ]
-        mine = [(change, outcome) for change, outcome in mine if outcome.is_admitted]
+        alone = ((change, outcome) for change, outcome in self._tried if len(change) == 1 and outcome.is_admitted)
+        mine = [(change, outcome) for change, outcome in alone if change[0].field.path == field.path]
+        unused = (name for kind, names in self._blamed if kind == "unused_field" for name in names)
         inside = (it.field.name for change, outcome in self._tried if outcome.shows for it in change)
         if not mine or any(f"{name}.".startswith(f"{field.name}.") for name in inside if name != field.name):
             return
-        if any(outcome.shows for _, outcome in mine) or any(field.name.startswith(f"{it}.") for it in self._unused()):
+        if any(outcome.shows for _, outcome in mine) or any(field.name.startswith(f"{it}.") for it in unused):
             return
         if self._acts_unseen(field):
             self._report.notes.append(f"{field.name} showed nowhere. It may act later, or outside the cluster.")
@@ -135,7 +132,7 @@ class Explorer:
         pairs: list[tuple[Change, Change]] = [([], [edit]) for edit in self._edits.of(field)]
         pairs += [(other, [*other, *change]) for other in others[:_CONTEXTS]]
         specs = [(a, b) for pair in pairs if (a := self._changed(pair[0])) and (b := self._changed(pair[1]))]
-        with contextlib.closing(side_by_side(self._example, lambda it: self._oracles.differ(*it), specs)) as answers:
+        with contextlib.closing(self._side_by_side(lambda it: self._oracles.differ(*it), specs)) as answers:
             if any(answers):
                 return
         self._blamed.append(("unused_field", {field.name}))
@@ -145,9 +142,6 @@ class Explorer:
             f"Use the field, or skip {field.name} if it acts only later."
         )
         self._add("unused_field", story, change)
-
-    def _unused(self) -> list[str]:
-        return [name for kind, names in self._blamed if kind == "unused_field" for name in names]
 
     def _acts_unseen(self, field: Field) -> bool:
         """Whether the operator does more than the check can see, and its code may read the field."""

@@ -2,11 +2,8 @@
 
 from dataclasses import dataclass
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.judge import Judge
-from ctrlfwk.testing._safety.snapshot import CREATES, DELETES
 from ctrlfwk.testing._safety.trials.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trials.trial import REFUSED, Trial
 
@@ -18,7 +15,6 @@ _MORE_PATIENCE = 12
 _RAISED = ("ReconcileError", "UsageError", "Timeout")
 # The operator may refuse a change, and the cluster may lack what it needs, such as a volume that can grow.
 _DECLINED = ("TerminalError", "Forbidden", "NotAdmitted")
-_OURS = ("*.metadata.annotations.inventory.ctrlfwk.com/*", "*.metadata.finalizers.*ctrlfwk.com/*")
 
 
 @dataclass(frozen=True)
@@ -35,13 +31,12 @@ class Outcome:
 
 
 class _Found(Exception):
-    def __init__(self, kind: str, story: str) -> None:
-        self.outcome = Outcome(kind, story)
+    """Its arguments are the kind of a finding, and its story."""
 
 
 class Oracles:
-    def __init__(self, kube: Sandbox, example: Judge) -> None:
-        self._kube = kube
+    def __init__(self, example: Judge) -> None:
+        self._kube = example.kube
         self._scenario = scenario = example.scenario
         self._patience = _PATIENCE + 2 * max(example.clean[0].waits)
         self._example = example if not scenario.changes else self._play(scenario.subject)
@@ -54,7 +49,7 @@ class Oracles:
             try:
                 return self._judge(changed, patience)
             except _Found as found:
-                outcome = found.outcome
+                outcome = Outcome(*found.args)
             except Unsafe as unsafe:
                 outcome = Outcome("clean_run", f"a run with no fault fails. {unsafe}")
         return outcome
@@ -109,9 +104,8 @@ class Oracles:
                 raise _Found("exception", f"the operator raises{when}.\n  {_ready(trial, stage)}\n{cure}")
 
     def _compare(self, path: Judge, stage: str, new: Trial, story: str) -> None:
-        ignore = [*self._scenario.ignore, *_OURS, CREATES, DELETES]
-        if found := path.difference({stage: new.snapshots[_CREATED]}, ignore, skips_states=True):
-            raise _Found("path", f"{story}\n{path.render(found[1], ('changed', 'new'), new)}")
+        if difference := path.difference_from_new(stage, new):
+            raise _Found("path", f"{story}\n{difference}")
 
 
 def _is_ready(trial: Trial, stage: str) -> bool:
@@ -123,5 +117,5 @@ def _reason(trial: Trial, stage: str) -> str:
 
 
 def _ready(trial: Trial, stage: str) -> str:
-    ready: Json = trial.readiness[stage]
+    ready = trial.readiness[stage]
     return trial.redactor.clean(f"Ready={ready.get('status')} {ready.get('reason')}: {ready.get('message')}")

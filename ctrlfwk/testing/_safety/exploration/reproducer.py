@@ -29,9 +29,7 @@ def write_test(
     options: dict[str, Any] = {name: getattr(scenario, name) for name in ("outside", "invariants", "ignore", "skip")}
     options = {"given": given, **options, "explore": explore and [explore]}
     arguments += [f"{name}={source.of(value)}" for name, value in options.items() if value]
-    imports = sorted(
-        {*source.imports, "from ctrlfwk.testing import Kube"}, key=lambda line: ("pathlib" not in line, line)
-    )
+    imports = sorted(source.imports, key=lambda line: ("pathlib" not in line, line))
     head = f"def test_{'_'.join(_WORDS.findall(name)).lower()}(kube: Kube) -> None:"
     lines = [*imports, "", "", head, "    kube.check_safety(", *(f"        {each}," for each in arguments), "    )"]
     return redactor.clean("\n".join(lines))
@@ -39,17 +37,14 @@ def write_test(
 
 class _Source:
     def __init__(self) -> None:
-        self.imports: set[str] = set()
+        self.imports = {"from ctrlfwk.testing import Kube"}
 
     def of_maker(self, scenario: Scenario) -> str:
         if getattr(scenario.make, "__name__", "").isidentifier():
             return self.of(scenario.make)
         parts = [self._of_part(each) for each in scenario.parts()]
-        return (
-            parts[0].removesuffix("()")
-            if parts[1:] == [] and parts[0].endswith("()")
-            else f"lambda: [{', '.join(parts)}]"
-        )
+        is_one_class = len(parts) == 1 and parts[0].endswith("()")
+        return parts[0].removesuffix("()") if is_one_class else f"lambda: [{', '.join(parts)}]"
 
     def _of_part(self, part: object) -> str:
         """An instance that a module holds was made with arguments that we do not know."""

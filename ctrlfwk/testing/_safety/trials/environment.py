@@ -1,20 +1,17 @@
 """Does for a trial what the rest of a cluster would do in its own time: roll workloads out, and collect garbage."""
 
 import asyncio
-import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 from ctrlfwk._client.api import MERGE
-from ctrlfwk._client.errors import ApiError
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
+from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._clusters.rollout import WORKLOADS, rolled_out_status
-from ctrlfwk.testing._clusters.stateful_set import is_on_delete, play_stateful_set
-from ctrlfwk.testing._clusters.sweep import is_built_in, read, sweep
-from ctrlfwk.testing._traffic.address import Address
-from ctrlfwk.testing._traffic.write_log import WriteLog
+from ctrlfwk.testing._clusters.sweep import ignoring, is_built_in, read, sweep
+from ctrlfwk.testing._clusters.workloads import WORKLOADS, is_on_delete, play_stateful_set, rolled_out_status
+from ctrlfwk.testing._harness.traffic import WriteLog
 
 
 class Environment:
@@ -55,13 +52,13 @@ class Environment:
     async def advance(self, objects: Mapping[Address, Json]) -> bool:
         """False if nothing is left for the cluster to do."""
         live = {wire["metadata"]["uid"] for wire in objects.values()}
-        gone = (self._write_log.made_by_test | self._write_log.created).keys() - live
+        gone = self._write_log.made.keys() - live
         is_moving = False
         for address, wire in objects.items():
             metadata = wire["metadata"]
             owners = {owner["uid"] for owner in metadata.get("ownerReferences", ())}
             self._note_template(address, wire)
-            with unless_changed():
+            with ignoring(404, 409):  # The next look shows what became of it.
                 if metadata.get("deletionTimestamp"):
                     is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
                     await self._finish_namespace(address, wire)
@@ -86,25 +83,24 @@ class Environment:
 
     async def clear(self) -> bool:
         """Remove what the next trial could meet. True once it is all gone."""
-        made = self._write_log.made_by_test | self._write_log.created
         # Namespaces that are named after the trial's are its own, and so is all that they hold.
-        shared = {uid: at for uid, at in made.items() if not self._is_private(at)}
+        shared = {uid: at for uid, at in self._write_log.made.items() if not self._is_private(at)}
         await sweep(self._api, shared)
         is_clear = True
         for uid, address in shared.items():
             if (wire := await read(self._api, address)) and wire["metadata"]["uid"] == uid:
                 is_clear = False
-                with unless_changed():
+                with ignoring(404, 409):
                     await self._finish_namespace(address, wire)
         return is_clear
 
-    async def is_shared(self) -> bool:
+    def is_shared(self) -> bool:
         """Whether the trial wrote anything that another could meet."""
         return not all(map(self._is_private, self._write_log.written))
 
-    async def preexisting(self) -> list[Address]:
+    def preexisting(self) -> list[Address]:
         """What the trial wrote and did not make, and so meets as the trial before left it."""
-        made = {*self._write_log.made_by_test.values(), *self._write_log.created.values()}
+        made = set(self._write_log.made.values())
         return [address for address in self._write_log.written if not (address in made or self._is_private(address))]
 
     def _is_private(self, address: Address) -> bool:
@@ -129,19 +125,11 @@ class Environment:
     async def _finish_namespace(self, address: Address, wire: Json) -> None:
         """The namespace controller waits 5 s before it starts. Leftovers do no harm in a throwaway cluster."""
         if address.resource == "namespaces" and self._cluster.embedded:
-            made = self._write_log.made_by_test | self._write_log.created
-            await sweep(self._api, {uid: at for uid, at in made.items() if at.namespace == address.name})
+            await sweep(
+                self._api, {uid: at for uid, at in self._write_log.made.items() if at.namespace == address.name}
+            )
             await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
 
 
 def _version(wire: Json) -> Json:
     return {"resourceVersion": wire["metadata"]["resourceVersion"]}
-
-
-@contextlib.contextmanager
-def unless_changed() -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        if error.code not in (404, 409):  # The next look shows what became of it.
-            raise

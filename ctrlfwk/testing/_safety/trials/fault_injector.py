@@ -15,11 +15,12 @@ from ctrlfwk._client.errors import ApiError, from_reply
 from ctrlfwk._client.fence import fence
 from ctrlfwk._client.http.transport import Request, Transport
 from ctrlfwk._engine.record.holder import is_holder
+from ctrlfwk.testing._clusters.address import Address, parse_target
+from ctrlfwk.testing._clusters.sweep import ignoring
 from ctrlfwk.testing._crash_point import EFFECT
+from ctrlfwk.testing._harness.traffic import Wire, describe
 from ctrlfwk.testing._safety.plan import Fault, Point, Visit
 from ctrlfwk.testing._safety.trials.invariants import Invariants
-from ctrlfwk.testing._traffic.address import Address, parse_target
-from ctrlfwk.testing._traffic.recorder import describe
 
 
 class FaultSchedule:
@@ -55,9 +56,11 @@ class FaultSchedule:
 
 
 class FaultInjector:
-    """One life of the operator. It is made on the cluster's loop, and only `pass_mark` is for other threads."""
+    """One life of the operator. Only `pass_mark` is for other threads than the cluster's."""
 
-    def __init__(self, schedule: FaultSchedule, past: str | None, invariants: Invariants) -> None:
+    def __init__(
+        self, loop: asyncio.AbstractEventLoop, schedule: FaultSchedule, past: str | None, invariants: Invariants
+    ) -> None:
         """With `past`, a resourceVersion, the operator's cache shows that moment until `release`."""
         self.is_dead = False
         self.halt: Callable[[], None] = lambda: None
@@ -65,7 +68,7 @@ class FaultInjector:
         self.invariants = invariants
         self._schedule = schedule
         self._past = past
-        self._loop = asyncio.get_running_loop()
+        self._loop = loop
         self._flowing = asyncio.Event()
         self._gaps = 0
         self._behind_gateway = ""
@@ -73,7 +76,7 @@ class FaultInjector:
         self._in_flight: set[asyncio.Task[tuple[int, bytes]]] = set()
 
     def wrap(self, inner: Transport) -> Transport:
-        return _FaultyTransport(self, inner)
+        return Wire(partial(self._send, inner), partial(self._stream, inner))
 
     async def hold(self) -> None:
         """Keep back all that the watches bring."""
@@ -108,7 +111,7 @@ class FaultInjector:
                 self._die()
             raise asyncio.CancelledError
 
-    async def send(self, inner: Transport, request: Request) -> tuple[int, bytes]:
+    async def _send(self, inner: Transport, request: Request) -> tuple[int, bytes]:
         address, part = parse_target(request.target)
         self._pass_gateway(address)
         when, send = None, partial(inner.send, request)
@@ -132,7 +135,7 @@ class FaultInjector:
             await self.crash()
         return write.result()
 
-    async def stream(self, inner: Transport, request: Request) -> AsyncGenerator[list[bytes], None]:
+    async def _stream(self, inner: Transport, request: Request) -> AsyncGenerator[list[bytes], None]:
         gaps, address = self._gaps, parse_target(request.target)[0]
         self._pass_gateway(address)
         async with aclosing(inner.stream(request)) as batches:
@@ -179,7 +182,7 @@ class FaultInjector:
         params = dict(parse_qsl(request.target.partition("?")[2]))
         exactly = {"resourceVersion": self._past, "resourceVersionMatch": "Exact"}
         collection = address._replace(name="").path
-        try:
+        with ignoring(410):  # That moment has been compacted away, so no server could show it.
             if address.resource and not address.name and not fence.get() and "continue" not in params:
                 return await inner.send(request._replace(target=target(collection, params | exactly)))
             if address.name and 0 < int(params.get("resourceVersion", 0)) <= int(self._past):
@@ -188,9 +191,6 @@ class FaultInjector:
                 for item in page["items"]:
                     kind = {"apiVersion": page["apiVersion"], "kind": page["kind"].removesuffix("List")}
                     return 200, orjson.dumps(kind | item)
-        except ApiError as error:
-            if error.code != 410:  # That moment has been compacted away, so no server could show it.
-                raise
         return await inner.send(request)
 
 
@@ -202,15 +202,3 @@ def _with_no_pause(error: ApiError) -> ApiError:
     """The client's pauses between its tries would slow each trial, and make a task that is at work look idle."""
     error._retry_after = 1e-6
     return error
-
-
-class _FaultyTransport:
-    def __init__(self, injector: FaultInjector, inner: Transport) -> None:
-        self._injector = injector
-        self._inner = inner
-
-    async def send(self, request: Request) -> tuple[int, bytes]:
-        return await self._injector.send(self._inner, request)
-
-    def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
-        return self._injector.stream(self._inner, request)

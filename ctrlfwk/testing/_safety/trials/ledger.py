@@ -1,7 +1,7 @@
 """What one trial's providers have made, and the faults that their calls meet."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -76,11 +76,11 @@ class Ledger:
         found = [(each, await self._call(each, "read")) for each in self.made]
         return [(each, live) for each, live in found if live and _is_as_made(each, live)]
 
-    async def remove(self, chosen: Callable[[Made], bool] = lambda _: True) -> list[Made]:
+    async def remove(self, chosen: Sequence[Made]) -> list[Made]:
         """Only what the trial has made, last first. The system may refuse one that another still needs."""
         removed = []
         for each, _ in reversed(await self.existing()):
-            if chosen(each):
+            if any(each is one for one in chosen):
                 with contextlib.suppress(Exception):
                     await self._call(each, "delete")
                     removed.append(each)
@@ -100,10 +100,8 @@ class Ledger:
             ref = replace(call.ref, id=call.ref.id or getattr(answer, "id", None))
             if ref.id or call.provider.identity == "mark":
                 made = Made(call._replace(ref=ref), is_strangers)
-                self.made = [
-                    *(each for each in self.made if (_name(each), each.call.ref.id) != (_name(made), ref.id)),
-                    made,
-                ]
+                others = [each for each in self.made if (_name(each), each.call.ref.id) != (_name(made), ref.id)]
+                self.made = [*others, made]
 
     async def _call(self, made: Made, verb: str) -> Any:
         kube, old = self._kube, made.call.ctx
@@ -121,8 +119,5 @@ def _name(made: Made) -> tuple[str, str]:
 
 def _is_as_made(made: Made, live: OutsideObject) -> bool:
     """A `create` that failed may have met someone else's thing."""
-    return (
-        made.is_strangers
-        or not made.call.provider.has_marks
-        or owner_in(live.mark) in (None, owner_in(made.call.ref.mark))
-    )
+    cannot_differ = made.is_strangers or not made.call.provider.has_marks
+    return cannot_differ or owner_in(live.mark) in (None, owner_in(made.call.ref.mark))

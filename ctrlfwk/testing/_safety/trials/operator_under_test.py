@@ -1,13 +1,19 @@
 """An operator that a trial can cut off from its watches, show a stale cache, and kill."""
 
+from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
+from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._features.outside.provider import providers_in
-from ctrlfwk._model.identity import parse_gvk
+from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
+from ctrlfwk._runtime.session import Session
+from ctrlfwk.testing._crash_point import EFFECT, on_crash_point
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
@@ -32,31 +38,17 @@ class OperatorUnderTest:
         ledger: Ledger | None = None,
         invariants: Invariants | None = None,
     ) -> None:
-        async def make_injector() -> FaultInjector:
-            return FaultInjector(schedule, past, self._invariants)
-
         self._call = kube._cluster.call
-        self._invariants = invariants or Invariants(kube, ())
-        self.sought = schedule.sought
-        self.injector = self._call(make_injector())
+        self.schedule = schedule
+        self.injector = FaultInjector(kube._cluster._loop, schedule, past, invariants or Invariants(kube, ()))
         reconcilers = scenario.reconcilers()
         self.ledger = ledger or Ledger(kube, schedule)
         self.ledger.providers = providers_in(each for reconciler in reconcilers for each in reconciler.owns)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
-        self.operator = kube._run(reconcilers, settings, self.injector.wrap, rbac=scenario.rbac, onlooker=self)
+        session = partial(_TrialSession, self)
+        self.operator = kube._run(reconcilers, settings, self.injector.wrap, rbac=scenario.rbac, new_session=session)
         self._call(self._wire_up())
-
-    def pass_mark(self, name: str) -> None:
-        self._invariants.mark(f'the crash point "{name}"')
-        self.injector.pass_mark(name)
-
-    async def end_effect(self, name: str) -> None:
-        await self._invariants.after(name)
-        self.injector.pass_mark(name)
-
-    async def call_outside(self, call: Any) -> Any:
-        return await self.ledger.intercept(self.injector, call)
 
     def stop(self) -> None:
         __tracebackhide__ = True
@@ -102,8 +94,7 @@ class OperatorUnderTest:
     async def fire_timers(self) -> bool:
         """Bring every requeue and retry forward. False if there is none, and nothing else to do."""
         self.operator._clock.skipped += _SKIPPED_SECONDS
-        for controller in self.operator._engine.controllers:
-            controller.queue.advance(_FOR_EVER)
+        await self.operator._advance(_FOR_EVER)
         return not self.operator._is_idle()
 
     async def has_timers(self) -> bool:
@@ -112,9 +103,8 @@ class OperatorUnderTest:
     async def is_failing(self) -> bool:
         return any(controller.queue.retrying() for controller in self.operator._engine.controllers)
 
-    async def reconcile_all(self) -> None:
-        for controller in self.operator._engine.controllers:
-            controller.enqueue_all("resync")
+    def reconcile_all(self) -> None:
+        self._call(self.operator._resync())
 
     async def _wire_up(self) -> None:
         scheduler = self.operator._engine.scheduler
@@ -126,3 +116,35 @@ class OperatorUnderTest:
         self.injector.halt = halt
         if self.injector.is_dead:
             halt()
+
+
+class _TrialSession(Session):
+    """It notes what a reconcile looks for, and takes its crash points and its providers' calls to the faults."""
+
+    def __init__(self, tested: OperatorUnderTest, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._tested = tested
+        on_crash_point.set(self._pass_mark)  # A reconcile makes its session first, in a context of its own.
+
+    async def locate(self, gvk: GVK, key: ObjectKey, *, watch: bool = False) -> tuple[Endpoint, ObjectKey]:
+        self._tested.schedule.sought.add(f"{gvk} {key}")
+        return await super().locate(gvk, key, watch=watch)
+
+    async def select(self, endpoint: Endpoint, namespace: str, selector: Selector) -> list[Json]:
+        self._tested.schedule.sought.add(f"{endpoint.gvk} {namespace} {selector}")
+        return await super().select(endpoint, namespace, selector)
+
+    def call_outside(self, call: Any) -> Awaitable[Any]:
+        return self._tested.ledger.intercept(self._tested.injector, call)
+
+    async def note_effect(self, subject: str) -> None:
+        await self._tested.injector.invariants.after(EFFECT + subject)
+        self._tested.injector.pass_mark(EFFECT + subject)
+
+    def start(self, function: Callable[..., Awaitable[object]], *args: object) -> Awaitable[object]:
+        on_crash_point.set(self._pass_mark)  # A task has a context of its own.
+        return super().start(function, *args)
+
+    def _pass_mark(self, name: str) -> None:
+        self._tested.injector.invariants.mark(f'the crash point "{name}"')
+        self._tested.injector.pass_mark(name)

@@ -1,30 +1,31 @@
 """Plays the scenario once, in a namespace of its own, with the faults of one plan."""
 
 import contextlib
+import re
 from functools import partial
 
 import orjson
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
 from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.outside.entry import THINGS
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.secrets import secrets_in
+from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._crash_point import EFFECT
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import Past, Plan
 from ctrlfwk.testing._safety.scenario import Action, Scenario
+from ctrlfwk.testing._safety.trials import upheavals
 from ctrlfwk.testing._safety.trials.operator_under_test import UNSELECTED
-from ctrlfwk.testing._safety.trials.probes import delete_namespace, probe, try_a_copy
 from ctrlfwk.testing._safety.trials.rig import Rig
-from ctrlfwk.testing._safety.trials.settle_detector import Crashed, Restless, Unsafe
-from ctrlfwk.testing._safety.trials.things import check_stranger, delete_each_thing, play_the_person
-from ctrlfwk.testing._safety.trials.upheavals import is_refusal
-from ctrlfwk.testing._traffic.address import Address
+from ctrlfwk.testing._safety.trials.settle_detector import Crashed, Restless, Unsafe, settle, wait
 
 REFUSED = {"status": "False", "reason": "NotAdmitted"}
+_TOKEN = re.compile(rf"{CREATE_AGAIN}=(\w+)")
 
 
 class NeverReady(Unsafe):
@@ -40,7 +41,7 @@ class Trial(Rig):
         """The things that were so at some stage, as a snapshot names them."""
         self.has_history = self.has_finalizers = self.acts_later = self._is_shared = False
         self.given: list[Address] = []
-        self._moments: dict[Past, str] = {}
+        self._past = ""
 
     def play(self) -> "Trial":
         with contextlib.ExitStack() as stack:
@@ -51,7 +52,7 @@ class Trial(Rig):
             for action in self.scenario.given:
                 self._act(action)
             self.given = list(self.kube._write_log.written)[1:]
-            self.subject = self.call(self._locate_subject())
+            self.subject = Address.of(*self.call(self.kube._client._locate(self.scenario.subject)))
             for index, stage in enumerate(self.scenario.stages[: self.plan.last + 1]):
                 self.stage = stage.name
                 try:
@@ -74,18 +75,17 @@ class Trial(Rig):
 
     def preexisting(self) -> list[Address]:
         """What it wrote that was there before it, and is not among the given objects."""
-        return [address for address in self.call(self.environment.preexisting()) if address not in self.given]
+        return [address for address in self.environment.preexisting() if address not in self.given]
 
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
         self.environment.breaks_rollouts = plan.hangs == index
         if plan.kind == "namespace_deletion" and index == self.scenario.deletion:
-            action = partial(delete_namespace, self)
+            action = partial(upheavals.delete_namespace, self)
         if plan.remakes and index == plan.unseen[0]:
             self._play_seen(index, action)
             self.disconnect()
-            self.call(self.upheavals.remake(self.given))
-            self.invariants.act("the given objects are made again")
+            upheavals.remake(self, self.given)
         elif index in plan.unseen:
             self.disconnect()
             try:
@@ -99,31 +99,47 @@ class Trial(Rig):
             objects = self._play_seen(index, action)
             if objects is None and plan.unseen:  # It has crashed, and is to stay down.
                 return
-            if objects is None and plan.reverts:
+            if objects is None and plan.kind == "revert":  # The object is put back as it was before.
                 self.stage, action = self.scenario.stages[index - 1]
                 self._act(action)
         if plan.stale and plan.stale[0] == index:
-            self.start(self._moments[plan.stale[1]])
-            self.detector.wait(self.running.has_served_its_cache)
+            self.start(self._past)
+            wait(self, self.running.has_served_its_cache)
             objects = None
         if objects is None:
             self.reconnect()
-            objects = self.detector.settle()
-        objects = play_the_person(self, objects)
-        check_stranger(self, objects.get(self.subject))
+            objects = settle(self)
+        objects = self._play_the_person(objects)
+        self._check_stranger(index, objects.get(self.subject))
         self.snapshots[self.stage] = self.snapshot(objects)
         self._note(index, objects)
         self._check_invariants()
         # What a refused spec leads to is tried again at each reconcile.
         is_refused = plan.patience and self.readiness[self.stage].get("status") == "False"
+        is_probed = plan.kind in (None, "restart", "gateway_404") and plan.hangs is None and not is_refused
         is_upset = plan.upset == index and self.subject in objects
-        if plan.kind == "copy" and is_upset:
-            try_a_copy(self, objects[self.subject])
-        elif (plan.probe and not is_refused) or plan.gateway or is_upset:
-            probe(self, objects)
-        if plan.vanishes == index:
-            delete_each_thing(self)
+        if plan.kind == "drift" and plan.upset == index:
+            upheavals.delete_each_thing(self)
+        elif plan.kind == "copy" and is_upset:
+            upheavals.try_a_copy(self, objects[self.subject])
+        elif is_probed or is_upset:
+            upheavals.probe(self, objects)
         self._check_invariants()
+
+    def _play_the_person(self, objects: dict[Address, Json]) -> dict[Address, Json]:
+        """Do what `OutcomeUnknown` asks for."""
+        while token := _TOKEN.search(self.running.ready_of(objects.get(self.subject)).get("message", "")):
+            self.call(self.ledger.remove([each for each in self.ledger.made if each.call.ref.token == token[1]]))
+            self.request("PATCH", self.subject.path, {"metadata": {"annotations": {CREATE_AGAIN: token[1]}}})
+            objects = settle(self)
+        return objects
+
+    def _check_stranger(self, index: int, subject: Json | None) -> None:
+        is_met_now = self.has_met_a_stranger and self.plan.fault and self.plan.fault.point.stage == index
+        if self.ledger.trespass or (is_met_now and self.running.ready_of(subject).get("status") == "True"):
+            deed = f"calls {self.ledger.trespass}" if self.ledger.trespass else "is Ready with a thing"
+            cure = "Have `read` give the mark that the thing carries, and `create` store `ref.mark`"
+            raise Unsafe(f"It {deed}, which has another owner's mark. {cure}.")
 
     def _check_invariants(self) -> None:
         if not self.has_met_a_stranger:
@@ -135,23 +151,23 @@ class Trial(Rig):
         self._is_shared = self.ledger.shares_names
         if self.ledger.made:
             with contextlib.suppress(Exception):  # What has ended the trial is the news.
-                self.call(self.ledger.remove())
+                self.call(self.ledger.remove(self.ledger.made))
 
     def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
         """The objects at rest, or `None` if the operator has crashed."""
         if not self.tested:
             self.start()
-            self.detector.wait(self.running.has_served_its_cache)
+            wait(self, self.running.has_served_its_cache)
         injector = self.running.injector
         self.call(injector.hold())  # So that the operator meets all of the action at once, in every run.
         self.schedule.stage = index
-        with self.gateway_outage():
+        with upheavals.gateway_outage(self):
             self._act(action)
             self._remember(Past(index, is_answered=False))
             self.call(injector.release())
         objects = None
         with contextlib.suppress(Crashed):
-            objects = self.detector.settle()
+            objects = settle(self)
         self.schedule.stage = None
         if injector.is_dead:
             self.stop()
@@ -192,23 +208,18 @@ class Trial(Rig):
             except ApiError as error:
                 if (example := self.scenario.example) and not (self.plan.patience or self.plan.kind):
                     raise example.refusal(self.redactor.clean(str(error)), example.line, error) from None
-                if not (self.plan.patience and is_refusal(error)):
+                if not (self.plan.patience and upheavals.is_refusal(error)):
                     raise
                 self.readiness[self.stage] = REFUSED
         self.invariants.act(self.stage)
 
     def _remember(self, moment: Past) -> None:
         if self.plan.stale and self.plan.stale[1] == moment:
-            self._moments[moment] = self.call(self.environment.now())
+            self._past = self.call(self.environment.now())
 
     def _clear(self) -> None:
-        if self.call(self.environment.is_shared()):
+        if self.environment.is_shared():
             self._is_shared = True
             is_clear, what = self.environment.clear, "the objects of a trial to go"
             self.kube.wait_until(lambda: self.call(is_clear()), what, timeout=self.scenario.timeout)
         self.kube._clean_up()
-
-    async def _locate_subject(self) -> Address:
-        subject = self.scenario.subject
-        endpoint = await self.kube._cluster.cache.discovery.find(gvk_of(subject))
-        return Address.of(endpoint, endpoint.key(subject.name, subject.namespace or self.kube.namespace))

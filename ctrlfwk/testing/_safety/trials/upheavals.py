@@ -1,104 +1,179 @@
-"""What users and their tools do to whole objects, behind the operator's back."""
+"""What users and their tools do behind the operator's back, and what that must leave unchanged."""
 
-from collections.abc import Collection, Mapping
+import contextlib
+from collections.abc import Iterator
 
-from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
+from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.model import Json
-from ctrlfwk.testing._clusters.sweep import is_container, read, sweep
-from ctrlfwk.testing._harness.sandbox import TESTER
-from ctrlfwk.testing._safety.trials.environment import Environment, unless_changed
-from ctrlfwk.testing._traffic.address import Address
-from ctrlfwk.testing._traffic.write_log import WriteLog
+from ctrlfwk._model.objects.custom_resource import is_foreign
+from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk.testing._clusters.address import Address
+from ctrlfwk.testing._clusters.sweep import ignoring, is_container, read, sweep
+from ctrlfwk.testing._harness.sandbox import TESTER, Sandbox
+from ctrlfwk.testing._safety.comparison import Difference, changes, harm, render, without
+from ctrlfwk.testing._safety.snapshot import CREATES, DELETES
+from ctrlfwk.testing._safety.trials.rig import Rig
+from ctrlfwk.testing._safety.trials.settle_detector import Unsafe, settle, wait
+
+_COPY_PATIENCE = 12
 
 
-class Upheavals:
-    def __init__(self, api: Api, write_log: WriteLog, environment: Environment) -> None:
-        self._api = api
-        self._write_log = write_log
-        self._environment = environment
+def probe(rig: Rig, objects: dict[Address, Json]) -> None:
+    """Do to an operator at rest what must change nothing."""
+    plan, before, sent = rig.plan, rig.snapshots[rig.stage], []
+    if plan.kind is None:
+        what, tested = "one more reconcile", rig.running
+        writes = len(tested.operator.writes)
+        tested.reconcile_all()
+        wait(rig, tested.is_settled)
+        objects, sent = rig.call(rig.environment.read_objects()), tested.operator.writes[writes:]
+    else:
+        what = {"gateway_404": "the 404", "restart": "a restart"}.get(plan.kind, f"the {plan.kind}")
+        with gateway_outage(rig):
+            if plan.kind == "replace":
+                _replace(rig, objects[rig.subject])
+            elif not plan.gateway:
+                rig.stop()
+                if plan.kind == "restore":
+                    _restore(rig)
+                rig.reconnect()
+        objects = settle(rig)
+    changed = without(changes(before, rig.snapshot(objects)), rig.ignore)
+    if sent or changed:
+        did = f"wrote again: {', '.join(map(str, sent[:10]))}" if sent else "changed the state"
+        verdict = "It does not settle. " if plan.kind in (None, "restart") else ""
+        _fail(rig, f"{verdict}After {rig.stage}, {what} {did}.", changed)
 
-    async def remake(self, addresses: list[Address]) -> None:
-        """Delete each object, and create it again as its user once did."""
-        for address in addresses:
-            wire = await read(self._api, address)
-            if wire and not (wire["metadata"].get("finalizers") or wire.get("status") or is_container(address)):
-                annotations = wire["metadata"].get("annotations", {})
-                wire["metadata"] = {
-                    "name": address.name,
-                    "labels": wire["metadata"].get("labels"),
-                    "annotations": {name: text for name, text in annotations.items() if name != MANAGED_BY},
-                }
-                await self._api.request("DELETE", address.path)
-                await self._create(address, wire)
 
-    async def back_up(self, subject: Address) -> dict[Address, Json]:
-        """The object, and all that the operator has created but for what holds other objects."""
-        return {
-            address: wire
-            for address, wire in (await self._environment.read_objects()).items()
-            if address == subject or (wire["metadata"]["uid"] in self._write_log.created and not is_container(address))
-        }
+@contextlib.contextmanager
+def gateway_outage(rig: Rig) -> Iterator[None]:
+    """If the plan has one, it lasts through the block and one reconcile of every object."""
+    if rig.plan.gateway:
+        rig.call(rig.running.injector.fail_at_gateway(rig.plan.gateway))
+    yield
+    if rig.plan.gateway:
+        rig.running.reconcile_all()
+        wait(rig, rig.running.has_tried_all)
+        rig.call(rig.running.end_outage())
 
-    async def wipe(self, backup: Mapping[Address, Json]) -> bool:
-        """True once all of it is gone."""
-        await sweep(self._api, {wire["metadata"]["uid"]: address for address, wire in backup.items()})
-        return backup.keys().isdisjoint(await self._environment.read_objects())
 
-    async def restore(self, backup: Mapping[Address, Json]) -> None:
-        """As Velero does by default: with new UIDs, and no status, owner references or managed fields."""
-        for address, wire in backup.items():
-            body = _with_only(wire, "labels", "annotations", "finalizers")
-            if address.resource == "jobs" and not body["spec"].get("manualSelector"):
-                _drop_generated_selector(body)
-            await self._create(address, body | {"metadata": body["metadata"] | {"name": address.name}})
-            # Or the scenario's next apply could not remove a field, as `kubectl apply` would.
-            if managers := [each for each in wire["metadata"].get("managedFields", ()) if each["manager"] == TESTER]:
-                patch = {"metadata": {"managedFields": managers}}
-                await self._api.request("PATCH", address.path, body=patch, content_type=MERGE)
+def try_a_copy(rig: Rig, live: Json) -> None:
+    """Neither its coming nor its going may harm the original. The two share only the given objects."""
+    before, created = rig.snapshots[rig.stage], set(rig.kube._write_log.created.values())
+    shared = [f"{at.resource}.*{at.name}.metadata" for at in rig.kube._write_log.written if at not in created]
+    rig.ignore += [each for each in shared if each != f"{rig.path}.metadata"]
+    copy = rig.subject._replace(name=f"copy-{rig.subject.name}"[: max(len(rig.subject.name), 40)].rstrip("-."))
+    try:
+        rig.call(_create(rig.kube, copy, _with_only(live, "labels", "annotations", "finalizers")))
+    except ApiError as error:
+        if not is_refusal(error):  # Admission may refuse a second one.
+            raise
+        return
+    for what in ("a copy", "the deletion of its copy"):
+        if what != "a copy":
+            rig.request("DELETE", copy.path)
+        rig.invariants.act(what)
+        objects = settle(rig, copy, _COPY_PATIENCE + 2 * max(rig.waits))
+        if changed := without(harm(before, rig.snapshot(objects)), rig.ignore):
+            _fail(rig, f"After {rig.stage}, {what} changed what the original has.", changed)
+    if copy in objects:
+        raise Unsafe(f"Its copy is still there after it was deleted.\n{rig.diagnose()}")
+    rig.ignore = ["*"]  # What the copy rightly leaves, no clean run has.
 
-    async def replace(self, address: Address, wire: Json, annotations: Collection[str] | None) -> None:
-        """`kubectl replace`, with a file that has these annotations. With `None`, it lacks only the record."""
-        body = _with_only(wire, "name", "labels", "ownerReferences", "resourceVersion")
-        body["metadata"]["annotations"] = {
-            name: text
-            for name, text in wire["metadata"].get("annotations", {}).items()
-            if (not name.startswith(INVENTORY) if annotations is None else name in annotations)
-        }
-        try:
-            await self._api.request("PUT", address.path, body=body)
-        except ApiError as error:
-            if not is_refusal(error):  # A webhook may guard what the file lacks.
-                raise
 
-    async def copy(self, address: Address, wire: Json) -> Address | None:
-        """From its YAML, as `kubectl get` gives it. `None` if admission refuses a second one."""
-        copy = address._replace(name=f"copy-{address.name}"[: max(len(address.name), 40)].rstrip("-."))
+def delete_namespace(rig: Rig, _: Sandbox) -> None:
+    """What is outside the namespace must end as after a deletion of the object."""
+    inside = [at for at in rig.kube._write_log.written if at.namespace == rig.namespace]
+    rig.ignore += [CREATES, DELETES, *(f"{at.resource}.{at.name.replace(rig.namespace, '*')}" for at in inside)]
+    rig.request("DELETE", f"/api/v1/namespaces/{rig.namespace}")
+    for address in rig.call(rig.environment.read_objects()):  # Its controller would wait 5 s before it starts.
+        if address.namespace == rig.namespace:
+            with ignoring(404, 409):
+                rig.request("DELETE", address.path)
+
+
+def remake(rig: Rig, addresses: list[Address]) -> None:
+    """Delete each object, and create it again as its user once did."""
+    for address in addresses:
+        wire = rig.call(read(rig.kube._cluster.api, address))
+        if wire and not (wire["metadata"].get("finalizers") or wire.get("status") or is_container(address)):
+            wire["metadata"].get("annotations", {}).pop(MANAGED_BY, None)
+            rig.request("DELETE", address.path)
+            rig.call(_create(rig.kube, address, _with_only(wire, "labels", "annotations")))
+    rig.invariants.act("the given objects are made again")
+
+
+def delete_each_thing(rig: Rig) -> None:
+    for made, _ in rig.call(rig.ledger.existing()):
+        if rig.call(rig.ledger.remove([made])):
+            rig.invariants.act(f"{made.call.ref.name} is deleted")
+            rig.running.reconcile_all()
+            settle(rig)
+            marks = [each.call.ref.mark for each, _ in rig.call(rig.ledger.existing()) if each is not made]
+            if made.call.ref.mark not in marks:
+                cure = "Have `read` ask the system each time, and `delete` really delete"
+                raise Unsafe(f"{made.call.ref.name} was deleted, and was not made again. {cure}.")
+
+
+def _fail(rig: Rig, story: str, changed: list[Difference]) -> None:
+    raise Unsafe(f"{rig.redactor.clean(story)}\n{render(changed, ('before', 'after'), rig.redactor)}".strip())
+
+
+def _restore(rig: Rig) -> None:
+    """As Velero does by default: with new UIDs, and no status, owner references or managed fields."""
+    backup = {
+        at: wire
+        for at, wire in rig.call(rig.environment.read_objects()).items()
+        if at == rig.subject or (wire["metadata"]["uid"] in rig.kube._write_log.created and not is_container(at))
+    }
+
+    def wipe() -> bool:
+        rig.call(sweep(rig.kube._cluster.api, {wire["metadata"]["uid"]: at for at, wire in backup.items()}))
+        return backup.keys().isdisjoint(rig.call(rig.environment.read_objects()))
+
+    rig.kube.wait_until(wipe, "the objects of a backup to go", timeout=rig.scenario.timeout)
+    for address, wire in backup.items():
         body = _with_only(wire, "labels", "annotations", "finalizers")
-        try:
-            await self._create(copy, body | {"metadata": body["metadata"] | {"name": copy.name}})
-        except ApiError as error:
-            if not is_refusal(error):
-                raise
-            return None
-        return copy
+        if address.resource == "jobs" and not body["spec"].get("manualSelector"):
+            _drop_generated_selector(body)
+        rig.call(_create(rig.kube, address, body))
+        # Or the scenario's next apply could not remove a field, as `kubectl apply` would.
+        if managers := [each for each in wire["metadata"].get("managedFields", ()) if each["manager"] == TESTER]:
+            rig.request("PATCH", address.path, {"metadata": {"managedFields": managers}})
+    rig.invariants.act("it is restored")
+    # New UIDs rightly roll the pods, and a status may start again if nothing else does.
+    fields = (backup.get(rig.subject, {}).get("status") or {}).keys() - {"conditions"}
+    rig.ignore += [f"*.{ROLL}", *(f"{rig.path}.status.{name}" for name in fields)]
 
-    async def delete(self, address: Address) -> None:
-        await self._api.request("DELETE", address.path)
 
-    async def delete_namespace(self, name: str) -> None:
-        """Its controller would wait 5 s before it deletes what is inside."""
-        await self.delete(Address("/api/v1", "namespaces", "", name))
-        for address in await self._environment.read_objects():
-            if address.namespace == name:
-                with unless_changed():
-                    await self.delete(address)
+def _replace(rig: Rig, live: Json) -> None:
+    """`kubectl replace`. Where the user's file is not known, it lacks only the record."""
+    files = [each.action for each in rig.scenario.stages[: rig.scenario.deletion]]
+    names = {name for each in files if isinstance(each, KubeObject) for name in each.metadata.annotations}
+    is_known = all(isinstance(each, KubeObject) for each in files) and not is_foreign(type(rig.scenario.subject))
+    body = _with_only(live, "name", "labels", "ownerReferences", "resourceVersion")
+    body["metadata"]["annotations"] = {
+        name: text
+        for name, text in live["metadata"].get("annotations", {}).items()
+        if (name in names if is_known else not name.startswith(INVENTORY))
+    }
+    rig.call(rig.running.injector.hold())
+    try:
+        rig.request("PUT", rig.subject.path, body)
+    except ApiError as error:
+        if not is_refusal(error):  # A webhook may guard what the file lacks.
+            raise
+    rig.invariants.act("it is replaced")
+    rig.call(rig.running.injector.release())
 
-    async def _create(self, address: Address, body: Json) -> None:
-        made = await self._api.request("POST", address._replace(name="").path, body=body)
-        self._write_log.made_by_test[made["metadata"]["uid"]] = address
-        self._write_log.written[address] = None
+
+async def _create(kube: Sandbox, address: Address, body: Json) -> None:
+    body["metadata"]["name"] = address.name
+    made = await kube._cluster.api.request("POST", address._replace(name="").path, body=body)
+    kube._write_log.made_by_test[made["metadata"]["uid"]] = address
+    kube._write_log.written[address] = None
 
 
 def is_refusal(error: ApiError) -> bool:

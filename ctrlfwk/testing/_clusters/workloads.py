@@ -1,4 +1,4 @@
-"""Plays the controller and the kubelet for a StatefulSet with `OnDelete`, whose pods an operator replaces itself."""
+"""What a kubelet and the workload controllers would have done, had there been any."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,47 @@ import orjson
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._features.procedures.members import REVISION, Members, name_of
 from ctrlfwk._features.readiness.pod_trouble import is_ready
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import short_digest
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.selectors.selector import to_selector
 
+WORKLOADS = {
+    *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
+    ("batch", "Job"),
+    ("", "PersistentVolumeClaim"),
+}
 _RUNNING = {"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}}
+
+
+def rolled_out_status(wire: Json, minor_version: int, *, hangs: bool = False) -> Json:
+    """With `hangs`, the new pods of a workload are there, and not ready."""
+    kind, spec, now = wire["kind"], wire.get("spec", {}), timestamp()
+    observed = {"observedGeneration": wire["metadata"].get("generation")}
+    if kind in ("Deployment", "StatefulSet"):
+        made = dict.fromkeys(("replicas", "updatedReplicas"), count := spec.get("replicas", 1))
+        ready = dict.fromkeys(("readyReplicas", "availableReplicas"), 0 if hangs else count)
+        return observed | made | ready | {"conditions": None}
+    if kind == "DaemonSet":
+        made = dict.fromkeys(("desiredNumberScheduled", "updatedNumberScheduled", "currentNumberScheduled"), 1)
+        return observed | made | dict.fromkeys(("numberReady", "numberAvailable"), 0 if hangs else 1)
+    if kind == "Job":
+        # Kubernetes 1.30 refuses the first of these, and later versions demand it.
+        names = ("SuccessCriteriaMet", "Complete") if minor_version > 30 else ("Complete",)
+        conditions = [{"type": name, "status": "True"} for name in names]
+        started = wire.get("status", {}).get("startTime", now)
+        return {
+            "startTime": started,
+            "completionTime": now,
+            "succeeded": spec.get("completions", 1),
+            "conditions": conditions,
+        }
+    if kind == "PersistentVolumeClaim":
+        return {"phase": "Bound"}
+    raise UsageError(
+        f"roll_out knows no {kind}. Write its status with kube.patch(obj, {{'status': ...}}, status=True)."
+    )
 
 
 def is_on_delete(wire: Json) -> bool:
@@ -19,7 +55,7 @@ def is_on_delete(wire: Json) -> bool:
 
 
 async def play_stateful_set(api: Api, wire: Json, broken: Sequence[Json] = ()) -> bool:
-    """Make each missing pod, and have it be ready unless its template is `broken`. False if there was nothing to do."""
+    """For `OnDelete`: make each missing pod, ready unless its template is `broken`. False if all was done already."""
     metadata, spec = wire["metadata"], wire["spec"]
     path, names = f"/api/v1/namespaces/{metadata['namespace']}/pods", Members(wire, ()).names
     revision, hung = _revision(spec["template"]), set(map(_revision, broken))

@@ -1,1 +1,0 @@
-"""What a test and its operators have sent."""
