@@ -4,7 +4,7 @@ import asyncio
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.engine import Engine
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import CRD, ObjectKey
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.logs.log import log
@@ -12,7 +12,6 @@ from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.migration import Unfinished, migrate
 from ctrlfwk._webhook.hooks import crd_name
-from ctrlfwk._webhook.review import CRD
 
 _LEADER_POLL_SECONDS = 0.5
 # With no conversion, no webhook of ours sees a late write through the old version, whose `managedFields` must move too.

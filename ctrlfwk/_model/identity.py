@@ -18,6 +18,10 @@ class GVK(NamedTuple):
         return f"{self.group}/{self.version}" if self.group else self.version
 
 
+SECRET = GVK("", "v1", "Secret")
+CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
+
+
 class ObjectKey(NamedTuple):
     """An object's name and namespace. The namespace of a cluster-scoped object is `""`."""
 

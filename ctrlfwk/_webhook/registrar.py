@@ -11,14 +11,13 @@ from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.configuration import MUTATING, VALIDATING, Placement, build_configurations, path_of
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.hooks import Hooks, crd_name
-from ctrlfwk._webhook.review import CRD
 
 _INJECTOR = "ctrlfwk-ca-bundle"
 _WHO_AM_I = GVK("authentication.k8s.io", "v1", "SelfSubjectReview")

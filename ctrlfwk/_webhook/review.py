@@ -12,8 +12,6 @@ from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
 
-CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
-
 
 class BadReview(Exception):
     """No API server would have sent this. It is answered with a 400."""

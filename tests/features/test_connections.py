@@ -139,13 +139,16 @@ def test_an_owner_whose_annotation_was_replaced_away_still_counts(kube, system, 
     assert len(finalizers(kube, server)) == 1 and system.names() == ["b"]
 
 
-def test_a_copy_loses_the_finalizers_that_came_along(kube, system, server):
+@pytest.mark.parametrize("is_owner_going", [False, True])
+def test_a_copy_loses_the_finalizers_that_came_along(kube, system, server, is_owner_going):
     operator = kube.run(reconciler(**parts(system)))
-    kube.wait_for_ready(gadget(kube))
+    owner = kube.wait_for_ready(gadget(kube))
     wire = stored(kube, server)
     copy = create_from(kube, wire, name="copy", finalizers=[*wire["metadata"]["finalizers"], "example.com/theirs"])
-    operator.advance(300)
-    assert stored(kube, copy)["metadata"]["finalizers"] == ["example.com/theirs"] and finalizers(kube, server)
+    operator.settle()
+    delete(kube, owner) if is_owner_going else operator.advance(300)
+    assert stored(kube, copy)["metadata"]["finalizers"] == ["example.com/theirs"]
+    assert bool(finalizers(kube, server)) != is_owner_going
     kube.patch(copy, {"metadata": {"finalizers": None}})
 
 

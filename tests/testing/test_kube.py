@@ -278,6 +278,17 @@ def test_roll_out_writes_the_status_only_where_no_kubelet_would(kube, monkeypatc
     assert kube.get(Job, "once").status.succeeded == 1
 
 
+def test_kinds_that_are_refused_do_not_break_the_cleanup(kube):
+    class Old(CustomResource, group="refused.test.ctrlfwk.com", version="v1alpha1", kind="New"):
+        spec: str
+
+    class New(CustomResource, group="refused.test.ctrlfwk.com", version="v1"):
+        spec: int
+
+    with Kube(kube._cluster) as inner, pytest.raises(UsageError, match="conversion webhook"):
+        inner.install(Old, New)
+
+
 def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):
     class Memo(CustomResource, group="kube.test.ctrlfwk.com", version="v1"):
         pass

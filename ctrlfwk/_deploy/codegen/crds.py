@@ -9,10 +9,9 @@ from ctrlfwk._client.api import connect, parse
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._deploy.codegen.outline import served_versions
-from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError, describe_invalid
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import CRD, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.patches.merge import without_nulls

@@ -8,11 +8,10 @@ from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.cache import Cache
 
-CRD = GVK("apiextensions.k8s.io", "v1", "CustomResourceDefinition")
 _MANAGER = "ctrlfwk"
 _PATIENCE_SECONDS = 60
 

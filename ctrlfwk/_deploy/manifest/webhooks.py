@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, annotated, pod_settings
 from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
+from ctrlfwk._model.identity import CRD
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._reconciler.members import declared_kinds
@@ -21,7 +22,6 @@ from ctrlfwk._webhook.configuration import (
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.exemptions import OPERATOR_RIGHT, confine_operator
 from ctrlfwk._webhook.hooks import Hooks, crd_name, resource_of
-from ctrlfwk._webhook.review import CRD
 
 _SUFFIX = "-webhook"
 INJECT = "cert-manager.io/inject-ca-from"

@@ -8,12 +8,11 @@ from ctrlfwk._client.api import APPLY, Api
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._engine.outcome.results import Action, ResourceResult
 from ctrlfwk._engine.primary.ownership import field_manager
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._features.children.apply.drift import has_changed
-from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.selectors.selector import Selector

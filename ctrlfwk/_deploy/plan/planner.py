@@ -9,7 +9,6 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import planning
 from ctrlfwk._deploy.crd.definition import build_crd
-from ctrlfwk._deploy.crd.installation import CRD
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.plan.diff import compare
 from ctrlfwk._deploy.plan.dry_run import DryRunner, open_lifespans
@@ -23,7 +22,7 @@ from ctrlfwk._deploy.plan.overlay import OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import Entry, Plan, State
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of

@@ -20,13 +20,11 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import THINGS, place_of
 from ctrlfwk._features.outside.holds import CONNECTIONS, Hold
 from ctrlfwk._features.outside.provider import providers_in
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, SECRET
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk.kinds._index import KINDS
-
-_SECRET = GVK("", "v1", "Secret")
 
 
 class Notices:
@@ -47,8 +45,8 @@ class Connections(Feature):
         """Any other kind than a Secret goes into `patches`."""
         if providers_in(profile.holdings):
             yield from (Right(verb, "", "events") for verb in ("create", "patch"))
-            if _SECRET in profile.reads:
-                yield from catalog.rights(_SECRET, ("get", "patch"), to_undo=("get", "patch"))
+            if SECRET in profile.reads:
+                yield from catalog.rights(SECRET, ("get", "patch"), to_undo=("get", "patch"))
 
     async def hold(self, state: ReconcileState, reference: str) -> bool:
         """False if it is too late for that."""
@@ -77,9 +75,7 @@ class Connections(Feature):
         if is_held and wire and metadata.get("deletionTimestamp") and not session.dry_run:
             await _explain(state, wire, name)
         self._needed.add(reference)
-        for key in (key for gvk, key in session.tagged(COPIED) if gvk == place.gvk):
-            with contextlib.suppress(ApiError):  # It is none of this owner's trouble.
-                await Hold(state, Place.of(place.gvk, key)).free_copy()
+        await _free_copies(state, place.gvk)
         return True
 
     async def recover(self, state: ReconcileState) -> object:
@@ -112,12 +108,20 @@ def _removal(state: ReconcileState, reference: str) -> Removal:
         hold, recorded = Hold(state, place), state.record[CONNECTIONS]
         if recorded[reference] != hold.own:  # Or two that leave at once would each leave the finalizer to the other.
             state.record[CONNECTIONS] = {**recorded, reference: ""}
+        await _free_copies(state, place.gvk)
         if await hold.let_go():
             result.notes.append(f"remove its finalizer from {place.gvk.kind} {place.key}")
 
     place = place_of(reference)
     subject, edges = f"letting go of {place.gvk.kind} {place.key}", frozenset([edge_to(place.gvk, place.key)])
     return Removal(subject, run, hold_edge(place), edges, rbac=(place.gvk.kind, "patches"))
+
+
+async def _free_copies(state: ReconcileState, gvk: GVK) -> None:
+    """A connection's YAML brings its finalizers along, and no owner would ever let go of them."""
+    for key in (key for kind, key in state.session.tagged(COPIED) if kind == gvk):
+        with contextlib.suppress(ApiError):  # It is none of this owner's trouble.
+            await Hold(state, Place.of(gvk, key)).free_copy()
 
 
 async def _explain(state: ReconcileState, wire: Json, finalizer: str) -> None:

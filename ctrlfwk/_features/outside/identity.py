@@ -13,11 +13,11 @@ from ctrlfwk._engine.primary.ownership import Ownership
 from ctrlfwk._engine.rights import CLUSTER, HOME, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import Address
-from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
+from ctrlfwk._model.identity import GVK, SECRET, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.session import Session
 
-_NAMESPACE, _SECRET = GVK("", "v1", "Namespace"), GVK("", "v1", "Secret")
+_NAMESPACE = GVK("", "v1", "Namespace")
 _MARK = re.compile(r"(ctrlfwk\.[0-9a-f]{20})\.[0-9a-f]{8}")
 KEY_SUFFIX = "-digest-key"
 
@@ -71,7 +71,7 @@ class Identity:
         session = state.session
         async with self._lock:
             while where not in self._keys:
-                endpoint = await session.discovery.find(_SECRET)
+                endpoint = await session.discovery.find(SECRET)
                 try:
                     wire = await session.read(endpoint, where)
                     if not (wire or session.dry_run):

@@ -10,7 +10,7 @@ from ctrlfwk._client.api import MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
@@ -18,7 +18,6 @@ from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of
 from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
-from ctrlfwk._webhook.review import CRD
 
 _PARAMS = {"fieldManager": "ctrlfwk"}
 # Few, so that users' requests and the reconciles keep most of the server.

@@ -8,13 +8,12 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from ctrlfwk._client.api import APPLY, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import SECRET, ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.tls.authority import Authorities, Authority, choose_signer, renew
 from ctrlfwk._webhook.tls.context import ServingContext
 
-_SECRET = GVK("", "v1", "Secret")
 _KEYS = (("ca.crt", "ca.key"), ("previous.crt", "previous.key"))
 
 
@@ -30,7 +29,7 @@ class OwnCertificates:
 
     async def agree(self) -> Authorities:
         """What the Secret holds, once it has been made or renewed if need be."""
-        endpoint = await self._discovery.find(_SECRET)
+        endpoint = await self._discovery.find(SECRET)
         while True:
             secret = parse(await endpoint.get(self._key) or b"{}")
             current, previous = (_authority(secret.get("data") or {}, *names) for names in _KEYS)

@@ -14,7 +14,8 @@ from loguru import logger
 from ctrlfwk._client.api import JSON, MERGE, connect
 from ctrlfwk._client.auth.kubeconfig import find_profile
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._deploy.crd.installation import CRD, apply_crds, install_crds
+from ctrlfwk._deploy.crd.installation import apply_crds, install_crds
+from ctrlfwk._model.identity import CRD
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.schema.json_schema import FREE_FORM

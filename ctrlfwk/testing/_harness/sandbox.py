@@ -103,11 +103,11 @@ class Sandbox:
         stand-in, which takes any fields.
         """
         custom = list(filter(is_custom_kind, models))
-        self._models.update(custom)
         # Alone, one version of a converted kind would replace the CRD that serves them all.
         converted = [model for model in self._models if (gvk_of(model).group, gvk_of(model).kind) in self._conversions]
         own = [model for model in (*custom, *converted) if not is_foreign(model)]
         self._cluster.install(build_crds(own, self._conversions))
+        self._models.update(custom)  # Only now: the cleanup would ask the server for a kind that was refused.
         for crd in stand_in_crds(custom):
             self._cluster.install_given(crd, replace=False)
 
