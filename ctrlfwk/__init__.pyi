@@ -30,7 +30,7 @@ from ._features.outside.provider import Provider as Provider
 from ._features.outside.provider import RetryAfter as RetryAfter
 from ._features.procedures.builder import ProcedureBuilder as ProcedureBuilder
 from ._features.procedures.builder import RolloutBuilder as RolloutBuilder
-from ._features.procedures.progress import ProcedureRun as ProcedureRun
+from ._features.procedures.run import ProcedureRun as ProcedureRun
 from ._manager.election.leadership import Leadership as Leadership
 from ._manager.manager import Manager as Manager
 from ._manager.settings import Settings as Settings

@@ -66,6 +66,6 @@ def _load(usual: Iterable[type[Feature]], keys: frozenset[str]) -> Iterator[type
 
         yield from (Things, Hints, Connections)
     if "credentials" in keys:
-        from ctrlfwk._features.credentials.versions import Credentials
+        from ctrlfwk._features.credentials.credentials import Credentials
 
         yield Credentials

@@ -42,6 +42,12 @@ class _Piece(TypedDict):
     metadata: NotRequired[_Metadata | None]
 
 
+class _Kind(TypedDict):
+    group: str
+    version: str
+    kind: str
+
+
 class _User(TypedDict, total=False):
     username: str
     uid: str
@@ -51,7 +57,7 @@ class _User(TypedDict, total=False):
 
 class _Admission(TypedDict):
     uid: str
-    kind: GVK
+    kind: _Kind
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     name: NotRequired[str]
     namespace: NotRequired[str]
@@ -84,7 +90,7 @@ _ADMISSION, _CONVERSION = TypeAdapter(_AdmissionReview), TypeAdapter(_Conversion
 def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     """The request of an AdmissionReview about one of these kinds."""
     request = _read(_ADMISSION, body)
-    if (kind := request["kind"]) not in kinds:
+    if (kind := GVK(**request["kind"])) not in kinds:
         raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
     operation = request["operation"]
     for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):

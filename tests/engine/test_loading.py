@@ -44,7 +44,7 @@ def test_a_widget_loads_no_other_feature_until_a_record_has_its_section(kube, em
         left_over = json.loads(record) | {"credentials": {"login": "1 uid"}}
         kube.patch(demo, {"metadata": {"annotations": {INVENTORY: json.dumps(left_over)}}})
         kube.wait_for(demo, lambda live: live.metadata.annotations[INVENTORY] == record)
-        assert loaded() == {"ctrlfwk._features.credentials", "ctrlfwk._features.credentials.versions"}
+        assert loaded() == {"ctrlfwk._features.credentials", "ctrlfwk._features.credentials.credentials"}
 
 
 def test_each_section_brings_in_its_feature():

@@ -6,7 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ctrlfwk import GVK, DependencyBuilder, EarlyReturn, ObjectKey, Step, steps
-from ctrlfwk._features.dependencies.managed_by import Referrer, edit
+from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer, edit
+from ctrlfwk._model.identity import SECRET
+from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.gadgets import FINALIZER, GROUP, MANAGED_BY, Gadget, gadget, live, ready, reconciler, referrers
 from tests.support.wiretap import Wiretap
@@ -244,3 +246,21 @@ def test_an_owner_whose_deletion_overtakes_its_finalizer_leaves_no_reference(kub
     operator = kube._run([annotating()], {}, Wiretap(before).wrap)
     operator.settle()
     assert overtaken and referrers(kube, secret) == []
+
+
+def test_many_owners_learn_at_once_that_their_dependency_is_gone(kube):
+    class Counting(Session):
+        async def patch(self, *args, **options):
+            tries.append(1)
+            return await super().patch(*args, **options)
+
+    async def annotate():
+        session, annotator = Counting(kube._cluster.cache), Annotator()
+        endpoint = await session.discovery.find(SECRET)
+        owners = (Referrer(SECRET, ObjectKey(f"owner-{number}", kube.namespace)) for number in range(20))
+        await asyncio.gather(*(annotator.set(session, endpoint, wire, each, listed=True) for each in owners))
+
+    tries, wire = [], (gone := kube.apply(Secret(), "gone")).to_wire()
+    kube.delete(gone)
+    kube._cluster.call(annotate())
+    assert len(tries) == 2

@@ -5,7 +5,7 @@ import base64
 import pytest
 import yaml
 
-from ctrlfwk import CustomResource, DependencyBuilder, Model, Reconciler, ResourceBuilder
+from ctrlfwk import GVK, CustomResource, DependencyBuilder, Model, Reconciler, ResourceBuilder
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk.kinds import ConfigMap, Namespace
 from samples.backup import Backup, BackupConversion, BackupReconciler, BackupSpec, SourceRef
@@ -294,3 +294,14 @@ def test_a_dependency_in_another_version_is_read_in_the_reconcilers(kube, plan):
 
     refused = plan(Reporter(), file=file)
     assert refused.returncode == 2 and "has no Conversion of Backup" in refused.stderr
+
+
+@pytest.mark.parametrize("listed", ["v2", "v2beta2"], ids=["served", "not served"])
+def test_an_object_that_nothing_reads_may_be_in_any_version(kube, plan, listed):
+    class Scaler(Reconciler[Widget]):
+        reads = (GVK("autoscaling", listed, "HorizontalPodAutoscaler"),)
+
+    kube.install(Widget)
+    spec = {"scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"}, "maxReplicas": 2}
+    done = plan(Scaler(), file=[manifest("HorizontalPodAutoscaler", "web", "autoscaling/v1", spec=spec)])
+    assert done.returncode == 1, done.stderr

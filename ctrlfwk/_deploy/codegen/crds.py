@@ -1,4 +1,4 @@
-"""Picks the CRDs out of what `ctrlfwk models` is given, and refuses those whose models could not be imported."""
+"""Takes the CRDs for `ctrlfwk models` from a file or a cluster, and refuses those whose models would not import."""
 
 import types
 from collections.abc import Iterable, Sequence

@@ -1,12 +1,10 @@
 """Takes objects through their reconcilers as dry runs, each on an overlay of its own."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from ctrlfwk._client.api import Api
 from ctrlfwk._deploy.plan.forecast import forecast
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify, identity_of
@@ -18,8 +16,6 @@ from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
-from ctrlfwk._manager.lifespan import open_lifespan
-from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
@@ -29,10 +25,9 @@ from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.store import key_of
-from ctrlfwk._runtime.logs.log import LogScope, describe_error, format_traceback, log, log_scope
+from ctrlfwk._runtime.logs.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import DryRunSession
-from ctrlfwk._runtime.threads import AUTHOR_ERRORS
 
 _TIMEOUT_SECONDS = 300.0
 _AT_ONCE = 8
@@ -152,31 +147,3 @@ class DryRunner:
             had_secrets="Secret" in kinds,
             redactor=state.session.redactor,
         )
-
-
-@asynccontextmanager
-async def open_lifespans(reconcilers: Sequence[Reconciler[Any, Any]], api: Api) -> AsyncIterator[list[Json]]:
-    """Gives the Secrets that they have read. Their clients' writes are dry runs.
-
-    As in the operator, nothing is raised at a lifespan's `yield`.
-    """
-    session = DryRunSession(overlay := OverlayCache(api))
-
-    @contextmanager
-    def blaming(reconciler: Reconciler[Any, Any]) -> Iterator[None]:
-        try:
-            yield
-        except AUTHOR_ERRORS as error:
-            cause = session.redactor.clean(describe_error(error))
-            raise UsageError(f"{type(reconciler).__name__}.lifespan failed: {cause}") from None
-
-    async def close(reconciler: Reconciler[Any, Any], opened: AsyncExitStack) -> None:
-        with blaming(reconciler):
-            await opened.aclose()
-
-    async with AsyncExitStack() as stack:
-        for reconciler in reconcilers:
-            stack.push_async_callback(close, reconciler, opened := AsyncExitStack())
-            with blaming(reconciler):
-                await opened.enter_async_context(open_lifespan(reconciler, session, api.login.namespace))
-        yield [each for each in overlay.seen if each.get("kind") == "Secret"]

@@ -1,6 +1,6 @@
 """Makes a plan: stages the file, and decides which objects to run and to show."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +11,11 @@ from ctrlfwk._client.fence import planning
 from ctrlfwk._deploy.crd.definition import build_crd
 from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.plan.diff import compare
-from ctrlfwk._deploy.plan.dry_run import DryRunner, open_lifespans
+from ctrlfwk._deploy.plan.dry_run import DryRunner
 from ctrlfwk._deploy.plan.forecast import UNCHECKED
 from ctrlfwk._deploy.plan.inputs import subjects
 from ctrlfwk._deploy.plan.inputs.edit import Edit, stage_documents
+from ctrlfwk._deploy.plan.inputs.lifespans import open_lifespans
 from ctrlfwk._deploy.plan.inputs.schema import missing_fields, schema_of
 from ctrlfwk._deploy.plan.lookahead import look_ahead
 from ctrlfwk._deploy.plan.masking import Masker, digest_of
@@ -103,7 +104,8 @@ class _Planner:
             for gvk in sorted(given & self._models.keys()):
                 await subjects.require(self._overlay, gvk)
         edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
-        edits = [await self._in_reconcilers_version(edit, hooks) for edit in edits]
+        edits = [await self._in_reconcilers_version(edit, hooks) or edit for edit in edits]
+        _refuse_other_versions(edits, self._models)
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
         self.runner.mask(file_secrets)
         await self.runner.add(self._reconcilers)
@@ -127,30 +129,32 @@ class _Planner:
             if any(each.identity[:2] == (gvk.group, gvk.kind) for each in dry_runs):
                 await self._check_crd(gvk)
         reads = {identity for each in dry_runs for identity in each.reads}
+        _refuse_other_versions([edit for edit in others if edit.identity in reads], self._used)
         seen = [*file_secrets, *(secret for each in dry_runs for secret in each.secrets)]
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
         return Plan(entries, [plan for each in dry_runs for plan in each.plans], self._warnings)
 
-    async def _in_reconcilers_version(self, edit: Edit, hooks: Hooks | None) -> Edit:
+    async def _in_reconcilers_version(self, edit: Edit, hooks: Hooks | None) -> Edit | None:
         """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
-        reconciled = [each for each in self._models if identify(each, edit.key) == edit.identity]
-        versions = reconciled or [each for each in self._used if identify(each, edit.key) == edit.identity]
-        if not versions or edit.gvk in versions:
-            return edit
-        gvk = versions[0]
-        endpoint = await self._overlay.discovery.find(gvk)
+        if edit.gvk in self._models or not (
+            gvk := _other_version(edit, self._models) or _other_version(edit, self._used)
+        ):
+            return None
         converters = {identify(each.gvk, edit.key): each for each in (hooks.converters if hooks else ())}
         converter = converters.get(edit.identity)
-        crd = await self._crd(f"{endpoint.plural}.{gvk.group}")
+        try:
+            endpoint = await self._overlay.discovery.find(gvk)
+            crd = None if converter else await self._crd(f"{endpoint.plural}.{gvk.group}")
+        except ApiError as error:
+            if error.code not in (403, 404) or gvk in self._models:
+                raise
+            return None
         if converter and {gvk.version, edit.gvk.version} <= converter.versions.keys():
             before, after = (wire and converter.convert(wire, gvk.version) for wire in (edit.before, edit.after))
         elif crd and crd["spec"].get("conversion", {}).get("strategy") != "Webhook":
             before, after = (wire and wire | {"apiVersion": gvk.api_version} for wire in (edit.before, edit.after))
         else:
-            raise UsageError(
-                f"{edit.place}: the target has no Conversion of {gvk.kind} from {edit.gvk.api_version}. "
-                f"Write it in the reconciler's version, {gvk.api_version}."
-            )
+            return None
         assert after
         self._overlay.put(endpoint, edit.key, before, after)
         return replace(edit, gvk=gvk, before=before, after=after)
@@ -208,3 +212,18 @@ class _Planner:
 
 def _state(edit: Edit) -> State:
     return "create" if edit.before is None else "update" if compare(edit.before, edit.after) else "unchanged"
+
+
+def _other_version(edit: Edit, kinds: Iterable[GVK]) -> GVK | None:
+    """The edit's kind as it is among these, unless they have it in the edit's own version."""
+    versions = [each for each in kinds if identify(each, edit.key) == edit.identity]
+    return versions[0] if versions and edit.gvk not in versions else None
+
+
+def _refuse_other_versions(edits: Iterable[Edit], kinds: Collection[GVK]) -> None:
+    for edit in edits:
+        if gvk := _other_version(edit, kinds):
+            raise UsageError(
+                f"{edit.place}: the target has no Conversion of {gvk.kind} from {edit.gvk.api_version}. "
+                f"Write it in the reconciler's version, {gvk.api_version}."
+            )

@@ -63,7 +63,7 @@ class Release(Sweep):
                 await remove_configurations(self, names)
         except ApiError as error:
             if webhooks or error.code != 403:
-                self.say(self.failure(error))
+                self.say(self.count_failure(error))
         for scope in scopes:
             gvk, reconcilers = scope.gvk, scope.reconcilers
             endpoint = await self.find(gvk)
@@ -80,7 +80,7 @@ class Release(Sweep):
                 try:
                     await self._release_holds(owned, reconcilers)
                 except ApiError as error:
-                    self.say(self.failure(f"Did not look for its finalizers on each {owned.kind}: {error}"))
+                    self.say(self.count_failure(f"Did not look for its finalizers on each {owned.kind}: {error}"))
             for annotated in sorted({kind for each in reconcilers for kind in each.annotates}):
                 try:
                     await self.strays.remove(annotated, gvk, endpoint)
@@ -120,7 +120,7 @@ class Release(Sweep):
                 try:
                     await self._release_object(endpoint, key, reconcilers, lines, scope.is_by_name)
                 except (ApiError, UsageError) as error:
-                    lines.append(self.failure(error))
+                    lines.append(self.count_failure(error))
                 finally:
                     self.tell(endpoint.gvk, key, *lines)
 
@@ -209,7 +209,7 @@ class Release(Sweep):
                     if not self.dry_run:
                         await remove_manager(endpoint, wire, manager, Session(self.cache))
                 except ApiError as error:
-                    line = self.failure(error)
+                    line = self.count_failure(error)
                 self.released.append((endpoint, key_of(wire), ()))
                 self.tell(gvk, key_of(wire), line)
 
@@ -230,7 +230,9 @@ class Release(Sweep):
             wire = await self.cache.get(endpoint, key)
             if wire and any(each.name in annotated_texts(wire["metadata"]) for each in reconcilers):
                 self.say(
-                    self.failure(f"{endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it.")
+                    self.count_failure(
+                        f"{endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it."
+                    )
                 )
                 return
 

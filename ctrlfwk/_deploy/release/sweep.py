@@ -27,8 +27,8 @@ class Sweep:
         if lines:
             self.say("\n  ".join([f"{gvk.kind} {key}", *lines]))
 
-    def failure(self, reason: object) -> str:
-        """Counts it, and gives its line."""
+    def count_failure(self, reason: object) -> str:
+        """Gives its line."""
         self.failures += 1
         return f"FAILED: {reason}"
 

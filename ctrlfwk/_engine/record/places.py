@@ -3,20 +3,14 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._engine.record.section import Section, expect
-from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
-from ctrlfwk._runtime.session import Session
 
 ANYWHERE = "*"
 """In place of a namespace: each that the operator serves."""
 # Each new entry costs a write to the owner, and takes room there. Past this many of one kind, one stands for all.
 _MOST_OF_A_KIND = 4
-Found = list[tuple[Endpoint, Json]]
 
 
 class Place(NamedTuple):
@@ -80,19 +74,3 @@ def _decode(entries: object, home: str) -> Places:
         api_version, kind, namespace, name = (expect(str, text) for text in texts)
         places[Place(parse_gvk(api_version, kind), namespace, name)] = each.get("delete") is True
     return places
-
-
-async def search(session: Session, place: Place, selector: Mapping[str, str]) -> Found:
-    """The object that it names, or else the metadata of all that the selector finds there. Any user may write one."""
-    try:
-        endpoint = await session.discovery.find_any_version(place.gvk)
-    except (UnknownKind, TerminalError):
-        return []  # The kind is gone, or cannot exist.
-    try:  # An UnknownKind from here is about one version only. The retry looks in another.
-        if place.name:
-            return [(endpoint, wire)] if (wire := await session.read(endpoint, place.key)) else []
-        places = session.namespaces_of(endpoint) if place.namespace == ANYWHERE else [place.namespace]
-        found = [wire for each in places for wire in await session.search(endpoint, each, selector, whole=False)]
-    except TerminalError:  # Nothing can have such a name.
-        return []
-    return [(endpoint, wire) for wire in found if place.holds(place.gvk, key_of(wire))]

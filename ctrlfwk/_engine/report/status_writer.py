@@ -1,4 +1,4 @@
-"""Stores the author's edits to the status, and the reconciler's condition, in one patch and only if they changed."""
+"""Stores the edits to a status, and on an object of our own its condition, in one patch and only if they changed."""
 
 from collections.abc import Callable
 

@@ -1,28 +1,21 @@
 """A declared object: what the author said of it, and where it is in the cluster."""
 
-import dis
-import functools
-import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import CodeType, FunctionType
 from typing import Any
 
 import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.context.desired import to_applicable
 from ctrlfwk._engine.outcome.results import UNORDERED, Action, Order
 from ctrlfwk._engine.primary.metadata_keys import DELETE, DEPENDS_ON, RETAIN
 from ctrlfwk._engine.state import Hook
 from ctrlfwk._engine.steps.resource import Resource
+from ctrlfwk._features.children.live_argument import live_argument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.kube_object import KubeObject
-
-_REACH_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"))
 
 
 class ChildDeclaration(Resource):
@@ -111,26 +104,3 @@ def edges_of(wire: Json) -> frozenset[str]:
         return frozenset(orjson.loads(text) if text else ())
     except (ValueError, TypeError):
         return frozenset()
-
-
-def live_argument(mutator: Callable[..., object] | None, model: type[KubeObject], live: Json) -> KubeObject | None:
-    """Most mutators never look at the live object, and a large model is costly to build."""
-    if not model.__module__.startswith("ctrlfwk.kinds"):
-        # An author's model may refuse the object, which must be reported. And it shares its free-form parts with the
-        # wire form, so a mutator that edited one would hide the drift.
-        return load(model, marshal.loads(marshal.dumps(live)))
-    return load(model, live) if looks(mutator) else None
-
-
-def looks(mutator: Callable[..., object] | None) -> bool:
-    return mutator is not None and not (isinstance(mutator, FunctionType) and ignores_its_argument(mutator.__code__))
-
-
-@functools.lru_cache(maxsize=1024)
-def ignores_its_argument(code: CodeType) -> bool:
-    """False wherever there is any doubt."""
-    if not code.co_argcount or not _REACH_ANY_VARIABLE.isdisjoint(code.co_names):
-        return False
-    # One instruction can name two variables.
-    named = (each.argval if isinstance(each.argval, tuple) else (each.argval,) for each in dis.get_instructions(code))
-    return code.co_varnames[0] not in code.co_cellvars and not any(code.co_varnames[0] in names for names in named)

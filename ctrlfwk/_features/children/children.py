@@ -12,7 +12,8 @@ from ctrlfwk._engine.outcome.results import ResourceResult, StepResult, edge_to
 from ctrlfwk._engine.primary.metadata_keys import DELETE, DELETION_POLICY_LABEL, RETAIN
 from ctrlfwk._engine.primary.ownership import controller_of, deletion_policy_of, has_own_finalizer, last_written
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import ANYWHERE, Found, Place, Places, with_place
+from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, with_place
+from ctrlfwk._engine.record.search import Found
 from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.teardown import Skipped

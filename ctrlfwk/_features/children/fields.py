@@ -7,7 +7,8 @@ from ctrlfwk._engine.feature import Feature, Removal, Why
 from ctrlfwk._engine.outcome.results import ResourceResult, StepResult
 from ctrlfwk._engine.primary.tags import owner_of
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, places_section, search, with_place
+from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, places_section, with_place
+from ctrlfwk._engine.record.search import search
 from ctrlfwk._engine.record.section import own_finalizer
 from ctrlfwk._engine.rights import WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState

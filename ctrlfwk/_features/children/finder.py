@@ -6,7 +6,8 @@ from collections.abc import Iterable, Mapping
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._engine.outcome.results import StepResult, edge_to
-from ctrlfwk._engine.record.places import Found, Place, places_section, search, with_place
+from ctrlfwk._engine.record.places import Place, places_section, with_place
+from ctrlfwk._engine.record.search import Found, search
 from ctrlfwk._engine.record.section import own_finalizer
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.identity import GVK, ObjectKey

@@ -21,8 +21,9 @@ from ctrlfwk._features.background.schedule import parse_schedule
 from ctrlfwk._features.children import lifecycle
 from ctrlfwk._features.children.builder import ChildResource
 from ctrlfwk._features.children.child import Child
+from ctrlfwk._features.credentials.credentials import CREDENTIALS, Credentials
 from ctrlfwk._features.credentials.declaration import CredentialDeclaration
-from ctrlfwk._features.credentials.versions import CREDENTIALS, MOST_RETIRING, STORE_KEY, Credentials, Versions
+from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, Versions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, child_name, short_digest
 from ctrlfwk._model.model import Json

@@ -1,22 +1,14 @@
 """A credential's versions, and how they follow each other. It is all plain data, kept in a Secret of its own."""
 
 import base64
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from ctrlfwk._engine.feature import Feature, Why
-from ctrlfwk._engine.outcome.blocker import Blocker
-from ctrlfwk._engine.record.section import map_section
-from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 
 STORE_KEY = "versions"
 MOST_RETIRING = 3
-CREDENTIALS = map_section("credentials", str, is_remembered=True)
-"""By a digest of the Secret's name: the newest version's number, a space, and the owner's UID."""
 
 
 @dataclass(frozen=True)
@@ -87,24 +79,3 @@ class Versions(BaseModel):
         kept = dict(retiring[-MOST_RETIRING:])
         values = {number: value for number, value in self.values.items() if number in kept or number >= self.published}
         return self.model_copy(update={"values": values, "retiring": kept})
-
-
-class Credentials(Feature):
-    """Remembers that an owner has had one, so that the loss of all its copies is not taken for a beginning."""
-
-    section = CREDENTIALS
-
-    def __init__(self) -> None:
-        self.declared: set[str] = set()
-        self.ages: dict[ObjectKey, tuple[float, float]] = {}
-
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
-        if self.ages:
-            state.services.observer.credentials(state.profile.name, state.primary.key, self.ages)
-        return ()
-
-    def undone(self, state: ReconcileState, why: Why) -> None:
-        if CREDENTIALS in state.record.values:
-            state.services.observer.credentials(state.profile.name, state.primary.key, self.ages)
-            if why == "prune":
-                state.record.keep_only(CREDENTIALS, self.declared)

@@ -139,15 +139,20 @@ class Annotator:
             async with batch.lock:
                 if referrer in batch.pending:  # Or else the write that held the lock carried our change too.
                     known = (wire, batch.newest, session.peek(endpoint, ref.key))
-                    newest = max(filter(None, known), key=version_of)
-                    await until_stored(session, endpoint, newest, partial(self._flush, session, endpoint, batch))
+                    newest, waiting = max(filter(None, known), key=version_of), dict(batch.pending)
+                    flush = partial(self._flush, session, endpoint, batch)
+                    # If it is gone, those who were waiting have nothing left to write either.
+                    for each, wanted in (await until_stored(session, endpoint, newest, flush) or waiting).items():
+                        if batch.pending.get(each) == wanted:
+                            del batch.pending[each]
         finally:
             batch.pending.pop(referrer, None)
             batch.waiters -= 1
             if not batch.waiters:
                 del self._batches[ref]
 
-    async def _flush(self, session: Session, endpoint: Endpoint, batch: _Batch, wire: Json) -> None:
+    async def _flush(self, session: Session, endpoint: Endpoint, batch: _Batch, wire: Json) -> dict[Referrer, bool]:
+        """Gives the changes that are stored now."""
         changes, annotations = dict(batch.pending), wire["metadata"].get("annotations") or {}
         result, ref = edit(annotations, changes), Place.of(endpoint.gvk, key_of(wire))
         if result.left_out:
@@ -157,9 +162,7 @@ class Annotator:
                 self._warn(ref, wire, "was no JSON list, and is written anew")
             patch = {"annotations": {MANAGED_BY: result.text}}
             batch.newest = await patch_metadata(session, endpoint, wire, patch, "none")
-        for referrer, listed in changes.items():
-            if batch.pending.get(referrer) == listed:
-                del batch.pending[referrer]
+        return changes
 
     def _warn(self, ref: Place, wire: Json, trouble: str) -> None:
         if (said := (wire["metadata"]["uid"], trouble)) not in self._warned:

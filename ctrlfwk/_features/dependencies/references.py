@@ -13,7 +13,8 @@ from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import ANYWHERE, Place, search
+from ctrlfwk._engine.record.places import ANYWHERE, Place
+from ctrlfwk._engine.record.search import search
 from ctrlfwk._engine.report.conditions import by_type
 from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState

@@ -20,8 +20,9 @@ from ctrlfwk._engine.primary.shared_metadata import finalizers_of, patch_metadat
 from ctrlfwk._engine.primary.tags import copied_finalizers, finalizer_suffix
 from ctrlfwk._engine.record.holder import LEASE, holder_selector
 from ctrlfwk._engine.record.keeper import annotated_texts
-from ctrlfwk._engine.record.places import Place, search
+from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.record.record import decode
+from ctrlfwk._engine.record.search import search
 from ctrlfwk._engine.record.section import Section, expect, own_finalizer
 from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._engine.state import ReconcileState

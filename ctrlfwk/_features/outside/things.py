@@ -9,7 +9,7 @@ from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity, not_read
 from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult
 from ctrlfwk._engine.primary.metadata_keys import ABANDON
 from ctrlfwk._engine.profile import Profile
-from ctrlfwk._engine.record.places import search
+from ctrlfwk._engine.record.search import search
 from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.resource import Resource

@@ -11,18 +11,9 @@ from ctrlfwk._engine.steps.builder import ContextT, check_built, quick
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.procedure import Procedure, new_id
-from ctrlfwk._features.procedures.progress import (
-    PROCEDURES,
-    ProcedureRun,
-    ProcedureStage,
-    Progress,
-    TargetT,
-    check_public,
-    decide,
-    plain,
-    run_of,
-)
+from ctrlfwk._features.procedures.progress import PROCEDURES, Progress, decide
 from ctrlfwk._features.procedures.rollout import STATEFUL_SET, Rollout, check_on_delete
+from ctrlfwk._features.procedures.run import ProcedureRun, ProcedureStage, TargetT, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 

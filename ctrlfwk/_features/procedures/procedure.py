@@ -17,18 +17,9 @@ from ctrlfwk._engine.steps.graph import declared_as
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.resource_step import take_inner_turns
 from ctrlfwk._engine.teardown import Skipped
-from ctrlfwk._features.procedures.progress import (
-    PROCEDURES,
-    Move,
-    ProcedureStage,
-    Progress,
-    check_public,
-    decide,
-    moves_left,
-    plain,
-    run_of,
-)
+from ctrlfwk._features.procedures.progress import PROCEDURES, Move, Progress, decide, moves_left
 from ctrlfwk._features.procedures.rollout import Rollout, is_left_alone
+from ctrlfwk._features.procedures.run import ProcedureStage, check_public, plain, run_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._runtime.logs.log import log

@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,9 +17,6 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.crd.installation import apply_crds, install_crds
 from ctrlfwk._model.identity import CRD
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.custom_resource import CustomResource
-from ctrlfwk._model.schema.json_schema import FREE_FORM
-from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._clusters.accounts import Accounts
@@ -28,9 +25,6 @@ from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from ctrlfwk.testing._clusters.sweep import read, sweep
 
 _T = TypeVar("_T")
-_ANY_FIELDS = {"type": "object", FREE_FORM: True}
-# The server wants this on a CRD in one of Kubernetes' own groups, and ignores it on others.
-_ANNOTATIONS = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
 
 
 class Cluster:
@@ -129,19 +123,3 @@ class Cluster:
         if not self.embedded:
             self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
             self._stack.push_async_callback(sweep, self.api, self.accounts.made)
-
-
-def stand_in_crds(models: Iterable[type[CustomResource[Any]]]) -> Iterator[Json]:
-    """One for each `external=True` kind among the models. It takes any fields, since a model may know only a few."""
-    external = [each for model in models if (each := getattr(model, "__definition__", None)) and each.external]
-    served = {"served": True, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": _ANY_FIELDS}}
-    for (group, kind), definition in {(each.group, each.kind): each for each in external}.items():
-        names = {"kind": kind, "plural": definition.plural or plural_of(kind)}
-        known = list(dict.fromkeys(each.version for each in external if (each.group, each.kind) == (group, kind)))
-        versions = [served | {"name": name, "storage": name == known[0]} for name in known]
-        yield {
-            "apiVersion": CRD.api_version,
-            "kind": CRD.kind,
-            "metadata": {"name": f"{names['plural']}.{group}", "annotations": _ANNOTATIONS},
-            "spec": {"group": group, "scope": definition.scope, "names": names, "versions": versions},
-        }

@@ -34,7 +34,8 @@ from ctrlfwk._runtime.session import Session
 from ctrlfwk._webhook.local import local_url, unregister
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._clusters.address import Address
-from ctrlfwk.testing._clusters.cluster import Cluster, stand_in_crds
+from ctrlfwk.testing._clusters.cluster import Cluster
+from ctrlfwk.testing._clusters.stand_in import stand_in_crds
 from ctrlfwk.testing._clusters.sweep import ignoring, is_container, sweep
 from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._harness.diagnosis import diagnose

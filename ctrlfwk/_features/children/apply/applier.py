@@ -19,7 +19,8 @@ from ctrlfwk._features.children.apply.field_applier import FieldApplier
 from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.apply.replicas import with_kept_replicas
 from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
-from ctrlfwk._features.children.child import Child, edges_of, encode_edges, looks
+from ctrlfwk._features.children.child import Child, edges_of, encode_edges
+from ctrlfwk._features.children.live_argument import looks
 from ctrlfwk._features.children.removal import holds_of
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set

@@ -15,7 +15,8 @@ from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.apply.owed import owing
-from ctrlfwk._features.children.child import Child, looks
+from ctrlfwk._features.children.child import Child
+from ctrlfwk._features.children.live_argument import looks
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._runtime.cache.store import key_of

@@ -40,8 +40,7 @@ async def call_owed(state: ReconcileState, child: Child, obj: object) -> None:
     for action, hook in _hooks(child.resource).items():
         if hook and (entry := _entry(action, child.endpoint.gvk, child.key)) in state.record[OWED]:
             await state.call_hook(hook, obj, effect=f"the after_{action} hook of {child.endpoint.gvk.kind}")
-            strike = partial(lambda done, owed: owed - {done}, entry)
-            state.record.with_status.append((OWED, strike))  # Its edits to the status are part of it.
+            state.record.with_status.append((OWED, partial(_without, entry)))  # Its edits to the status are part of it.
 
 
 class OwedHooks(Feature):
@@ -65,3 +64,7 @@ def _hooks(resource: ChildDeclaration) -> dict[str, Hook | None]:
 
 def _entry(action: str, gvk: GVK, key: ObjectKey) -> str:
     return f"{action}:{short_digest(edge_to(gvk, key))}"
+
+
+def _without(entry: str, owed: frozenset[str]) -> frozenset[str]:
+    return owed - {entry}
