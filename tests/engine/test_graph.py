@@ -332,7 +332,8 @@ def test_recreating_with_orphan_passes_the_crash_check(kube):
             seen.add((size, "runs" if trial.get(Pod, "pod") else "is gone"))
 
     grown = Gadget(spec=GadgetSpec(count=2))
-    kube.check_safety(growing, Gadget(), start_pod, grown, outside=look, ignore=["pods*"], timeout=20)
+    options = {"outside": look, "ignore": ["pods*"], "skip": ["restore"]}  # A restore deletes the pod's owner.
+    kube.check_safety(growing, Gadget(), start_pod, grown, timeout=20, **options)
     assert seen == {("1Gi", "runs"), ("2Gi", "runs")}
 
 

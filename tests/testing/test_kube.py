@@ -24,6 +24,8 @@ from ctrlfwk.kinds import (
     Secret,
 )
 from ctrlfwk.testing import Kube
+from ctrlfwk.testing._clusters.address import Address
+from ctrlfwk.testing._clusters.sweep import sweep
 
 
 class NoteSpec(Model):
@@ -287,6 +289,24 @@ def test_kinds_that_are_refused_do_not_break_the_cleanup(kube):
 
     with Kube(kube._cluster) as inner, pytest.raises(UsageError, match="conversion webhook"):
         inner.install(Old, New)
+
+
+def test_the_cleanup_of_many_objects_takes_few_connections(kube, monkeypatch):
+    api, in_flight, most = kube._cluster.api, set(), []
+
+    async def request(*args, send=api.request, **options):
+        in_flight.add(args)
+        most.append(len(in_flight))
+        try:
+            return await send(*args, **options)
+        finally:
+            in_flight.remove(args)
+
+    monkeypatch.setattr(api, "request", request)
+    kube._cluster.call(
+        sweep(api, {f"{n}": Address("/api/v1", "configmaps", kube.namespace, f"{n}") for n in range(200)})
+    )
+    assert len(most) == 200 and max(most) < 50
 
 
 def test_a_crd_that_a_test_has_deleted_is_installed_anew(kube):

@@ -2,13 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
+from itertools import islice
+from typing import TypeVar
 
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError, NoSuchPath
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.address import Address
 
+_T = TypeVar("_T")
+_AT_ONCE = 32
 _COLLECTORS = ("orphan", "foregroundDeletion", "customresourcecleanup.apiextensions.k8s.io")
 
 
@@ -32,11 +36,19 @@ async def read(api: Api, address: Address) -> Json | None:
     return None
 
 
+async def a_few_at_once(requests: Iterable[Awaitable[_T]]) -> list[_T]:
+    """Each request in flight takes a connection, and a process may have only so many files open."""
+    pending, results = iter(requests), []
+    while batch := list(islice(pending, _AT_ONCE)):
+        results += await asyncio.gather(*batch)
+    return results
+
+
 async def sweep(api: Api, objects: Mapping[str, Address]) -> None:
     """Delete objects by UID, so that another's of the same name is safe. What holds others goes last."""
     for is_last in (False, True):
         chosen = ((uid, address) for uid, address in objects.items() if is_container(address) == is_last)
-        await asyncio.gather(*[_remove(api, uid, address) for uid, address in chosen])
+        await a_few_at_once(_remove(api, uid, address) for uid, address in chosen)
 
 
 def is_container(address: Address) -> bool:

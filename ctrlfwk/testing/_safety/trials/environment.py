@@ -1,6 +1,5 @@
 """Does for a trial what the rest of a cluster would do in its own time: roll workloads out, and collect garbage."""
 
-import asyncio
 from collections.abc import Mapping
 
 from ctrlfwk._client.api import MERGE
@@ -9,7 +8,7 @@ from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._clusters.sweep import ignoring, is_built_in, read, sweep
+from ctrlfwk.testing._clusters.sweep import a_few_at_once, ignoring, is_built_in, read, sweep
 from ctrlfwk.testing._clusters.workloads import WORKLOADS, is_on_delete, play_stateful_set, rolled_out_status
 from ctrlfwk.testing._harness.traffic import WriteLog
 
@@ -34,7 +33,7 @@ class Environment:
         # In the trial's own namespace, one list of a kind costs less than a read of each object.
         places = list({at._replace(name="") if at.namespace == self._home.name else at for at in addresses})
         found: dict[Address, Json] = {}
-        for place, wire in zip(places, await asyncio.gather(*(read(self._api, at) for at in places)), strict=True):
+        for place, wire in zip(places, await a_few_at_once(read(self._api, at) for at in places), strict=True):
             if wire and place.name:
                 found[place] = wire
             elif wire:
