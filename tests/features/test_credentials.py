@@ -36,22 +36,25 @@ def system():
     return System()
 
 
-def rotating(system, period=DAY, user="user_{}".format):
+def rotating(system, period=DAY, user="user_{}".format, identity="name", is_ready=lambda number: True):
     def resources(ctx):
         def install(version):
             builder = OutsideResourceBuilder(ctx, provider).with_name(user(version.number))
+            builder.with_is_ready_func(lambda _: is_ready(version.number))
+            if identity != "name":
+                builder.with_output("anything")
             return builder.with_mutator(lambda _: Account(password=version.value)).build()
 
+        def data(it):
+            named = {"username": user(it.number), "password": it.value}
+            return named if identity == "name" else named | {"id": ctx.data.anything.id}
+
         login = CredentialBuilder(ctx).with_name("login").with_installer(install).with_rotation(period, overlap=HOUR)
-        login = (
-            login.with_data(lambda it: {"username": user(it.number), "password": it.value})
-            .with_output("secret")
-            .build()
-        )
+        login = login.with_data(data).with_output("secret").build()
         app = ResourceBuilder(ctx, ConfigMap).with_name("app").with_depends_on(login)
         return [login, app.with_mutator(lambda _: ConfigMap(data={"user": ctx.data.secret.text("username")})).build()]
 
-    provider = Accounts(system)
+    provider = Accounts(system, identity=identity)
     return reconciler(resources=resources, owns=(provider, Secret, ConfigMap))
 
 
@@ -64,7 +67,7 @@ def plain(customize=lambda builder: builder):
 def logs_in(kube, system):
     """The user's name, or `None` while there is no Secret."""
     if secret := kube.get(Secret, "login"):
-        assert system.row(secret.text("username"))["password"] == secret.text("password")
+        assert system.rows[secret.text("id") or secret.text("username")]["password"] == secret.text("password")
     return secret and secret.text("username")
 
 
@@ -77,12 +80,18 @@ def secrets(kube):
 
 
 @pytest.mark.parametrize(
-    "user", ["user_{}".format, pytest.param(lambda _: "only", marks=pytest.mark.soak)], ids=["a user each", "one user"]
+    ("user", "identity"),
+    [
+        pytest.param("user_{}".format, "name", id="a user each"),
+        pytest.param(lambda _: "only", "name", id="one user", marks=pytest.mark.soak),
+        pytest.param("user_{}".format, "token", id="the system's IDs", marks=pytest.mark.soak),
+    ],
 )
-def test_what_the_secret_holds_works_after_a_crash_at_each_point_of_a_rotation(kube, system, user):
+def test_what_the_secret_holds_works_after_a_crash_at_each_point_of_a_rotation(kube, system, user, identity):
     def serve(fault=None):
         (schedule := FaultSchedule(fault)).stage = 0
-        scenario = SimpleNamespace(reconcilers=lambda: [rotating(system, user=user)], timeout=10, rbac=True)
+        made = [rotating(system, user=user, identity=identity)]
+        scenario = SimpleNamespace(reconcilers=lambda: made, timeout=10, rbac=True)
         tested, call = OperatorUnderTest(kube, scenario, schedule), kube._cluster.call
         call(tested.injector.release())
         kube.wait_until(lambda: tested.injector.is_dead or call(tested.is_settled()))
@@ -107,6 +116,17 @@ def test_what_the_secret_holds_works_after_a_crash_at_each_point_of_a_rotation(k
             assert logs_in(kube, system)
         serve()
         assert logs_in(kube, system) and kube.get(Secret, "login").data != before and len(system.rows) <= 2
+
+
+def test_the_id_that_is_published_is_that_of_the_published_value(kube, system):
+    ready_ones = {1}
+    operator = kube.run(rotating(system, identity="token", is_ready=ready_ones.__contains__))
+    kube.wait_for_ready(gadget(kube))
+    operator.advance(DAY)
+    assert (system.names(), logs_in(kube, system)) == (["user_1", "user_2"], "user_1")
+    ready_ones.add(2)
+    operator.advance(30)
+    assert logs_in(kube, system) == "user_2"
 
 
 def test_a_system_that_is_down_keeps_the_old_version_published_and_shows_in_the_metrics(kube, system):

@@ -53,6 +53,23 @@ def test_what_is_retained_passes_and_is_removed_by_the_check(kube):
     assert check(kube, holds_data=True)
 
 
+def test_a_retained_thing_passes_with_an_id_that_is_published(kube):
+    def make():
+        def resources(ctx):
+            thing = (
+                OutsideResourceBuilder(ctx, provider).with_name(ctx.object.namespace).with_output("anything").build()
+            )
+            config = ResourceBuilder(ctx, ConfigMap).with_name("id").with_depends_on(thing)
+            return [thing, config.with_mutator(lambda _: ConfigMap(data={"id": ctx.data.anything.id})).build()]
+
+        provider = Accounts(system, identity="token", holds_data=True)
+        return reconciler(resources=resources, owns=(provider, ConfigMap))
+
+    system, others = System(), set(get_args(Kind)) - {"drift"}
+    trials = kube.check_safety(make, Gadget(), Gadget(spec=GadgetSpec(count=2)), skip=sorted(others), timeout=8)
+    assert any("deleted by someone else" in each for each in trials)
+
+
 class Remembers(Accounts):
     seen = None
 

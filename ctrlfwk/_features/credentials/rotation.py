@@ -54,7 +54,8 @@ class Rotation:
         self._asked = None if asked is None else short_digest(asked)
         self._store: Json = {}
         self._in_secret = 0
-        self._failed: set[int] = set()
+        self._turns: dict[int, list[ResourceResult]] = {}
+        """Those of each version's resources."""
 
     async def take_turn(self) -> Blocker | None:
         credential, state = self._credential, self._state
@@ -71,16 +72,19 @@ class Rotation:
         versions = await self._save(versions, versions.without_retired(self._now, credential._overlap))
         if not versions.is_pending and self._due(versions) <= self._now and self._has_room(versions):
             versions = await self._draw_next(versions)
-        # One that is known to be installed goes out before anything else can fail.
+        # One that is known to be installed goes out before anything else can fail, unless that may take an output.
         is_catching_up = None in versions.retiring.values()
-        blocker = await self._publish(versions) if is_catching_up else None
+        goes_first = is_catching_up and not any(
+            each._output for each in credential._installing(versions.version(versions.published))
+        )
+        blocker = await self._publish(versions) if goes_first else None
         installed = await self._install(versions)
         if versions.is_pending and versions.newest in installed and not is_catching_up:
             versions = await self._save(versions, versions.installed(self._now))
             state.session.log_change(f"Publishing version {versions.published} in", credential._gvk, self._key)
         elif self._is_given_up(versions):
             versions, state.due_at = await self._draw_next(versions), self._now
-        if versions.published and not is_catching_up:
+        if versions.published and not goes_first:
             blocker = await self._publish(versions)
         if not blocker:
             versions = await self._save(versions, versions.shown(self._now))
@@ -94,7 +98,8 @@ class Rotation:
 
     def _is_given_up(self, versions: Versions) -> bool:
         """A request replaces a version that fails to install, since its value or its number may be the cause."""
-        is_stuck = versions.is_pending and versions.newest in self._failed and versions.newest != self._in_secret
+        severities = {blocker.severity for turn in self._turns[versions.newest] for blocker in turn.blockers}
+        is_stuck = versions.is_pending and bool(severities - {Severity.WAIT}) and versions.newest != self._in_secret
         return is_stuck and self._credential._can_rotate and self._asked not in (None, versions.asked)
 
     async def _open_store(self) -> Versions | None:
@@ -187,14 +192,16 @@ class Rotation:
         turns = dict(
             zip(winners, await take_inner_turns(list(winners.values()), self._state, self._result), strict=True)
         )
-        severities = {
-            number: {blocker.severity for each in resources for blocker in turns[_identity(each)].blockers}
-            for number, resources in by_version.items()
-        }
-        self._failed = {number for number, found in severities.items() if found - {Severity.WAIT}}
-        return {number for number, found in severities.items() if not found}
+        self._turns = {number: [turns[_identity(each)] for each in mine] for number, mine in by_version.items()}
+        return {number for number, mine in self._turns.items() if not any(turn.blockers for turn in mine)}
 
     async def _publish(self, versions: Versions) -> Blocker | None:
+        # All versions share an output's field, and `with_data` must not pair one's value with another's ID.
+        for turn in self._turns.get(versions.published, ()):
+            if turn.resource and turn.resource._output:
+                if turn.obj is None and turn.blockers:
+                    return self._waiting("its installation")
+                self._state.set_output(turn.resource, turn.obj)
         texts, plain = self._credential._content(versions.version(versions.published))
         annotations = {VERSION: str(versions.published)} | ({PLAIN_KEYS: ",".join(plain)} if plain else {})
         secret = Secret.from_wire({"metadata": {"annotations": annotations}, "stringData": texts})

@@ -180,8 +180,8 @@ class Trial(Rig):
         self.readiness.setdefault(self.stage, self.running.ready_of(subject))
         for record in map(orjson.loads, status_texts(subject).values() if subject else ()):
             self.has_history |= PROCEDURES.key in record
-            for thing in (each for each in record.get(THINGS.key, ()) if each.get("retained")):
-                self.retained.add((thing["provider"], thing["name"].replace(self.namespace, "<namespace>")))
+            for thing in (each for each in THINGS.decode(record.get(THINGS.key, []), "").values() if each.retained):
+                self.retained.add((thing.provider, thing.name.replace(self.namespace, "<namespace>")))
         if index == self.scenario.deletion - 1:
             self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
             self.acts_later = self.call(self.running.has_timers())

@@ -12,7 +12,7 @@ from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.sweep import ignoring, is_container, read, sweep
 from ctrlfwk.testing._harness.sandbox import TESTER, Sandbox
-from ctrlfwk.testing._safety.comparison import Difference, changes, harm, render, without
+from ctrlfwk.testing._safety.comparison import Difference, changes, harm, render, spell, without
 from ctrlfwk.testing._safety.snapshot import CREATES, DELETES
 from ctrlfwk.testing._safety.trials.rig import Rig
 from ctrlfwk.testing._safety.trials.settle_detector import Unsafe, settle, wait
@@ -106,7 +106,8 @@ def remake(rig: Rig, addresses: list[Address]) -> None:
 
 
 def delete_each_thing(rig: Rig) -> None:
-    for made, _ in rig.call(rig.ledger.existing()):
+    things = [made for made, _ in rig.call(rig.ledger.existing())]
+    for made in things:
         if rig.call(rig.ledger.remove([made])):
             rig.invariants.act(f"{made.call.ref.name} is deleted")
             rig.running.reconcile_all()
@@ -115,6 +116,10 @@ def delete_each_thing(rig: Rig) -> None:
             if made.call.ref.mark not in marks:
                 cure = "Have `read` ask the system each time, and `delete` really delete"
                 raise Unsafe(f"{made.call.ref.name} was deleted, and was not made again. {cure}.")
+    # An ID that the system makes is rightly another from now on, wherever the operator has put it.
+    if ids := [str(made.call.ref.id) for made in things if made.call.provider.identity != "name"]:
+        changed = changes(rig.snapshots[rig.stage], rig.snapshot(settle(rig)))
+        rig.ignore += [f"*.{ROLL}", *(spell(path) for path, old, _ in changed if any(id in str(old) for id in ids))]
 
 
 def _fail(rig: Rig, story: str, changed: list[Difference]) -> None:
