@@ -9,7 +9,9 @@ import pytest
 
 from tests.support.manual import PAGES, fenced
 
-BROKEN = {"1.0": {}, "1.1": {}}
+# Its account has one name for all objects, so the deletion of a copy takes the original's.
+_COPY = {"test_testing.py::test_registering_is_safe": "It also tries a replace, a copy"}
+BROKEN = {"1.0": _COPY, "1.1": _COPY}
 """By release, each test that fails, with words from its step in the changelog."""
 
 

@@ -19,6 +19,7 @@ ROTATIONS = 50
 DOWN = (
     "No such file or directory",
     "Connection refused",
+    "Connection reset by peer",
     "the database system is",
     "terminating connection due to administrator command",
     "server closed the connection unexpectedly",
