@@ -90,6 +90,7 @@ def test_from_a_wheel_and_from_a_git_url_it_runs_the_widget(environment, reposit
         assert kube.get(ConfigMap, f"{name}-config").data == {"username": "ada"}
 
 
+@pytest.mark.soak
 def test_a_new_project_installs_and_passes_its_tests_ruff_and_mypy(environment, repository, embedded, kube, tmp_path):
     if not any(environment.packages.glob("ctrlfwk-*")):  # The test above leaves this very install.
         environment.install(f"git+{repository.as_uri()}")
