@@ -3,6 +3,7 @@
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._deploy.release.sweep import Sweep
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer, referrers
 from ctrlfwk._features.dependencies.references import unlisting
 from ctrlfwk._model.errors import TerminalError
@@ -43,4 +44,4 @@ class Strays:
             wire = await self._sweep.cache.get(owners, owners.key(*owner))
         except TerminalError:  # Anyone who can edit the dependency can write a name that nothing can have.
             return False
-        return wire is None or DEPENDENCIES_FINALIZER not in (wire["metadata"].get("finalizers") or ())
+        return DEPENDENCIES_FINALIZER not in finalizers_of(wire)

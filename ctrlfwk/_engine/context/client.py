@@ -7,6 +7,7 @@ from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.context.desired import to_applicable
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.model import Json
@@ -143,7 +144,7 @@ class Client:
 
     async def _take_over(self, endpoint: Endpoint, wire: Json, manager: str) -> Json:
         """Up to 1.1 all owners applied under one manager. While that shares a field, no apply can remove it."""
-        entries = wire["metadata"].get("managedFields") or []
+        entries = entries_of(wire)
         ours = field_set.owned(each for each in entries if field_set.is_applied_by(each, manager))
         kept = [
             each | {"fieldsV1": field_set.minus(each.get("fieldsV1") or {}, ours)}

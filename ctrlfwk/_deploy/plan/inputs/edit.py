@@ -15,6 +15,7 @@ from ctrlfwk._deploy.plan.diff import LAST_APPLIED
 from ctrlfwk._deploy.plan.inputs.schema import declares
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
@@ -134,7 +135,7 @@ def _parse_record(text: str | None) -> Json:
 
 
 def _was_applied_on_the_server(live: Json) -> bool:
-    entries = live["metadata"].get("managedFields") or ()
+    entries = entries_of(live)
     managers = {(entry.get("manager"), entry.get("operation")) for entry in entries}
     return ("kubectl", "Apply") in managers and ("kubectl-client-side-apply", "Update") not in managers
 

@@ -12,6 +12,7 @@ import orjson
 
 from ctrlfwk._engine.context.desired import is_secret
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.field_set import is_applied_by
 from ctrlfwk._model.patches.merge import contains
@@ -40,7 +41,7 @@ def is_same_intent(body: Json, live: Json) -> bool:
 
 def is_intact(body: Json, live: Json, manager: str) -> bool:
     """Whether each of the body's fields is still ours, or has just the value that we want."""
-    for entry in live["metadata"].get("managedFields") or ():
+    for entry in entries_of(live):
         if is_applied_by(entry, manager):
             return _holds(body, live, entry.get("fieldsV1") or None)
     return False

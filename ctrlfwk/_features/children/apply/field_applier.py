@@ -95,7 +95,7 @@ async def remove_manager(endpoint: Endpoint, live: Json, manager: str, session: 
 
 def owned_fields(live: Json, manager: str) -> Json | None:
     """What the manager has applied, or `None`."""
-    entries = (each for each in live["metadata"].get("managedFields") or () if field_set.is_applied_by(each, manager))
+    entries = (each for each in entries_of(live) if field_set.is_applied_by(each, manager))
     return next((entry.get("fieldsV1") or {} for entry in entries), None)
 
 
