@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import random
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Protocol
 
 from ctrlfwk._client.api import parse
@@ -103,6 +103,7 @@ class Controller:
         self._overtaken: dict[ObjectKey, Json] = {}
         """The last state of each that went with no cleanup: the server ignores a finalizer added during a delete."""
         self._took_over = asyncio.Event()
+        self._searches = 0
         self._interests: dict[ObjectKey, list[Interest]] = {}
         self._watched = WatchedFields(handler.watched_fields) if handler.watched_fields else None
         self._informers: dict[str, PrimaryInformer | RelatedInformer] = {}
@@ -122,7 +123,16 @@ class Controller:
 
     @property
     def has_work(self) -> bool:
-        return bool(len(self.queue) or (self._watched and self._watched.is_busy))
+        return bool(len(self.queue) or self._searches or (self._watched and self._watched.is_busy))
+
+    @contextlib.contextmanager
+    def _searching(self) -> Iterator[None]:
+        """For a look that may find work, which `has_work` counts already."""
+        self._searches += 1
+        try:
+            yield
+        finally:
+            self._searches -= 1
 
     @property
     def is_synced(self) -> bool:
@@ -139,7 +149,7 @@ class Controller:
             if self._watched:
                 group.create_task(self._watched.run(self._read_member, self._enqueue_edited))
             while True:
-                with contextlib.suppress(ApiError):  # The next round tries again.
+                with self._searching(), contextlib.suppress(ApiError):  # The next round tries again.
                     await self._handler.sweep()
                 await asyncio.sleep(resync_period * random.uniform(0.9, 1.1))
                 self.enqueue_all("resync")
@@ -332,15 +342,14 @@ class Controller:
         """A filtered watch never shows the objects that left the selector before this replica served them."""
         for failures in itertools.count(1):
             try:
-                await self._informers[namespace].wait_until_synced()
-                endpoint = await self._cache.discovery.find(self.gvk)
-                async for page in endpoint.pages(namespace, {}, whole=False):
-                    for item in page["items"]:
-                        key = key_of(item)
-                        is_stray = key not in self._members and self._handler.has_claimed(item)
-                        if is_stray and self.accepts(key):
-                            self._strays.add(key)
-                            self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")
+                with self._searching():
+                    await self._informers[namespace].wait_until_synced()
+                    async for page in (await self._cache.discovery.find(self.gvk)).pages(namespace, {}, whole=False):
+                        for item in page["items"]:
+                            key = key_of(item)
+                            if key not in self._members and self._handler.has_claimed(item) and self.accepts(key):
+                                self._strays.add(key)
+                                self.enqueue(key, ROUTINE, f"{self.gvk.kind} left the selector")
                 return
             except Exception as error:
                 author_log.debug("Cannot yet look for objects that left the selector: {}", describe_error(error))

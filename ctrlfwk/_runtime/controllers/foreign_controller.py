@@ -66,14 +66,15 @@ class ForeignController(Controller):
         return await informer.read(endpoint, key) if isinstance(informer, RelatedInformer) else informer.read(key)
 
     async def _watch_records(self) -> None:
-        with contextlib.suppress(ApiError):  # The next resync looks again.
+        with self._searching(), contextlib.suppress(ApiError):  # The next resync looks again.
             await self._handler.wait_for_records()
         self._enqueue_absent_owners()
 
     async def _watch_dependents(self, gvk: GVK) -> None:
         for failures in itertools.count(1):
             try:
-                endpoint = await self._cache.discovery.find(gvk)
+                with self._searching():
+                    endpoint = await self._cache.discovery.find(gvk)
                 break
             except ApiError:  # Its CRD may be yet to come.
                 await asyncio.sleep(reconnect_delay(failures))

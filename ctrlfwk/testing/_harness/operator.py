@@ -143,11 +143,12 @@ class Operator:
     async def _is_settled(self) -> bool:
         if not self._is_idle():
             return False
-        mark = len(self.writes)
-        for informer in list(self._engine.cache.informers()):  # One by one: most looks end at the first.
+        mark, informers = len(self.writes), list(self._engine.cache.informers())
+        for informer in informers:  # One by one: most looks end at the first.
             if not (await self._has_caught_up(informer) and self._is_idle()):
                 return False
-        return mark == len(self.writes)
+        # One that has started meanwhile may yet bring work.
+        return mark == len(self.writes) and informers == list(self._engine.cache.informers())
 
     async def _has_caught_up(self, informer: Informer) -> bool:
         watcher = informer.watcher
