@@ -4,13 +4,13 @@ import contextlib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_args, get_origin
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, get_origin
 
+from pydantic.alias_generators import to_snake
 from typing_extensions import TypeVar
 
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._engine.context.context import Context
-from ctrlfwk._engine.context.go_names import refuse_go_methods
 from ctrlfwk._engine.feature import Feature
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.resource_step import ResourceStep
@@ -21,6 +21,7 @@ from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.type_arguments import type_arguments
 from ctrlfwk._reconciler.features import FEATURES
 from ctrlfwk._runtime.queue.order import PriorityQueue, Queue
 
@@ -73,7 +74,6 @@ class Reconciler(Generic[_KindT, _DataT]):
     """The most of its reconciles that run at once, within `--max-concurrent-reconciles`."""
 
     _features: ClassVar[Sequence[type[Feature]]] = FEATURES
-    _type_arguments: ClassVar[tuple[Any, ...]]
 
     def get_dependencies(self, ctx: Context[_KindT, _DataT]) -> Sequence[Dependency]:
         """What the object consumes and never creates."""
@@ -126,12 +126,11 @@ class Reconciler(Generic[_KindT, _DataT]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        refuse_go_methods(cls, Reconciler)
-        for base in vars(cls).get("__orig_bases__", ()):
-            parent = get_origin(base)
-            if isinstance(parent, type) and issubclass(parent, Reconciler):
-                given = dict(zip(vars(parent)["__parameters__"], get_args(base), strict=False))
-                cls._type_arguments = tuple(given.get(argument, argument) for argument in parent._type_arguments)
+        for name, value in vars(cls).items():  # Or nothing would call them, and nothing would say so.
+            python = "get_steps" if name == "Reconcile" else to_snake(name)
+            is_go = name[0].isupper() and not name.isupper() and not isinstance(value, type)
+            if is_go and name != "GetDependencies" and hasattr(Reconciler, python):
+                raise UsageError(f"{cls.__name__}.{name} is a name from Go ctrlfwk. In Python, use {python}.")
         if "GetDependencies" in vars(cls):
             _adopt_go_method(cls)
         for method in ("get_dependencies", "get_resources", "get_steps", "get_log_fields", "get_watched_fields"):
@@ -139,7 +138,6 @@ class Reconciler(Generic[_KindT, _DataT]):
                 raise UsageError(f"{cls.__name__}.{method} must be a plain `def`. Do slow work in a Step or a hook.")
 
 
-Reconciler._type_arguments = vars(Reconciler)["__parameters__"]
 _DEFAULT_STEPS = (DependencyStep(None), ResourceStep(None))
 
 
@@ -157,13 +155,13 @@ def _adopt_go_method(cls: type[Any]) -> None:
 
 def is_concrete(cls: type[Reconciler[Any, Any]]) -> bool:
     """Whether it names its kind, unlike a base class for other reconcilers."""
-    return isinstance(cls._type_arguments[0], type) and not inspect.isabstract(cls)
+    return isinstance(type_arguments(cls, Reconciler)[0], type) and not inspect.isabstract(cls)
 
 
 def kind_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> type[KubeObject]:
-    kind = reconciler._type_arguments[0]
+    kind = type_arguments(_class_of(reconciler), Reconciler)[0]
     if not (isinstance(kind, type) and issubclass(kind, KubeObject)):
-        name = _class_name(reconciler)
+        name = _class_of(reconciler).__name__
         raise UsageError(f"{name} names no kind. Declare it as `class {name}(Reconciler[MyKind])`.")
     return kind
 
@@ -173,17 +171,17 @@ def reconciled_gvk(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]
         return gvk_of(model)
     if not isinstance(gvk := reconciler.kind, GVK):
         raise UsageError(
-            f"{_class_name(reconciler)} reconciles Unstructured objects, and names no kind. "
+            f"{_class_of(reconciler).__name__} reconciles Unstructured objects, and names no kind. "
             'Give it one, as in `kind = GVK("example.com", "v1", "Thing")`.'
         )
     return gvk
 
 
-def _class_name(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> str:
-    return (reconciler if isinstance(reconciler, type) else type(reconciler)).__name__
+def _class_of(reconciler: Reconciler[Any, Any] | type[Reconciler[Any, Any]]) -> type:
+    return reconciler if isinstance(reconciler, type) else type(reconciler)
 
 
 def data_class_of(reconciler: Reconciler[Any, Any]) -> type[Any]:
-    data = reconciler._type_arguments[1]
+    data = type_arguments(type(reconciler), Reconciler)[1]
     data = get_origin(data) or data
     return data if isinstance(data, type) and data is not Any else type(None)

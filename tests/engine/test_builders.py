@@ -122,19 +122,10 @@ def test_each_builder_has_its_go_name_and_builds_a_step(name, kind):
     assert isinstance(named(getattr(ctrlfwk, name), kind).build(), ctrlfwk.Step)
 
 
-def test_any_other_go_name_is_answered_with_the_python_one():
-    with pytest.raises(AttributeError, match="use with_add_managed_by_annotation"):
-        named().WithAddManagedByAnnotation(True)
-    with pytest.raises(AttributeError, match="use build"):
-        named().Build()
-    with pytest.raises(AttributeError, match="use custom_resource"):
-        offline_context().GetCustomResource()
-    with pytest.raises(ImportError, match="use Resource"):
-        from ctrlfwk import GenericResource  # noqa: F401
+def test_a_go_method_that_nothing_would_call_is_refused():
     for method, python in {"GetResources": "get_resources", "Reconcile": "get_steps"}.items():
         with pytest.raises(UsageError, match=f"Mine.{method} is a name from Go ctrlfwk. In Python, use {python}"):
             type("Mine", (Reconciler,), {method: lambda self, ctx: []})
-    assert not hasattr(ctrlfwk, "Nonsense")
 
 
 def test_an_async_declaration_is_refused_when_the_class_is_made():

@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import ctrlfwk
-from ctrlfwk._engine.context.go_names import RENAMED
 from ctrlfwk._manager.monitoring import metrics
 
 _README = Path(__file__).parents[2] / "README.md"
@@ -26,7 +25,7 @@ def on_page_markdown(markdown, **_):
 
 
 def table(name):
-    head, *rows = {"settings": _settings, "metrics": _metrics, "go": _go_names}.get(name, lambda: _members(name))()
+    head, *rows = {"settings": _settings, "metrics": _metrics}.get(name, lambda: _members(name))()
     lines = (" | ".join(row) for row in [head, ["---"] * len(head), *rows])
     return "\n".join(f"| {line} |" for line in lines)
 
@@ -45,11 +44,6 @@ def _metrics():
     made = (call.args for call in calls if ast.unparse(call.func) in ("counter", "histogram", "gauge"))
     for name, text, labels in sorted(made, key=lambda args: args[0].value):
         yield f"`{name.value}`", ", ".join(eval(ast.unparse(labels), vars(metrics))), text.value
-
-
-def _go_names():
-    yield "Go", "Python"
-    yield from ((f"`{name}`", python) for name, python in RENAMED.items())
 
 
 def _members(name):

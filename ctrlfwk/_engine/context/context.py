@@ -9,7 +9,6 @@ from typing_extensions import TypeVar
 
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._engine.context.client import Client
-from ctrlfwk._engine.context.go_names import missing_attribute
 from ctrlfwk._engine.outcome.blocker import check_delay
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject
@@ -119,8 +118,3 @@ class Context(Generic[_KindT, _DataT]):
         if self.dry_run:
             raise UsageError("ctx.kr8s() could make real writes, so a dry run refuses it. Check ctx.dry_run first.")
         return await self._login.kr8s_api()
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            raise missing_attribute(Context, name)

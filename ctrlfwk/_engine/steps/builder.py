@@ -4,12 +4,11 @@ import inspect
 from collections.abc import Callable
 from dataclasses import FrozenInstanceError
 from types import FunctionType
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from ctrlfwk._engine.context.client import model_of
 from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import check_output
-from ctrlfwk._engine.context.go_names import missing_attribute
 from ctrlfwk._engine.state import Hook
 from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._model.errors import UsageError
@@ -108,11 +107,6 @@ class Builder(Generic[ModelT, ContextT]):
                 f"{method} takes a bool, not a function. Call it: a declaration is made in each reconcile."
             )
         return self._set(field, is_on)
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            raise missing_attribute(type(self), name)
 
 
 class NamedBuilder(Builder[ModelT, ContextT]):
