@@ -73,9 +73,8 @@ class Feature:
     async def tend(self, state: ReconcileState) -> None:
         """Let go of what would hold others up. The owner is left alone or going, or its pass stopped early."""
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
-        """After the steps, however far they came. Gives troubles that do not block readiness."""
-        return ()
+    async def conclude(self, state: ReconcileState) -> None:
+        """After the steps, however far they came."""
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
         """What a release leaves behind, in words."""

@@ -57,6 +57,8 @@ class ReconcileState:
         self._declared: set[tuple[str, str, ObjectKey]] = set()
         self.unknowns = Unknowns()
         self.events: list[Event] = context._events if context else []
+        self.troubles: list[str] = []
+        """What has failed and is retried, but does not block readiness."""
         self.due_at = math.inf
         """When to come back, by the session's clock."""
 

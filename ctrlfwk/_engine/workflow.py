@@ -46,14 +46,14 @@ class Workflow:
 
     async def execute(self, on_release: Callable[[], Awaitable[None]] | None = None) -> Outcome:
         """All of a reconcile but its report. `on_release` is the last to be done while the record is still there."""
-        state, troubles = self.state, list[Blocker]()
+        state = self.state
         is_live = self.is_served and not state.primary.is_deleted
         try:
             await self._within_deadline(self._reconcile if is_live else partial(self._let_go, on_release))
             if is_live and self._all_blockers():
                 await self.tend()
             for feature in self._features() if is_live else ():
-                troubles += await feature.conclude(state)
+                await feature.conclude(state)
             await state.keeper.save()
         except (ApiError, UsageError) as error:
             blocker = state.explain(error)
@@ -61,7 +61,7 @@ class Workflow:
                 self._blockers.append(blocker)
         resources = [each for result in state.results for each in result.resources]
         warnings = [each.warning for each in resources if each.warning and not each.blockers]
-        return Outcome(state.results, self._all_blockers(), [*warnings, *(each.message for each in troubles)])
+        return Outcome(state.results, self._all_blockers(), warnings + state.troubles)
 
     async def tend(self) -> None:
         for feature in self._features():

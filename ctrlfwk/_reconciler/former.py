@@ -9,7 +9,7 @@ from dataclasses import replace
 from ctrlfwk._engine.outcome.results import Outcome
 from ctrlfwk._engine.primary.metadata_keys import RESOURCES_FINALIZER
 from ctrlfwk._engine.primary.primary import Primary
-from ctrlfwk._engine.primary.tags import child_tag, fields_manager, tags_of
+from ctrlfwk._engine.primary.tags import tags_naming, tags_of
 from ctrlfwk._engine.record.holder import Holders
 from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.record.record import NO_COPY
@@ -32,16 +32,15 @@ class FormerName:
     def __init__(self, current: Registration, cache: Cache, loader: Loader) -> None:
         self.name = current.profile.former_name
         profile = replace(current.profile, name=self.name, former_name="", delete_children_on_release=False)
-        self._holders = Holders(replace(profile, is_foreign=False), cache)  # 1.1 had none.
-        self.registration = Registration(profile, loader, current.services, self._holders, current.selector)
-        self._pruning = Registration(
-            replace(profile, delete_children_on_release=True), None, current.services, self._holders, current.selector
-        )
+        holders = Holders(replace(profile, is_foreign=False), cache)  # 1.1 had none.
+        self.registration = Registration(profile, loader, current.services, holders, current.selector)
+        pruning = replace(profile, delete_children_on_release=True)
+        self._pruning = Registration(pruning, None, current.services, holders, current.selector)
         self._cache = cache
         self._was_ours = False
 
     def has_marks(self, key: ObjectKey, wire: Json | None = None) -> bool:
-        tags = child_tag(self.name, key), fields_manager(self.name, key)
+        tags = tags_naming(self.name, key)
         return any(map(self._cache.tagged, tags)) or bool(wire and self.registration.has_claimed(wire))
 
     async def load_deleted(self, wire: Json, session: Session) -> Workflow | None:
@@ -82,7 +81,7 @@ class FormerName:
         return await release.execute()
 
     def _has_taken_over(self, state: ReconcileState) -> bool:
-        tags = {child_tag(self.name, state.primary.key), fields_manager(self.name, state.primary.key)}
+        tags = tags_naming(self.name, state.primary.key)
         return any(tags.intersection(tags_of(each.before["metadata"])) for each in state.turns.values() if each.before)
 
     def _has_the_same_record(self, state: ReconcileState) -> bool:

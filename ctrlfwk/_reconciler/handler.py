@@ -7,8 +7,8 @@ from typing import Any, Self
 from ctrlfwk._engine import executor
 from ctrlfwk._engine.outcome.blocker import summarize, to_result
 from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL, is_paused
-from ctrlfwk._engine.primary.primary import Primary, Superseded
-from ctrlfwk._engine.primary.tags import child_tag, fields_manager, owner_of, tags_of
+from ctrlfwk._engine.primary.primary import Superseded
+from ctrlfwk._engine.primary.tags import owner_of, tags_naming, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder
 from ctrlfwk._engine.report.events import EventRecorder
 from ctrlfwk._engine.report.report import Report, Reporter
@@ -46,14 +46,15 @@ class ReconcileHandler:
         self.dependent_kinds = registration.dependent_kinds
         self.has_claimed: Callable[[Json], bool] = registration.has_claimed
         self.owner_of: Callable[[Hashable], ObjectKey | None] = registration.owner_of
+        loader = Loader(reconciler)
         self.watched_fields: Callable[[Json], object] | None = None
         if overrides(reconciler, "get_watched_fields"):
-            self.watched_fields = Loader(reconciler).watched_fields
+            self.watched_fields = loader.watched_fields
         self.reporter = Reporter(EventRecorder(cache.api, self.name))
         self._registration = registration
         self._services = registration.services
         self._cache = cache
-        self._former = FormerName(registration, cache, Loader(reconciler)) if registration.profile.former_name else None
+        self._former = FormerName(registration, cache, loader) if registration.profile.former_name else None
 
     @classmethod
     async def start(
@@ -80,9 +81,7 @@ class ReconcileHandler:
         await end_outdated_tasks(self._services.tasks, self.name, self.gvk, wire, is_served=is_served)
         if workflow is None:
             self._services.observer.waiting(self.name, key_of(wire), frozenset())
-            primary = Primary(
-                wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign
-            )
+            primary = await self._registration.primary(wire, session)
             try:
                 await self._registration.workflow(primary, session, is_served=False).tend()
             except Superseded:
@@ -92,7 +91,7 @@ class ReconcileHandler:
 
     async def reconcile_unseen(self, key: ObjectKey, session: Session) -> Result:
         """Only the server's word, and never a cache's, makes an owner gone."""
-        is_named = any(map(self._cache.tagged, (child_tag(self.name, key), fields_manager(self.name, key))))
+        is_named = any(map(self._cache.tagged, tags_naming(self.name, key)))
         if not (is_named or self._registration.holders.find(key) or (self._former and self._former.has_marks(key))):
             return Result()
         endpoint = await session.discovery.find(self.gvk)
@@ -112,7 +111,7 @@ class ReconcileHandler:
     async def finalize_overtaken(self, last: Json, session: Session) -> Result:
         finalizers = {*last["metadata"].get("finalizers", ()), *self._registration.finalizers_for(last)}
         wire = merged(last, {"metadata": {"deletionTimestamp": timestamp(), "finalizers": sorted(finalizers)}})
-        primary = Primary(wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign)
+        primary = await self._registration.primary(wire, session)
         primary.is_gone = True
         session.learn(wire)
         return await self._execute(self._registration.workflow(primary, session, is_served=True))

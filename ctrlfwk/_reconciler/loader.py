@@ -9,7 +9,7 @@ from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import new_data
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._engine.primary.metadata_keys import is_paused
-from ctrlfwk._engine.primary.ownership import client_manager
+from ctrlfwk._engine.primary.ownership import client_manager, entries_of
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._engine.report.misfits import fitting_status
@@ -61,11 +61,7 @@ class Loader:
     def watched_fields(self, wire: Json) -> object:
         """What the author watches, and what must wake an object whatever the author says."""
         metadata = wire["metadata"]
-        ours = [
-            each.get("fieldsV1")
-            for each in metadata.get("managedFields", ())
-            if each.get("manager") in tags_of(metadata)
-        ]
+        ours = [each.get("fieldsV1") for each in entries_of(wire) if each.get("manager") in tags_of(metadata)]
         try:
             value = self._reconciler.get_watched_fields(load(self._model, wire))
         except Exception as error:

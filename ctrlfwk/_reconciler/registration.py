@@ -72,8 +72,10 @@ class Registration:
                 return None
         elif is_paused(wire) if is_selected else not (self.is_foreign or self.has_claimed(wire)):
             return None
-        primary = Primary(wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign)
-        return self.workflow(primary, session, is_served=is_served)
+        return self.workflow(await self.primary(wire, session), session, is_served=is_served)
+
+    async def primary(self, wire: Json, session: Session) -> Primary:
+        return Primary(wire, await session.discovery.find(self.gvk), self.name, session, is_foreign=self.is_foreign)
 
     async def load_gone(self, key: ObjectKey, session: Session) -> Workflow:
         """For a foreign object that the server has just said does not exist."""

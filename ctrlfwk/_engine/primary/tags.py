@@ -43,8 +43,9 @@ def copied_finalizers(metadata: Json) -> list[str]:
     return [name for name in ours if not name.endswith(suffix)]
 
 
-def child_tag(reconciler: str, owner: ObjectKey) -> str:
-    return f"child-{reconciler}:{owner}"
+def tags_naming(reconciler: str, owner: ObjectKey) -> set[str]:
+    """Those of a foreign owner's children, and of the objects in which it has fields."""
+    return {f"child-{reconciler}:{owner}", fields_manager(reconciler, owner)}
 
 
 def fields_manager(reconciler: str, owner: ObjectKey) -> str:

@@ -98,7 +98,7 @@ class Holder:
             self._wire = await self._session.read(await self._session.discovery.find(LEASE), self._key)
         self._is_confirmed = True
 
-    async def try_write(self, text: str | None) -> bool:
+    async def try_write(self, text: str | None) -> None:
         session, ownership, key = self._session, self._primary.ownership, self._key
         endpoint = await session.discovery.find(LEASE)
         version = {part: self._wire["metadata"][part] for part in ("uid", "resourceVersion")} if self._wire else {}
@@ -119,9 +119,7 @@ class Holder:
                 await self.confirm()
             if self._wire == before:
                 raise
-            return False
         self._is_confirmed = True
-        return True
 
     @property
     def _key(self) -> ObjectKey:

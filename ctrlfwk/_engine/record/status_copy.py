@@ -45,11 +45,8 @@ class StatusCopy:
     async def confirm(self) -> None:
         """It is confirmed with its owner."""
 
-    async def try_write(self, text: str | None) -> bool:
-        if not await self._primary.try_patch({"status": self.changes(text)}, "/status"):
-            return False
-        if text and self.text is None:
+    async def try_write(self, text: str | None) -> None:
+        if await self._primary.try_patch({"status": self.changes(text)}, "/status") and text and self.text is None:
             if (gvk := self._primary.ownership.gvk) not in self._old:
                 log.warning("The CRD of {} drops status.{}. Apply `ctrlfwk crds` again", gvk.kind, RECORD_FIELD)
             self._old[gvk] = asyncio.get_running_loop().time() + _LOOK_AGAIN_SECONDS
-        return True

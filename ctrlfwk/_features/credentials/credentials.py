@@ -1,9 +1,6 @@
 """Remembers that an owner has had a credential, so that the loss of all its copies is not taken for a beginning."""
 
-from collections.abc import Sequence
-
 from ctrlfwk._engine.feature import Feature, Why
-from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.record.section import map_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.identity import ObjectKey
@@ -19,10 +16,9 @@ class Credentials(Feature):
         self.declared: set[str] = set()
         self.ages: dict[ObjectKey, tuple[float, float]] = {}
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+    async def conclude(self, state: ReconcileState) -> None:
         if self.ages:
             state.services.observer.credentials(state.profile.name, state.primary.key, self.ages)
-        return ()
 
     def undone(self, state: ReconcileState, why: Why) -> None:
         if CREDENTIALS in state.record.values:

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.feature import Feature, Removal, Stage, Why
-from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import StepResult
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER
 from ctrlfwk._engine.profile import Profile
@@ -59,11 +58,11 @@ class References(Feature):
     async def begin(self, state: ReconcileState, steps: Sequence[object]) -> None:
         self._steps = steps
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+    async def conclude(self, state: ReconcileState) -> None:
         """Release what is declared no more, and annotate what is new. A pass that stops early may know both."""
         recorded, result = state.record[DEPENDENCIES], StepResult("")
         if not recorded:
-            return ()
+            return
         read = [(each, each.dependency) for each in state.dependencies if isinstance(each.dependency, Dependency)]
         annotated = {Place.of(each.gvk, each.key): each.found for each, of in read if of._managed_by and each.key}
         if (stale := recorded.keys() - annotated.keys()) and (unread := self._unread(state)) is not None:
@@ -82,7 +81,7 @@ class References(Feature):
                     await _set(state, await state.session.discovery.find(place.gvk), found[0], listed=True)
                 except ApiError as error:
                     result.blockers.append(state.explain(error, place.gvk.kind, "annotates").about(_subject(place)))
-        return result.blockers
+        state.troubles += [each.message for each in result.blockers]
 
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
         if why == "prune":

@@ -74,12 +74,11 @@ class Things(Feature):
             removals.append(removal)
         return removals
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+    async def conclude(self, state: ReconcileState) -> None:
         """At the end of a pass, so that its new things share one write of the annotation."""
         if entries := state.record.values.get(THINGS):
             hints = {address: each.as_hint() for address, each in entries.items() if not each.is_unsure}
             state.record[HINTS] = {**state.record[HINTS], **hints}
-        return ()
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
         left = (each for _, each in sorted(entries_in(state.record).items()) if not each.retained)

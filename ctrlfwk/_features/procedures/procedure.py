@@ -203,10 +203,9 @@ class Procedures(Feature):
                     log.warning("Procedure {} is left in its stage {}, and is not undone", name, progress.begun[-1])
             state.services.observer.procedures(state.profile.name, state.primary.key, {})
 
-    async def conclude(self, state: ReconcileState) -> Sequence[Blocker]:
+    async def conclude(self, state: ReconcileState) -> None:
         if PROCEDURES in state.record.values:
             self._measure(state)
-        return ()
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
         return [
