@@ -15,11 +15,11 @@ from typing import Annotated, Any, Literal
 from uuid import UUID, uuid4
 
 import pytest
-import yaml
 from pydantic import BaseModel, Field, SecretStr, create_model
 from typing_extensions import TypedDict
 
 from ctrlfwk._deploy.crd.definition import build_crd, build_crds
+from ctrlfwk._deploy.yaml_output import to_yaml
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import Column, Immutable, ListMap, Rule, Scale
 from ctrlfwk._model.model import Model
@@ -118,6 +118,10 @@ def test_a_model_is_closed_unless_it_asks_to_be_open():
     assert field_of(Open)["x-kubernetes-preserve-unknown-fields"] is True
 
 
+def test_an_immutable_key_gets_no_rule_since_it_cannot_change():
+    assert "x-kubernetes-validations" not in str(field_of(Annotated[list[Port], ListMap("name")]))
+
+
 def test_a_marker_stays_on_its_own_field():
     class Pair(Model):
         marked: Annotated[Color, Immutable, Rule("self != 'red'", "no")]
@@ -127,7 +131,7 @@ def test_a_marker_stays_on_its_own_field():
 
     fields = field_of(Pair)["properties"]
     assert [len(field.get("x-kubernetes-validations", ())) for field in fields.values()] == [2, 0, 1, 0]
-    assert "&id" not in yaml.safe_dump(build_crd(kind_with(Pair)))
+    assert "&id" not in to_yaml([build_crd(kind_with(Pair))])
 
 
 @pytest.mark.parametrize(
@@ -206,6 +210,8 @@ def test_a_crd_is_the_same_in_every_process():
         (Annotated[list[str], ListMap("name")], ..., ": .*list of models"),
         (Annotated[list[Port], ListMap("nam")], ..., ": 'nam' cannot be a key"),
         (Annotated[Any, Immutable], ..., ": CEL cannot read"),
+        (Annotated[list[Any], Immutable], ..., ": CEL cannot read"),
+        (Annotated[dict[str, list[str | float]], Immutable], ..., ": CEL cannot read"),
     ],
 )
 def test_what_kubernetes_cannot_express_is_refused_by_its_path(annotation, default, message):

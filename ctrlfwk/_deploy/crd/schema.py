@@ -6,7 +6,6 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ctrlfwk._deploy.crd.cel_cost import check_cel_cost
 from ctrlfwk._deploy.crd.constraints import constraints_of
 from ctrlfwk._deploy.crd.transitions import settle_rules
 from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS, merge_union
@@ -27,10 +26,7 @@ def build_schema(model: type[BaseModel]) -> Json:
     # The server has its own schema for these, and refuses most of what could be said of them.
     root["properties"] |= {"apiVersion": {"type": "string"}, "kind": {"type": "string"}, "metadata": {"type": "object"}}
     settle_rules(root, model.__name__)
-    check_cel_cost(root, model.__name__)
-    # A model that is used twice leaves shared lists, which YAML would print as anchors.
-    unshared: Json = json.loads(json.dumps(root))
-    return unshared
+    return root
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
 from ctrlfwk._model.model import Json
 
-UNCHANGED = "self == oldSelf"
-
 _RESERVED = frozenset(
     "true false null in as break const continue else for function if import let loop package namespace return "  # noqa: SIM905
     "var void while".split()
@@ -30,10 +28,10 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
     `paired` says whether the server can tell which old value belongs to a new one.
     """
     if node.pop(IMMUTABLE, False):
-        node[RULES] = [*node.get(RULES, ()), {"rule": UNCHANGED, "message": "is immutable"}]
+        node[RULES] = [*node.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
         if route:
             anchor[RULES] = [*anchor.get(RULES, ()), _presence_rule(route, in_status, path)]
-    if RULES in node and not has_cel_type(node):
+    if RULES in node and not _has_cel_type(node):
         raise UsageError(f"{path}: CEL cannot read a value with no single type. Give it one, or drop its rule.")
     if not paired and any(re.search(r"\boldSelf\b", rule["rule"]) for rule in node.get(RULES, ())):
         raise UsageError(
@@ -51,10 +49,10 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
         _settle(values, f"{path}[]", values, (), paired=paired, in_status=in_status)
 
 
-def has_cel_type(node: Json) -> bool:
+def _has_cel_type(node: Json) -> bool:
     """CEL sees no value of mixed types, nor a list or a map of such."""
     inner = node.get("items") or node.get("additionalProperties")
-    return has_cel_type(inner) if inner else "type" in node or INT_OR_STRING in node
+    return _has_cel_type(inner) if inner else "type" in node or INT_OR_STRING in node
 
 
 def _is_certain(parent: Json, name: str) -> bool:
