@@ -1,6 +1,5 @@
 """What a model can say about its CRD beyond what its types say. The API server enforces these; pydantic does not."""
 
-import re
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal
 
@@ -14,8 +13,6 @@ IMMUTABLE = "x-ctrlfwk-immutable"
 LIST_TYPE = "x-kubernetes-list-type"
 LIST_KEYS = "x-kubernetes-list-map-keys"
 
-_COLUMN_TYPES = ("string", "integer", "number", "boolean", "date")
-
 
 @dataclass(frozen=True)
 class Rule:
@@ -28,12 +25,6 @@ class Rule:
 
     cel: str
     message: str
-
-    def __post_init__(self) -> None:
-        if not all(isinstance(text, str) and text.strip() for text in (self.cel, self.message)):
-            raise UsageError(f'{self} needs an expression and a message, as in Rule("self > 0", "must be positive").')
-        if re.search(r"[\r\n]", self.message):
-            raise UsageError(f"The message of {self} has a line break, which Kubernetes refuses. Keep it to one line.")
 
     def __get_pydantic_json_schema__(self, source: Any, handler: GetJsonSchemaHandler) -> Json:
         schema = handler(source)
@@ -88,12 +79,6 @@ class Column:
     description: str = ""
     wide: bool = False
 
-    def __post_init__(self) -> None:
-        if not all(isinstance(text, str) and text.strip(". ") for text in (self.name, self.path)):
-            raise UsageError('A Column needs a name and a path, as in Column("Size", "spec.size").')
-        if self.type not in (None, *_COLUMN_TYPES):
-            raise UsageError(f"Column {self.name} has type={self.type!r}. Use one of: {', '.join(_COLUMN_TYPES)}.")
-
 
 @dataclass(frozen=True, kw_only=True)
 class Scale:
@@ -108,12 +93,3 @@ class Scale:
     spec_replicas: str = "spec.replicas"
     status_replicas: str = "status.replicas"
     label_selector: str | None = None
-
-    def __post_init__(self) -> None:
-        places = {"spec_replicas": "spec", "status_replicas": "status"}
-        if self.label_selector is not None:
-            places["label_selector"] = "spec or status"
-        for name, roots in places.items():
-            path = getattr(self, name)
-            if not isinstance(path, str) or not re.fullmatch(rf"\.?({roots.replace(' or ', '|')})(\.[\w-]+)+", path):
-                raise UsageError(f"Scale has {name}={path!r}. Give the dotted path of a field under {roots}.")

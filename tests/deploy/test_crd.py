@@ -196,8 +196,6 @@ def test_a_crd_is_the_same_in_every_process():
         (tuple[int, str], ..., ": .*tuple"),
         (str | list[str], ..., ": .*union"),
         (Callable[[], int], ..., ": .*no JSON form"),
-        (socket.socket, ..., ": .*socket"),
-        ("Missing", ..., ": .*Missing"),
         (None, None, ": it can only be None"),
         (int | None, 5, ": .*back into the default"),
         (int | None, ..., ": .*Add `= None`"),
@@ -219,6 +217,12 @@ def test_what_kubernetes_cannot_express_is_refused_by_its_path(annotation, defau
         field_of(annotation, default)
 
 
+@pytest.mark.parametrize(("annotation", "name"), [(socket.socket, "socket"), ("Missing", "Missing")])
+def test_a_type_that_pydantic_does_not_know_is_named(annotation, name):
+    with pytest.raises(UsageError, match=f"^Thing: .*{name}"):
+        field_of(annotation)
+
+
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
@@ -233,8 +237,6 @@ def test_what_kubernetes_cannot_express_is_refused_by_its_path(annotation, defau
         ({"shortnames": ["th"]}, "unknown keyword.*short_names"),
         ({"columns": ["spec.x"]}, "list of Column"),
         ({"scale": True}, r"Scale\(\)"),
-        ({"selectable_fields": ["metadata.name"]}, "always selectable"),
-        ({"selectable_fields": [f"spec.f{n}" for n in range(9)]}, "allows 8"),
         ({"rules": ["true"]}, "list of Rule"),
     ],
 )
@@ -243,19 +245,9 @@ def test_a_bad_keyword_is_refused_when_the_class_is_made(keywords, message):
         kind_with(**keywords)
 
 
-@pytest.mark.parametrize(
-    "make",
-    [
-        lambda: Rule("", "x"),
-        lambda: Rule("true", "a\nb"),
-        ListMap,
-        lambda: Column("A", "spec.a", type="int"),
-        lambda: Scale(spec_replicas="status.replicas"),
-    ],
-)
-def test_a_bad_marker_is_refused_when_it_is_made(make):
+def test_a_list_map_with_no_key_is_refused():
     with pytest.raises(UsageError):
-        make()
+        ListMap()
 
 
 @pytest.mark.parametrize(

@@ -6,17 +6,16 @@ import inspect
 import itertools
 import json
 import re
-from types import GenericAlias
 from typing import Any
 
-from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
+from pydantic import BaseModel, PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 
 from ctrlfwk._model.collector import collector_paused
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
-from ctrlfwk._model.model import Json, Model, camel, wire_name
+from ctrlfwk._model.model import Json, Model, wire_name
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.status import Condition, Status
@@ -38,23 +37,9 @@ def json_schema_of(model: type[BaseModel]) -> Json:
         return model.model_json_schema(schema_generator=_Generator)
     except (PydanticUserError, PydanticUndefinedAnnotation) as error:
         raise UsageError(
-            f"{model.__name__}{_unbuildable_field(model, ())}: {error.message.split('. ')[0].rstrip('.')}. "
+            f"{model.__name__}: {error.message.split('. ')[0].rstrip('.')}. "
             "Use a type that pydantic knows, and define it at the top level of the module."
         ) from None
-
-
-def _unbuildable_field(model: object, seen: tuple[object, ...]) -> str:
-    if model in seen or not (isinstance(model, type) and issubclass(model, BaseModel)):
-        return ""
-    for name, field in model.model_fields.items():
-        try:
-            wrapped: Any = GenericAlias(list, field.rebuild_annotation())
-            TypeAdapter(wrapped).json_schema(schema_generator=_Generator)
-        except (PydanticUserError, PydanticUndefinedAnnotation):
-            # A field whose type is not defined has no alias yet.
-            step = field.serialization_alias or (camel(name) if issubclass(model, Model) else name)
-            return f".{step}{_unbuildable_field(field.annotation, (*seen, model))}"
-    return ""
 
 
 class _Generator(GenerateJsonSchema):
@@ -157,20 +142,17 @@ def attribute_docstrings(cls: type) -> dict[str, str]:
 
 @functools.lru_cache(maxsize=4096)  # To find one class, `inspect` may parse its whole module.
 def _own_docstrings(cls: type) -> dict[str, str]:
-    found: dict[str, str] = {}
-    for statement, following in itertools.pairwise(_body(cls)):
-        match statement, following:
-            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
-                found[name] = inspect.cleandoc(text)
-    return found
-
-
-def _body(cls: type) -> list[ast.stmt]:
     try:
         with collector_paused():
             source = inspect.getsource(cls)
             # Dedenting would fail on a docstring with a line at the margin.
             tree = ast.parse(f"if True:\n{source}" if source[0].isspace() else source)
     except (OSError, TypeError, SyntaxError):  # Made at run time, or shipped without its source.
-        return []
-    return next((node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)), [])
+        return {}
+    body = next((node.body for node in ast.walk(tree) if isinstance(node, ast.ClassDef)), [])
+    found: dict[str, str] = {}
+    for statement, following in itertools.pairwise(body):
+        match statement, following:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                found[name] = inspect.cleandoc(text)
+    return found
