@@ -7,11 +7,12 @@ from typing import Any
 from ctrlfwk._deploy.crd.schema import build_schema
 from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import version_rank
+from ctrlfwk._model.identity import CRD, version_rank
 from ctrlfwk._model.markers import RULES, Column, Scale
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.definition import Definition
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.objects.status import RECORD_FIELD
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.schema.json_schema import FREE_FORM
@@ -43,56 +44,73 @@ def build_crds(
 
     `conversions` has the `spec.conversion` of each group and kind that a webhook converts.
     """
-    kinds: dict[tuple[str, str], list[tuple[str, Json]]] = {}
+    kinds: dict[tuple[str, str], list[type[CustomResource[Any]]]] = {}
     for model in dict.fromkeys(models):
-        crd = build_crd(model)
-        key = crd["spec"]["group"], crd["spec"]["names"]["kind"]
-        kinds.setdefault(key, []).append((f"{model.__module__}.{model.__qualname__}", crd))
-    merged = (_merge_versions(each, (conversions or {}).get(key)) for key, each in kinds.items())
-    crds = sorted(merged, key=lambda crd: crd["metadata"]["name"])
+        kinds.setdefault((gvk_of(model).group, gvk_of(model).kind), []).append(model)
+    crds = [build_crd(*versions, conversion=(conversions or {}).get(kind)) for kind, versions in kinds.items()]
+    crds.sort(key=lambda crd: crd["metadata"]["name"])
     _refuse_shared_names(crds)
     return crds
 
 
-def build_crd(model: type[CustomResource[Any]]) -> Json:
-    """The CRD that serves this class's version alone.
+def build_crd(*models: type[CustomResource[Any]], conversion: Json | None = None) -> Json:
+    """The CRD that serves these versions of one kind, and stores the most stable.
 
     Raises:
-        UsageError: Kubernetes cannot express the model. The message names the field.
+        UsageError: Kubernetes cannot express a model, or serve them together. The message names the field.
     """
-    definition = getattr(model, "__definition__", None)
-    if not isinstance(definition, Definition):
-        raise UsageError(
-            f"{getattr(model, '__name__', model)} defines no kind of its own. "
-            'Subclass CustomResource with keywords, as in group="example.com", version="v1".'
-        )
-    if definition.external:
+    ordered = sorted(models, key=lambda model: (version_rank(gvk_of(model).version), _title(model)))
+    definitions = list(map(_own_definition, ordered))
+    first, versions = definitions[0], dict[str, Json]()
+    plural = first.plural or plural_of(first.kind)
+    for model, definition in zip(ordered, definitions, strict=True):
+        pair = f"{_title(ordered[0])} and {_title(model)}"
+        if (definition.plural or plural_of(first.kind), definition.scope) != (plural, first.scope):
+            raise UsageError(f"{pair} are one kind. Give them the same plural= and scope=.")
+        version = _version(definition, build_schema(model), model.__name__)
+        version["storage"] = definition.version == first.version
+        if versions.setdefault(definition.version, version) != version:
+            raise UsageError(
+                f"{_title(model)} and another class both define {first.kind} {definition.version}, and differ. "
+                "Use one class, or give one another version= or kind=."
+            )
+        one, other = (each["schema"]["openAPIV3Schema"] for each in (versions[first.version], version))
+        # With no conversion webhook, the server only relabels an object.
+        if not conversion and (path := _difference(one, other, "")):
+            raise UsageError(
+                f"{pair} are versions of one kind that differ at {path[1:]}. That needs a "
+                "conversion webhook. Write a Conversion[Old, New], or give both the same fields and types."
+            )
+    names = {
+        "kind": first.kind,
+        "listKind": f"{first.kind}List",
+        "plural": plural,
+        "singular": first.kind.lower(),
+        "shortNames": list(dict.fromkeys(name for each in definitions for name in each.short_names)),
+        "categories": list(dict.fromkeys(name for each in definitions for name in each.categories)),
+    }
+    spec = {"group": first.group, "names": _given(names), "scope": first.scope, "versions": list(versions.values())}
+    return {
+        "apiVersion": CRD.api_version,
+        "kind": CRD.kind,
+        "metadata": {"name": f"{plural}.{first.group}"},
+        "spec": spec | _given({"conversion": conversion}),
+    }
+
+
+def _title(model: type) -> str:
+    return f"{model.__module__}.{model.__qualname__}"
+
+
+def _own_definition(model: type[CustomResource[Any]]) -> Definition:
+    if (definition := model.__definition__) is None or definition.external:
         raise UsageError(f"{model.__name__} is external=True, so its CRD comes from the project that owns it.")
     if re.search(r"(^|\.)(k8s|kubernetes)\.io$", definition.group):
         raise UsageError(
             f"{model.__name__}: the group {definition.group} is reserved for Kubernetes. "
             "Use a domain of your own, or add external=True if the kind is another project's."
         )
-    plural = definition.plural or plural_of(definition.kind)
-    names: Json = {
-        "kind": definition.kind,
-        "listKind": f"{definition.kind}List",
-        "plural": plural,
-        "singular": definition.kind.lower(),
-        "shortNames": list(definition.short_names),
-        "categories": list(definition.categories),
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": f"{plural}.{definition.group}"},
-        "spec": {
-            "group": definition.group,
-            "names": _given(names),
-            "scope": definition.scope,
-            "versions": [_version(definition, build_schema(model), model.__name__)],
-        },
-    }
+    return definition
 
 
 def _version(definition: Definition, schema: Json, owner: str) -> Json:
@@ -176,37 +194,6 @@ def _find(path: str, schema: Json, user: str) -> Json:
             choices = ", ".join(fields) or "none"
             raise UsageError(f"{user} names {path}, but there is no field {step}. The wire names there are: {choices}.")
     return node
-
-
-def _merge_versions(crds: list[tuple[str, Json]], conversion: Json | None) -> Json:
-    """Join one kind's single-version CRDs, each given with its class's name. The most stable version is stored."""
-    ordered = sorted(crds, key=lambda entry: (version_rank(entry[1]["spec"]["versions"][0]["name"]), entry[0]))
-    first_owner, first = ordered[0]
-    names = dict(first["spec"]["names"])
-    versions: dict[str, tuple[str, Json]] = {}
-    for owner, crd in ordered:
-        [version] = crd["spec"]["versions"]
-        if (crd["metadata"], crd["spec"]["scope"]) != (first["metadata"], first["spec"]["scope"]):
-            raise UsageError(f"{first_owner} and {owner} are one kind. Give them the same plural= and scope=.")
-        twin_owner, twin = versions.setdefault(version["name"], (owner, version))
-        if twin != version:
-            raise UsageError(
-                f"{twin_owner} and {owner} both define {names['kind']} {version['name']}, and differ. "
-                "Use one class, or give one another version= or kind=."
-            )
-        one, other = (each["spec"]["versions"][0]["schema"]["openAPIV3Schema"] for each in (first, crd))
-        # With no conversion webhook, the server only relabels an object.
-        if not conversion and (path := _difference(one, other, "")):
-            raise UsageError(
-                f"{first_owner} and {owner} are versions of one kind that differ at {path[1:]}. That needs a "
-                "conversion webhook. Write a Conversion[Old, New], or give both the same fields and types."
-            )
-        for key in ("shortNames", "categories"):
-            if values := [*names.get(key, ()), *crd["spec"]["names"].get(key, ())]:
-                names[key] = list(dict.fromkeys(values))
-    served = [version | {"storage": index == 0} for index, (_, version) in enumerate(versions.values())]
-    spec = first["spec"] | {"names": names, "versions": served}
-    return first | {"spec": spec | ({"conversion": conversion} if conversion else {})}
 
 
 def _difference(one: Json | None, other: Json | None, path: str) -> str | None:
