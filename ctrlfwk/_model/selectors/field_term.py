@@ -8,16 +8,15 @@ from ctrlfwk._model.errors import UsageError
 
 _PATH = re.compile(r"[^\s.,=!\\]+(\.[^\s.,=!\\]+)*")
 _TERM = re.compile(r"(?:\\.?|[^,\\])+", re.DOTALL)
-_OPERATOR = re.compile(r"!=|==|=")
-_VALUE = re.compile(r"(?:\\[\\,=]|[^\\,=])*")
+_COMPARISON = re.compile(r"([^=!]*)(!=|==|=)((?:\\[\\,=]|[^\\,=])*)")
 
 # Where a built-in kind's selectable field is not simply what is at that path: the paths to try, and the value without.
-_BUILT_IN: Mapping[str, Mapping[tuple[str, str], tuple[tuple[str, ...], str]]] = {
-    "spec.hostNetwork": {("v1", "Pod"): (("spec.hostNetwork",), "false")},
-    "spec.host": {("v1", "Pod"): (("spec.nodeName",), "")},
-    "spec.unschedulable": {("v1", "Node"): (("spec.unschedulable",), "false")},
-    "status.successful": {("batch/v1", "Job"): (("status.succeeded",), "0")},
-    "source": {("v1", "Event"): (("source.component", "reportingComponent"), "")},
+_BUILT_IN: Mapping[tuple[object, object, str], tuple[tuple[str, ...], str]] = {
+    ("v1", "Pod", "spec.hostNetwork"): (("spec.hostNetwork",), "false"),
+    ("v1", "Pod", "spec.host"): (("spec.nodeName",), ""),
+    ("v1", "Node", "spec.unschedulable"): (("spec.unschedulable",), "false"),
+    ("batch/v1", "Job", "status.successful"): (("status.succeeded",), "0"),
+    ("v1", "Event", "source"): (("source.component", "reportingComponent"), ""),
 }
 
 
@@ -46,26 +45,19 @@ def field_term(path: str, equal: bool, value: str | int | bool) -> FieldTerm:
 
 def parse_field_terms(text: str) -> list[FieldTerm]:
     terms = []
-    for found in _TERM.finditer(text):
-        place = found.start()
-        try:
-            operator = _OPERATOR.search(found[0])
-            if not operator:
-                raise UsageError(f"{found[0]!r} compares nothing. Write path=value or path!=value, and a comma as \\,.")
-            value = found[0][operator.end() :]
-            term = field_term(found[0][: operator.start()], operator[0] != "!=", re.sub(r"\\(.)", r"\1", value))
-            if (valid := _VALUE.match(value)) and valid.end() < len(value):
-                place += operator.end() + valid.end()
-                raise UsageError(f"Found a bare {value[valid.end()]}. In a value, write \\\\, \\, and \\=.")
-        except UsageError as error:
-            raise UsageError(f"Bad field selector {text!r}, at character {place + 1}: {error}") from None
-        terms.append(term)
+    for term in _TERM.findall(text):
+        if not (found := _COMPARISON.fullmatch(term)):
+            raise UsageError(
+                f"Bad field selector, at {term!r}. Write path=value or path!=value, and in a value \\\\, \\, and \\=."
+            )
+        path, operator, value = found.groups()
+        terms.append(field_term(path, operator != "!=", re.sub(r"\\(.)", r"\1", value)))
     return terms
 
 
 def read_field(obj: Mapping[str, Any], path: str) -> str:
     """The text that a selector's value is compared with."""
-    if path in _BUILT_IN and (rule := _BUILT_IN[path].get((obj.get("apiVersion", ""), obj.get("kind", "")))):
+    if rule := _BUILT_IN.get((obj.get("apiVersion"), obj.get("kind"), path)):
         sources, otherwise = rule
         return next(filter(None, (_read(obj, source) for source in sources)), otherwise)
     return _read(obj, path)

@@ -1,8 +1,8 @@
 """One requirement on an object's labels or annotations, read and matched as the API server does."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, cast
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import ValidationError
 
@@ -15,8 +15,14 @@ _NAME = re.compile(r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?")
 _PREFIX = re.compile(r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
 _NAME_RULE = "up to 63 letters, digits, '-', '_' and '.', starting and ending with a letter or a digit"
 _KEY_RULE = f"{_NAME_RULE}, after an optional prefix like example.com/"
-_TOKEN = re.compile(r"!=|==|[=!(),<>]|[^=!(),<> \t\r\n]+")
-_SYNONYMS = {"=": "in", "==": "in", "!=": "notin"}
+_WORD = r"[^=!(),<>\s]"
+_TERM = re.compile(
+    rf"""\s*+ (?: ! \s*+ (?P<absent>{_WORD}++) | (?P<key>{_WORD}++) \s*+ (?:
+        (?P<sign>[=!]=|[=<>]) \s*+ (?P<value>{_WORD}*+) | (?P<word>in|notin) \s*+ \( (?P<values>[^()]*+) \)
+    )? ) \s*+ ,""",
+    re.ASCII | re.VERBOSE,
+)
+_IN_TEXT: dict[str, LabelOperator] = {"=": "in", "==": "in", "!=": "notin", ">": ">", "<": "<"}
 _IN_A_SPEC: dict[str, LabelOperator] = {"In": "in", "NotIn": "notin", "Exists": "exists", "DoesNotExist": "absent"}
 
 
@@ -87,85 +93,39 @@ def _term(noun: str, key: str, operator: LabelOperator, values: tuple[str, ...])
 
 
 def parse_label_terms(text: str) -> list[LabelTerm]:
-    reader = _Reader(text)
+    terms, position, ended = [], 0, f"{text}," if text.strip(" \t\r\n") else ""
     try:
-        return list(reader.terms())
+        while found := _TERM.match(ended, position):
+            terms.append(_parsed(found))
+            position = found.end()
+        if position < len(ended):
+            raise UsageError("Write terms such as tier=web, tier!=db, tier in (a,b) or !legacy, with commas between.")
     except UsageError as error:
-        raise UsageError(f"Bad label selector {text!r}, at character {reader.place + 1}: {error}") from None
+        raise UsageError(f"Bad label selector {text!r}, at character {position + 1}: {error}") from None
+    return terms
+
+
+def _parsed(found: re.Match[str]) -> LabelTerm:
+    if found["absent"]:
+        return label_term(found["absent"], "absent")
+    if found["sign"]:
+        return label_term(found["key"], _IN_TEXT[found["sign"]], [found["value"]])
+    if found["word"]:
+        values = [value.strip() for value in found["values"].split(",")]
+        return label_term(found["key"], "in" if found["word"] == "in" else "notin", values)
+    return label_term(found["key"], "exists")
 
 
 def _is_int64(text: str) -> bool:
     return text.isascii() and text.isdigit() and int(text) < 2**63
 
 
-class _Reader:
-    """The empty token stands for the end of the text."""
-
-    def __init__(self, text: str) -> None:
-        self._tokens = [(len(text), ""), *reversed([(found.start(), found[0]) for found in _TOKEN.finditer(text)])]
-        self.place = 0
-
-    def terms(self) -> Iterator[LabelTerm]:
-        if self._next:
-            yield self._term()
-            while self._accept(","):
-                yield self._term()
-        if self._next:
-            raise self._expected("a comma before the next term")
-
-    def _term(self) -> LabelTerm:
-        start = self._tokens[-1][0]
-        absent = self._accept("!")
-        key = self._word()
-        if not key:
-            raise self._expected("a label key, as in tier=web or !legacy")
-        operator: LabelOperator = "absent" if absent else "exists"
-        values = []
-        if not absent and self._next not in ("", ","):
-            if self._next not in (*_SYNONYMS, "in", "notin", ">", "<"):
-                raise self._expected("a comma or one of =, ==, !=, in, notin, > and <")
-            _, token = self._tokens.pop()
-            operator = cast(LabelOperator, _SYNONYMS.get(token, token))
-            values = self._set() if token.isalpha() else [self._word()]
-        self.place = start
-        return label_term(key, operator, values)
-
-    def _set(self) -> list[str]:
-        if not self._accept("("):
-            raise self._expected("values in parentheses, as in tier in (web,db)")
-        values = [self._word()]
-        while self._accept(","):
-            values.append(self._word())
-        if not self._accept(")"):
-            raise self._expected("a comma or a closing parenthesis")
-        return values
-
-    @property
-    def _next(self) -> str:
-        return self._tokens[-1][1]
-
-    def _accept(self, token: str) -> bool:
-        found = self._next == token
-        if found:
-            self._tokens.pop()
-        return found
-
-    def _word(self) -> str:
-        return self._tokens.pop()[1] if self._next[:1] not in "=!(),<>" else ""
-
-    def _expected(self, what: str) -> UsageError:
-        self.place, token = self._tokens[-1]
-        return UsageError(f"Found {repr(token) if token else 'the end'}. Write {what}.")
-
-
 class _Expression(Model):
     key: str
-    operator: str
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
     values: list[str] | None = None
 
     def term(self) -> LabelTerm:
-        if self.operator not in _IN_A_SPEC:
-            raise UsageError(f"{self.operator!r} is not an operator. Use In, NotIn, Exists or DoesNotExist.")
         if self.values and self.operator not in ("In", "NotIn"):
             raise UsageError(f"{self.operator} takes no values. Remove them, or use In or NotIn.")
         return label_term(self.key, _IN_A_SPEC[self.operator], self.values or ())
@@ -180,20 +140,11 @@ def parse_label_selector(given: Model | Mapping[str, Any]) -> list[LabelTerm]:
     """A spec's `LabelSelector`: any model of that shape, or its wire form. Raises `UsageError`."""
     try:
         parsed = _LabelSelector.from_wire(given.to_wire() if isinstance(given, Model) else given)
+        if parsed.model_extra:  # Were it ignored, a misspelt field would select everything.
+            raise UsageError(f"It has the field {min(parsed.model_extra)!r}. Put labels under matchLabels.")
+        terms = [label_term(key, "in", [value]) for key, value in (parsed.match_labels or {}).items()]
+        return terms + [expression.term() for expression in parsed.match_expressions or ()]
     except ValidationError as error:
         raise UsageError(f"Bad label selector, at {describe_invalid(error)}.") from None
-    if parsed.model_extra:  # Were it ignored, a misspelt field would select everything.
-        raise UsageError(
-            f"Bad label selector: it has the field {min(parsed.model_extra)!r}. "
-            "Put labels under matchLabels, and other terms under matchExpressions."
-        )
-    terms, place = [], "matchLabels"
-    try:
-        for key, value in (parsed.match_labels or {}).items():
-            terms.append(label_term(key, "in", [value]))
-        for index, expression in enumerate(parsed.match_expressions or ()):
-            place = f"matchExpressions[{index}]"
-            terms.append(expression.term())
     except UsageError as error:
-        raise UsageError(f"Bad label selector, at {place}: {error}") from None
-    return terms
+        raise UsageError(f"Bad label selector: {error}") from None

@@ -48,16 +48,9 @@ class Selector:
         UsageError: A string or a `LabelSelector` does not follow the grammar.
     """
 
-    _terms: _Terms
-
     def __init__(self, labels: str | Model | None = "", fields: str = "") -> None:
-        if not (isinstance(labels, str | Model | None) and isinstance(fields, str)):
-            raise UsageError(
-                f"Selector takes strings or a LabelSelector, not ({type(labels).__name__}, {type(fields).__name__}). "
-                'Write Selector("tier=web") or Selector.label("tier").equals("web").'
-            )
         terms = parse_label_terms(labels) if isinstance(labels, str) else to_selector(labels)._terms.labels
-        object.__setattr__(self, "_terms", _of(terms, parse_field_terms(fields))._terms)
+        self._terms: _Terms = _of(terms, parse_field_terms(fields))._terms
 
     @staticmethod
     def label(key: str) -> "_Label":
@@ -134,18 +127,7 @@ class Selector:
         return hash(self._terms._replace(predicates=()))  # A callable object need not be hashable.
 
     def __repr__(self) -> str:
-        fields = f", fields={self.fields!r}" if self.fields else ""
-        methods = {"in": "is_in", "notin": "not_in", "exists": "exists", "absent": "is_absent"}
-        local = [
-            f"Selector.annotation({key!r}).{methods[test]}({', '.join(map(repr, values))})"
-            for key, test, values in self._terms.annotations
-        ]
-        local += [f"Selector.where({_name(predicate)})" for predicate in self._terms.predicates]
-        served = [f"Selector({self.labels!r}{fields})"] if self.labels or fields or not local else []
-        return " & ".join(served + local)
-
-    def __setattr__(self, name: str, value: object) -> None:
-        raise AttributeError("A Selector cannot be changed. Make a new one with &.")
+        return f"<Selector: {describe(self)}>"
 
 
 def _of(
@@ -154,14 +136,13 @@ def _of(
     annotations: Iterable[LabelTerm] = (),
     predicates: Sequence[_Predicate] = (),
 ) -> Selector:
-    terms = _Terms(
+    selector = object.__new__(Selector)
+    selector._terms = _Terms(
         tuple(sorted(set(labels))),
         tuple(sorted(set(fields))),
         tuple(sorted(set(annotations))),
         tuple(each for index, each in enumerate(predicates) if each not in predicates[:index]),
     )
-    selector = object.__new__(Selector)
-    object.__setattr__(selector, "_terms", terms)
     return selector
 
 
@@ -175,8 +156,6 @@ def to_selector(given: Selector | str | Model | Mapping[str, Any] | None) -> Sel
         return NOTHING
     if isinstance(given, Selector | str):
         return Selector() & given
-    if not isinstance(given, Model | Mapping):
-        raise UsageError(f"The selector is of type {type(given).__name__}. Use a Selector, a str or a LabelSelector.")
     return _of(parse_label_selector(given))
 
 
@@ -203,12 +182,8 @@ def describe(selector: Selector) -> str:
         return "nothing"
     parts = [",".join(filter(None, (selector.labels, selector.fields)))]
     parts += [f"the annotation {term}" for term in selector._terms.annotations]
-    parts += [f"where {_name(predicate)}" for predicate in selector._terms.predicates]
+    parts += [f"where {getattr(fn, '__name__', type(fn).__name__)}" for fn in selector._terms.predicates]
     return ", ".join(filter(None, parts)) or "everything"
-
-
-def _name(predicate: _Predicate) -> str:
-    return getattr(predicate, "__name__", type(predicate).__name__)
 
 
 @dataclass(frozen=True)
