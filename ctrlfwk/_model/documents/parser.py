@@ -22,38 +22,28 @@ class Parser:
 
     def __init__(self) -> None:
         self.line, self._size, self._alias_bytes, self._count = 1, 0, 0, count(1)
-        self.starts: dict[int, int] = {}  # The line of each map, by its `id`.
+        self.starts: dict[int, int] = {}  # The line of each YAML map, by its `id`.
 
     def read_json(self, text: str) -> Iterator[tuple[object, int]]:
-        def number(word: str) -> object:
-            if not abs(float(word)) < float("inf"):
-                self.line = text.count("\n", 0, text.index(word, end)) + 1
-            return json_value(int(word) if re.fullmatch(r"-?\d{1,20}", word) else float(word))
-
-        def place(obj: object) -> object:
-            self.starts[id(obj)] = next(lines)
-            return obj
-
-        decoder = json.JSONDecoder(object_hook=place, parse_int=number, parse_float=number, parse_constant=number)
-        text, end = _SURROGATES.sub(lambda pair: pair[0] if pair[1] else r"\ufffd", text.replace(r"\\", r"\u005c")), 0
+        decoder = json.JSONDecoder(parse_int=_number, parse_float=_number, parse_constant=_number)
+        text = _SURROGATES.sub(lambda pair: pair[0] if pair[1] else r"\ufffd", text.replace(r"\\", r"\u005c"))
+        start = end = 0
         while found := re.compile(r"[^ \t\r\n]").search(text, end):
             if found[0] != "{":
                 raise json.JSONDecodeError("Expecting an object", text, found.start())
-            lines = iter(list(self._lines_of_maps(text, end)))  # All first, since the decoder keeps no limit.
-            value, end = decoder.raw_decode(text, found.start())
-            yield value, self.starts[id(value)]
+            self.line += text.count("\n", start, found.start())
+            self._admit_json(text, start := found.start())
+            value, end = decoder.raw_decode(text, start)
+            yield value, self.line
 
-    def _lines_of_maps(self, text: str, position: int) -> Iterator[int]:
-        """The line on which each map of the next JSON object opens, in the order in which they close."""
-        opened: list[int] = []
+    def _admit_json(self, text: str, position: int) -> None:
+        """Measure the object that starts here, since the decoder keeps no limit."""
+        depth = 0
         while mark := _JSON_MARK.match(text, position):
-            self.line += text.count("\n", position, position := mark.end())
-            if mark[1] in "{[":
-                opened.append(self.line)
-            elif mark[1] != "," and (line := opened.pop()) and mark[1] == "}":
-                yield line
-            self._admit(len(opened))
-            if not opened:
+            position = mark.end()
+            depth += (mark[1] in "{[") - (mark[1] in "}]")
+            self._admit(depth)
+            if not depth:
                 return
 
     def read_yaml(self, text: str) -> Iterator[tuple[object, int]]:
@@ -116,3 +106,7 @@ class Parser:
             raise ValueError(f"Maps and lists nest deeper here than the limit of {MAX_DEPTH} levels. Flatten them.")
         if next(self._count) > MAX_VALUES:
             raise ValueError(f"The file has more than the limit of {MAX_VALUES:,} keys and values. Split it up.")
+
+
+def _number(word: str) -> object:
+    return json_value(int(word) if re.fullmatch(r"-?\d{1,20}", word) else float(word))
