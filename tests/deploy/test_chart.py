@@ -1,7 +1,6 @@
 """The Helm chart, as Helm itself lints, renders and installs it."""
 
 import json
-import random
 
 import pytest
 import yaml
@@ -130,12 +129,6 @@ def test_a_list_in_the_values_joins_the_operators_own_by_name(helm, furnished_ch
     assert pod["imagePullSecrets"] == [{"name": "a"}, {"name": "b"}]
 
 
-@pytest.mark.parametrize(("timeout", "grace"), [("120", 135), ("1h30m", 5415), ("1s", 45)])
-def test_the_grace_period_outlasts_a_drain_that_the_values_set(helm, widget_chart, timeout, grace):
-    env = [{"name": "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT", "value": timeout}]
-    assert pod_with(helm, widget_chart, env=env)["terminationGracePeriodSeconds"] == grace
-
-
 @pytest.mark.parametrize(
     ("setting", "named"),
     [
@@ -210,18 +203,6 @@ def test_braces_in_a_docstring_and_in_a_default_stay_text(helm, tmp_path):
     text = helm("template", chart(tmp_path / "chart", target=write_operator(tmp_path, "Fills in {{ name }}.")))
     forget_modules_of(tmp_path)
     assert "Fills in {{ name }}." in text and "Hello, {{ .name }}" in text
-
-
-@pytest.mark.parametrize(("size", "fits"), [(300_000, True), (340_000, False)])
-def test_a_chart_is_written_only_if_helm_can_store_its_release(embedded, tmp_path, size, fits):
-    target = write_operator(tmp_path, random.Random(1).randbytes(size).hex())
-    done = ctrlfwk("manifests", target, "--image=op:1", "--format=helm", "--output", tmp_path / "chart")
-    forget_modules_of(tmp_path)
-    if fits:
-        Helm(tmp_path, embedded.kubeconfig)("install", "wordy", tmp_path / "chart", "-n", "wordy", "--create-namespace")
-    else:
-        assert done.returncode == 2 and "Add --no-crds" in done.stderr
-        assert not (tmp_path / "chart").exists()
 
 
 @pytest.fixture(scope="module")

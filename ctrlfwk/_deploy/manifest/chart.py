@@ -1,8 +1,6 @@
 """A manifest's objects as a Helm chart."""
 
-import base64
 import dataclasses
-import gzip
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -15,14 +13,11 @@ from ctrlfwk._deploy.manifest.folder import group_by_file
 from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
 from ctrlfwk._deploy.manifest.workload import Workload, annotated, build_monitoring
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
-from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 
 _KEEP = {"helm.sh/resource-policy": "keep"}
 # A hook is no part of a release, so it outlives it. `keep` would too, but Helm 3 cannot roll back to a kept object.
 _HOOK = {"helm.sh/hook": "pre-install,pre-upgrade,pre-rollback"}
-# Helm stores a release in a Secret, which holds 1 MiB. The rest is left for the values and Helm's own fields.
-_RELEASE_LIMIT = 1000 * 1024
 _VERSION = re.compile(r"v?((?:0|[1-9]\d*)(?:\.(?:0|[1-9]\d*)){0,2})(-[a-zA-Z][\w-]*(?:\.(?:0|[1-9]\d*))*)?", re.ASCII)
 
 
@@ -56,7 +51,6 @@ def build_chart(workload: Workload, objects: Sequence[Json]) -> dict[str, str]:
         # --reuse-values may bring the values of a chart that had no CRDs.
         templates["crds.yaml"] = only_if('dig "crds" "enabled" true .Values.AsMap', templates["crds.yaml"])
         defaults["crds"] = {"enabled": True}
-    _check_size(list(templates.values()))
     values = describe_values(workload.labels)
     return {
         "Chart.yaml": to_yaml_fragment(_metadata(workload.name, tag)),
@@ -131,13 +125,3 @@ def _split_image(image: str) -> tuple[str, str]:
     if not colon or "/" in tag:  # A colon before a slash is the registry's port.
         return name, digest or "latest"
     return repository, tag + at + digest
-
-
-def _check_size(templates: list[str]) -> None:
-    """A release is the base64 of gzipped JSON, which holds each template in base64 and again rendered."""
-    release = orjson.dumps([[base64.b64encode(text.encode()).decode() for text in templates], templates])
-    if (size := len(gzip.compress(release)) * 4 // 3) > _RELEASE_LIMIT:
-        raise UsageError(
-            f"A release of this chart would take {size // 1024:,} KiB, and Helm can store 1 MiB. "
-            "Add --no-crds, and install the output of `ctrlfwk crds` with `kubectl apply --server-side`."
-        )

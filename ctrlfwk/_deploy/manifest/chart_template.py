@@ -1,9 +1,9 @@
 """Writes objects as a Helm template, in which only our placeholders become actions and all other text stays text."""
 
 import re
+import textwrap
 from collections.abc import Iterable
 
-from ctrlfwk._deploy.manifest.workload import _GRACE_MARGIN_SECONDS
 from ctrlfwk._deploy.yaml_output import to_yaml
 from ctrlfwk._model.model import Json
 
@@ -12,8 +12,7 @@ RELEASE_NAMESPACE = "helm-release-namespace-q7x4"
 _PLACEHOLDER = "helm-value-q7x4/"
 # Helm deletes these words from whatever it renders.
 _NO_VALUE = "<no value>"
-_FIELD = re.compile(rf"^( *)(\S+): {_PLACEHOLDER}(\S+)$", re.MULTILINE)
-_MORE = re.compile(rf"^( *)(?:- )?{_PLACEHOLDER}(\S+?)(?:: null)?$", re.MULTILINE)
+_VALUE = re.compile(rf"^( *)(?:- |(\S+): )?{_PLACEHOLDER}(\S+?)(?:: null)?$", re.MULTILINE)
 _ACTIONS = re.compile(rf"^( *)(?:- )?{_PLACEHOLDER}=(\w+)(?:: null)?$", re.MULTILINE)
 # A float may have lost digits, as 2.0 and 2 are the same. But Helm also reads what it stored of `--set` as a float. So
 # one is taken if it is too long for a version's first part, or if that image is the one that runs.
@@ -27,20 +26,7 @@ _IMAGE = """\
 {{- fail "image.tag is a number. Put it in quotes." }}
 {{- end }}{{ end }}{{ end }}
 image: {{ print .Values.image.repository (hasPrefix "sha256:" $tag | ternary "@" ":") $tag | quote }}"""
-# Helm reads a duration only as a change to a date.
-_GRACE = """\
-{{- $grace := .Values.terminationGracePeriodSeconds }}
-{{- range .Values.env }}{{ if and (eq .name "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT") .value }}
-{{- $end := toDate "2006Z07" "1970Z" | dateModify (regexReplaceAll "([0-9])$" .value "${1}s") }}
-{{- $grace = unixEpoch $end | add MARGIN | max $grace }}
-{{- end }}{{ end }}
-terminationGracePeriodSeconds: {{ toJson $grace }}""".replace("MARGIN", str(_GRACE_MARGIN_SECONDS))
-# Zero is not empty for the numbers.
-_SPECIAL = {
-    "image": _IMAGE,
-    "terminationGracePeriodSeconds": _GRACE,
-    "replicaCount": "replicas: {{ toJson .Values.replicaCount }}",
-}
+_NUMBERS = ("replicaCount", "terminationGracePeriodSeconds")
 
 
 def value(name: str) -> str:
@@ -62,31 +48,20 @@ def to_template(objects: Iterable[Json]) -> str:
     text = to_yaml(objects, quoting=rf"{RELEASE_NAMESPACE}|{_NO_VALUE}|\s\Z")
     text = text.replace("{{", '{{ "{{" }}').replace(_NO_VALUE, r"\x3c" + _NO_VALUE[1:])
     text = _ACTIONS.sub(lambda match: f"{match[1]}{{{{- {bytes.fromhex(match[2]).decode()} }}}}", text)
-    text = _MORE.sub(_more, _FIELD.sub(_field, text))
-    return text.replace(RELEASE_NAMESPACE, "{{ .Release.Namespace }}")
+    return _VALUE.sub(_use_value, text).replace(RELEASE_NAMESPACE, "{{ .Release.Namespace }}")
 
 
 def only_if(condition: str, template: str) -> str:
     return f"{{{{- if {condition} }}}}\n{template}{{{{- end }}}}\n"
 
 
-def _field(match: re.Match[str]) -> str:
+def _use_value(match: re.Match[str]) -> str:
     indent, key, name = match.groups()
-    return _indent(indent, _SPECIAL.get(name) or _with(name, f"{key}:\n  {_dump(len(indent) + 2)}"))
-
-
-def _more(match: re.Match[str]) -> str:
-    indent, name = match.groups()
-    return _indent(indent, _with(name, _dump(len(indent))))
-
-
-def _with(name: str, body: str) -> str:
-    return f"{{{{- with .Values.{name} }}}}\n{body}\n{{{{- end }}}}"
-
-
-def _dump(depth: int) -> str:
-    return f"{{{{- toYaml . | nindent {depth} }}}}"
-
-
-def _indent(indent: str, text: str) -> str:
-    return "\n".join(indent + line for line in text.splitlines())
+    if name == "image":
+        text = _IMAGE
+    elif name in _NUMBERS:  # Zero is not empty for them.
+        text = f"{key}: {{{{ toJson .Values.{name} }}}}"
+    else:
+        head, depth = (f"{key}:\n  ", len(indent) + 2) if key else ("", len(indent))
+        text = f"{{{{- with .Values.{name} }}}}\n{head}{{{{- toYaml . | nindent {depth} }}}}\n{{{{- end }}}}"
+    return textwrap.indent(text, indent)

@@ -48,9 +48,7 @@ def describe_values(own_labels: Iterable[str]) -> dict[str, Json]:
             _named(variable, value=_TEXT),
         ),
         "envFrom": _value("More Secrets and ConfigMaps whose keys become variables.", _OBJECTS),
-        "terminationGracePeriodSeconds": _value(
-            "It is raised to outlast a CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT in env.", _COUNT
-        ),
+        "terminationGracePeriodSeconds": _value("Keep it 15 above CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT.", _COUNT),
         "volumes": _value("More volumes for the pod.", _named()),
         "volumeMounts": _value("Where the operator sees them.", _named()),
         "podAnnotations": _value("More annotations for the pods.", _TEXTS),
