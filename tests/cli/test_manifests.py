@@ -126,8 +126,8 @@ def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
         ("--watch-namespace=", "'' is not valid for --watch-namespace"),
         ("--image=a b", "not valid for --image"),
         ("--shards=0", "Bad value for --shards"),
-        ("--cpu=lots", "no amount of CPU"),
-        ("--memory=512m", "no amount of memory"),
+        ("--cpu=lots", "not valid for --cpu"),
+        ("--memory=512m", "not valid for --memory"),
         ("--env=hunter2", "has no equals sign"),
         ("--env=CTRLFWK_NAMESPACE=a", "Use --watch-namespace"),
         ("--format=helm", "Name it with --output DIR"),
@@ -152,7 +152,7 @@ def test_with_every_option_a_second_apply_changes_nothing_and_the_pod_is_restric
     kubectl = Kubectl(embedded, tmp_path)
     flags = ["--namespace=manifests", "--watch-namespace=manifests", "--name=123", "--replicas=3", "--shards=4"]
     flags += ["--env=EMPTY=", "--env=ANSWER=no", "--env=MORE=a=1e3", "--env-from-secret=keys", "--image-pull-secret=p"]
-    flags += ["--cpu=0.50", "--memory=1.50Gi", "--monitoring"]
+    flags += ["--cpu=2", "--memory=1536Mi", "--monitoring"]
     objects = manifest(*flags, targets=[*SAMPLES, "tests.support.shop.oddities"])
     assert objects.pop()["kind"] == "PodMonitor"  # This cluster has no Prometheus operator.
     kubectl.ensure_namespace("manifests")

@@ -1,7 +1,7 @@
 """Writes generated files into a folder, and never changes one that someone else wrote or edited.
 
 Each file starts with a checksum of its path and its text. So it tells by itself whether it is still as we left it,
-after a run that was interrupted too, and a copy under another name is its maker's.
+and a copy under another name is its maker's.
 """
 
 import hashlib
@@ -41,7 +41,8 @@ def write_folder(folder: Path, files: Mapping[str, str]) -> list[str]:
             )
         changed = [name for name in wanted if wanted[name] != ours.get(name)]
         for name in changed:
-            _replace(folder / name, wanted[name])
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(wanted[name], "utf-8", newline="\n")
         stale = sorted(ours.keys() - wanted.keys())
         for name in stale:
             (folder / name).unlink()
@@ -69,14 +70,3 @@ def _read_unedited(folder: Path, parents: Iterable[Path]) -> dict[str, str]:
             if (match := _CHECKSUM.search(text)) and match[0] == _checksum(name, _CHECKSUM.sub("", text, count=1)):
                 found[name] = text
     return found
-
-
-def _replace(path: Path, text: str) -> None:
-    """At once, since half a file would be taken for an edited one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        partial.write_text(text, "utf-8", newline="\n")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

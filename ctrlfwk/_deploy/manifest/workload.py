@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from ctrlfwk._deploy.manifest.quantity import canonical_cpu, canonical_memory
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import child_name
@@ -98,12 +97,10 @@ class Workload:
         _check("--name", [self.name], _LABEL, names)
         _check("--watch-namespace", self.watch_namespaces, _LABEL, names)
         _check("--image", [self.image], r"\w[\w.:/@\[\]-]*", "Use a form like registry.example.com/operator:1.0")
-        secret = r"(?=.{,253}$)[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*"
-        _check("--env-from-secret", self.env_from_secrets, secret, "Give the name of a Secret")
-        _check("--image-pull-secret", self.image_pull_secrets, secret, "Give the name of a Secret")
+        _check("--cpu", [self.cpu], r"\d*\.?\d+m?", "Use a form like 100m or 0.5")
+        # A unit is required: a bare 512 is bytes, and 512m is half a byte.
+        _check("--memory", [self.memory], r"\d*\.?\d+([KMGT]i|[kMGT])", "Use a form like 256Mi or 1Gi")
         _check("--env", self.env, r"[A-Za-z_][\w.-]*", "Use letters, digits and underscores for a variable's name")
-        if len(paths := ["/tmp", *(each.path for each in self.all_volumes.values())]) > len(set(paths)):
-            raise UsageError("Two volumes have one path, and /tmp is taken. Give each --volume a path of its own.")
         if self.name == "default":
             raise UsageError(
                 "An operator named default would give its rights to every pod that names no ServiceAccount. "
@@ -131,7 +128,8 @@ class Workload:
     @property
     def all_volumes(self) -> dict[str, Volume]:
         """By their names in the pod."""
-        volumes = {f"volume-{number}": each for number, each in enumerate(self.volumes, 1)}
+        volumes = {"tmp": Volume("emptydir", "", "/tmp")}
+        volumes |= {f"volume-{number}": each for number, each in enumerate(self.volumes, 1)}
         if self.cert_manager:
             volumes["webhook-certificate"] = Volume("secret", self.certificate_secret, _CERT_DIR)
         return volumes
@@ -172,10 +170,7 @@ def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
         # The image names the user, so that a platform that assigns one, as OpenShift does, can.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(workload)],
-        "volumes": [
-            {"name": "tmp", "emptyDir": {}},
-            *(each.in_pod(name) for name, each in workload.all_volumes.items()),
-        ],
+        "volumes": [each.in_pod(name) for name, each in workload.all_volumes.items()],
         # With one replica too, since a chart's values or `kubectl scale` may add more.
         "topologySpreadConstraints": [{**spread, "labelSelector": selector}],
     }
@@ -198,7 +193,7 @@ def build_monitoring(workload: Workload) -> list[Json]:
 
 
 def _container(workload: Workload) -> Json:
-    memory = canonical_memory(workload.memory)
+    memory = {"memory": workload.memory}
     alive = {"httpGet": {"path": "/healthz", "port": "probes"}, "timeoutSeconds": 5}
     # No argument names the operator's own namespace, since Helm or kustomize may move it. Its Leases go where it runs.
     served = sorted({OWN_NAMESPACE if name == workload.namespace else name for name in workload.watch_namespaces})
@@ -224,16 +219,13 @@ def _container(workload: Workload) -> Json:
         "livenessProbe": {**alive, "periodSeconds": 20},
         "readinessProbe": {"httpGet": {"path": "/readyz", "port": "probes"}, "timeoutSeconds": 5, "periodSeconds": 5},
         # No CPU limit: a throttled leader is late to renew its Lease.
-        "resources": {"requests": {"cpu": canonical_cpu(workload.cpu), "memory": memory}, "limits": {"memory": memory}},
+        "resources": {"requests": {"cpu": workload.cpu, **memory}, "limits": memory},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,
             "capabilities": {"drop": ["ALL"]},
         },
-        "volumeMounts": [
-            {"name": "tmp", "mountPath": "/tmp"},
-            *({"name": name, "mountPath": each.path} for name, each in workload.all_volumes.items()),
-        ],
+        "volumeMounts": [{"name": name, "mountPath": each.path} for name, each in workload.all_volumes.items()],
     }
     env: list[Json] = [{"name": name} | ({"value": text} if text else {}) for name, text in workload.env.items()]
     if OWN_NAMESPACE in served:
