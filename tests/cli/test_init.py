@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 import sys
@@ -9,12 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from ctrlfwk._deploy.project.wheel import describe_origin, pack_running_copy
+from ctrlfwk._deploy.project.wheel import pack_running_copy
 from tests.support.command import ctrlfwk
 from tests.support.operators import write
 from tests.support.tools import Helm, find_helm
-
-COMMIT = {"vcs_info": {"vcs": "git", "commit_id": "abc123", "requested_revision": "main"}}
 
 
 def contents(folder):
@@ -30,26 +27,10 @@ def test_the_project_asks_for_ctrlfwk_only_as_the_wheel_that_it_carries(folder):
         f"ctrlfwk @ {{root:uri}}/vendor/{wheel.name}",
         f"ctrlfwk[dev,test] @ {{root:uri}}/vendor/{wheel.name}",
     ]
-    assert wheel.read_bytes() == pack_running_copy().content
+    assert wheel.read_bytes() == pack_running_copy()[1]
+    assert "ctrlfwk/_deploy/project/template/.gitignore.tmpl" in zipfile.ZipFile(wheel).namelist()
     assert not [name for name in zipfile.ZipFile(wheel).namelist() if "direct_url" in name or name.endswith(".pyc")]
     assert not [name for name, text in contents(folder).items() if text and bytes(Path(__file__).parents[2]) in text]
-
-
-@pytest.mark.parametrize(
-    ("record", "origin"),
-    [
-        ({"url": "https://me:hunter2@example.com/c.git", **COMMIT}, "git+https://example.com/c.git@abc123"),
-        ({"url": "ssh://git@example.com:22/c.git", **COMMIT}, "git+ssh://example.com:22/c.git@abc123"),
-        ({"url": "file:///home/me/c", **COMMIT}, "commit abc123 of a local repository"),
-        ({"url": "https://hunter2@example.com/c.whl?key=hunter2", "archive_info": {}}, "https://example.com/c.whl"),
-        ({"url": "file:///home/me/c.whl", "archive_info": {}}, "a local file"),
-        ({"url": "file:///home/me/c", "dir_info": {"editable": True}}, "a local folder"),
-        (None, "a source that its installer did not record"),
-        ([], "a source that its installer did not record"),
-    ],
-)
-def test_the_origin_is_told_without_a_login_or_a_local_path(record, origin):
-    assert describe_origin(None if record is None else json.dumps(record)) == origin
 
 
 def test_long_names_still_give_a_tidy_project_whose_example_fits_its_crd(folder):

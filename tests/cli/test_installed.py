@@ -96,7 +96,6 @@ def test_a_new_project_installs_and_passes_its_tests_ruff_and_mypy(environment, 
         environment.install(f"git+{repository.as_uri()}")
     run(environment.bin / "ctrlfwk", "init", "first-place/my-operator", cwd=tmp_path)
     project = (tmp_path / "first-place/my-operator").rename(tmp_path / "moved away")
-    assert run("git", "rev-parse", "HEAD", cwd=repository) in (project / "pyproject.toml").read_text()
 
     environment.install("--editable", ".[dev]", cwd=project)
     assert "1 passed" in environment.python("pytest", cwd=project)

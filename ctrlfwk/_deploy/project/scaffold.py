@@ -1,6 +1,5 @@
 """Writes a new operator project from the files in `template/`, and never over one that exists."""
 
-import contextlib
 import importlib.util
 import keyword
 import os
@@ -15,23 +14,8 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.schema.plural import plural_of
 
 _TEMPLATES = Path(__file__).with_name("template")
-_LAYOUT = {
-    "pyproject.toml": "pyproject.toml",
-    "README.md": "README.md",
-    "Dockerfile": "Dockerfile",
-    ".dockerignore": "dockerignore",
-    ".gitignore": "gitignore",
-    "Makefile": "Makefile",
-    ".github/workflows/check.yaml": "check.yaml",
-    ".github/workflows/publish.yaml": "publish.yaml",
-    "example.yaml": "example.yaml",
-    "{package}/__init__.py": "init.py",
-    "{package}/model.py": "model.py",
-    "{package}/reconciler.py": "reconciler.py",
-    "tests/test_reconciler.py": "test_reconciler.py",
-}
 # A repository may have these already, and the project works with any.
-_DISPENSABLE = ("README.md", ".gitignore", "Makefile", *(path for path in _LAYOUT if path.startswith(".github/")))
+_DISPENSABLE = ("README.md", ".gitignore", "Makefile", ".github/")
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
@@ -74,40 +58,31 @@ def plan_project(folder: Path, kind: str, group: str | None) -> Project:
 
 
 def write_project(folder: Path, project: Project) -> list[str]:
-    """All of it or nothing. Gives the paths written, from the project's folder."""
+    """Gives the paths written, from the project's folder."""
     files = _render(project)
     present = [path for path in files if os.path.lexists(folder / path)]
-    if in_the_way := [path for path in present if path not in _DISPENSABLE]:
+    in_the_way = [path for path in present if not path.startswith(_DISPENSABLE)]
+    parents = {parent for path in files for parent in Path(path).parents}
+    in_the_way += [str(each) for each in parents if os.path.lexists(folder / each) and not (folder / each).is_dir()]
+    if in_the_way:
         raise UsageError(f"{folder} already has {', '.join(in_the_way)}. Nothing was written. Choose another folder.")
-    files = {path: content for path, content in files.items() if path not in present}
-    with contextlib.ExitStack() as undo:
-        try:
-            for path, content in files.items():
-                _create(folder / path, content, undo)
-        except OSError as error:
-            raise UsageError(
-                f"Cannot write {error.filename or folder}: {error.strerror}. "
-                "Nothing was written. Choose another folder."
-            ) from None
-        undo.pop_all()
-    return list(files)
+    written = [path for path in files if path not in present]
+    try:
+        for path in written:
+            (folder / path).parent.mkdir(parents=True, exist_ok=True)
+            (folder / path).write_bytes(files[path])
+    except OSError as error:
+        raise UsageError(f"Cannot write {error.filename or folder}: {error.strerror}. Choose another folder.") from None
+    return written
 
 
 def _render(project: Project) -> dict[str, bytes]:
-    wheel = pack_running_copy()
-    values = project._asdict() | {"wheel": wheel.name, "origin": wheel.origin}
-    files = {path.format(**values): _Template(_read(name)).substitute(values) for path, name in _LAYOUT.items()}
-    return {path: text.encode() for path, text in files.items()} | {f"vendor/{wheel.name}": wheel.content}
-
-
-def _create(path: Path, content: bytes, undo: contextlib.ExitStack) -> None:
-    for folder in reversed(path.parents):
-        if not folder.is_dir():
-            folder.mkdir()
-            undo.callback(folder.rmdir)
-    with path.open("xb") as file:
-        undo.callback(path.unlink)
-        file.write(content)
+    wheel, content = pack_running_copy()
+    values, files = project._asdict() | {"wheel": wheel}, {}
+    for source in sorted(_TEMPLATES.rglob("*.tmpl")):
+        path = _Template(source.relative_to(_TEMPLATES).with_suffix("").as_posix()).substitute(values)
+        files[path] = _Template(source.read_text("utf-8")).substitute(values).encode()
+    return files | {f"vendor/{wheel}": content}
 
 
 def _is_taken(package: str, folder: Path) -> bool:
@@ -118,10 +93,6 @@ def _is_taken(package: str, folder: Path) -> bool:
 
 
 def _names_in_templates() -> set[str]:
-    code = "".join(_read(name) for name in _LAYOUT.values() if name.endswith(".py"))
+    code = "".join(path.read_text("utf-8") for path in _TEMPLATES.rglob("*.py.tmpl"))
     imports = re.findall(r"^from \S+ import (.+)$", code, re.MULTILINE)
     return {name for names in imports for name in names.split(", ")}
-
-
-def _read(name: str) -> str:
-    return (_TEMPLATES / f"{name}.tmpl").read_text(encoding="utf-8")

@@ -8,12 +8,9 @@ always at hand, and is the very code that the author has tried.
 import base64
 import hashlib
 import io
-import json
 import zipfile
-from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from ctrlfwk._model.errors import UsageError
 
@@ -21,20 +18,9 @@ _PACKAGE = Path(__file__).parents[2]
 _WHEEL = b"Wheel-Version: 1.0\nGenerator: ctrlfwk init\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
-@dataclass(frozen=True)
-class Wheel:
-    name: str
-    content: bytes
-    origin: str
-    """Where the running copy was installed from, in words that are safe to commit."""
-
-
-def pack_running_copy() -> Wheel:
-    """The same bytes each time."""
-    try:
-        installed = metadata.distribution("ctrlfwk")
-    except metadata.PackageNotFoundError:
-        installed = None
+def pack_running_copy() -> tuple[str, bytes]:
+    """The wheel's file name and its content, which is the same each time."""
+    installed = next(iter(metadata.distributions(name="ctrlfwk")), None)
     if installed is None or installed.read_text("METADATA") is None:
         raise UsageError(
             f"This copy of ctrlfwk is not installed, so it cannot be packed. Run: pip install {_PACKAGE.parent}"
@@ -42,7 +28,7 @@ def pack_running_copy() -> Wheel:
     files = {
         path.relative_to(_PACKAGE.parent).as_posix(): path.read_bytes()
         for path in sorted(_PACKAGE.rglob("*"))
-        if path.suffix in (".py", ".pyi", ".typed", ".tmpl") and not path.name.startswith(".") and path.is_file()
+        if path.suffix in (".py", ".pyi", ".typed", ".tmpl") and not path.match(".*.py") and path.is_file()
     }
     info = f"ctrlfwk-{installed.version}.dist-info"
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):
@@ -58,25 +44,7 @@ def pack_running_copy() -> Wheel:
             entry = zipfile.ZipInfo(name)
             entry.external_attr = 0o100644 << 16
             wheel.writestr(entry, content, zipfile.ZIP_DEFLATED)
-    origin = describe_origin(installed.read_text("direct_url.json"))
-    return Wheel(f"ctrlfwk-{installed.version}-py3-none-any.whl", archive.getvalue(), origin)
-
-
-def describe_origin(direct_url: str | None) -> str:
-    """From an installer's `direct_url.json`. It names no login, no query (which may be signed) and no local path."""
-    try:
-        record = json.loads(direct_url or "")
-        url, vcs = urlsplit(record["url"]), record.get("vcs_info")
-        address = f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path}"
-        if vcs and url.scheme == "file":
-            return f"commit {vcs['commit_id']} of a local repository"
-        if vcs:
-            return f"{vcs['vcs']}+{address}@{vcs['commit_id']}"
-    except (ValueError, KeyError, TypeError):
-        return "a source that its installer did not record"
-    if url.scheme != "file":
-        return address
-    return "a local folder" if "dir_info" in record else "a local file"
+    return f"ctrlfwk-{installed.version}-py3-none-any.whl", archive.getvalue()
 
 
 def _digest(content: bytes) -> str:
