@@ -69,17 +69,10 @@ def _checked_spec(crd: Json) -> Json:
         spec: Json = CustomResourceDefinition.from_wire({"spec": crd.get("spec", {})}).to_wire()["spec"]
     except ValidationError as error:
         raise UsageError(f"This is no valid CRD: {describe_invalid(error)}.") from None
-    names, versions = spec.get("names", {}), served_versions(spec)
-    needed = {
-        "spec.group": spec.get("group"),
-        "spec.names.kind": names.get("kind"),
-        "spec.names.plural": names.get("plural"),
-        "spec.scope": spec.get("scope"),
-        "served version in spec.versions": versions,
-    }
-    if missing := [name for name, value in needed.items() if not value]:
-        raise UsageError(f"This CRD has no {missing[0]}. Give a whole one, not a patch or a template.")
-    keywords = {"group": spec["group"], "kind": names["kind"], "plural": names["plural"], "scope": spec["scope"]}
+    if not (versions := served_versions(spec)):
+        raise UsageError("This CRD has no served version. Give a whole one, not a patch or a template.")
+    given = spec | spec.get("names", {})
+    keywords = {name: given.get(name, "") for name in ("group", "kind", "plural", "scope")}
     for version in versions:  # The class checks its keywords now as it will on import.
         types.new_class("This CRD", (CustomResource,), keywords | {"version": version.get("name", "")})
     return spec
