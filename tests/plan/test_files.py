@@ -118,8 +118,8 @@ def test_what_the_server_refuses_is_an_error_with_its_place(kube, plan, name, co
         ("# nothing\n", "holds no object"),
         ([widget_manifest(), widget_manifest(name="other")], "is also at stdin:1, and differs"),
         ([manifest("Widget", "demo", metadata={"namespace": "other"})], "but -n says"),
-        ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "has no kind 'Widget' in 'samples.ctrlfwk.com/v9'"),
-        ([manifest("Wigdet", "demo")], "has no kind 'Wigdet' in 'samples.ctrlfwk.com/v1'. Check the spelling"),
+        ([manifest("Widget", "demo", "samples.ctrlfwk.com/v9")], "has no kind Widget in samples.ctrlfwk.com/v9"),
+        ([manifest("Wigdet", "demo")], "has no kind Wigdet in samples.ctrlfwk.com/v1"),
         ([secret_manifest(password=86753099)], "refuses this Secret"),
         ([secret_manifest(password="86753099") | {"tpye": "x"}], "refuses this Secret"),
     ],
@@ -132,7 +132,7 @@ def test_a_bad_file_exits_2_and_leaks_nothing(kube, plan, file, said):
     assert "86753099" not in result.output and base64.b64encode(b"correct-horse").decode() not in result.output
 
 
-def test_a_field_that_the_clusters_crd_lacks_is_dropped_unless_the_file_brings_the_crd(kube, plan):
+def test_a_field_that_the_clusters_crd_lacks_is_refused_unless_the_file_brings_the_crd(kube, plan):
     class OldSpec(Model):
         size: int = 1
 
@@ -152,9 +152,8 @@ def test_a_field_that_the_clusters_crd_lacks_is_dropped_unless_the_file_brings_t
 
     kube.install(Old)
     file = [manifest("Aging", "demo", "plan.ctrlfwk.com/v1", spec={"colour": "red"})]
-    form = plan.json(Next(), file=file, code=1)
-    assert "Planned without spec.colour" in form["edits"][0]["notes"][0] and "spec.colour" in form["warnings"][0]
-    assert diff_of(entries(form)[0])["data"][1] == {"colour": "none"}
+    refused = plan(Next(), file=file)
+    assert refused.returncode == 2 and "spec.colour" in refused.stderr and "add the CRD" in refused.stderr
 
     form = plan.json(Next(), file=[*file, build_crd(New)], code=1)
     assert form["warnings"] == [] and diff_of(entries(form)[0])["data"][1] == {"colour": "red"}

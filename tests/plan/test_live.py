@@ -133,7 +133,7 @@ def test_an_object_outside_the_selector_is_left_alone_or_released(kube, plan):
     assert "tier=gold" in form["objects"][1]["messages"][0]
 
 
-def test_an_object_that_the_model_refuses_is_not_ready_and_a_newer_model_is_pointed_out(plan, gadget):
+def test_an_object_that_the_model_refuses_is_not_ready(plan, gadget):
     class NextSpec(GadgetSpec):
         colour: str
 
@@ -145,8 +145,6 @@ def test_an_object_that_the_model_refuses_is_not_ready_and_a_newer_model_is_poin
 
     form = plan.json(Next(), code=0)
     assert (form["objects"][0]["outcome"], form["objects"][0]["reason"]) == ("not-ready", "InvalidSpec")
-    assert "would drop spec.colour." in form["warnings"][0]
-    assert plan.json(GadgetReconciler(), code=0)["warnings"] == []
 
 
 def test_each_of_several_reconcilers_gets_its_own_tree_and_steps_of_one_name_stay_apart(plan, gadget):
@@ -208,7 +206,7 @@ def test_a_missing_crd_exits_2(plan):
 
     for args in ([], ["absents/demo"]):
         result = plan(Nobody(), *args)
-        assert result.returncode == 2 and "ctrlfwk crds" in result.stderr
+        assert result.returncode == 2 and "install its CRD" in result.stderr
 
 
 @pytest.mark.parametrize("error", [RuntimeError("boom"), SystemExit(1)])
@@ -248,7 +246,6 @@ def test_a_missing_permission_or_cluster_exits_2(kube, plan, embedded, tmp_path)
     result = kube.wait_until(lambda: (result := plan(WidgetReconciler(), "widget/demo")).stdout and result)
     assert result.returncode == 2
     assert "cannot get secrets" in result.stdout and "your rights" in result.stdout
-    assert "may not get the CRD" in result.stdout
 
     plan.namespace = None
     result = plan(WidgetReconciler())

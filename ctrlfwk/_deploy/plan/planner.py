@@ -8,24 +8,20 @@ from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._client.fence import planning
-from ctrlfwk._deploy.crd.definition import build_crd
-from ctrlfwk._deploy.crd.shipping import is_custom_kind
 from ctrlfwk._deploy.plan.diff import compare
 from ctrlfwk._deploy.plan.dry_run import DryRunner
 from ctrlfwk._deploy.plan.forecast import UNCHECKED
 from ctrlfwk._deploy.plan.inputs import subjects
 from ctrlfwk._deploy.plan.inputs.edit import Edit, stage_documents
 from ctrlfwk._deploy.plan.inputs.lifespans import open_lifespans
-from ctrlfwk._deploy.plan.inputs.schema import missing_fields, schema_of
 from ctrlfwk._deploy.plan.lookahead import look_ahead
 from ctrlfwk._deploy.plan.masking import Masker, digest_of
 from ctrlfwk._deploy.plan.overlay import OverlayCache, identify, identity_of
 from ctrlfwk._deploy.plan.result import Entry, Plan, State
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
+from ctrlfwk._model.identity import CRD, GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._reconciler.members import check_together, listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
@@ -66,14 +62,6 @@ class _Planner:
         listed = (kind for each in reconcilers for kind in listed_kinds(each))
         self._used = [gvk_of(kind) for kind in listed if isinstance(kind, type | GVK)]
         """The kinds of dependencies and resources."""
-        self._schemas = {
-            gvk: schema
-            for gvk, model in self._models.items()
-            if is_custom_kind(model)
-            and not is_foreign(model)
-            and (schema := schema_of(build_crd(model)["spec"], gvk.version))
-        }
-        self._warnings: list[str] = []
 
     async def plan_live(self, subject: str | None) -> Plan:
         word, slash, name = (subject or "").partition("/")
@@ -83,27 +71,21 @@ class _Planner:
         if word:
             kinds = await subjects.kinds_called(self._overlay, word, self._models)
         for gvk in kinds:
-            await subjects.require(self._overlay, gvk)
+            await self._overlay.discovery.find(gvk)  # It says so if the CRD is missing.
         await self.runner.add(self._reconcilers)
         wires = []
         for gvk in kinds:
-            await self._check_crd(gvk)
             if name:
                 wires.append(await subjects.get_object(self._overlay, gvk, name, self._namespace))
             else:
                 wires += await self._list(gvk)
-        if not wires:
-            where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
-            self._warnings.append(f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}.")
+        where = f"the namespace {self._namespace}" if self._namespace else "any namespace"
+        warnings = [] if wires else [f"There is no {' or '.join(gvk.kind for gvk in kinds)} in {where}."]
         dry_runs = await self.runner.run_all(wires)
-        return Plan([], [plan for each in dry_runs for plan in each.plans], self._warnings)
+        return Plan([], [plan for each in dry_runs for plan in each.plans], warnings)
 
     async def plan_documents(self, documents: Sequence[Document], hooks: Hooks | None) -> Plan:
-        given = {parse_gvk(each.object["apiVersion"], each.object["kind"]) for each in documents}
-        if not any(gvk.kind == CRD.kind for gvk in given):
-            for gvk in sorted(given & self._models.keys()):
-                await subjects.require(self._overlay, gvk)
-        edits = await stage_documents(self._overlay, documents, self._namespace, self._schemas)
+        edits = await stage_documents(self._overlay, documents, self._namespace)
         edits = [await self._in_reconcilers_version(edit, hooks) or edit for edit in edits]
         _refuse_other_versions(edits, self._models)
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
@@ -117,7 +99,7 @@ class _Planner:
         wires = [edit.after for edit in owners]
         if others or {each.kind for each in changed} & {gvk.kind for gvk in self._used}:
             for gvk in self._models:
-                wires += [wire for wire in await self._list(gvk, edits) if identity_of(wire) not in named]
+                wires += [wire for wire in await self._list(gvk) if identity_of(wire) not in named]
         watched = changed | {edit.identity for edit in others}
         dry_runs = [
             each
@@ -125,14 +107,11 @@ class _Planner:
             if each.identity in named or each.reads & watched or self._overlay.definition_of(each.identity)
         ]
         dry_runs = await look_ahead(dry_runs, self.runner, self._overlay)
-        for gvk in self._models:
-            if any(each.identity[:2] == (gvk.group, gvk.kind) for each in dry_runs):
-                await self._check_crd(gvk)
         reads = {identity for each in dry_runs for identity in each.reads}
         _refuse_other_versions([edit for edit in others if edit.identity in reads], self._used)
         seen = [*file_secrets, *(secret for each in dry_runs for secret in each.secrets)]
         entries = [self._entry(edit, seen, is_read=edit.identity in reads) for edit in edits]
-        return Plan(entries, [plan for each in dry_runs for plan in each.plans], self._warnings)
+        return Plan(entries, [plan for each in dry_runs for plan in each.plans], [])
 
     async def _in_reconcilers_version(self, edit: Edit, hooks: Hooks | None) -> Edit | None:
         """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
@@ -144,7 +123,8 @@ class _Planner:
         converter = converters.get(edit.identity)
         try:
             endpoint = await self._overlay.discovery.find(gvk)
-            crd = None if converter else await self._crd(f"{endpoint.plural}.{gvk.group}")
+            crds, name = await self._overlay.discovery.find(CRD), ObjectKey(f"{endpoint.plural}.{gvk.group}")
+            crd = None if converter else await self._overlay.get(crds, name)
         except ApiError as error:
             if error.code not in (403, 404) or gvk in self._models:
                 raise
@@ -159,51 +139,19 @@ class _Planner:
         self._overlay.put(endpoint, edit.key, before, after)
         return replace(edit, gvk=gvk, before=before, after=after)
 
-    async def _list(self, gvk: GVK, edits: Sequence[Edit] = ()) -> list[Json]:
+    async def _list(self, gvk: GVK) -> list[Json]:
         registrations = [each for each in self.runner.registrations if each.gvk == gvk]
         try:
             return await subjects.list_objects(self._overlay, registrations, self._namespace or "")
         except ApiError as error:
             if error.code != 403 or self._namespace:
                 raise
-        if not edits:
-            raise UsageError(f"You may not list {gvk.kind} in all namespaces (403). Name one with -n.")
-        self._warnings.append(f"You may not list {gvk.kind} everywhere, so only the file's namespaces are covered.")
-        namespaces = sorted({edit.key.namespace for edit in edits} - {""})
-        return [
-            wire
-            for namespace in namespaces
-            for wire in await subjects.list_objects(self._overlay, registrations, namespace)
-        ]
-
-    async def _crd(self, name: str) -> Json | None:
-        return await self._overlay.get(await self._overlay.discovery.find(CRD), ObjectKey(name))
-
-    async def _check_crd(self, gvk: GVK) -> None:
-        if gvk not in self._schemas:
-            return
-        name = f"{(await self._overlay.discovery.find(gvk)).plural}.{gvk.group}"
-        try:
-            crd = await self._crd(name)
-        except ApiError as error:
-            if error.code != 403:
-                raise
-            self._warnings.append(f"You may not get the CRD {name}, so it is not compared with the model.")
-            return
-        served = schema_of(crd["spec"], gvk.version) if crd else None
-        if served and (missing := list(missing_fields(self._schemas[gvk], served))):
-            self._warnings.append(
-                f"The CRD {name} is older than the model, so the server would drop {', '.join(missing)}. "
-                "Apply the one from `ctrlfwk crds` first."
-            )
+            raise UsageError(f"You may not list {gvk.kind} in all namespaces (403). Name one with -n.") from None
 
     def _entry(self, edit: Edit, secrets: list[Json], *, is_read: bool) -> Entry:
         is_owner = edit.gvk in self._models
         public = [edit.before] if edit.before and (is_owner or not digest_of(edit.before)) else []
         notes = [UNCHECKED] if edit.identity in self._overlay.unchecked else []
-        if edit.dropped:
-            fields = ", ".join(edit.dropped)
-            notes.append(f"Planned without {fields}, which the cluster's CRD lacks: kubectl would refuse or drop that.")
         if not (is_owner or is_read or edit.gvk.kind in ("Namespace", CRD.kind)):
             notes.append("The target does not reconcile this kind, and no planned object reads this one.")
         diff = Masker(secrets, public=public).changes(edit.gvk, edit.before, edit.after)

@@ -10,9 +10,8 @@ import orjson
 
 from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError, UnknownKind
+from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.plan.diff import LAST_APPLIED
-from ctrlfwk._deploy.plan.inputs.schema import declares
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify
 from ctrlfwk._engine.primary.ownership import entries_of
@@ -29,7 +28,6 @@ _SERVERS_METADATA = (
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
 )
 _FIRST = ("Namespace", "CustomResourceDefinition")
-_UNKNOWN_FIELD = re.compile(r'unknown field "([^"]+)"')
 # The server's complaint about a patch begins with the whole patched object.
 _ECHO = re.compile(r'patch: Invalid value: "(\\.|[^"\\])*": ')
 
@@ -41,18 +39,14 @@ class Edit:
     before: Json | None = field(repr=False)
     after: Json = field(repr=False)
     place: str
-    dropped: list[str]
-    """Fields that the model has, and the cluster's CRD has not."""
 
     @property
     def identity(self) -> Identity:
         return identify(self.gvk, self.key)
 
 
-async def stage_documents(
-    overlay: OverlayCache, documents: Sequence[Document], namespace: str | None, schemas: dict[GVK, Json]
-) -> list[Edit]:
-    """`schemas` are those of the reconcilers' models. Raises `UsageError` for an object that the server refuses."""
+async def stage_documents(overlay: OverlayCache, documents: Sequence[Document], namespace: str | None) -> list[Edit]:
+    """Raises `UsageError` for an object that the server refuses."""
     edits: dict[Identity, Edit] = {}
     given: dict[Identity, Json] = {}
     log_scope.set(scope := LogScope(step=""))  # The server's warnings are logged, and may quote the file's Secrets.
@@ -75,17 +69,15 @@ async def stage_documents(
                 raise UsageError(f"{place}: {gvk.kind} {key} is also at {first.place}, and differs. Keep one of them.")
             given[identify(gvk, key)] = obj
             before = await overlay.get(endpoint, key)
-            after, dropped = await _try(overlay, endpoint, key, before, _authored(obj, key), schemas.get(gvk))
+            after = await _try(overlay, endpoint, key, before, _authored(obj, key))
         except (ApiError, TerminalError) as error:
             raise UsageError(f"{place}: {_explain(error, gvk, Masker(overlay.seen))}") from None
         overlay.put(endpoint, key, before, after)
-        edits[identify(gvk, key)] = Edit(gvk, key, before, after, place, dropped)
+        edits[identify(gvk, key)] = Edit(gvk, key, before, after, place)
     return list(edits.values())
 
 
-async def _try(
-    overlay: OverlayCache, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json, schema: Json | None
-) -> tuple[Json, list[str]]:
+async def _try(overlay: OverlayCache, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json) -> Json:
     annotations = wanted["metadata"].get("annotations") or {}
     record = ((live or {}).get("metadata", {}).get("annotations") or {}).get(LAST_APPLIED)
     params = {"fieldManager": "kubectl-client-side-apply", "fieldValidation": "Strict"}
@@ -97,24 +89,21 @@ async def _try(
     else:
         # kubectl always sends an annotation, its record, so it never removes the whole map.
         wanted = {**wanted, "metadata": wanted["metadata"] | {"annotations": annotations}}
-        content_type, body = MERGE, with_removals(_parse_record(record), wanted)
+        content_type, body = MERGE, _with_removals(_parse_record(record), wanted)
     try:
-        return parse(await endpoint.write(method, key, body, content_type, params)), []
+        return parse(await endpoint.write(method, key, body, content_type, params))
     except ApiError as error:
-        if overlay.explains(endpoint, error):
-            return overlay.presume(endpoint, key, _fold_string_data(merged(live, body))), []
-        unknown = _UNKNOWN_FIELD.findall(_ECHO.sub("", error.message))
-        if not (schema and unknown and all(declares(schema, path) for path in unknown)):
+        if not overlay.explains(endpoint, error):
             raise
-    return parse(await endpoint.write(method, key, body, content_type, params | {"fieldValidation": "Ignore"})), unknown
+        return overlay.presume(endpoint, key, _fold_string_data(merged(live, body)))
 
 
-def with_removals(last: Json, wanted: Json) -> Json:
+def _with_removals(last: Json, wanted: Json) -> Json:
     """The merge patch that sets all that is wanted, and removes what only the last apply had."""
     patch: Json = {name: None for name in last if name not in wanted}
     for name, value in wanted.items():
         is_map = isinstance(value, dict) and isinstance(last.get(name), dict)
-        patch[name] = with_removals(last[name], value) if is_map else value
+        patch[name] = _with_removals(last[name], value) if is_map else value
     return patch
 
 
@@ -148,10 +137,7 @@ def _fold_string_data(wire: Json) -> Json:
 
 
 def _explain(error: ApiError | TerminalError, gvk: GVK, masker: Masker) -> str:
-    if isinstance(error, UnknownKind):
-        cure = "Check the spelling and case of both, or put its CRD into the cluster or the file"
-        return f"the cluster has no kind {gvk.kind!r} in {gvk.api_version!r}. {cure}."
     if not isinstance(error, ApiError) or not (error.code == 400 or error._is_invalid):
         return masker.clean(str(error))
     reason = masker.clean(_ECHO.sub("", error.message).removeprefix(' "" is invalid: '))
-    return f"the server refuses this {gvk.kind}: {reason}. Correct the file."
+    return f"the server refuses this {gvk.kind}: {reason}. Correct the file, or add the CRD if the model has changed."

@@ -34,16 +34,6 @@ async def kinds_called(overlay: OverlayCache, word: str, models: Mapping[GVK, ty
     return found
 
 
-async def require(overlay: OverlayCache, gvk: GVK) -> None:
-    try:
-        await overlay.discovery.find(gvk)
-    except UnknownKind:
-        raise UsageError(
-            f"The cluster has no kind {gvk.kind} in {gvk.api_version}. "
-            "Install its CRD: ctrlfwk crds TARGET | kubectl apply --server-side -f -"
-        ) from None
-
-
 async def get_object(overlay: OverlayCache, gvk: GVK, name: str, namespace: str | None) -> Json:
     endpoint = await overlay.discovery.find(gvk)
     key = endpoint.key(name, namespace or overlay.api.login.namespace)
