@@ -11,7 +11,7 @@ from ctrlfwk._model.model import Json
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+]?[\d._]*\d[\d._]*([eE][-+]?\d+)?|[-+]?0[xXoObB][\da-fA-F_]+")
 
 
-def to_yaml(objects: Iterable[Json], *, quoting: str | None = None) -> str:
+def to_yaml(objects: Iterable[Json], *, quoting: str | None = None, allow_unicode: bool = False) -> str:
     """A string in which the pattern `quoting` is found is written in double quotes, where it can hold escapes."""
 
     class Dumper(yaml.SafeDumper):
@@ -24,9 +24,11 @@ def to_yaml(objects: Iterable[Json], *, quoting: str | None = None) -> str:
             return self.represent_scalar("tag:yaml.org,2002:str", data, style)
 
     Dumper.add_representer(str, Dumper.represent_str)
-    return yaml.dump_all(objects, Dumper=Dumper, sort_keys=False, explicit_start=True, width=120)
+    return yaml.dump_all(
+        objects, Dumper=Dumper, sort_keys=False, explicit_start=True, width=120, allow_unicode=allow_unicode
+    )
 
 
-def to_yaml_fragment(fields: Json) -> str:
+def to_yaml_fragment(fields: Json, *, allow_unicode: bool = False) -> str:
     """Top-level fields with no `---` before them, for a file that is not a manifest."""
-    return to_yaml([fields]).removeprefix("---\n")
+    return to_yaml([fields], allow_unicode=allow_unicode).removeprefix("---\n")

@@ -1,7 +1,7 @@
 """Reads one dry run of the executor as a plan for its object."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from ctrlfwk._deploy.plan.diff import within
 from ctrlfwk._deploy.plan.masking import Masker
@@ -47,7 +47,7 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
         begun[-1].state = "stopped"
     waits = [each.skipped_wait for result in ended.steps for each in result.resources if each.skipped_wait]
     outcome, reason = _outcome(workflow, blockers, waits=bool(waits))
-    messages = [*map(_message, causes(blockers)), *ended.warnings, *_hints(blockers, steps, waits=bool(waits))]
+    messages = [*map(_message, causes(blockers)), *ended.warnings, *_hints(blockers, steps)]
     messages = [masker.clean(message) for message in (messages if blockers else [*waits, *messages])]
     ownership = primary.ownership
     return ObjectPlan(ownership.gvk, primary.key, ownership.reconciler, outcome, reason, messages, steps)
@@ -109,15 +109,10 @@ def _message(blocker: Blocker) -> str:
     return _OPERATORS_CURE.sub("(403). A plan runs with your rights, so ask for this one", blocker.message)
 
 
-def _hints(blockers: Sequence[Blocker], steps: list[StepPlan], *, waits: bool) -> list[str]:
-    if not any(blocker.reason in _MAY_LACK_DATA for blocker in blockers):
-        return []
-    hints = []
-    if skipped := [step.name for step in steps if step.state == "not-run" and not step.is_cleanup]:
-        hints.append(
+def _hints(blockers: Sequence[Blocker], steps: list[StepPlan]) -> Iterator[str]:
+    skipped = [step.name for step in steps if step.state == "not-run" and not step.is_cleanup]
+    if skipped and any(blocker.reason in _MAY_LACK_DATA for blocker in blockers):
+        yield (
             f"This may be because a plan does not run the step{'s' * (len(skipped) > 1)} {', '.join(skipped)}. "
             "If that fills ctx.data, and can do so without changing anything, give it dry_run_safe=True."
         )
-    if waits:
-        hints.append("This may be because the plan went on past a resource that the operator would first wait for.")
-    return hints

@@ -6,11 +6,6 @@ from ctrlfwk._deploy.plan.forms.printable import printable
 from ctrlfwk._deploy.plan.result import Plan
 from ctrlfwk._model.identity import GVK, ObjectKey
 
-_COLOURS = {
-    "#2da44e": ("create",),
-    "#bf8700": ("update", "recreate", "waiting", "pending", "not-ready", "deleting"),
-    "#cf222e": ("delete", "prune", "failed", "error", "deleted"),
-}
 # All else becomes an entity, since a label is read as Mermaid, Markdown, HTML and TeX.
 _UNSAFE = re.compile(r"[^A-Za-z0-9 ./,-]")
 
@@ -36,9 +31,6 @@ def to_mermaid(plan: Plan) -> str:
             edges += [f"{node(gvk, key)} ==>|before| {other}" for gvk, key in entry.depends_on]
     lines = [f'{name}["{_escape(label)}<br/>{", ".join(states)}"]' for name, label, states in nodes.values()]
     lines += dict.fromkeys(edges)
-    for name, _, states in nodes.values():
-        colours = [colour for colour, marked in _COLOURS.items() if set(marked) & set(states)]
-        lines += [f"style {name} stroke:{colour},stroke-width:2px" for colour in colours[-1:]]
     notes = [*plan.warnings, *(f"{edit.gvk.kind} {edit.key}: {note}" for edit in plan.edits for note in edit.notes)]
     lines += [f'w{index}>"{_escape(note)}"]' for index, note in enumerate(notes)]
     return "flowchart LR\n" + "".join(f"  {line}\n" for line in lines)
