@@ -52,20 +52,16 @@ def release(
     settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
 
     async def work() -> Release:
-        login = Login(settings.kubeconfig, settings.context)
-        try:
-            async with connect(login, Guard if dry_run else None) as api:
-                cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
-                done = Release(cache, settings.namespace, typer.echo, dry_run=dry_run)
-                await done.run(scopes, webhooks)
-                return done
-        finally:
-            await login.close()
+        async with connect(Login(settings.kubeconfig, settings.context), Guard if dry_run else None) as api:
+            cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
+            done = Release(cache, settings.namespace, typer.echo, dry_run=dry_run)
+            await done.run(scopes, webhooks)
+            return done
 
     done = asyncio.run(work())
     for converter in hooks.converters if hooks else ():
         print(f"With its conversion webhook gone, {converter.gvk.kind} works only as {converter.gvk.version}.")
-    summary = f"{_count(len(done.released), 'object')} and {_count(done.strays.count, 'stray reference')}"
+    summary = f"{_count(len(done.released), 'object')} and {_count(done.strays, 'stray reference')}"
     print(f"Would release {summary}. Nothing was changed." if dry_run else f"Released {summary}.")
     if done.failures:
         typer.echo("Error: not everything was released. Mend what FAILED above, and run this again.", err=True)

@@ -119,6 +119,22 @@ def test_a_reference_is_found_though_the_inventory_is_garbage(kubectl):
     assert shop["metadata"]["finalizers"] == ["example.com/theirs"]
 
 
+def test_a_reference_whose_owner_is_gone_is_removed_as_a_stray(kubectl):
+    place = "release-stray"
+    gone = {
+        "name": "gone",
+        "namespace": place,
+        "gvk": {"Group": "upgrade.ctrlfwk.com", "Version": "v1", "Kind": "Shop"},
+    }
+    till = {"name": "till", "namespace": place, "annotations": {MANAGED_BY: json.dumps([THEIR_ENTRY, gone])}}
+    kubectl.ensure_namespace(place)
+    kubectl.apply({"apiVersion": "v1", "kind": "Secret", "metadata": till})
+    assert "and 1 stray reference." in release(kubectl, place, "--dry-run").stdout
+    assert len(read(kubectl, place)[1]) == 2
+    assert f"remove the stray reference to Shop {place}/gone" in release(kubectl, place).stdout
+    assert read(kubectl, place)[1] == [THEIR_ENTRY]
+
+
 def test_a_reference_that_cannot_be_removed_keeps_the_finalizers_that_lead_to_it(kubectl):
     place = "release-denied"
     kubectl("create", "serviceaccount", "weak", "-n", place)

@@ -1,57 +1,38 @@
 """Takes the marks of an operator that is gone off the objects that it served. No code of the author's runs."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.release.presence import find_live_lease
 from ctrlfwk._deploy.release.scope import ReleaseScope
-from ctrlfwk._deploy.release.strays import Strays
 from ctrlfwk._deploy.release.sweep import Sweep
-from ctrlfwk._deploy.release.webhooks import remove_configurations
 from ctrlfwk._engine.outcome.blocker import summarize
-from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY, OWNER_LABEL
+from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, INVENTORY
 from ctrlfwk._engine.primary.primary import Primary, Superseded
-from ctrlfwk._engine.primary.tags import owner_of, tags_of
-from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.holder import Holders
 from ctrlfwk._engine.record.keeper import annotated_texts
 from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._engine.report.status_writer import StatusWriter
-from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.children.apply.field_applier import owned_fields, remove_manager
-from ctrlfwk._features.children.removal import holds_of, patch_holds
-from ctrlfwk._features.dependencies.managed_by import Annotator
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.selectors.selector import Selector
 from ctrlfwk._reconciler.registration import Registration
-from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.store import key_of
-from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import DryRunSession, Session
 
 _IN_FLIGHT = 16
 _ATTEMPTS = 5
-_TIMEOUT_SECONDS = 3600.0
 
 
 class Release(Sweep):
     """One run of `ctrlfwk release`."""
-
-    def __init__(self, cache: Cache, namespaces: Sequence[str], say: Callable[[str], None], *, dry_run: bool) -> None:
-        super().__init__(cache, namespaces, say, dry_run)
-        self.released: list[tuple[Endpoint, ObjectKey, Sequence[Registration]]] = []
-        self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
-        self._said: set[str] = set()
-        """The fields that are given up. A dry run would find them again."""
-        self.strays = Strays(self, self._services.shared(Annotator))
 
     async def run(self, scopes: Sequence[ReleaseScope], webhooks: Sequence[str] | None) -> None:
         """`webhooks` names the classes of the operator's own. With `None`, its configurations are left alone."""
@@ -60,7 +41,7 @@ class Release(Sweep):
         await self._refuse_if_running(names)
         try:
             if webhooks is not None:  # Even with none, since an earlier release may have had some.
-                await remove_configurations(self, names)
+                await self._release_configurations(names)
         except ApiError as error:
             if webhooks or error.code != 403:
                 self.say(self.count_failure(error))
@@ -83,7 +64,7 @@ class Release(Sweep):
                     self.say(self.count_failure(f"Did not look for its finalizers on each {owned.kind}: {error}"))
             for annotated in sorted({kind for each in reconcilers for kind in each.annotates}):
                 try:
-                    await self.strays.remove(annotated, gvk, endpoint)
+                    await self._release_strays(annotated, gvk, endpoint)
                 except ApiError as error:
                     self.say(f"Did not look for stray references on {annotated.kind}: {error}")
         await self._check_it_holds()
@@ -152,7 +133,7 @@ class Release(Sweep):
         if lines:
             self.released.append((endpoint, key, reconcilers))
         if DEPENDENCIES_FINALIZER not in finalizers:
-            self.strays.freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
+            self._freed.add((endpoint.gvk.group, endpoint.gvk.kind, key))
         if lines or not (is_by_name or reconcilers[0].is_foreign):
             for name in sorted(annotated_texts(metadata)):
                 lines.append(f"keep the marks of the reconciler {name}; if it is gone, use --reconciler {name}")
@@ -181,9 +162,9 @@ class Release(Sweep):
                 last.extend(await _withdraw(state, recorded or (reconciler.condition if is_stored else READY)))
 
         outcome = await workflow.execute(withdraw)
-        lines += (notes := [note for result in outcome.steps for note in result.notes])
-        self._said.update(notes)
-        self.strays.unlisted.update((note, endpoint.gvk.kind, key) for note in notes)
+        for note in (note for result in outcome.steps for note in result.notes):
+            lines.append(note)
+            self._said[note].add((endpoint.gvk.kind, key))
         if outcome.blockers:
             raise UsageError(f"Its finalizers stay: {summarize(outcome.blockers)[1]}")
         # A dry run writes nothing, and the write that ends a deletion is answered with the object as it was before.
@@ -196,32 +177,6 @@ class Release(Sweep):
         lines += [f"remove the finalizer {each}" for each in sorted(removed)] + left
         return wire and after
 
-    async def _release_fields(self, gvk: GVK, reconcilers: Sequence[Profile]) -> None:
-        """Each owner's field manager names it, so its fields are found with no record."""
-        async for endpoint, wire in self.objects(gvk):
-            for manager in tags_of(wire["metadata"]):
-                owners = filter(None, (owner_of(each.name, manager) for each in reconcilers))
-                line = f"give up the fields of {manager} in {gvk.kind} {key_of(wire)}"
-                if not any(map(self.covers, owners)) or owned_fields(wire, manager) is None or line in self._said:
-                    continue
-                self._said.add(line)
-                try:
-                    if not self.dry_run:
-                        await remove_manager(endpoint, wire, manager, Session(self.cache))
-                except ApiError as error:
-                    line = self.count_failure(error)
-                self.released.append((endpoint, key_of(wire), ()))
-                self.tell(gvk, key_of(wire), line)
-
-    async def _release_holds(self, gvk: GVK, reconcilers: Sequence[Profile]) -> None:
-        """No record leads to the children of a foreign or gone owner, and a held one could never be deleted."""
-        for each in reconcilers:
-            async for endpoint, wire in self.objects(gvk, labelSelector=OWNER_LABEL + each.name):
-                if holds := holds_of(wire):
-                    if not self.dry_run:
-                        await patch_holds(Session(self.cache), endpoint, wire, ())
-                    self.tell(gvk, key_of(wire), f"remove the finalizer {', '.join(holds)}")
-
     async def _check_it_holds(self) -> None:
         if self.dry_run or not self.released:
             return
@@ -229,11 +184,8 @@ class Release(Sweep):
         for endpoint, key, reconcilers in self.released[:_IN_FLIGHT]:
             wire = await self.cache.get(endpoint, key)
             if wire and any(each.name in annotated_texts(wire["metadata"]) for each in reconcilers):
-                self.say(
-                    self.count_failure(
-                        f"{endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it."
-                    )
-                )
+                reason = f"{endpoint.gvk.kind} {key} is marked again, so the operator still runs. Stop it."
+                self.say(self.count_failure(reason))
                 return
 
 
