@@ -7,6 +7,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from ctrlfwk._cli.development.cluster import DevCluster
 from ctrlfwk._cli.development.session import is_source
 from tests.support.kubectl import Kubectl
 from tests.support.operators import NOTE, write
@@ -121,6 +122,14 @@ def test_a_broken_first_version_is_waited_out_but_a_target_with_no_reconciler_is
     with Program(*named, cwd=tmp_path) as session:
         assert session.wait() == 2
     assert session.lines[-1].startswith("Error: notes has no reconciler.")
+
+
+def test_the_garbage_collector_is_started_for_new_kinds_and_once_for_an_operator_with_no_crd():
+    starts = []
+    cluster = DevCluster("", "", {}, lambda: starts.append(1))
+    crd = {"metadata": {"name": "notes"}, "spec": {"versions": [{"name": "v1"}]}}
+    seen = [(cluster.note_installed(crds), len(starts)) for crds in ([], [], [crd], [crd])]
+    assert seen == [([], 1), ([], 1), (["notes"], 2), ([], 2)]
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """Whose CRDs are printed, and whose are replaced in a cluster."""
 
+import asyncio
 import json
 
 import pytest
 import yaml
 
 from ctrlfwk import CustomResource, Model, Reconciler
-from ctrlfwk._cli.development.cluster import named_cluster
+from ctrlfwk._cli.development.child import install
+from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.crd.shipping import ModuleKinds, choose_shipped
 from ctrlfwk.kinds import CustomResourceDefinition, Secret
@@ -82,8 +84,7 @@ def test_tests_and_dev_replace_a_crd_that_ctrlfwk_made_and_no_other(kube, embedd
     kube.run(Aliens())
     kube.install(kind(GROUP, "Alien", external=True))
     assert sum(f"aliens.{GROUP} was not made by ctrlfwk" in line for line in kube.log) == 1
-    context = yaml.safe_load(embedded.kubeconfig.read_text())["current-context"]
-    assert named_cluster(embedded.kubeconfig, context).install(build_crds([alien, native])) == [f"natives.{GROUP}"]
+    assert asyncio.run(install(Login(embedded.kubeconfig), build_crds([alien, native]))) == build_crds([native])
     assert f"Warning: The cluster's CRD aliens.{GROUP}" in capsys.readouterr().err
     assert stored(kube, "aliens") == before and "size" in str(stored(kube, "natives"))
 

@@ -1,10 +1,10 @@
 """The operator's process under `ctrlfwk dev`, from both sides.
 
-The two share a socket. The child imports the targets and sends their CRDs as one line. The parent installs those and
-answers with a byte, upon which the child runs, and sends a byte back once its webhooks are served. When the socket
-closes, the parent is dead, and the child ends too.
+The two share a socket. The child imports the targets, installs their CRDs, and sends those as one line once its
+webhooks are served. When the socket closes, the parent is dead, and the child ends too.
 """
 
+import asyncio
 import json
 import os
 import select
@@ -17,15 +17,20 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from ctrlfwk._cli.targets import ImportFailure, load_models, load_parts
+from ctrlfwk._client.api import connect
+from ctrlfwk._client.auth.login import Login
+from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.crd.definition import build_crds
+from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import local_conversions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
+from ctrlfwk._runtime.cache.cache import Cache
 
-CANNOT_IMPORT = 3
+CANNOT_START = 3
+"""The exit status if the targets import, and yet hold nothing that can run in this cluster."""
 _EXIT_SECONDS = 3
-_SERVING_SECONDS = 10
 
 
 class Child:
@@ -55,39 +60,42 @@ class Child:
             self._socket.close()
 
     def poll_crds(self) -> list[Json] | None:
-        """The targets' CRDs, once they have loaded."""
+        """The CRDs that it has installed, once it serves."""
         if not select.select([self._socket], [], [], 0)[0]:
             return None
         with self._socket.makefile("rb") as stream:
             line = stream.readline()
         return json.loads(line) if line.endswith(b"\n") else None
 
-    def release(self) -> None:
-        """Returns once it serves or ends. The first `kubectl apply` must find the webhooks in place."""
-        with suppress(OSError):  # If it has died, its exit status tells.
-            self._socket.sendall(b"\n")
-        select.select([self._socket], [], [], _SERVING_SECONDS)
+
+async def install(login: Login, crds: Sequence[Json]) -> list[Json]:
+    """Gives those that were installed. Another project's gets a warning instead."""
+    try:
+        async with connect(login) as api:
+            warnings = await install_crds(Cache(api), crds)
+    except (UsageError, ApiError) as error:
+        raise UsageError(f"Cannot install the CRDs: {error}") from None
+    for warning in warnings.values():
+        print(f"Warning: {warning}", file=sys.stderr)
+    return [crd for crd in crds if crd["metadata"]["name"] not in warnings]
 
 
 def _serve(parent: socket.socket, targets: Sequence[str]) -> None:
-    released = threading.Event()
-
     def follow_parent() -> None:
         with suppress(OSError):
-            while parent.recv(1):
-                released.set()
+            parent.recv(1)
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=follow_parent, daemon=True).start()
+    # Before the author's code can change the variables.
+    login = Login(os.environ["CTRLFWK_KUBECONFIG"] or None, os.environ["CTRLFWK_CONTEXT"] or None)
     try:
         manager, models = Manager(*load_parts(targets)), load_models(targets)
-        crds = build_crds(models, local_conversions(manager._hooks, models))
+        crds = asyncio.run(install(login, build_crds(models, local_conversions(manager._hooks, models))))
     except UsageError as error:
         print(f"Error: {error}", file=sys.stderr)
-        sys.exit(CANNOT_IMPORT if isinstance(error, ImportFailure) else 2)
-    parent.sendall(json.dumps(crds).encode() + b"\n")
-    released.wait()
-    manager._tell_dev = lambda: parent.sendall(b"\n")
+        sys.exit(2 if isinstance(error, ImportFailure) else CANNOT_START)
+    manager._tell_dev = lambda: parent.sendall(json.dumps(crds).encode() + b"\n")
     manager.run()
 
 

@@ -1,19 +1,13 @@
 """The cluster of a `ctrlfwk dev` session, embedded or named, and the CRDs that it has been given."""
 
-import asyncio
 import shlex
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
-from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.kubeconfig import find_profile
-from ctrlfwk._client.auth.login import Login
-from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 
 
@@ -26,30 +20,14 @@ class DevCluster:
     """What makes the operator talk to it."""
     on_new_kinds: Callable[[], None] = lambda: None
     is_introduced: bool = False
-    _installed: dict[str, Json] = field(default_factory=dict)
+    _installed: Sequence[Json] | None = None
 
-    def install(self, crds: Sequence[Json]) -> list[str]:
-        """Apply those that differ from last time, and give their names. Another project's gets a warning instead."""
-        changed = {crd["metadata"]["name"]: crd for crd in crds if self._installed.get(crd["metadata"]["name"]) != crd}
-        warnings: dict[str, str] = {}
-        if changed:
-            # Forgotten first: after a failure, the cluster may hold the old or the new one of each.
-            before = {name: self._installed.pop(name, None) for name in changed}
-            warnings = asyncio.run(self._apply(list(changed.values())))
-            for warning in warnings.values():
-                print(f"Warning: {warning}", file=sys.stderr)
-            self._installed |= changed
-            if any(_versions(before[name]) != _versions(crd) for name, crd in changed.items()):
-                self.on_new_kinds()
-        return [name for name in changed if name not in warnings]
-
-    async def _apply(self, crds: Sequence[Json]) -> dict[str, str]:
-        login = Login(self.variables["CTRLFWK_KUBECONFIG"] or None, self.variables["CTRLFWK_CONTEXT"] or None)
-        try:
-            async with connect(login) as api:
-                return await install_crds(Cache(api), crds)
-        finally:
-            await login.close()
+    def note_installed(self, crds: Sequence[Json]) -> list[str]:
+        """Gives the names of those that differ from last time."""
+        before, self._installed = self._installed, crds
+        if before is None or _versions(before) != _versions(crds):
+            self.on_new_kinds()
+        return [crd["metadata"]["name"] for crd in crds if crd not in (before or ())]
 
 
 @contextmanager
@@ -78,5 +56,5 @@ def named_cluster(kubeconfig: Path | None, context: str) -> DevCluster:
     )
 
 
-def _versions(crd: Json | None) -> list[str]:
-    return [version["name"] for version in crd["spec"]["versions"]] if crd else []
+def _versions(crds: Sequence[Json]) -> set[tuple[str, str]]:
+    return {(crd["metadata"]["name"], version["name"]) for crd in crds for version in crd["spec"]["versions"]}

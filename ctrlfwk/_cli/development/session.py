@@ -8,10 +8,9 @@ from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from ctrlfwk._cli.development.child import CANNOT_IMPORT, Child
+from ctrlfwk._cli.development.child import CANNOT_START, Child
 from ctrlfwk._cli.development.cluster import DevCluster, embedded_cluster, named_cluster
 from ctrlfwk._cli.targets import locate
-from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.settings import load_settings
 from ctrlfwk._model.errors import UsageError
 
@@ -49,27 +48,17 @@ def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None
 
 def _supervise(child: Child, cluster: DevCluster, changes: Iterator[list[Path]], *, is_first: bool) -> list[Path]:
     """See one process through, and give the files whose change ends its turn; or none, to end the session."""
-    has_loaded = False
     for changed in changes:
         if changed:
             return changed
-        if not has_loaded and (crds := child.poll_crds()) is not None:
-            has_loaded = True
-            try:
-                for name in cluster.install(crds):
-                    _say(f"Installed the CRD {name}.")
-            except (UsageError, ApiError) as error:
-                print(f"Error: Cannot install the CRDs: {error}", file=sys.stderr)
-                if is_first:
-                    return []
-                _say("The operator is not running. It starts again when a source file changes.")
-                break
-            child.release()
+        if (crds := child.poll_crds()) is not None:
+            for name in cluster.note_installed(crds):
+                _say(f"Installed the CRD {name}.")
             _introduce(cluster)
             _say("The operator is running, and restarts when a source file changes. Ctrl-C ends all.")
         elif (status := child.process.poll()) is not None:
             # A target that has no reconciler is more likely the wrong target than work in progress.
-            if is_first and not has_loaded and status != CANNOT_IMPORT:
+            if is_first and status == CANNOT_START:
                 return []
             _introduce(cluster)
             _say(f"The operator is not running (status {status}). It starts again when a source file changes.")
