@@ -24,8 +24,8 @@ def models(
 ) -> None:
     """Print typed Python models of other projects' CRDs.
 
-    A file may be a whole release: what is no CRD is skipped. Several files or CRDs give one module, which does not need
-    the dev extra. Times and base64 stay text, and go back as they came.
+    A file may be a whole release: what is no CRD is skipped. Several files or CRDs give one module.
+    Times and base64 stay text, and go back as they came.
     """
     import asyncio
 

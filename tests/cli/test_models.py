@@ -256,9 +256,3 @@ def test_what_is_no_usable_crd_gets_one_line_that_says_why(text, message):
     status, output, errors = ctrlfwk("models", "-", stdin=text)
     assert (status, output, errors.count("\n")) == (2, "", 1)
     assert re.search(message, errors)
-
-
-def test_without_the_generator_the_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "datamodel_code_generator", None)
-    status, _, errors = ctrlfwk("models", "-", stdin=json.dumps(GATE))
-    assert status == 2 and "needs the extra `dev`" in errors

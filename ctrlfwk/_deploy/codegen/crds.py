@@ -34,17 +34,14 @@ def _is_crd(obj: Json) -> bool:
 
 async def fetch_crds(login: Login, names: Sequence[str]) -> list[tuple[str, Json]]:
     found = []
-    try:
-        async with connect(login) as api:
-            endpoint = await Discovery(api).find(CRD)
-            for name in names:
-                if not (name and (crd := await endpoint.get(ObjectKey(name)))):
-                    raise UsageError(
-                        f"The cluster has no CRD {name!r}. Give its plural and group, as `kubectl get crds` shows them."
-                    )
-                found.append((f"the cluster's {name}", parse(crd)))
-    finally:
-        await login.close()
+    async with connect(login) as api:
+        endpoint = await Discovery(api).find(CRD)
+        for name in names:
+            if not (name and (crd := await endpoint.get(ObjectKey(name)))):
+                raise UsageError(
+                    f"The cluster has no CRD {name!r}. Give its plural and group, as `kubectl get crds` shows them."
+                )
+            found.append((f"the cluster's {name}", parse(crd)))
     return found
 
 

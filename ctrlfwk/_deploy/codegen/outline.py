@@ -6,9 +6,8 @@ a later version of the CRD allows, writes back exactly what it read, and applies
 
 import itertools
 from collections.abc import Collection, Sequence
-from dataclasses import replace
 
-from ctrlfwk._deploy.codegen.source import ClassOutline, class_name, field_name, field_source
+from ctrlfwk._deploy.codegen.source import class_name, class_source, field_name, field_source
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.model import Json
@@ -21,10 +20,10 @@ _INHERITED = ("apiVersion", "kind", "metadata", "status")
 _MEMBERS = {*dir(CustomResource), *CustomResource.model_fields}
 
 
-def outline_classes(specs: Sequence[Json]) -> dict[str, ClassOutline | str]:
-    """A class for each served version of each CRD, and for each object within, by name. Parts come first.
+def outline_classes(specs: Sequence[Json]) -> list[str]:
+    """The source of a class for each served version of each CRD, and for each object within. Parts come first.
 
-    A part that equals an earlier one is given as that one's name.
+    A part that equals an earlier one is another name for that.
     """
     outliner = _Outliner()
     versions = [
@@ -36,7 +35,7 @@ def outline_classes(specs: Sequence[Json]) -> dict[str, ClassOutline | str]:
     names = [outliner.name_kind(spec, "" if is_first else version["name"]) for spec, version, is_first in versions]
     for name, (spec, version, _) in zip(names, versions, strict=True):
         outliner.add_kind(name, spec, version)
-    return outliner.classes
+    return [*outliner.classes.values(), "\n".join(outliner.aliases)]
 
 
 def served_versions(spec: Json) -> list[Json]:
@@ -45,9 +44,10 @@ def served_versions(spec: Json) -> list[Json]:
 
 class _Outliner:
     def __init__(self) -> None:
-        self.classes: dict[str, ClassOutline | str] = {}
-        self._parts: dict[str, tuple[str, ClassOutline]] = {}
-        """By their fields."""
+        self.classes: dict[str, str] = {}
+        self.aliases: list[str] = []
+        self._parts: dict[str, tuple[str, str]] = {}
+        """The name and the description of each, by its fields."""
         self._taken = set(_TAKEN)
 
     def name_kind(self, spec: Json, version: str) -> str:
@@ -66,12 +66,9 @@ class _Outliner:
         keywords: dict[str, object] = {"group": spec["group"], "version": version["name"]}
         if name != spec["names"]["kind"]:
             keywords["kind"] = spec["names"]["kind"]
-        self.classes[name] = ClassOutline(
-            schema.get("description", ""),
-            fields,
-            f"CustomResource[{status} | None]" if status in self.classes else "CustomResource[Any]",
-            keywords | {"plural": spec["names"]["plural"], "scope": spec["scope"], "external": True},
-        )
+        keywords |= {"plural": spec["names"]["plural"], "scope": spec["scope"], "external": True}
+        base = f"CustomResource[{status} | None]" if status in self.classes else "CustomResource[Any]"
+        self.classes[name] = class_source(name, schema.get("description", ""), fields, base, **keywords)
 
     def _type(self, node: Json, name: str) -> str:
         """The annotation for a value. `name` is for the class of the object that it is or holds."""
@@ -87,11 +84,14 @@ class _Outliner:
         if not (properties := _properties(node)):
             return f"dict[str, {self._element(node.get('additionalProperties'), name)}]"
         name = self._claim(name)
-        outline = ClassOutline(node.get("description", ""), self._fields(properties, node, name))
-        first, twin = self._parts.setdefault(outline.fields, (name, outline))
-        self.classes[name] = outline if first == name else first
-        if twin.description != outline.description:  # It tells of one use, and the field there has it too.
-            self.classes[first] = replace(twin, description="")
+        fields, description = self._fields(properties, node, name), node.get("description", "")
+        first, described = self._parts.setdefault(fields, (name, description))
+        if first == name:
+            self.classes[name] = class_source(name, description, fields)
+        else:
+            self.aliases.append(f"{name} = {first}")
+        if described != description:  # It tells of one use, and the field there has it too.
+            self.classes[first] = class_source(first, "", fields)
         return first
 
     def _element(self, node: object, name: str) -> str:
