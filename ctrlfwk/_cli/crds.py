@@ -26,20 +26,17 @@ def crds(
     """Print the CRDs of the custom resources that the targets define or reconcile."""
     from ctrlfwk._cli.targets import load_conversions, load_models, module_name
     from ctrlfwk._deploy.crd.definition import build_crds
+    from ctrlfwk._deploy.manifest.webhooks import build_converted_crds
+    from ctrlfwk._deploy.manifest.workload import Workload, default_name
     from ctrlfwk._deploy.yaml_output import to_yaml
+    from ctrlfwk._manager.settings import load_settings
+    from ctrlfwk._webhook.configuration import Placement, build_conversions
 
     with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
         models, hooks = load_models(targets), load_conversions(targets)
     if not hooks:
-        sys.stdout.write(to_yaml(build_crds(models)))
-        return
-
-    from ctrlfwk._deploy.manifest.webhooks import build_converted_crds
-    from ctrlfwk._deploy.manifest.workload import Workload, default_name
-    from ctrlfwk._manager.settings import load_settings
-    from ctrlfwk._webhook.configuration import Placement, build_conversions
-
-    if namespace and not webhook_url:
+        definitions = build_crds(models)
+    elif namespace and not webhook_url:
         name = default_name(module_name(targets[0])) if name is None else name
         workload = Workload(modules=(), image="unused", namespace=namespace, name=name, cert_manager=cert_manager)
         definitions = build_converted_crds(workload, hooks, models)

@@ -1,7 +1,7 @@
 """Opens the reconcilers' lifespans for a plan."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from typing import Any
 
 from ctrlfwk._client.api import Api
@@ -21,23 +21,18 @@ async def open_lifespans(reconcilers: Sequence[Reconciler[Any, Any]], api: Api) 
 
     As in the operator, nothing is raised at a lifespan's `yield`.
     """
-    session = DryRunSession(overlay := OverlayCache(api))
+    session, namespace = DryRunSession(overlay := OverlayCache(api)), api.login.namespace
 
-    @contextmanager
-    def blaming(reconciler: Reconciler[Any, Any]) -> Iterator[None]:
+    async def attempt(reconciler: Reconciler[Any, Any], work: Callable[..., Awaitable[object]], *given: object) -> None:
         try:
-            yield
+            await work(*given)
         except AUTHOR_ERRORS as error:
             cause = session.redactor.clean(describe_error(error))
             raise UsageError(f"{type(reconciler).__name__}.lifespan failed: {cause}") from None
 
-    async def close(reconciler: Reconciler[Any, Any], opened: AsyncExitStack) -> None:
-        with blaming(reconciler):
-            await opened.aclose()
-
     async with AsyncExitStack() as stack:
         for reconciler in reconcilers:
-            stack.push_async_callback(close, reconciler, opened := AsyncExitStack())
-            with blaming(reconciler):
-                await opened.enter_async_context(open_lifespan(reconciler, session, api.login.namespace))
+            opened = AsyncExitStack()
+            stack.push_async_callback(attempt, reconciler, opened.aclose)
+            await attempt(reconciler, opened.enter_async_context, open_lifespan(reconciler, session, namespace))
         yield [each for each in overlay.seen if each.get("kind") == "Secret"]
