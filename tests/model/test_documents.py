@@ -207,7 +207,7 @@ def test_a_document_does_not_show_its_object():
         (HEAD + "é: é\na: hunter2\x00\n", 5, "control character"),
         (HEAD.encode() + b"a: hunter2\xff\n", 4, "Save the file as UTF-8"),
         (HEAD.encode("utf-16") + b"a", 4, "not valid UTF-16"),
-        (HEAD + "...\n" + HEAD, 5, "document start"),
+        (HEAD + "...\n" + HEAD, 5, "between documents"),
         ("\n%TAG ! hunter2\n---\n" + HEAD, 2, "%TAG"),
         (HEAD + "---\nhunter2\n", 5, "a single value"),
         ("- hunter2\n", 1, "a list"),

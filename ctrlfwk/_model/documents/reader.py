@@ -8,11 +8,17 @@ from typing import BinaryIO
 
 import yaml
 
-from ctrlfwk._model.documents.parser import Parser
+from ctrlfwk._model.documents.parser import MAX_DEPTH, Parser
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 
 MAX_BYTES = 64 * 2**20
+# By what the parser says.
+_CURES = {
+    "document start": "Put a line of --- between documents.",
+    "nesting depth": f"Stay within the limit of {MAX_DEPTH} levels.",
+    "": "Indent with spaces, and check the quotes.",
+}
 Prepare = Callable[[Json], Json | None]
 """Gives what to take in place of an object that has not been checked yet, or `None` to leave it out."""
 
@@ -49,9 +55,10 @@ def _explain(error: Exception, text: str, line: int) -> tuple[int, str]:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem and error.problem_mark:
         # PyYAML's own parser quotes what it found. An open quote or a missing colon shows only further down.
         problem, line = re.split(r",? but | ['\"](?!.')", error.problem)[0], error.problem_mark.line + 1
+        cure = next(cure for sign, cure in _CURES.items() if sign in error.problem)
         if error.context_mark and re.search("simple key|found unexpected", f"{error.context} {problem}"):
             line = error.context_mark.line + 1
-        return line, f"This is not valid YAML: {problem}. Indent with spaces, and check the quotes."
+        return line, f"This is not valid YAML: {problem}. {cure}"
     if isinstance(error, UnicodeDecodeError) and not text:
         line += error.object[: error.start].decode(error.encoding, "replace").count("\n")
         return line, f"This line is not valid {error.encoding.upper()}. Save the file as UTF-8."
