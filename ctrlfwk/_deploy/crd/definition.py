@@ -48,9 +48,7 @@ def build_crds(
     for model in dict.fromkeys(models):
         kinds.setdefault((gvk_of(model).group, gvk_of(model).kind), []).append(model)
     crds = [build_crd(*versions, conversion=(conversions or {}).get(kind)) for kind, versions in kinds.items()]
-    crds.sort(key=lambda crd: crd["metadata"]["name"])
-    _refuse_shared_names(crds)
-    return crds
+    return sorted(crds, key=lambda crd: crd["metadata"]["name"])
 
 
 def build_crd(*models: type[CustomResource[Any]], conversion: Json | None = None) -> Json:
@@ -125,10 +123,6 @@ def _version(definition: Definition, schema: Json, owner: str) -> Json:
     status["properties"][RECORD_FIELD] = record
     taken = {column.name.lower() for column in definition.columns}
     columns = [*definition.columns, *(column for column in _DEFAULT_COLUMNS if column.name.lower() not in taken)]
-    selectable = [
-        _typed_path(path, ("string", "integer", "boolean"), schema, f"{owner}: selectable_fields")
-        for path in definition.selectable_fields
-    ]
     version = {
         "name": definition.version,
         "served": True,
@@ -138,7 +132,7 @@ def _version(definition: Definition, schema: Json, owner: str) -> Json:
         "additionalPrinterColumns": [_column(column, schema, owner) for column in columns],
         "deprecated": bool(definition.deprecated),
         "deprecationWarning": isinstance(definition.deprecated, str) and definition.deprecated,
-        "selectableFields": [{"jsonPath": path} for path in dict.fromkeys(selectable)],
+        "selectableFields": [{"jsonPath": path} for path in dict.fromkeys(map(_dotted, definition.selectable_fields))],
         "schema": {"openAPIV3Schema": _stored_form(schema)},
     }
     return _given(version)
@@ -164,13 +158,10 @@ def _scale(scale: Scale, schema: Json, owner: str) -> Json:
         ("statusReplicasPath", scale.status_replicas, "integer"),
         ("labelSelectorPath", scale.label_selector, "string"),
     )
-    return {key: _typed_path(path, (type,), schema, f"{owner}: scale") for key, path, type in paths if path}
-
-
-def _typed_path(path: str, types: tuple[str, ...], schema: Json, user: str) -> str:
-    if _find(path, schema, user).get("type") not in types:
-        raise UsageError(f"{user} names {path}, which has the wrong type. Name a field of type {' or '.join(types)}.")
-    return _dotted(path)
+    for _, path, type in paths:  # The server takes any path, and fails only when someone scales.
+        if path and _find(path, schema, f"{owner}: scale").get("type") != type:
+            raise UsageError(f"{owner}: scale names {path}, which has the wrong type. Name a field of type {type}.")
+    return {key: _dotted(path) for key, path, _ in paths if path}
 
 
 def _dotted(path: str) -> str:
@@ -206,19 +197,6 @@ def _difference(one: Json | None, other: Json | None, path: str) -> str | None:
     pairs = [(ours.get(name), theirs.get(name), f"{path}.{name}") for name in ours | theirs]
     pairs += [(one.get(key), other.get(key), f"{path}[]") for key in ("items", "additionalProperties")]
     return next(filter(None, (_difference(*pair) for pair in pairs)), None)
-
-
-def _refuse_shared_names(crds: list[Json]) -> None:
-    """The server would store both CRDs, and then serve only one."""
-    owners: dict[tuple[str, str], str] = {}
-    for crd in crds:
-        group, names = crd["spec"]["group"], crd["spec"]["names"]
-        for name in (names["plural"], names["singular"], *names.get("shortNames", ())):
-            if (owner := owners.setdefault((group, name), names["kind"])) != names["kind"]:
-                raise UsageError(
-                    f"{owner} and {names['kind']} both go by {name!r} in {group}. "
-                    "Give one another kind=, plural= or short_names=."
-                )
 
 
 def _stored_form(node: Json) -> Json:
