@@ -61,15 +61,8 @@ def plan(
             )
         if output == "text":
             colour = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-            _show(to_text(result, colour=colour))
+            text = to_text(result, colour=colour)
         else:
-            _show(to_json(result) if output == "json" else to_mermaid(result))
+            text = to_json(result) if output == "json" else to_mermaid(result)
+    typer.echo(text.encode(), nl=False)
     raise typer.Exit(result.exit_code)
-
-
-def _show(text: str) -> None:
-    try:
-        sys.stdout.buffer.write(text.encode())
-        sys.stdout.flush()
-    except BrokenPipeError:  # As with `| head`. Python would fail again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

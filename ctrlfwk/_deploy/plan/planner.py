@@ -69,7 +69,7 @@ class _Planner:
             raise UsageError(f"{subject!r} names no object. Write KIND/NAME, as in widget/demo.")
         kinds = list(self._models)
         if word:
-            kinds = await subjects.kinds_called(self._overlay, word, self._models)
+            kinds = await subjects.kinds_called(self._overlay, word, kinds)
         for gvk in kinds:
             await self._overlay.discovery.find(gvk)  # It says so if the CRD is missing.
         await self.runner.add(self._reconcilers)

@@ -2,6 +2,4 @@
 
 
 def printable(text: str) -> str:
-    if text.isprintable():
-        return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -1,7 +1,7 @@
 """Finds the live objects that a command line asks about."""
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import Endpoint, group_path
@@ -11,26 +11,24 @@ from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Json
-from ctrlfwk._model.objects.custom_resource import CustomResource
-from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.store import key_of
 
 
-async def kinds_called(overlay: OverlayCache, word: str, models: Mapping[GVK, type[KubeObject]]) -> list[GVK]:
+async def kinds_called(overlay: OverlayCache, word: str, kinds: Sequence[GVK]) -> list[GVK]:
     """The versions of the reconciled kind that goes by this word, as kubectl would take it."""
     name, _, qualifier = word.lower().partition(".")
     found = []
-    for gvk, model in models.items():
-        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(overlay, gvk, model):
+    for gvk in kinds:
+        if qualifier in ("", gvk.group, f"{gvk.version}.{gvk.group}") and name in await _names(overlay, gvk):
             found.append(gvk)
     groups = sorted({f"{gvk.kind.lower()}.{gvk.group}" for gvk in found})
     if len(groups) > 1:
         raise UsageError(f"{word} could be {' or '.join(groups)}. Write one of those.")
     if not found:
-        kinds = ", ".join(sorted({gvk.kind for gvk in models}))
-        raise UsageError(f"The target reconciles no kind called {word!r}. Write KIND/NAME with one of: {kinds}.")
+        known = ", ".join(sorted({gvk.kind for gvk in kinds}))
+        raise UsageError(f"The target reconciles no kind called {word!r}. Write KIND/NAME with one of: {known}.")
     return found
 
 
@@ -77,14 +75,12 @@ def _is_in(key: ObjectKey, namespace: str, *, namespaced: bool) -> bool:
     return bool(key.namespace) and namespace in ("", key.namespace) if namespaced else not key.namespace
 
 
-async def _names(overlay: OverlayCache, gvk: GVK, model: type[KubeObject]) -> set[str]:
-    """The model's names for it and the cluster's, since the CRD may be older, or another project's."""
-    definition = model.__definition__ if issubclass(model, CustomResource) else None
-    names = {gvk.kind.lower(), *(definition.short_names if definition else ())}
+async def _names(overlay: OverlayCache, gvk: GVK) -> set[str]:
+    names = {gvk.kind.lower()}
     try:
         await overlay.served.find(gvk)
     except UnknownKind:
-        return names | {(definition and definition.plural) or plural_of(gvk.kind)}
+        return names | {plural_of(gvk.kind)}
     for served in parse(await overlay.api.get(group_path(gvk.group, gvk.version)))["resources"]:
         if served["kind"] == gvk.kind and "/" not in served["name"]:
             names |= {served["name"], served.get("singularName") or served["name"], *served.get("shortNames", ())}
