@@ -1,4 +1,4 @@
-"""The cluster of a `ctrlfwk dev` session, embedded or named, and the CRDs that it has been given."""
+"""The cluster of a `ctrlfwk dev` session, embedded or named, and the CRDs that the operator has installed there."""
 
 import shlex
 from collections.abc import Callable, Iterator, Sequence

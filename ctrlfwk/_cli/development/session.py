@@ -113,13 +113,11 @@ def is_source(path: Path, roots: set[Path], sources: Sequence[Path]) -> bool:
 @contextmanager
 def _interruptible() -> Iterator[None]:
     """The first signal unwinds the session. Later ones must not cut the cleanup short."""
-    was_signalled = False
 
     def interrupt(*_: object) -> None:
-        nonlocal was_signalled
-        if not was_signalled:
-            was_signalled = True
-            raise KeyboardInterrupt
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
+        raise KeyboardInterrupt
 
     numbers = [each for each in _STOP_SIGNALS if each != signal.SIGHUP or signal.getsignal(each) != signal.SIG_IGN]
     previous = {number: signal.signal(number, interrupt) for number in numbers}  # `nohup` keeps its meaning.
