@@ -65,7 +65,7 @@ def manifests(
     from ctrlfwk._deploy.manifest.kustomization import build_kustomization
     from ctrlfwk._deploy.manifest.objects import build_manifest
     from ctrlfwk._deploy.manifest.webhooks import build_converted_crds
-    from ctrlfwk._deploy.manifest.workload import Volume, Workload, default_name
+    from ctrlfwk._deploy.manifest.workload import Workload, default_name, parse_volume
     from ctrlfwk._deploy.yaml_output import to_yaml
     from ctrlfwk._manager.parts import sort_parts
 
@@ -96,7 +96,7 @@ def manifests(
             memory=memory,
             image_pull_secrets=image_pull_secret or (),
             monitoring=monitoring,
-            volumes=list(map(Volume.parse, volume or ())),
+            volumes=list(map(parse_volume, volume or ())),
             has_webhooks=bool(hooks),
             cert_manager=cert_manager and bool(hooks),
         )
@@ -112,7 +112,6 @@ def manifests(
 
 
 def _variable(text: str) -> tuple[str, str]:
-
     name, equals, value = text.partition("=")
     if not equals:  # The text is not repeated: it may be a credential.
         raise UsageError("An --env has no equals sign. Use --env NAME=VALUE, or --env-from-secret for a credential.")

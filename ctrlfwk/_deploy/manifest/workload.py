@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
@@ -45,29 +45,24 @@ _VOLUME = re.compile(r"(secret|configmap|pvc|emptydir):([a-z0-9](?:[a-z0-9.-]{0,
 
 
 class Volume(NamedTuple):
-    """As `--volume` gives it."""
-
-    kind: str
-    source: str
+    source: Json
     path: str
 
-    @classmethod
-    def parse(cls, text: str) -> Self:
-        if not (match := _VOLUME.fullmatch(text)) or not text.isprintable():
-            raise UsageError(
-                f"{text!r} is not valid for --volume. Use KIND:NAME:/PATH, as in secret:tls:/etc/tls, "
-                "where KIND is secret, configmap, pvc or emptydir."
-            )
-        return cls(match[1], match[2], match[3].rstrip("/") or "/")
 
-    def in_pod(self, name: str) -> Json:
-        sources: dict[str, Json] = {
-            "secret": {"secret": {"secretName": self.source}},
-            "configmap": {"configMap": {"name": self.source}},
-            "pvc": {"persistentVolumeClaim": {"claimName": self.source}},
-            "emptydir": {"emptyDir": {}},
-        }
-        return {"name": name, **sources[self.kind]}
+def parse_volume(text: str) -> Volume:
+    if not (match := _VOLUME.fullmatch(text)):
+        raise UsageError(
+            f"{text!r} is not valid for --volume. Use KIND:NAME:/PATH, as in secret:tls:/etc/tls, "
+            "where KIND is secret, configmap, pvc or emptydir."
+        )
+    kind, name, path = match.groups()
+    sources: dict[str, Json] = {
+        "secret": {"secret": {"secretName": name}},
+        "configmap": {"configMap": {"name": name}},
+        "pvc": {"persistentVolumeClaim": {"claimName": name}},
+        "emptydir": {"emptyDir": {}},
+    }
+    return Volume(sources[kind], path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,10 +123,10 @@ class Workload:
     @property
     def all_volumes(self) -> dict[str, Volume]:
         """By their names in the pod."""
-        volumes = {"tmp": Volume("emptydir", "", "/tmp")}
+        volumes = {"tmp": Volume({"emptyDir": {}}, "/tmp")}
         volumes |= {f"volume-{number}": each for number, each in enumerate(self.volumes, 1)}
         if self.cert_manager:
-            volumes["webhook-certificate"] = Volume("secret", self.certificate_secret, _CERT_DIR)
+            volumes["webhook-certificate"] = Volume({"secret": {"secretName": self.certificate_secret}}, _CERT_DIR)
         return volumes
 
     def make(self, api_version: str, kind: str, name: str = "", **fields: object) -> Json:
@@ -170,7 +165,7 @@ def build_deployment(workload: Workload, served: Sequence[str]) -> Json:
         # The image names the user, so that a platform that assigns one, as OpenShift does, can.
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
         "containers": [_container(workload)],
-        "volumes": [each.in_pod(name) for name, each in workload.all_volumes.items()],
+        "volumes": [{"name": name, **each.source} for name, each in workload.all_volumes.items()],
         # With one replica too, since a chart's values or `kubectl scale` may add more.
         "topologySpreadConstraints": [{**spread, "labelSelector": selector}],
     }
