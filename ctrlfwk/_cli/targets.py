@@ -268,14 +268,9 @@ def _hooks_in(module: ModuleType) -> "Iterator[Hook | type[Hook]]":
 
 def _instantiate(cls: type[Part]) -> Part:
     try:
-        inspect.signature(cls).bind()
-    except TypeError:
-        name = cls.__name__
-        raise UsageError(
-            f"{name} takes arguments. Put an instance into the module: reconciler = {name}(...). "
-            "For several, name their list in `__all__`."
-        ) from None
-    try:
         return cls()
     except Exception as error:
-        raise ImportFailure(f"Cannot make a {cls.__name__}{_explain(error)}") from None
+        raise ImportFailure(
+            f"Cannot make a {cls.__name__}{_explain(error)}. If it takes arguments, put an instance into the module. "
+            "For several, name their list in `__all__`."
+        ) from None

@@ -109,7 +109,7 @@ def test_what_a_target_prints_stays_out_of_the_crds(folder):
         ({"notes.py": "raise SystemExit(0)"}, "notes", "it exits when imported"),
         ({"notes.py": "__all__ = ['Gone']"}, "notes", "lists Gone in __all__"),
         ({"json/__init__.py": "", "json/notes.py": NOTE}, "json/notes.py", "json, is taken by another module"),
-        ({"notes.py": CONFIGURED}, "notes", "NoteReconciler takes arguments. Put an instance"),
+        ({"notes.py": CONFIGURED}, "notes", "If it takes arguments, put an instance"),
         ({"notes.py": NOTE + "\n    def __init__(self):\n        {}['URL']"}, "notes", "Cannot make a NoteReconciler"),
     ],
 )
