@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ctrlfwk._webhook.hooks import Hook, Hooks
 
 _AnyReconciler = Reconciler[Any, Any]
+_NO_RECONCILER = "has no reconciler. Define or import a subclass of Reconciler[MyKind] there."
 
 
 class ImportFailure(UsageError):
@@ -38,14 +39,14 @@ def load_parts(targets: Sequence[str]) -> list[Part]:
     for target in targets:
         module = import_target(target)
         if not (members := [*_reconcilers_in(module), *_hooks_in(module)]):
-            raise _no_reconciler(target)
+            raise UsageError(f"{target} {_NO_RECONCILER}")
         found += members
     return _instances(found)
 
 
 def load_reconcilers(targets: Sequence[str]) -> list[_AnyReconciler]:
     if not (reconcilers := [part for part in load_parts(targets) if isinstance(part, Reconciler)]):
-        raise _no_reconciler(targets[0])
+        raise UsageError(f"{targets[0]} {_NO_RECONCILER}")
     return reconcilers
 
 
@@ -64,10 +65,6 @@ def _instances(members: Sequence[Any]) -> list[Part]:
         for member in found
         if not (isinstance(member, type) and member in made)
     ]
-
-
-def _no_reconciler(target: str) -> UsageError:
-    return UsageError(f"{target} has no reconciler. Define or import a subclass of Reconciler[MyKind] there.")
 
 
 def load_models(targets: Sequence[str]) -> list[type[CustomResource[Any]]]:

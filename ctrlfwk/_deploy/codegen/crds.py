@@ -20,16 +20,12 @@ from ctrlfwk.kinds import CustomResourceDefinition
 
 def crds_in(documents: Sequence[Document]) -> list[tuple[str, Json]]:
     """A project's whole release will do: what is no CRD is skipped."""
-    if crds := [(f"{each.source}:{each.line}", each.object) for each in documents if _is_crd(each.object)]:
+    if crds := [(f"{each.source}:{each.line}", each.object) for each in documents if each.object["kind"] == CRD.kind]:
         return crds
     raise UsageError(
         f"{documents[0].source} holds no CustomResourceDefinition: its first object is a "
         f"{documents[0].object['kind']!r}. Give the file that defines the kind, or --crd NAME for one in the cluster."
     )
-
-
-def _is_crd(obj: Json) -> bool:
-    return bool(obj["kind"] == CRD.kind and obj["apiVersion"].startswith(f"{CRD.group}/"))
 
 
 async def fetch_crds(login: Login, names: Sequence[str]) -> list[tuple[str, Json]]:

@@ -112,7 +112,6 @@ def _metadata(name: str, tag: str) -> Json:
         "apiVersion": "v2",
         "name": name,
         "description": f"The Kubernetes operator {name}.",
-        "type": "application",
         "version": version,
         "appVersion": tag,
     }

@@ -111,7 +111,7 @@ def hook_rights(hooks: Hooks, *, scoped: bool) -> Iterator[Right]:
             if needs_crd(declaration.model, declaration.gvk):
                 yield Right("get", CRD.group, "customresourcedefinitions", crd_name(own), CLUSTER)
         for attribute, verbs in (("reads", ("get", "list")), ("writes", ("get", "create", "patch", "delete"))):
-            gvks = list(declared_kinds(declaration.webhook, attribute))
+            gvks = declared_kinds(declaration.webhook, attribute)
             for kind, gvk in zip(getattr(declaration.webhook, attribute), gvks, strict=True):
                 plural, is_namespaced = resource_of(kind)
                 yield from (Right(verb, gvk.group, plural, "", SERVED if is_namespaced else CLUSTER) for verb in verbs)

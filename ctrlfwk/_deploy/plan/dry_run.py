@@ -54,7 +54,8 @@ class DryRunner:
         self._overlay = overlay
         self._services = ExecutorServices(Observer(), _TIMEOUT_SECONDS)
         self.registrations: list[Registration] = []
-        self._secrets: list[Json] = []
+        self.secrets: list[Json] = []
+        """These are masked in every later dry run, whether or not it reads them."""
         self._formers: dict[str, FormerName] = {}
 
     async def add(self, reconcilers: Sequence[Reconciler[Any, Any]]) -> None:
@@ -64,10 +65,6 @@ class DryRunner:
             self.registrations.append(made := await register(reconciler, self._services, self._overlay, session))
             if made.profile.former_name:
                 self._formers[made.name] = FormerName(made, self._overlay, Loader(reconciler))
-
-    def mask(self, secrets: Sequence[Json]) -> None:
-        """Mask these in every later dry run, whether or not it reads them."""
-        self._secrets += secrets
 
     async def run_all(self, wires: Sequence[Json]) -> list[DryRun]:
         slots = asyncio.Semaphore(_AT_ONCE)
@@ -103,7 +100,7 @@ class DryRunner:
         key, exists = key_of(wire), "uid" in wire["metadata"]
         is_selected = exists and registration.selector.matches(wire)
         scope = LogScope(controller=registration.name, object=str(key), step="")
-        for secret in self._secrets:
+        for secret in self.secrets:
             learn(scope.redactor, secret)
         log_scope.set(scope)
         overlay.client_writes = []
@@ -142,7 +139,7 @@ class DryRunner:
         kinds = {each.kind for each in overlay.reads} | {each.gvk.kind for each in state.dependencies}
         kinds.update(each.gvk.kind for each in recorded)
         return Masker(
-            [*self._secrets, *overlay.seen, owner.wire],
+            [*self.secrets, *overlay.seen, owner.wire],
             public=public,
             had_secrets="Secret" in kinds,
             redactor=state.session.redactor,

@@ -17,6 +17,7 @@ from ctrlfwk._runtime.cache.store import key_of
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)
+_PLANNERS_CURE = "(403). A plan runs with your rights, so ask for this one"
 # What the author's own code can have run into for want of a value.
 _MAY_LACK_DATA = ("ReconcileError", "TerminalError", "UsageError", "Invalid")
 
@@ -47,7 +48,8 @@ def forecast(workflow: Workflow, ended: results.Outcome, overlay: OverlayCache, 
         begun[-1].state = "stopped"
     waits = [each.skipped_wait for result in ended.steps for each in result.resources if each.skipped_wait]
     outcome, reason = _outcome(workflow, blockers, waits=bool(waits))
-    messages = [*map(_message, causes(blockers)), *ended.warnings, *_hints(blockers, steps)]
+    messages = [_OPERATORS_CURE.sub(_PLANNERS_CURE, each.message) for each in causes(blockers)]
+    messages += [*ended.warnings, *_hints(blockers, steps)]
     messages = [masker.clean(message) for message in (messages if blockers else [*waits, *messages])]
     ownership = primary.ownership
     return ObjectPlan(ownership.gvk, primary.key, ownership.reconciler, outcome, reason, messages, steps)
@@ -103,10 +105,6 @@ def _without_marks(wire: Json) -> Json:
     references = [each for each in metadata.get("ownerReferences") or () if not each.get("controller")]
     annotations = {name: text for name, text in (metadata.get("annotations") or {}).items() if name != DEPENDS_ON}
     return wire | {"metadata": metadata | {"labels": labels, "annotations": annotations, "ownerReferences": references}}
-
-
-def _message(blocker: Blocker) -> str:
-    return _OPERATORS_CURE.sub("(403). A plan runs with your rights, so ask for this one", blocker.message)
 
 
 def _hints(blockers: Sequence[Blocker], steps: list[StepPlan]) -> Iterator[str]:

@@ -24,7 +24,7 @@ async def look_ahead(dry_runs: Sequence[DryRun], runner: DryRunner, overlay: Ove
         for identity in parents:
             parent, staged = latest[identity], overlay.staged.get(identity)
             overlay.staged[identity] = Staged(staged.live if staged else parent.wire, _once_ready(parent))
-            runner.mask(parent.secrets)  # Its status may hold their values.
+            runner.secrets += parent.secrets  # Its status may hold their values.
         waiting = [each for each in latest.values() if _awaited(each) & parents]
         for first, again in zip(waiting, await runner.run_all([each.wire for each in waiting]), strict=True):
             names = ", ".join(sorted(f"{each.kind} {each.key}" for each in again.reads & presumed))

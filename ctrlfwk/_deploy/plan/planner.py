@@ -44,7 +44,7 @@ async def make_plan(
         with planning():
             async with connect(login, log=author_log) as api, open_lifespans(reconcilers, api) as secrets:
                 planner = _Planner(reconcilers, OverlayCache(api), namespace)
-                planner.runner.mask(secrets)
+                planner.runner.secrets += secrets
                 return await (planner.plan_documents(documents, hooks) if documents else planner.plan_live(subject))
     finally:
         await login.close()
@@ -89,7 +89,7 @@ class _Planner:
         edits = [await self._in_reconcilers_version(edit, hooks) or edit for edit in edits]
         _refuse_other_versions(edits, self._models)
         file_secrets = [wire for wire in self._overlay.seen if wire.get("kind") == "Secret"]
-        self.runner.mask(file_secrets)
+        self.runner.secrets += file_secrets
         await self.runner.add(self._reconcilers)
         owners = [edit for edit in edits if edit.gvk in self._models]
         others = [edit for edit in edits if edit.gvk not in self._models]
@@ -115,9 +115,8 @@ class _Planner:
 
     async def _in_reconcilers_version(self, edit: Edit, hooks: Hooks | None) -> Edit | None:
         """The server has tried the edit in the file's version, and has no call that converts an unsaved object."""
-        if edit.gvk in self._models or not (
-            gvk := _other_version(edit, self._models) or _other_version(edit, self._used)
-        ):
+        gvk = _other_version(edit, self._models) or _other_version(edit, self._used)
+        if gvk is None or edit.gvk in self._models:
             return None
         converters = {identify(each.gvk, edit.key): each for each in (hooks.converters if hooks else ())}
         converter = converters.get(edit.identity)

@@ -124,8 +124,7 @@ def _parse_record(text: str | None) -> Json:
 
 
 def _was_applied_on_the_server(live: Json) -> bool:
-    entries = entries_of(live)
-    managers = {(entry.get("manager"), entry.get("operation")) for entry in entries}
+    managers = {(entry.get("manager"), entry.get("operation")) for entry in entries_of(live)}
     return ("kubectl", "Apply") in managers and ("kubectl-client-side-apply", "Update") not in managers
 
 
