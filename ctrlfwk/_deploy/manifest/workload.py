@@ -62,7 +62,7 @@ def parse_volume(text: str) -> Volume:
         "pvc": {"persistentVolumeClaim": {"claimName": name}},
         "emptydir": {"emptyDir": {}},
     }
-    return Volume(sources[kind], path)
+    return Volume(sources[kind], path.rstrip("/") or "/")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +96,8 @@ class Workload:
         # A unit is required: a bare 512 is bytes, and 512m is half a byte.
         _check("--memory", [self.memory], r"\d*\.?\d+([KMGT]i|[kMGT])", "Use a form like 256Mi or 1Gi")
         _check("--env", self.env, r"[A-Za-z_][\w.-]*", "Use letters, digits and underscores for a variable's name")
+        if len({each.path for each in self.all_volumes.values()}) < len(self.all_volumes):
+            raise UsageError("Two volumes have one path, and /tmp is taken. Give each --volume a path of its own.")
         if self.name == "default":
             raise UsageError(
                 "An operator named default would give its rights to every pod that names no ServiceAccount. "
