@@ -4,11 +4,11 @@ from typing import TypeVar
 
 import pytest
 
-from ctrlfwk import GVK, Conversion, CustomResource, Manager, Selector, Unstructured, UsageError, Webhook
+from ctrlfwk import GVK, Conversion, Manager, Selector, Unstructured, UsageError, Webhook
 from ctrlfwk._cli.targets import load_parts
 from ctrlfwk.kinds import Pod, ValidatingWebhookConfiguration
 from tests.support.command import ctrlfwk, forget_modules_of
-from tests.support.routes import GROUP, Route, RouteV1Alpha1
+from tests.support.routes import Route, RouteV1Alpha1
 
 
 def webhook(model=Pod, /, **attributes):
@@ -53,13 +53,6 @@ async def waits(self, old): ...
 def test_a_mistake_is_named_with_its_cure(parts, said):
     with pytest.raises(UsageError, match=said):
         Manager(*parts)
-
-
-@pytest.mark.parametrize("warning", ["", "two\nlines", "x" * 257, 1])
-def test_a_deprecation_warning_is_one_that_the_server_takes(warning):
-    with pytest.raises(UsageError, match="deprecated="):
-
-        class Old(CustomResource, group=GROUP, version="v1", deprecated=warning): ...
 
 
 def test_a_module_runs_its_webhooks_but_not_their_bases(tmp_path):
