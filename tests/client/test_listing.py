@@ -4,6 +4,8 @@ import asyncio
 import json
 from itertools import pairwise
 
+import pytest
+
 from ctrlfwk import GVK, UntypedDependencyBuilder
 from ctrlfwk._client import endpoint
 from ctrlfwk._client.api import connect
@@ -12,7 +14,7 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._runtime.cache import watcher
 from ctrlfwk.kinds import Secret
-from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
+from tests.support.clusters import OwnCluster
 from tests.support.gadgets import gadget, reconciler
 from tests.support.scenes import logged
 
@@ -38,6 +40,7 @@ async def test_a_list_whose_token_always_expires_starts_again_and_ends_with_each
     assert expired.hits == 2
 
 
+@pytest.mark.usefixtures("embedded")  # The programs cannot be downloaded on a running loop.
 async def test_a_list_that_outlasts_compaction_again_goes_on_where_it_was_under_its_first_version(monkeypatch):
     monkeypatch.setattr(endpoint, "_FIRST_PAGE", 1)
     monkeypatch.setattr(endpoint, "_FULL_PAGE", 1)
@@ -56,7 +59,7 @@ async def test_a_list_that_outlasts_compaction_again_goes_on_where_it_was_under_
                     return error.code
                 await asyncio.sleep(0.05)
 
-    with EmbeddedCluster(apiserver_args=["--etcd-compaction-interval=500ms", "--watch-cache=false"]) as cluster:
+    with OwnCluster(apiserver_args=["--etcd-compaction-interval=500ms", "--watch-cache=false"]) as cluster:
         async with connect(Login(cluster.kubeconfig)) as api:
             for name in "abcde":
                 await api.request("POST", path, body={"metadata": {"name": name}})

@@ -94,7 +94,9 @@ def write(embedded, tmp_path):
 
 @pytest.fixture
 def client_pair(embedded):
-    return lambda name: certify(name, (embedded.ca_file.read_bytes(), embedded.ca_key_file.read_bytes()))
+    return lambda name: certify(
+        name, (embedded.ca_file.read_bytes(), embedded.ca_file.with_suffix(".key").read_bytes())
+    )
 
 
 @pytest.fixture
@@ -511,7 +513,7 @@ async def test_a_tunnel_is_used_whatever_the_proxy_says_of_its_length(embedded, 
 
 
 async def test_a_proxy_may_speak_tls_itself(embedded, write, tmp_path):
-    authority = embedded.ca_file.read_bytes(), embedded.ca_key_file.read_bytes()
+    authority = embedded.ca_file.read_bytes(), embedded.ca_file.with_suffix(".key").read_bytes()
     tls = serving(certify("proxy", authority, hosts=["127.0.0.1"]), tmp_path)
     async with connect_proxy(embedded, tls=tls) as (address, heads):
         assert await user_of(write(cluster={"proxy-url": f"https://{address}"})) == "admin"

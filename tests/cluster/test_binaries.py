@@ -28,8 +28,8 @@ def fill(folder, names):
 def downloads(monkeypatch):
     versions = []
 
-    def download(tools, prefix, cache):
-        versions.append(tools.version)
+    async def download(packages, prefix, cache):
+        versions.append(packages[0].partition("=")[2])
         fill(prefix / "bin", [*PROGRAMS, "kubelet"])
 
     monkeypatch.setattr(binaries, "_download", download)
@@ -46,17 +46,20 @@ def test_each_version_is_downloaded_once_and_trimmed(downloads, monkeypatch):
 
 
 def test_a_second_installer_waits_for_the_first(downloads, monkeypatch):
-    waiting = threading.Event()
-    download = binaries._download
-    monkeypatch.setattr(binaries, "_tell", lambda message: message.startswith("Waiting") and waiting.set())
-    monkeypatch.setattr(binaries, "_download", lambda *arguments: waiting.wait(60) and download(*arguments))
+    both, lock = threading.Barrier(2, timeout=60), binaries._lock
+
+    def lock_together(prefix):
+        both.wait()  # Each has found the programs missing.
+        return lock(prefix)
+
+    monkeypatch.setattr(binaries, "_lock", lock_together)
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda _: find_binaries(), range(2))
     assert first == second and downloads == ["1.34"]
 
 
 def test_an_interrupted_download_is_not_taken_for_whole(downloads, monkeypatch):
-    def interrupted(tools, prefix, cache):
+    async def interrupted(packages, prefix, cache):
         fill(prefix / "bin", PROGRAMS)
         raise KeyboardInterrupt
 
@@ -71,9 +74,9 @@ def test_an_interrupted_download_is_not_taken_for_whole(downloads, monkeypatch):
 def test_assets_are_used_with_no_download(tmp_path, downloads, monkeypatch):
     monkeypatch.setenv("KUBEBUILDER_ASSETS", str(tmp_path))
     fill(tmp_path, ["etcd", "kubectl"])
-    with pytest.raises(UsageError, match="no executable kube-apiserver"):
+    with pytest.raises(UsageError, match="no executable kube-apiserver, kube-controller-manager"):
         find_binaries()
-    fill(tmp_path, ["kube-apiserver"])
+    fill(tmp_path, PROGRAMS)
     assert find_binaries() == tmp_path and not downloads
 
 
@@ -97,7 +100,7 @@ def test_a_cache_that_cannot_be_written_is_named(tmp_path, downloads):
         find_binaries()
 
 
-async def test_a_platform_with_no_build_is_told_apart_from_a_network_failure_even_on_a_running_loop(monkeypatch):
+def test_a_failed_download_gives_its_cause_and_the_other_ways(monkeypatch):
     from rattler.exceptions import GatewayError, SolverError
 
     async def solve(*_, **__):
@@ -105,7 +108,7 @@ async def test_a_platform_with_no_build_is_told_apart_from_a_network_failure_eve
 
     failures = [GatewayError("timed out"), SolverError("no candidates")]
     monkeypatch.setattr("rattler.solve", solve)
-    with pytest.raises(UsageError, match=r"no build of Kubernetes 1\.34.*KUBEBUILDER_ASSETS"):
+    with pytest.raises(UsageError, match=r"Kubernetes 1\.34: no candidates\n.*KUBEBUILDER_ASSETS"):
         find_binaries()
     with pytest.raises(UsageError, match=r"timed out\nCheck the network"):
         find_binaries()

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk.testing._clusters.embedded import embedded as module
-from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
+from tests.support.clusters import OwnCluster
 from tests.support.waiting import eventually
 
 
@@ -26,12 +26,12 @@ def cluster():
         free_port = module._free_port
         patch.setattr(module, "_free_port", lambda: next(ports, None) or free_port())
         patch.setenv("ETCD_DATA_DIR", "/a/variable/that/etcd/must/not/see")
-        started = EmbeddedCluster(apiserver_args=["--service-node-port-range=100-101"]).start()
+        started = OwnCluster(apiserver_args=["--service-node-port-range=100-101"]).__enter__()
         assert not started.server.endswith(f":{taken.getsockname()[1]}")
     yield started
     folder = started.kubeconfig.parent
     running = programs(started)
-    started.stop()
+    started.__exit__()
     assert not folder.exists() and not any(process.is_running() for process in running)
 
 
@@ -88,7 +88,8 @@ def test_a_service_account_logs_in_and_is_held_to_its_role(cluster):
 
 
 def test_a_client_certificate_signed_with_the_ca_key_logs_in(cluster, tmp_path):
-    key = serialization.load_pem_private_key(cluster.ca_key_file.read_bytes(), None)
+    key_file = cluster.ca_file.with_suffix(".key")
+    key = serialization.load_pem_private_key(key_file.read_bytes(), None)
     now = datetime.now(UTC)
     certificate = x509.CertificateBuilder(
         issuer_name=x509.load_pem_x509_certificate(cluster.ca_file.read_bytes()).subject,
@@ -100,7 +101,10 @@ def test_a_client_certificate_signed_with_the_ca_key_logs_in(cluster, tmp_path):
     ).sign(key, hashes.SHA256())
     (tmp_path / "crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
     config = json.loads(cluster.kubeconfig.read_text())
-    config["users"][0]["user"] = {"client-certificate": str(tmp_path / "crt"), "client-key": str(cluster.ca_key_file)}
+    config["users"][0]["user"] = {
+        "client-certificate": str(tmp_path / "crt"),
+        "client-key": str(key_file),
+    }
     (tmp_path / "config").write_text(json.dumps(config))
     assert 'User "certified" cannot list' in kubectl(cluster, "get", "secrets", config=tmp_path / "config")
 
@@ -133,12 +137,6 @@ def test_a_restarted_controller_manager_collects_for_a_new_kind_and_runs_no_work
     assert kubectl(cluster, "get", "deployment", "idle", "-o=jsonpath={.status}") == "{}"
 
 
-def test_assets_without_a_controller_manager_say_so_when_it_is_asked_for(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(cluster, "_binaries", tmp_path)
-    with pytest.raises(UsageError, match=r"needs kube-controller-manager.*KUBEBUILDER_ASSETS"):
-        cluster.start_controller_manager()
-
-
 def test_a_killed_api_server_comes_back_on_its_port_with_its_data(cluster):
     uid = create(cluster, "v1", "ConfigMap", {"name": "kept"})
     cluster.kill_apiserver()
@@ -149,8 +147,8 @@ def test_a_killed_api_server_comes_back_on_its_port_with_its_data(cluster):
 
 def test_a_failed_start_shows_the_log_and_leaves_nothing():
     before = set(psutil.Process().children())
-    failed = EmbeddedCluster(apiserver_args=["--no-such-flag"])
+    failed = OwnCluster(apiserver_args=["--no-such-flag"])
     with pytest.raises(UsageError, match=r"(?s)kube-apiserver exited with status 1.*unknown flag: --no-such-flag"):
-        failed.start()
+        failed.__enter__()
     assert set(psutil.Process().children()) <= before
     assert not failed.ca_file.parent.exists()

@@ -20,8 +20,8 @@ from pathlib import Path
 import platformdirs
 import yaml
 
-from ctrlfwk.testing._clusters.embedded.binaries import DEFAULT_VERSION, Toolset, install
-from ctrlfwk.testing._clusters.embedded.certificates import write_certificates
+from ctrlfwk.testing._clusters.embedded.binaries import DEFAULT_VERSION, install
+from ctrlfwk.testing._clusters.embedded.embedded import write_certificates
 from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 from tests.e2e.images import PAUSE
 from tests.support.images import run
@@ -56,7 +56,7 @@ def run_beside_node(pytest, archives, folder):
     version = (os.environ.get("CTRLFWK_KUBERNETES_VERSION") or DEFAULT_VERSION).removeprefix("v")
     packages = (f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd")
     plan = {
-        "kubernetes": install(Toolset("Node", version, packages, KUBERNETES, "start Docker or Podman")),
+        "kubernetes": install(f"node-{version}", packages, KUBERNETES),
         "runtime": unpack_runtime(),
         "cgroup": folder.name,
         "archives": archives,
@@ -193,7 +193,7 @@ class Node:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-account-key-file=service-account.key",
+            "--service-account-key-file=service-account.crt",
             "--service-account-signing-key-file=service-account.key",
             "--kubelet-preferred-address-types=InternalIP",
         )

@@ -1,5 +1,6 @@
 """PostgreSQL from conda-forge, on a unix socket. Import both fixtures in a conftest, and ask for `postgres`."""
 
+import asyncio
 import os
 import platform
 import pwd
@@ -18,11 +19,11 @@ import pytest
 from psycopg.sql import SQL, Identifier
 
 from ctrlfwk.kinds import Secret
-from ctrlfwk.testing._clusters.embedded.binaries import Toolset, _download, _lock
+from ctrlfwk.testing._clusters.embedded.binaries import _download, _lock
 from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 from tests.support.waiting import eventually
 
-_TOOLS = Toolset("PostgreSQL", "18", ("postgresql=18",), ("initdb", "postgres"), "deselect this test")
+_VERSION = "18"
 _PYTHON = Path(sys.executable)
 # PostgreSQL refuses to run as root.
 _UNPRIVILEGED = """
@@ -131,12 +132,12 @@ class Postgres:
 def _install():
     """Straight into its place, whose path is written into the programs. Root's own cache is closed to `nobody`."""
     cache = platformdirs.site_cache_path if os.getuid() == 0 else platformdirs.user_cache_path
-    prefix = cache("ctrlfwk") / f"postgresql-{_TOOLS.version}-{sys.platform}-{platform.machine()}"
-    with _lock(_TOOLS, prefix):
+    prefix = cache("ctrlfwk") / f"postgresql-{_VERSION}-{sys.platform}-{platform.machine()}"
+    with _lock(prefix):
         if not (whole := prefix / ".whole").exists():
             shutil.rmtree(prefix, ignore_errors=True)
             with tempfile.TemporaryDirectory(dir=prefix.parent) as downloads:
-                _download(_TOOLS, prefix, Path(downloads))
+                asyncio.run(_download([f"postgresql={_VERSION}"], prefix, Path(downloads)))
             whole.touch()
     return prefix / "bin"
 

@@ -4,9 +4,9 @@ from contextlib import contextmanager
 
 from ctrlfwk.kinds import ConfigMap, Secret
 from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from samples.widget import Ref, Widget, WidgetSpec
 from tests.support.chores import Chore, ChoreSpec, read_journal
+from tests.support.clusters import OwnCluster
 
 
 def widget(secret="credentials", **spec):
@@ -49,5 +49,5 @@ def logged(kube, text):
 @contextmanager
 def own_cluster():
     """One whose API server may be killed."""
-    with EmbeddedCluster() as embedded, Cluster(embedded.kubeconfig, embedded=embedded) as cluster:
+    with OwnCluster() as embedded, Cluster(embedded.kubeconfig, embedded=embedded) as cluster:
         yield cluster

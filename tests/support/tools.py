@@ -2,12 +2,11 @@
 
 import subprocess
 
-from ctrlfwk.testing._clusters.embedded.binaries import Toolset, install
+from ctrlfwk.testing._clusters.embedded.binaries import install
 
 
 def find_tool(program, version, package=None):
-    tools = Toolset(program, version, (f"{package or program}={version}",), (program,), "deselect this test")
-    return install(tools) / program
+    return install(f"{program}-{version}", [f"{package or program}={version}"], [program]) / program
 
 
 def find_helm(version="4"):

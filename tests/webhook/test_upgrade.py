@@ -7,7 +7,7 @@ import sys
 import pytest
 import yaml
 
-from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
+from tests.support.clusters import OwnCluster
 from tests.support.command import ctrlfwk
 from tests.support.kubectl import ROOT, Kubectl
 from tests.support.program import Program
@@ -21,7 +21,7 @@ SERVER_SIDE = "--server-side"
 @pytest.fixture
 def kubectl():
     """With this flag the API server follows an ExternalName, where it would look for a Service's endpoints."""
-    with EmbeddedCluster(apiserver_args=["--enable-aggregator-routing=false"]) as cluster:
+    with OwnCluster(apiserver_args=["--enable-aggregator-routing=false"]) as cluster:
         yield Kubectl(cluster)
 
 

@@ -13,7 +13,7 @@ from ctrlfwk._client.auth.kubeconfig import Cluster as Server
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._clusters.address import Address
-from ctrlfwk.testing._clusters.embedded.certificates import write_private
+from ctrlfwk.testing._clusters.embedded.embedded import write_private
 
 _RBAC = "rbac.authorization.k8s.io"
 _TOKEN_SECONDS = 24 * 3600

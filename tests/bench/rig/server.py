@@ -11,8 +11,8 @@ import aiohttp
 import orjson
 import psutil
 
-from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from tests.bench.rig.failure import BenchError
+from tests.support.clusters import OwnCluster
 
 _TYPES = {"POST": "application/json", "PATCH": "application/merge-patch+json", "APPLY": "application/apply-patch+yaml"}
 # The server keeps house through its own API, but once it has started, not in these.
@@ -22,7 +22,7 @@ _SILENCE = 600
 
 
 class Server:
-    def __init__(self, http: aiohttp.ClientSession, cluster: EmbeddedCluster) -> None:
+    def __init__(self, http: aiohttp.ClientSession, cluster: OwnCluster) -> None:
         self._http = http
         self._cluster = cluster
         self.kubeconfig = cluster.kubeconfig
@@ -35,7 +35,7 @@ class Server:
         self._cluster.kill_apiserver()
 
     async def start_again(self, *flags: str) -> None:
-        self._cluster._apiserver_args = flags
+        self._cluster.apiserver_args = flags
         await asyncio.to_thread(self._cluster.start_apiserver)
 
     async def call(self, method: str, path: str, body: object = None, **params: str) -> dict:
@@ -120,7 +120,7 @@ def total(requests: Counter[str], verbs: Iterable[str] = _WRITES) -> int:
 
 @asynccontextmanager
 async def fresh_server(**variables: str) -> AsyncIterator[Server]:
-    with EmbeddedCluster(apiserver_env=variables) as cluster:
+    with OwnCluster(apiserver_env=variables) as cluster:
         async with aiohttp.ClientSession(
             cluster.server,
             connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=cluster.ca_file)),

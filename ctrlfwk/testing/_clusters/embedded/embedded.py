@@ -4,16 +4,17 @@ import http.client
 import json
 import platform
 import secrets
-import shutil
 import socket
 import ssl
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Self
 
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._webhook.tls.authority import Authority
 from ctrlfwk.testing._clusters.embedded.binaries import find_binaries
-from ctrlfwk.testing._clusters.embedded.certificates import write_certificates, write_private
 from ctrlfwk.testing._clusters.embedded.processes import ProcessGroup
 
 # There is no kubelet, so tests write the status of workloads themselves, and no workload controller may fight them.
@@ -36,22 +37,9 @@ _PORT_ATTEMPTS = 5
 
 
 class EmbeddedCluster:
-    """A control plane on 127.0.0.1, with RBAC and no nodes. Use it in `with`, or call `start()` and `stop()`.
-
-    `apiserver_args` come after the cluster's own flags. The public attributes exist once it has started.
-    """
-
-    def __init__(self, *, apiserver_args: Sequence[str] = (), apiserver_env: Mapping[str, str] | None = None) -> None:
-        self._apiserver_env = apiserver_env
-        self._apiserver_args = tuple(apiserver_args)
+    """A control plane on 127.0.0.1, with RBAC and no nodes. The public attributes exist once it has been entered."""
 
     def __enter__(self) -> Self:
-        return self.start()
-
-    def __exit__(self, *_: object) -> None:
-        self.stop()
-
-    def start(self) -> Self:
         """Start etcd and the API server, downloading them first if need be, and wait until they are ready."""
         self._binaries = find_binaries()
         self.kubectl = self._binaries / "kubectl"
@@ -62,25 +50,12 @@ class EmbeddedCluster:
             self._start_apiserver_on_a_free_port()
             self._write_kubeconfig()
         except BaseException:
-            self.stop()
+            self._processes.close()
             raise
         return self
 
-    def stop(self) -> None:
-        """End every process and remove all data."""
+    def __exit__(self, *_: object) -> None:
         self._processes.close()
-
-    def kill_apiserver(self) -> None:
-        """SIGKILL the API server. etcd keeps the data."""
-        self._processes.kill("kube-apiserver")
-
-    def start_apiserver(self) -> None:
-        """Start the API server on the same port and data, unless it is running, and wait until it is ready."""
-        if not self._processes.is_running("kube-apiserver"):
-            self._processes.start(self._binaries / "kube-apiserver", self._apiserver_flags(), self._apiserver_env)
-        # The system namespaces are made in the background, and readiness does not wait for them.
-        paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
-        self._processes.wait_until("kube-apiserver", lambda: all(self._ask("GET", path) == 200 for path in paths))
 
     @property
     def has_controller_manager(self) -> bool:
@@ -92,40 +67,31 @@ class EmbeddedCluster:
         Its garbage collector looks for new kinds as it starts, and then only every 30 s: call this after adding CRDs.
         """
         processes = self._processes
-        program = self._binaries / "kube-controller-manager"
-        if not shutil.which(program):
-            raise UsageError(
-                f"Garbage collection needs kube-controller-manager, which {self._binaries} lacks. "
-                "Add it there, or unset KUBEBUILDER_ASSETS to have all programs downloaded."
-            )
         # Under its usual name, by which a webhook knows the garbage collector's bookkeeping.
         config, kubeconfig = json.loads(self.kubeconfig.read_text()), processes.folder / "controller-manager.kubeconfig"
         config["users"][0]["user"] |= {"as": "system:kube-controller-manager", "as-groups": ["system:masters"]}
         write_private(kubeconfig, json.dumps(config).encode())
-        processes.start(
-            program,
-            [
-                f"--kubeconfig={kubeconfig}",
-                f"--controllers={','.join(_CONTROLLERS)}",
-                "--leader-elect=false",
-                "--secure-port=0",
-                "--kube-api-qps=1000",
-                "--kube-api-burst=2000",
-            ],
-        )
+        flags = [
+            f"--kubeconfig={kubeconfig}",
+            f"--controllers={','.join(_CONTROLLERS)}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+        ]
+        self._start("kube-controller-manager", flags)
         # The collector deletes nothing until it has listed every kind, so the end of an orphan shows that it has.
         name = f"ctrlfwk-probe-{secrets.token_hex(4)}"
         owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": f"{name}-owner", "uid": name}
         orphan = {"metadata": {"name": name, "ownerReferences": [owner]}}
         path = "/api/v1/namespaces/kube-system/configmaps"
         processes.wait_until("kube-apiserver", lambda: self._ask("POST", path, orphan) in (201, 409))
-        processes.wait_until(program.name, lambda: self._ask("GET", f"{path}/{name}") == 404)
+        processes.wait_until("kube-controller-manager", lambda: self._ask("GET", f"{path}/{name}") == 404)
 
     def _write_credentials(self) -> None:
         folder = self._processes.folder
         write_certificates(folder)
         self.ca_file = folder / "ca.crt"
-        self.ca_key_file = folder / "ca.key"  # The server accepts the client certificates that it signs.
         self._tls = ssl.create_default_context(cafile=self.ca_file)
         self.token = secrets.token_hex(24)
         write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
@@ -143,8 +109,10 @@ class EmbeddedCluster:
         self.kubeconfig = self._processes.folder / "kubeconfig"
         write_private(self.kubeconfig, json.dumps(config, indent=2).encode())
 
+    def _start(self, name: str, flags: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
+        self._processes.start(self._binaries / name, flags, environment)
+
     def _start_etcd(self) -> None:
-        etcd = self._binaries / "etcd"
         flags = [
             "--data-dir=etcd-data",
             f"--listen-client-urls=unix://{_ETCD_SOCKET}",
@@ -158,7 +126,7 @@ class EmbeddedCluster:
         ]
         # etcd 3.4 refuses to run on ARM without this. Later versions ignore it, as they would not an unknown flag.
         environment = {"ETCD_UNSUPPORTED_ARCH": "arm64"} if platform.machine() in ("arm64", "aarch64") else {}
-        self._processes.start(etcd, flags, {**environment, "ETCD_UNSAFE_NO_FSYNC": "true"})
+        self._start("etcd", flags, {**environment, "ETCD_UNSAFE_NO_FSYNC": "true"})
         # An API server that finds no socket backs off for a second.
         self._processes.wait_until("etcd", (self._processes.folder / _ETCD_SOCKET).exists)
 
@@ -167,15 +135,15 @@ class EmbeddedCluster:
             self._port = _free_port()
             self.server = f"https://127.0.0.1:{self._port}"
             try:
-                self.start_apiserver()
+                self._start_apiserver()
                 return
             except UsageError as error:
                 # Someone else can take the port between our look at it and the server's bind.
                 if not attempts_left or "address already in use" not in str(error):
                     raise
 
-    def _apiserver_flags(self) -> list[str]:
-        return [
+    def _start_apiserver(self) -> None:
+        flags = [
             f"--etcd-servers=unix://{_ETCD_SOCKET}",
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
@@ -186,7 +154,7 @@ class EmbeddedCluster:
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
-            "--service-account-key-file=service-account.key",
+            "--service-account-key-file=service-account.crt",
             "--service-account-signing-key-file=service-account.key",
             "--service-cluster-ip-range=10.96.0.0/16",
             "--allow-privileged",
@@ -197,8 +165,11 @@ class EmbeddedCluster:
             "--enable-aggregator-routing",
             # A loopback address cannot be an endpoint of the `kubernetes` Service.
             "--endpoint-reconciler-type=none",
-            *self._apiserver_args,
         ]
+        self._start("kube-apiserver", flags)
+        # The system namespaces are made in the background, and readiness does not wait for them.
+        paths = ("/readyz", "/api/v1/namespaces/default", "/api/v1/namespaces/kube-system")
+        self._processes.wait_until("kube-apiserver", lambda: all(self._ask("GET", path) == 200 for path in paths))
 
     def _ask(self, method: str, path: str, body: object = None) -> int | None:
         """The status of one request, or `None` if our server did not answer."""
@@ -210,6 +181,21 @@ class EmbeddedCluster:
             response.read()
             return response.status
         return None
+
+
+def write_certificates(folder: Path) -> None:
+    """A .crt and a .key each for ca, serving and service-account."""
+    authority = Authority.create(datetime.now(UTC))
+    serving = authority.issue("127.0.0.1", "::1", "localhost", "kubernetes.default.svc")
+    pairs = {"ca": authority.to_pem(), "serving": serving, "service-account": authority.issue("tokens")}
+    for name, (certificate, key) in pairs.items():
+        (folder / f"{name}.crt").write_bytes(certificate)
+        write_private(folder / f"{name}.key", key)
+
+
+def write_private(path: Path, content: bytes) -> None:
+    path.touch(0o600)
+    path.write_bytes(content)
 
 
 def _free_port() -> int:

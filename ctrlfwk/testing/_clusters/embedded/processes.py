@@ -21,17 +21,13 @@ class ProcessGroup:
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="ctrlfwk-cluster-")).absolute()
         self._running: dict[str, subprocess.Popen[bytes]] = {}
-        try:
-            self._reaper = subprocess.Popen(
-                [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py"), str(os.getpid()), self.folder],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
-                process_group=0,
-            )
-        except BaseException:
-            self.folder.rmdir()
-            raise
+        self._reaper = subprocess.Popen(
+            [sys.executable, "-I", "-S", Path(__file__).with_name("reaper.py"), str(os.getpid()), self.folder],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
 
     def start(self, program: Path, arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
         """Start a program, in place of an earlier run of it."""

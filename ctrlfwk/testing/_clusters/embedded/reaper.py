@@ -4,9 +4,7 @@ It leads the process group that the cluster's programs join. Linux's parent-deat
 when the starting *thread* ends, removes no folder, and does not exist on macOS.
 """
 
-import contextlib
 import os
-import select
 import shutil
 import signal
 import sys
@@ -18,22 +16,15 @@ def main(parent: int, folder: str) -> None:
     for number in (signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
 
-    # The pipe closes the moment that the parent dies, unless a fork of it holds a copy; hence the look at the pid.
-    while os.getppid() == parent and not select.select([sys.stdin], [], [], 0.5)[0]:
-        pass
+    while os.getppid() == parent:
+        time.sleep(0.1)
 
-    group = os.getpid()
-    if os.fork():
-        os.wait()
-        return
-    os.setsid()  # Out of the group, to outlive it.
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(group, signal.SIGKILL)
-    for _ in range(50):  # A dying program may still write a file.
+    for _ in range(50):  # The programs may write new files until the folder itself is gone.
         shutil.rmtree(folder, ignore_errors=True)
         if not os.path.exists(folder):
             break
         time.sleep(0.1)
+    os.killpg(os.getpid(), signal.SIGKILL)  # Last, since it ends this process too.
 
 
 if __name__ == "__main__":
