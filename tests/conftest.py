@@ -13,9 +13,21 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="session")
-def embedded(_ctrlfwk_embedded):
+def embedded(_ctrlfwk_cluster):
     """The control plane behind `kube`, for tests that need its files. Do not kill it."""
-    return _ctrlfwk_embedded
+    return _ctrlfwk_cluster.embedded or pytest.skip("It needs the embedded cluster.")
+
+
+@pytest.fixture
+def _ctrlfwk_rbac():
+    """A file or a folder overrides this, to have its operators run under their generated rules."""
+    return False
+
+
+@pytest.fixture
+def kube(kube, _ctrlfwk_rbac):
+    kube._rbac |= _ctrlfwk_rbac
+    return kube
 
 
 @pytest.fixture(scope="session", autouse=True)

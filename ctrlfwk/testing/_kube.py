@@ -27,8 +27,8 @@ from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.check import check_safety
 from ctrlfwk.testing._safety.scenario import Scenario
 
+__tracebackhide__ = True
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
-_T = TypeVar("_T")
 _List = list
 
 
@@ -108,7 +108,6 @@ class Kube(Sandbox):
         Raises:
             AssertionError: It names the fault, and shows the difference.
         """
-        __tracebackhide__ = True
         scenario = Scenario(
             make, create, changes, given, outside, ignore, rbac, timeout, skip, invariants, explore, seed
         )
@@ -183,7 +182,6 @@ class Kube(Sandbox):
         For a StatefulSet with `OnDelete` it makes each missing pod from the template, and has all be ready. So each
         call takes a rollout one pod further. On a cluster with nodes it writes nothing, and waits.
         """
-        __tracebackhide__ = True
         if self._cluster.has_nodes:
             return self.wait_for(workload, lambda it: not usual_rule(gvk_of(it), it.to_wire(), expects_ready=True))
         live = self.wait_for(workload, lambda _: True)
@@ -194,7 +192,6 @@ class Kube(Sandbox):
 
     def wait_for(self, obj: _ObjectT, check: Callable[[_ObjectT], object], *, timeout: float | None = None) -> _ObjectT:
         """Wait until the live object passes `check`, and give it."""
-        __tracebackhide__ = True
 
         def passing() -> _ObjectT | None:
             live = self._refresh(obj)
@@ -212,7 +209,6 @@ class Kube(Sandbox):
         timeout: float | None = None,
     ) -> Condition:
         """Wait until a condition has this status, and this reason if one is given, for the latest generation."""
-        __tracebackhide__ = True
 
         def found() -> Condition | None:
             live = self._refresh(obj, untyped=True)
@@ -227,13 +223,11 @@ class Kube(Sandbox):
 
     def wait_for_ready(self, obj: _ObjectT, *, timeout: float | None = None) -> _ObjectT:
         """Wait until it is Ready for its latest generation, and give it."""
-        __tracebackhide__ = True
         self.wait_for_condition(obj, timeout=timeout)
         return self.wait_for(obj, lambda _: True)
 
     def wait_until_gone(self, obj: KubeObject, *, timeout: float | None = None) -> None:
         """Wait until it exists no more."""
-        __tracebackhide__ = True
         self._wait(lambda: self._refresh(obj, untyped=True) is None, f"{_subject(obj)} to go", obj, timeout)
 
     def _refresh(self, obj: _ObjectT, *, untyped: bool = False) -> Any:

@@ -10,7 +10,6 @@ from ctrlfwk.testing._clusters import kind as _kind
 
 if TYPE_CHECKING:
     from ctrlfwk.testing._clusters.cluster import Cluster
-    from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
     from ctrlfwk.testing._kube import Kube
 
 _KUBE = pytest.StashKey["Kube"]()
@@ -60,47 +59,35 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, None, None]:
 
 
 @pytest.fixture(scope="session")
-def _ctrlfwk_embedded() -> "Iterator[EmbeddedCluster]":
-    from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
-
-    with EmbeddedCluster() as embedded:
-        yield embedded
-
-
-@pytest.fixture(scope="session")
 def _ctrlfwk_cluster(request: pytest.FixtureRequest) -> "Iterator[Cluster]":
     from ctrlfwk.testing._clusters.cluster import Cluster
+    from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 
     options = request.config.option
     if options.ctrlfwk_cluster == "kind":
         kind = request.getfixturevalue("kind_cluster")
         # By name: in a file that the user gave, the current context may be another cluster's.
-        cluster = Cluster(Path(kind.kubeconfig_path).absolute(), f"kind-{kind.name}", embedded=None)
+        with Cluster(Path(kind.kubeconfig_path).absolute(), f"kind-{kind.name}") as cluster:
+            yield cluster
     elif options.ctrlfwk_cluster == "existing":
         file = options.ctrlfwk_kubeconfig
         path = request.config.invocation_params.dir / Path(file).expanduser() if file else None
-        cluster = Cluster(path, options.ctrlfwk_context, embedded=None)
+        with Cluster(path, options.ctrlfwk_context) as cluster:
+            yield cluster
     else:
-        embedded = request.getfixturevalue("_ctrlfwk_embedded")
-        cluster = Cluster(embedded.kubeconfig, embedded=embedded)
-    with cluster:
-        yield cluster
+        with EmbeddedCluster() as embedded, Cluster(embedded.kubeconfig, embedded=embedded) as cluster:
+            yield cluster
 
 
 @pytest.fixture
-def _ctrlfwk_rbac(pytestconfig: pytest.Config) -> bool:
-    return bool(pytestconfig.getini("ctrlfwk_rbac"))
-
-
-@pytest.fixture
-def kube(request: pytest.FixtureRequest, _ctrlfwk_cluster: "Cluster", _ctrlfwk_rbac: bool) -> "Iterator[Kube]":
+def kube(request: pytest.FixtureRequest, _ctrlfwk_cluster: "Cluster") -> "Iterator[Kube]":
     """A fresh namespace in a real cluster, with helpers to run an operator there."""
     __tracebackhide__ = True
     from ctrlfwk._runtime.logs.redaction import seen_secrets
     from ctrlfwk.testing._kube import Kube
 
     seen_secrets.clear()  # Or a value from an earlier test would be masked in this one's messages.
-    with Kube(_ctrlfwk_cluster, rbac=_ctrlfwk_rbac) as kube:
+    with Kube(_ctrlfwk_cluster, rbac=request.config.getini("ctrlfwk_rbac")) as kube:
         request.node.stash[_KUBE] = kube
         yield kube
         del request.node.stash[_KUBE]

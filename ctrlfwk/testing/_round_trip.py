@@ -18,6 +18,7 @@ from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
 
+__tracebackhide__ = True
 _TRIES_FOR_EACH = 20
 _ADD_EXAMPLES = "Give the fields whose form only your code knows some values, as in Field(examples=['5m', '1h'])."
 
@@ -39,7 +40,6 @@ def check_round_trip(
     Raises:
         AssertionError: It shows an object that fails.
     """
-    __tracebackhide__ = True
     if not isinstance(conversion, Conversion):
         raise UsageError("check_round_trip takes an instance of a Conversion, as in BackupConversion().")
     converter, (old, new) = Converter([conversion]), versions_of(conversion)
@@ -78,7 +78,6 @@ def _generate(model: Version, schema: Schema, count: int) -> list[Json]:
 
 
 def _try(converter: Converter, model: Version, body: Json, other: str) -> Json:
-    __tracebackhide__ = True
     gvk = gvk_of(model)
     wire = {"apiVersion": gvk.api_version, "kind": gvk.kind, "metadata": {"name": "demo"}} | body
     what = f"This {gvk.kind} of {gvk.version}, on its way to {other} and back"

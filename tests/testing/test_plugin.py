@@ -1,6 +1,5 @@
 """The plugin as a user meets it: pytest in a project of its own. No test here can reach a real docker or kind."""
 
-import io
 import json
 import os
 import platform
@@ -8,15 +7,12 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from types import SimpleNamespace
 
 import coverage
 import pytest
-from loguru import logger
 
 from ctrlfwk.kinds import ClusterRole, ClusterRoleBinding, Namespace
 from ctrlfwk.testing._clusters import kind as _kind
-from ctrlfwk.testing._safety.check import _quiet
 
 OPERATOR = """
 from ctrlfwk import ApiError, CustomResource, Model, Reconciler, Step
@@ -177,8 +173,7 @@ def test_kind_without_a_docker_engine_fails_before_any_download(project, downloa
         "-p", "pytest_kind.plugin", "--ctrlfwk-cluster=kind", KIND_DOWNLOAD_URL=downloads.url
     )
     assert status == pytest.ExitCode.USAGE_ERROR and "kind needs a running Docker engine" in output
-    assert ("Cannot connect to the daemon" if docker else "is not on the PATH") in output
-    assert downloads.asked == []
+    assert "`docker info` fails" in output and downloads.asked == []
 
 
 def test_under_xdist_each_worker_gets_a_kind_cluster_of_its_own(project, downloads, kube, embedded):
@@ -213,15 +208,21 @@ def test_kind_and_kubectl_are_current_and_for_this_machine(monkeypatch):
     assert "KIND_DOWNLOAD_URL" not in os.environ
 
 
-def test_after_a_safety_check_no_log_line_reaches_the_terminal_between_tests(monkeypatch):
-    cluster = SimpleNamespace(console=io.StringIO(), console_sink=logger.add(io.StringIO()))
-    with _quiet(cluster):
-        logger.info("during")
-    monkeypatch.setattr(sys, "stderr", terminal := io.StringIO())
-    logger.info("after")
-    logger.remove(cluster.console_sink)
-    assert [line.split()[-1] for line in cluster.console.getvalue().splitlines()] == ["after"]
-    assert not terminal.getvalue()
+def test_only_the_lines_outside_a_safety_check_are_printed_and_none_reaches_the_terminal(project, embedded):
+    (project.folder / "test_memo.py").write_text(
+        "from loguru import logger\n"
+        "from memo import *\n"
+        "def test_check(kube):\n"
+        "    try:\n"
+        "        kube.check_safety(MemoReconciler, Memo(), given=[lambda _: logger.info('inside') or 1 / 0])\n"
+        "    except ZeroDivisionError:\n"
+        "        logger.info('outside')\n"
+        "    assert any('inside' in line for line in kube.log)\n"
+    )
+    where = ("--ctrlfwk-cluster=existing", f"--ctrlfwk-kubeconfig={embedded.kubeconfig}")
+    status, output = project.pytest("-rP", *where)
+    terminal, _, captured = output.partition("Captured stderr")
+    assert status == 0 and "inside" not in output and "outside" not in terminal and "outside" in captured, output
 
 
 def test_no_log_line_reaches_the_terminal_where_a_subfolders_conftest_imported_loguru(project, embedded):

@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 
 class Cluster:
     def __init__(
-        self, kubeconfig: Path | None, context: str | None = None, *, embedded: EmbeddedCluster | None
+        self, kubeconfig: Path | None, context: str | None = None, *, embedded: EmbeddedCluster | None = None
     ) -> None:
         self.kubeconfig = kubeconfig
         self.context = context
@@ -38,10 +38,8 @@ class Cluster:
         self.minor_version = 0
         # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
         self.timeout = 20.0 if embedded else 60.0
-        self.console = sys.stderr
-        """The stream that pytest captures all through the run. Between tests, `sys.stderr` is the terminal."""
-        self.console_sink = 0
-        """The loguru sink that prints to stderr. At first it is loguru's own."""
+        self.is_quiet = False
+        """While it is set, no line is logged to stderr."""
         self._installed: dict[str, Json] = {}
         self._loop = asyncio.new_event_loop()
         self._closed = self._loop.create_future()
@@ -54,8 +52,8 @@ class Cluster:
         # loguru's own sink keeps the stderr of the moment it was imported. In a subfolder's conftest.py that is the
         # terminal, where an operator's lines would then show between a test and its teardown.
         with suppress(ValueError):  # The tests have chosen their own sinks.
-            logger.remove(self.console_sink)
-            self.console_sink = logger.add(self.console, diagnose=False)
+            logger.remove(0)
+            logger.add(sys.stderr, diagnose=False, filter=lambda _: not self.is_quiet)
         self._thread.start()
         try:
             self.call(self._connect())

@@ -10,7 +10,6 @@ import pytest
 KIND_VERSION = "v0.33.0"
 KUBECTL_VERSION = "v1.37.0"  # That of this kind's default node image.
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
-_OTHERWISE = "or leave out --ctrlfwk-cluster=kind to use the embedded cluster, which needs none."
 
 
 def check_prerequisites(config: pytest.Config) -> None:
@@ -20,17 +19,12 @@ def check_prerequisites(config: pytest.Config) -> None:
         raise pytest.UsageError("Each xdist worker has its own kind cluster and kubeconfig. Leave out --kubeconfig.")
     engine = os.environ.get("KIND_EXPERIMENTAL_PROVIDER") or "docker"
     try:
-        info = subprocess.run([engine, "info"], capture_output=True, text=True, errors="replace", timeout=60)
-    except FileNotFoundError:
-        problem = "is not on the PATH"
-    except (OSError, subprocess.TimeoutExpired) as error:
-        problem = f"did not answer ({error})"
-    else:
-        if not info.returncode:
-            return
-        said = next((line for line in info.stderr.splitlines() if line.strip()), f"exit status {info.returncode}")
-        problem = f"reaches none ({said.strip()})"
-    raise pytest.UsageError(f"kind needs a running Docker engine, and `{engine}` {problem}. Start one, {_OTHERWISE}")
+        subprocess.run([engine, "info"], capture_output=True, check=True, timeout=60)
+    except (OSError, subprocess.SubprocessError):
+        raise pytest.UsageError(
+            f"kind needs a running Docker engine, and `{engine} info` fails. Start one, "
+            "or leave out --ctrlfwk-cluster=kind to use the embedded cluster, which needs none."
+        ) from None
 
 
 def configure(config: pytest.Config) -> None:

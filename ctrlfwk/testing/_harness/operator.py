@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import textwrap
 from collections.abc import Callable
 
 from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
@@ -15,7 +16,9 @@ from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._harness.traffic import Call, Recorder
 
-_LINES = 6
+__tracebackhide__ = True
+# A refused grant names each right that is not held: over a hundred for the role `edit`.
+_LONGEST_REFUSAL = 700
 _LISTS = {"create": "`owns`", "patch": "`owns`, `patches` or `annotates`", "delete": "`owns` or `deletes`"}
 
 
@@ -57,12 +60,10 @@ class Operator:
 
     def settle(self, timeout: float | None = None) -> None:
         """Wait until it has seen all that is in the cluster, and has nothing to do but wait."""
-        __tracebackhide__ = True
         self._wait_until(lambda: self._cluster.call(self._is_settled()), "the operator to settle", timeout=timeout)
 
     def advance(self, seconds: float) -> None:
         """Let this much time pass for timers, requeues, retries and `ctx.now()`, and settle. 30 ends a usual wait."""
-        __tracebackhide__ = True
         self.settle()
         self._clock.offset += seconds
         self._cluster.call(self._advance(seconds))
@@ -70,20 +71,17 @@ class Operator:
 
     def resync(self) -> None:
         """Reconcile every object once more, and settle."""
-        __tracebackhide__ = True
         self.settle()
         self._cluster.call(self._resync())
         self.settle()
 
     def stop(self) -> None:
         """Stop it as SIGTERM would."""
-        __tracebackhide__ = True
         self._cluster.call(self._finish())
         self._raise_failure()
 
     def _raise_failure(self) -> None:
         """Fail the test if the operator has died or lacks a rule. Each is told once."""
-        __tracebackhide__ = True
         if self._task.done() and not self._has_reported_exit:
             self._has_reported_exit = True
             if error := RuntimeError("It was cancelled.") if self._task.cancelled() else self._task.exception():
@@ -95,7 +93,7 @@ class Operator:
             refusals = dict.fromkeys(list(self._recorder.refusals))
             raise MissingRule(
                 "The operator's generated RBAC lacks a rule:\n"
-                + "".join(f"  {_shorten(refusal)}\n" for refusal in refusals)
+                + "".join(f"  {textwrap.shorten(refusal, _LONGEST_REFUSAL)}\n" for refusal in refusals)
                 + "\n".join(dict.fromkeys(_cure(refusal, names) for refusal in refusals))
             )
 
@@ -165,12 +163,6 @@ class Operator:
         if not is_refused:
             watcher.retry_now()
         return is_refused
-
-
-def _shorten(refusal: str) -> str:
-    """A refused grant has a line for each right that is not held: over a hundred for the role `edit`."""
-    lines = refusal.splitlines()
-    return "\n    ".join(lines[:_LINES] + ([f"and {len(lines) - _LINES} more"] if lines[_LINES:] else []))
 
 
 def _cure(refusal: str, names: str) -> str:

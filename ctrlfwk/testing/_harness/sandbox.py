@@ -43,6 +43,7 @@ from ctrlfwk.testing._harness.operator import Operator
 from ctrlfwk.testing._harness.traffic import WriteLog
 from ctrlfwk.testing._harness.webhooks import wait_until_called
 
+__tracebackhide__ = True
 TESTER = "ctrlfwk-test"
 """The field manager of what a test writes."""
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
@@ -90,7 +91,6 @@ class Sandbox:
         return self
 
     def __exit__(self, *_: object) -> None:
-        __tracebackhide__ = True
         with contextlib.ExitStack() as stack:
             stack.callback(logger.remove, self._sink)
             stack.callback(self._clean_up)
@@ -114,7 +114,6 @@ class Sandbox:
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
         """Call `check` until it gives something true, and give that."""
-        __tracebackhide__ = True
         return self._wait(check, what or "the check to pass", None, timeout)
 
     def _run(
@@ -185,7 +184,6 @@ class Sandbox:
         return self._operators[-1]
 
     def _wait(self, check: Callable[[], _T | None], what: str, obj: KubeObject | None, timeout: float | None) -> _T:
-        __tracebackhide__ = True
         deadline = Deadline(self._cluster.timeout if timeout is None else timeout)
         while True:
             result = check()
@@ -228,7 +226,6 @@ class Sandbox:
         await sweep(self._cluster.api, left)
 
     def _raise_failure(self) -> None:
-        __tracebackhide__ = True
         for operator in self._operators:
             operator._raise_failure()
 

@@ -1,12 +1,9 @@
 """Plays the clean runs, the explored changes and then every trial, until one fails."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-
-from loguru import logger
+from collections.abc import Callable
 
 from ctrlfwk._manager.settings import configuration_name
-from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._harness.operator import MissingRule
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.exploration.reproducer import write_test
@@ -24,7 +21,10 @@ UNFIT = "unfit"
 def check_safety(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]) -> Report:
     """`say` is told the progress."""
     __tracebackhide__ = True
-    with _quiet(kube._cluster), contextlib.ExitStack() as stack:
+    with contextlib.ExitStack() as stack:
+        # The lines of a hundred operators would bury the failure. They still reach `kube.log`.
+        kube._cluster.is_quiet = True
+        stack.callback(setattr, kube._cluster, "is_quiet", False)
         if scenario.hooks:  # They serve all trials from one operator that never crashes, as a second replica would.
             name = configuration_name("safety-check", kube.namespace)
             operator = kube._run(scenario.hooks, {"namespace": [], "webhook_configuration": name}, rbac=scenario.rbac)
@@ -87,17 +87,3 @@ def _plans(scenario: Scenario, first: Trial) -> list[Plan]:
     )
     planned = plan_trials([stage.name for stage in scenario.stages], scenario.deletion, course)
     return [plan for plan in planned if {plan.kind, plan.title}.isdisjoint(scenario.skip)]
-
-
-@contextlib.contextmanager
-def _quiet(cluster: Cluster) -> Iterator[None]:
-    """The lines of a hundred operators would bury the failure. They still reach `kube.log`."""
-    try:
-        logger.remove(cluster.console_sink)
-    except ValueError:  # The tests have chosen their own sinks.
-        yield
-        return
-    try:
-        yield
-    finally:
-        cluster.console_sink = logger.add(cluster.console, diagnose=False)
