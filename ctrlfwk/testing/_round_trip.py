@@ -40,8 +40,6 @@ def check_round_trip(
     Raises:
         AssertionError: It shows an object that fails.
     """
-    if not isinstance(conversion, Conversion):
-        raise UsageError("check_round_trip takes an instance of a Conversion, as in BackupConversion().")
     converter, (old, new) = Converter([conversion]), versions_of(conversion)
     if strangers := [each for each in given if type(each) not in (old, new)]:
         raise UsageError(f"A {type(strangers[0]).__name__} was given. Pass a {old.__name__} or a {new.__name__}.")

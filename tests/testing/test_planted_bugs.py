@@ -299,8 +299,8 @@ def test_a_failure_names_an_object_that_the_trials_share_and_given_cures_it(kube
     seed = Secret(metadata=ObjectMeta(name="seed", namespace=kube.namespace))
     live = kube.apply(seed)
     only("before `patch plots demo` in the creation, and no restart")
-    note = failure_of(kube, Sound, Plot()).splitlines()[-1]
-    assert f"secrets.{kube.namespace}/seed" in note and "`given`" in note
+    failure = failure_of(kube, Sound, Plot())
+    assert f"secrets.{kube.namespace}/seed" in failure and "`given`" in failure.splitlines()[-1]
     kube.delete(live)
     assert kube.check_safety(Sound, Plot(), given=[seed])
 
@@ -330,7 +330,6 @@ IDLE = Idle()
         ((Idle, Plot(), PlotSpec()), {}, "A PlotSpec is no change"),
         ((Idle, Plot()), {"given": [Secret()]}, "The Secret has no name"),
         ((Idle, Plot()), {"invariants": print}, "is no list"),
-        ((Idle, Plot()), {"explore": {"spec": {}}}, "or a list of them"),
         ((Idle, Plot()), {"given": named("one")}, "is no list"),
         ((Idle, Plot(metadata=ObjectMeta(name="demo", uid="1"))), {}, "is a live object"),
         ((Idle, Plot()), {"outside": lambda _: object()}, "cannot be compared"),

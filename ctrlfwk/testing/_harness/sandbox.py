@@ -69,13 +69,14 @@ class Sandbox:
     log: list[str]
     """The lines that were logged during this test."""
 
-    def __init__(self, cluster: Cluster, *, rbac: bool = False) -> None:
+    def __init__(self, cluster: Cluster, *, rbac: bool = False, _redactor: Redactor | None = None) -> None:
         self.namespace = f"test-{secrets.token_hex(4)}"
         self.log = []
         self._cluster = cluster
         self._rbac = rbac
         session = Session(cluster.cache)
-        self._redactor = session.redactor = Redactor()  # The operator must not mask what only the test has seen.
+        # Not the process's own: the operator must not mask what only the test has seen.
+        self._redactor = session.redactor = _redactor or Redactor()
         self._client = Client(session, self.namespace, TESTER)
         self._write_log = WriteLog()
         self._clock = Clock()

@@ -63,8 +63,6 @@ def _check(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]) -> R
         lines[1:1] = [kube._redactor.clean(f"Change 1 is {change}.")] * bool(change)
         is_made_up = kind != UNFIT and (change or scenario.example)
         test = write_test(scenario, kind, kube._redactor, change=change) if is_made_up else ""
-        if plan:
-            report.notes.append("The trials after the one that failed were not played.")
         report.findings.append(Finding(kind, "\n".join(lines), test))
     return report
 
@@ -72,7 +70,6 @@ def _check(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]) -> R
 def _clean_runs(kube: Sandbox, scenario: Scenario) -> Judge:
     judge = Judge(kube, scenario)
     judge.add_opinion()
-    kube._redactor.update(judge.redactor())
     return judge
 
 

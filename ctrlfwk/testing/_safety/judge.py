@@ -6,8 +6,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from typing import TypeVar
 
-from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.comparison import Difference, Run, compare, history_of, render, without
 from ctrlfwk.testing._safety.plan import Plan
@@ -24,6 +22,10 @@ _LAST_LINES = 12
 _AT_ONCE = 4
 _OURS = ("*.metadata.annotations.inventory.ctrlfwk.com/*", "*.metadata.finalizers.*ctrlfwk.com/*")
 """What the framework keeps of an object's past, which a new object lacks."""
+_SHARED = (
+    "\nThe trials write outside their namespace. If an object from before the check is the difference, "
+    "make it in `given` instead, so that each trial has its own."
+)
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
@@ -33,6 +35,7 @@ class Judge:
         """It plays the first clean run at once. `patience` is as in `Plan`."""
         self.scenario = scenario
         self.kube = kube
+        self.redactor = kube._redactor
         last = scenario.deletion if patience else len(scenario.stages) - 1
         self._clean_plan = Plan(None, "a clean run", last, patience=patience)
         self.clean = [self.play(self._clean_plan)]
@@ -74,8 +77,9 @@ class Judge:
             lines = "".join(f"\n  {line}" for line in trial.last_lines()[-_LAST_LINES:])
             raise Unsafe(
                 f"The state after {found[0]} is not that of a clean run:\n"
-                f"{render(found[1], ('clean run', 'this trial'), self.redactor(trial))}\n"
-                f"The operator's last lines in this trial:{self.redactor(trial).clean(lines)}{self._note_preexisting()}"
+                f"{render(found[1], ('clean run', 'this trial'), self.redactor)}\n"
+                f"The operator's last lines in this trial:{self.redactor.clean(lines)}"
+                + (_SHARED if self.clean[0].environment.is_shared() else "")
             )
 
     def difference(
@@ -99,19 +103,4 @@ class Judge:
         """How a stage ends otherwise than the creation of a new object, but for what only tells of the way there."""
         ignore = [*self.scenario.ignore, *_OURS, CREATES, DELETES]
         found = self.difference({stage: new.snapshots["the creation"]}, ignore, skips_states=True)
-        return render(found[1], ("changed", "new"), self.redactor(new)) if found else ""
-
-    def redactor(self, *others: Trial) -> Redactor:
-        redactor = Redactor()
-        for each in (*self.clean, *others):
-            redactor.update(each.redactor)
-        return redactor
-
-    def _note_preexisting(self) -> str:
-        names = [f"{at.resource}.{ObjectKey(at.name, at.namespace)}" for at in self.clean[0].preexisting()]
-        if not names:
-            return ""
-        return (
-            f"\nAll trials share {', '.join(names)}, which was there before the check and is written in it. "
-            "If that is the difference, make it in `given` instead, so that each trial has its own."
-        )
+        return render(found[1], ("changed", "new"), self.redactor) if found else ""

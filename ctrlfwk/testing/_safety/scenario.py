@@ -48,11 +48,6 @@ class Scenario:
         for name in ("given", "invariants"):
             if not isinstance(getattr(self, name), Sequence):
                 raise UsageError(f"`{name}` is no list. Write one item as `{name}=[item]`.")
-        if not all(map(callable, self.invariants)):
-            raise UsageError("An invariant is no function. Give functions of the trial's Kube.")
-        is_listed = isinstance(self.explore, Sequence) and all(isinstance(each, dict) for each in self.explore)
-        if not (is_listed or (isinstance(self.explore, int) and self.explore >= 0)):
-            raise UsageError('`explore` is how many changes to make, or a list of them: [{"spec": {"size": 0}}].')
         for name in self.skip:
             if name not in get_args(Kind) and " " not in name and "." not in name:
                 raise UsageError(

@@ -9,6 +9,7 @@ import orjson
 from pydantic_core import to_jsonable_python
 
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, DIGEST, INVENTORY
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.outside.entry import HINTS
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.errors import UsageError
@@ -84,7 +85,7 @@ def _content(wire: Json, with_status: bool) -> Json:
             for name, text in metadata.get("annotations", {}).items()
             if name not in (DIGEST, CREATE_AGAIN)
         },
-        "finalizers": dict.fromkeys(sorted(metadata.get("finalizers", ())), "present"),
+        "finalizers": dict.fromkeys(sorted(finalizers_of(wire)), "present"),
         "ownerReferences": metadata.get("ownerReferences", []),
         "deletionTimestamp": metadata.get("deletionTimestamp"),
     }

@@ -54,8 +54,6 @@ class Explorer:
             self._try_all(self._admitted(random), scenario.explore)
         else:
             self._try_all(map(edits.of_patch, scenario.explore), len(scenario.explore))
-        if count := sum(outcome.was_refused for _, outcome in self._tried):
-            notes.append(f"Changes that were refused or waited on, and so show little: {count}.")
         for change, outcome in self._tried:
             self._tell(change, outcome)
         for field in edits.fields:

@@ -23,8 +23,6 @@ class Outcome:
     """That of its finding, if there is one."""
     story: str = ""
     is_admitted: bool = True
-    was_refused: bool = False
-    """Whether a new object with this spec did not become Ready."""
     shows: bool = True
     richness: tuple[int, int] | None = None
     """Of a change that went well: the kinds of write that it took, and then how few."""
@@ -77,7 +75,7 @@ class Oracles:
             story = "putting the spec back does not undo the change."
             self._compare(path, _PUT_BACK, self._example.clean[0], story)
         if not (_is_ready(trial, _CHANGED) and _is_ready(trial, _PUT_BACK)):
-            return Outcome(shows=shows, was_refused=not _is_ready(new, _CREATED))
+            return Outcome(shows=shows)
         if trial.environment.has_rolled and not _is_ready(hung := path.play_hung(1), _PUT_BACK):
             story = "if the new pods never become ready, putting the spec back does not heal it."
             raise _Found("hung_rollout", f"{story}\n  {_ready(hung, _PUT_BACK)}")

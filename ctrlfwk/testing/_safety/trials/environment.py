@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from ctrlfwk._client.api import MERGE
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.model import Json
@@ -59,7 +60,7 @@ class Environment:
             self._note_template(address, wire)
             with ignoring(404, 409):  # The next look shows what became of it.
                 if metadata.get("deletionTimestamp"):
-                    is_moving |= all(map(is_built_in, metadata.get("finalizers", ())))
+                    is_moving |= all(map(is_built_in, finalizers_of(wire)))
                     await self._finish_namespace(address, wire)
                 elif owners and owners <= gone:
                     is_moving = True
@@ -96,11 +97,6 @@ class Environment:
     def is_shared(self) -> bool:
         """Whether the trial wrote anything that another could meet."""
         return not all(map(self._is_private, self._write_log.written))
-
-    def preexisting(self) -> list[Address]:
-        """What the trial wrote and did not make, and so meets as the trial before left it."""
-        made = set(self._write_log.made.values())
-        return [address for address in self._write_log.written if not (address in made or self._is_private(address))]
 
     def _is_private(self, address: Address) -> bool:
         if self.is_seen_by_others and address.resource == "namespaces" and address != self._home:

@@ -11,7 +11,7 @@ from ctrlfwk.testing._safety.snapshot import OUTSIDE, THINGS, take_snapshot, to_
 from ctrlfwk.testing._safety.trials.environment import Environment
 from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
 from ctrlfwk.testing._safety.trials.invariants import Invariants
-from ctrlfwk.testing._safety.trials.ledger import Ledger
+from ctrlfwk.testing._safety.trials.ledger import Ledger, is_strangers
 from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 
 
@@ -29,7 +29,7 @@ class Rig:
         self.call = parent._cluster.call
         self.request = parent._cluster.request
         self._log = parent.log
-        self.kube = kube = type(parent)(parent._cluster, rbac=parent._rbac)
+        self.kube = kube = type(parent)(parent._cluster, rbac=parent._rbac, _redactor=parent._redactor)
         kube._clock.stopped_at = time.time()
         kube._models, kube._conversions = set(parent._models), dict(parent._conversions)
         self.redactor = kube._redactor
@@ -43,7 +43,7 @@ class Rig:
     @property
     def has_met_a_stranger(self) -> bool:
         """Such a trial rightly ends otherwise than a clean run."""
-        return any(each.is_strangers for each in self.ledger.made)
+        return any(map(is_strangers, self.ledger.made))
 
     @property
     def path(self) -> str:

@@ -8,6 +8,7 @@ import orjson
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.outside.entry import THINGS
 from ctrlfwk._features.procedures.progress import PROCEDURES
@@ -73,10 +74,6 @@ class Trial(Rig):
         """Nothing tells us that an outside system keeps namespaces apart."""
         return bool(self._is_shared or self.scenario.outside or (self.scenario.example and self.has_own_effects))
 
-    def preexisting(self) -> list[Address]:
-        """What it wrote that was there before it, and is not among the given objects."""
-        return [address for address in self.environment.preexisting() if address not in self.given]
-
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
         self.environment.breaks_rollouts = plan.hangs == index
@@ -129,7 +126,7 @@ class Trial(Rig):
     def _play_the_person(self, objects: dict[Address, Json]) -> dict[Address, Json]:
         """Do what `OutcomeUnknown` asks for."""
         while token := _TOKEN.search(self.running.ready_of(objects.get(self.subject)).get("message", "")):
-            self.call(self.ledger.remove([each for each in self.ledger.made if each.call.ref.token == token[1]]))
+            self.call(self.ledger.remove([each for each in self.ledger.made if each.ref.token == token[1]]))
             self.request("PATCH", self.subject.path, {"metadata": {"annotations": {CREATE_AGAIN: token[1]}}})
             objects = settle(self)
         return objects
@@ -183,7 +180,7 @@ class Trial(Rig):
             for thing in (each for each in THINGS.decode(record.get(THINGS.key, []), "").values() if each.retained):
                 self.retained.add((thing.provider, thing.name.replace(self.namespace, "<namespace>")))
         if index == self.scenario.deletion - 1:
-            self.has_finalizers = bool(subject and subject["metadata"].get("finalizers"))
+            self.has_finalizers = bool(finalizers_of(subject))
             self.acts_later = self.call(self.running.has_timers())
             verdicts = [each.get("status") for each in self.readiness.values() if each is not UNSELECTED]
             if "True" not in verdicts and not (plan.kind or plan.patience):

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
+from ctrlfwk._engine.primary.ownership import entries_of
+from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
@@ -98,7 +100,7 @@ def remake(rig: Rig, addresses: list[Address]) -> None:
     """Delete each object, and create it again as its user once did."""
     for address in addresses:
         wire = rig.call(read(rig.kube._cluster.api, address))
-        if wire and not (wire["metadata"].get("finalizers") or wire.get("status") or is_container(address)):
+        if wire and not (finalizers_of(wire) or wire.get("status") or is_container(address)):
             wire["metadata"].get("annotations", {}).pop(MANAGED_BY, None)
             rig.request("DELETE", address.path)
             rig.call(_create(rig.kube, address, _with_only(wire, "labels", "annotations")))
@@ -109,15 +111,15 @@ def delete_each_thing(rig: Rig) -> None:
     things = [made for made, _ in rig.call(rig.ledger.existing())]
     for made in things:
         if rig.call(rig.ledger.remove([made])):
-            rig.invariants.act(f"{made.call.ref.name} is deleted")
+            rig.invariants.act(f"{made.ref.name} is deleted")
             rig.running.reconcile_all()
             settle(rig)
-            marks = [each.call.ref.mark for each, _ in rig.call(rig.ledger.existing()) if each is not made]
-            if made.call.ref.mark not in marks:
+            marks = [each.ref.mark for each, _ in rig.call(rig.ledger.existing()) if each is not made]
+            if made.ref.mark not in marks:
                 cure = "Have `read` ask the system each time, and `delete` really delete"
-                raise Unsafe(f"{made.call.ref.name} was deleted, and was not made again. {cure}.")
+                raise Unsafe(f"{made.ref.name} was deleted, and was not made again. {cure}.")
     # An ID that the system makes is rightly another from now on, wherever the operator has put it.
-    if ids := [str(made.call.ref.id) for made in things if made.call.provider.identity != "name"]:
+    if ids := [str(made.ref.id) for made in things if made.provider.identity != "name"]:
         changed = changes(rig.snapshots[rig.stage], rig.snapshot(settle(rig)))
         rig.ignore += [f"*.{ROLL}", *(spell(path) for path, old, _ in changed if any(id in str(old) for id in ids))]
 
@@ -145,7 +147,7 @@ def _restore(rig: Rig) -> None:
             _drop_generated_selector(body)
         rig.call(_create(rig.kube, address, body))
         # Or the scenario's next apply could not remove a field, as `kubectl apply` would.
-        if managers := [each for each in wire["metadata"].get("managedFields", ()) if each["manager"] == TESTER]:
+        if managers := [each for each in entries_of(wire) if each["manager"] == TESTER]:
             rig.request("PATCH", address.path, {"metadata": {"managedFields": managers}})
     rig.invariants.act("it is restored")
     # New UIDs rightly roll the pods, and a status may start again if nothing else does.
