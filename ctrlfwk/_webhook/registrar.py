@@ -2,7 +2,6 @@
 
 import base64
 import dataclasses
-from collections.abc import Sequence
 from functools import partial
 
 from tenacity import AsyncRetrying, retry_if_exception, stop_after_attempt
@@ -11,6 +10,7 @@ from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
@@ -111,7 +111,7 @@ async def _inject(endpoint: Endpoint, live: Json, change: Json) -> bool:
     if change:
         live = await _patch(endpoint, live, change)
         log.info("Set the caBundle of the {} {}", endpoint.gvk.kind, live["metadata"]["name"])
-    entries: Sequence[Json] = live["metadata"].get("managedFields") or ()
+    entries = entries_of(live)
     if len(others := [entry for entry in entries if entry["manager"] != _INJECTOR]) < len(entries):
         await _patch(endpoint, live, {"metadata": {"managedFields": others}})
     return not change

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
+from ctrlfwk.kinds import UserInfo
 
 
 class BadReview(Exception):
@@ -42,27 +43,14 @@ class _Piece(TypedDict):
     metadata: NotRequired[_Metadata | None]
 
 
-class _Kind(TypedDict):
-    group: str
-    version: str
-    kind: str
-
-
-class _User(TypedDict, total=False):
-    username: str
-    uid: str
-    groups: list[str]
-    extra: dict[str, list[str]]
-
-
 class _Admission(TypedDict):
     uid: str
-    kind: _Kind
+    kind: GVK
     operation: Literal["CREATE", "UPDATE", "DELETE"]
     name: NotRequired[str]
     namespace: NotRequired[str]
     subResource: NotRequired[str]
-    userInfo: NotRequired[_User]
+    userInfo: NotRequired[UserInfo]
     dryRun: NotRequired[bool | None]
     object: NotRequired[_Object | None]
     oldObject: NotRequired[_Object | None]
@@ -90,7 +78,7 @@ _ADMISSION, _CONVERSION = TypeAdapter(_AdmissionReview), TypeAdapter(_Conversion
 def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     """The request of an AdmissionReview about one of these kinds."""
     request = _read(_ADMISSION, body)
-    if (kind := GVK(**request["kind"])) not in kinds:
+    if (kind := request["kind"]) not in kinds:
         raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
     operation = request["operation"]
     for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):

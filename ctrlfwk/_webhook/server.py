@@ -77,9 +77,14 @@ class Server:
 async def _answer(request: web.BaseRequest, route: Route) -> web.Response:
     if request.method != "POST":
         return _error(405, "use POST")
+    too_large = f"the body is over the limit of {route.limit // MIB} MiB"
+    if (request.content_length or 0) > route.limit:
+        return _error(413, too_large)
     try:
-        if (body := await _read(request, route.limit)) is None:
-            return _error(413, f"the body is over the limit of {route.limit // MIB} MiB")
+        async with asyncio.timeout(_BODY_SECONDS):
+            body = await request.clone(client_max_size=route.limit).read()
+    except web.HTTPRequestEntityTooLarge:
+        return _error(413, too_large)
     except (TimeoutError, OSError, web.RequestPayloadError):
         return _error(408, "the body did not arrive whole")
     try:
@@ -89,19 +94,6 @@ async def _answer(request: web.BaseRequest, route: Route) -> web.Response:
     except Exception:
         log.exception("Cannot answer a request to {}", request.path)
         return _error(500, "the request could not be answered; the operator's log has the cause")
-
-
-async def _read(request: web.BaseRequest, limit: int) -> bytes | None:
-    """`None` as soon as it is known to be too large."""
-    if (request.content_length or 0) > limit:
-        return None
-    content = request.content
-    body = bytearray(content.read_nowait())
-    if not content.at_eof():
-        async with asyncio.timeout(_BODY_SECONDS):
-            while len(body) <= limit and (chunk := await content.readany()):
-                body += chunk
-    return bytes(body) if len(body) <= limit else None
 
 
 def _error(status: int, text: str) -> web.Response:

@@ -40,7 +40,7 @@ async def waits(self, old): ...
         ([webhook(subresources=("scale",))], "holds 'scale'"),
         ([webhook(failure_policy="ignore")], 'Use "Fail" or "Ignore"'),
         ([webhook(timeout=31)], "from 1 to 30"),
-        ([webhook(selector={"a": "b"})], "selector is a dict"),
+        ([webhook(selector={"a": "b"})], "Rules: Bad label selector.*under matchLabels"),
         ([webhook(namespace_selector=Selector.annotation("a").exists())], "Use labels alone"),
         ([webhook(name="No")], "Set `name`"),
         ([webhook(), webhook()], "both named 'rules'"),

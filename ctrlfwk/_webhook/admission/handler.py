@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
@@ -75,7 +75,7 @@ class AdmissionHandler:
         patience = asyncio.timeout(self._webhook.timeout * _SHARE_OF_TIMEOUT)
         try:
             async with patience:
-                decide = self._decide if GVK(**review["kind"]) == self._declaration.gvk else self._decide_indirect
+                decide = self._decide if review["kind"] == self._declaration.gvk else self._decide_indirect
                 edited = await decide(review, warnings)
                 response = patch_response(new or {}, edited or new or {})
         except (Exception, asyncio.CancelledError) as error:
@@ -120,7 +120,7 @@ class AdmissionHandler:
             old_object=old_object,
             operation=review["operation"],
             subresource=review.get("subResource", ""),
-            user=UserInfo.from_wire(review.get("userInfo", {})),
+            user=review.get("userInfo") or UserInfo(),
             dry_run=dry_run,
             client=_UncheckedClient(Session(door), review.get("namespace", ""), manager),
             _warnings=warnings,

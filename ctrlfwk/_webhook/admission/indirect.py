@@ -13,23 +13,17 @@ from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk.kinds._index import KINDS
 
 CARRIERS = {"scale": GVK("autoscaling", "v1", "Scale"), "eviction": GVK("policy", "v1", "Eviction")}
-_BUILT_IN = {
-    "Deployment": "scale",
-    "ReplicaSet": "scale",
-    "ReplicationController": "scale",
-    "StatefulSet": "scale",
-    "Pod": "eviction",
-}
+_SCALABLE = {("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("", "ReplicationController")}
 _REPLICAS = ("spec", "replicas")
 
 
 def indirect_subresource(model: type[KubeObject], gvk: GVK, operations: Sequence[str]) -> str:
     """The one through which these operations can be had too, or `""`."""
-    if (gvk.group, gvk.kind) in KINDS:
-        found = _BUILT_IN.get(gvk.kind, "")
-    else:  # Of another project's kind, only the cluster knows.
-        found = "scale" if is_foreign(model) or _declared_path(model) else ""
-    return found if ("DELETE" if found == "eviction" else "UPDATE") in operations else ""
+    if (gvk.group, gvk.kind) == ("", "Pod"):
+        return "eviction" if "DELETE" in operations else ""
+    # Of another project's kind, only the cluster knows.
+    may_scale = needs_crd(model, gvk) or _declared_path(model) or (gvk.group, gvk.kind) in _SCALABLE
+    return "scale" if may_scale and "UPDATE" in operations else ""
 
 
 def needs_crd(model: type[KubeObject], gvk: GVK) -> bool:

@@ -9,7 +9,7 @@ from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.selectors.selector import Selector, to_selector
 from ctrlfwk._model.type_arguments import type_arguments
 from ctrlfwk._webhook.admission.indirect import indirect_subresource
 from ctrlfwk._webhook.admission.request import AdmissionRequest
@@ -68,8 +68,8 @@ class Declaration:
         self.model, self.gvk = _kind(webhook)
         self.name = _name(webhook)
         self.is_foreign = is_foreign(self.model)
-        self.selector = _selector(webhook, "selector")
-        self.namespace_selector = namespaces = _selector(webhook, "namespace_selector")
+        self.selector = to_selector(webhook.selector or "")
+        self.namespace_selector = namespaces = to_selector(webhook.namespace_selector or "")
         if namespaces != Selector(namespaces.labels) or re.search("[<>]", namespaces.labels):
             raise UsageError("namespace_selector is matched by the API server. Use labels alone, and no < or >.")
         if webhook.failure_policy not in ("Fail", "Ignore"):
@@ -109,12 +109,6 @@ def _name(webhook: Webhook[Any]) -> str:
     if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
         raise UsageError(f"its name is {name!r}. Set `name` to up to 63 lower-case letters, digits and dashes.")
     return name
-
-
-def _selector(webhook: Webhook[Any], attribute: str) -> Selector:
-    if not isinstance(given := getattr(webhook, attribute), Selector | str):
-        raise UsageError(f'{attribute} is a {type(given).__name__}. Use a Selector, or a string such as "tier=web".')
-    return Selector() & given
 
 
 def _methods(webhook: Webhook[Any], operations: list[str]) -> dict[str, list[str]]:

@@ -6,27 +6,28 @@ of two versions, a write that finds the converter down wipes them all (kubernete
 
 from typing import Any
 
+from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.patches import field_set
 from ctrlfwk._webhook.conversion.converter import Converter, version_of
 from ctrlfwk._webhook.conversion.schema import body_of
 
 
 def has_old_entries(wire: Json, stored: GVK) -> bool:
-    entries = wire["metadata"].get("managedFields") or ()
-    return any(entry.get("apiVersion") != stored.api_version for entry in entries)
+    return any(entry.get("apiVersion") != stored.api_version for entry in entries_of(wire))
 
 
 def move_entries(wire: Json, stored: GVK, converter: Converter | None) -> list[Json]:
     """The object's entries, all in the storage version. A field that was renamed keeps its manager."""
     moved: dict[tuple[object, ...], Json] = {}
-    for entry in wire["metadata"].get("managedFields") or ():
+    for entry in entries_of(wire):
         if converter and entry.get("apiVersion") != stored.api_version:
             entry = entry | {"fieldsV1": _move(entry, wire, converter)}
         entry = entry | {"apiVersion": stored.api_version}
         identity = entry.get("manager"), entry.get("operation"), entry.get("subresource")
         if twin := moved.get(identity):  # A manager that updates has an entry for each version.
-            entry = entry | {"fieldsV1": _union(twin.get("fieldsV1") or {}, entry.get("fieldsV1") or {})}
+            entry = entry | {"fieldsV1": field_set.owned([twin, entry])}
         moved[identity] = entry
     return list(moved.values())
 
@@ -45,7 +46,8 @@ def _move(entry: Json, wire: Json, converter: Converter) -> Json:
         )
     except Exception:  # Whoever writes this object is told of the fault by the conversion itself.
         return owned
-    return _union(_changed(whole, rest, owned), {name: each for name, each in owned.items() if name == "f:metadata"})
+    metadata = {name: each for name, each in owned.items() if name == "f:metadata"}
+    return field_set.union([_changed(whole, rest, owned), metadata])
 
 
 def _without(value: Json, owned: Json) -> Json:
@@ -68,7 +70,3 @@ def _changed(whole: Json, rest: Any, owned: Json) -> Json:
         elif fields is not None or value != left:
             changed[f"f:{name}"] = fields if fields and isinstance(value, list) else {}
     return changed
-
-
-def _union(one: Json, other: Json) -> Json:
-    return {name: _union(one.get(name, {}), other.get(name, {})) for name in one | other}

@@ -20,8 +20,6 @@ from ctrlfwk._webhook.conversion.converter import Converter
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
 
 _PARAMS = {"fieldManager": "ctrlfwk"}
-# Few, so that users' requests and the reconciles keep most of the server.
-_IN_FLIGHT = 4
 # For every API server to learn of the new storage version, and to end the writes that it began with the old one.
 _SETTLE_SECONDS = 5.0
 
@@ -70,22 +68,16 @@ async def migrate(
 
 
 async def _rewrite_all(endpoint: Endpoint, namespace: str, converter: Converter | None, *, is_forced: bool) -> int:
-    """One object that is refused holds up no other."""
-    count, refusals, slots = 0, [], asyncio.Semaphore(_IN_FLIGHT)
-
-    async def rewrite(item: Json) -> None:
-        try:
-            async with slots:
-                await _rewrite(endpoint, key_of(item), item if is_forced else None, converter)
-        except (ApiError, Unfinished) as error:
-            refusals.append(f"{endpoint.gvk.kind} {key_of(item)}: {error}")
-
+    """One by one, so that users and reconciles keep most of the server. One that is refused holds up no other."""
+    count, refusals = 0, []
     async for page in endpoint.pages(namespace, {}, whole=is_forced):
-        async with asyncio.TaskGroup() as group:
-            for item in page["items"]:
-                if is_forced or has_old_entries(item, endpoint.gvk):
-                    group.create_task(rewrite(item))
-                    count += 1
+        for item in page["items"]:
+            if is_forced or has_old_entries(item, endpoint.gvk):
+                count += 1
+                try:
+                    await _rewrite(endpoint, key_of(item), item if is_forced else None, converter)
+                except (ApiError, Unfinished) as error:
+                    refusals.append(f"{endpoint.gvk.kind} {key_of(item)}: {error}")
     if refusals:
         raise Unfinished(f"{len(refusals)} of {count} could not be rewritten, such as {'; '.join(refusals[:3])}")
     return count
