@@ -139,7 +139,7 @@ class Kube(Sandbox):
         applied = []
         for document in documents:
             if document.object["kind"] == "CustomResourceDefinition":
-                self._cluster.install_given(document.object, replace=True)
+                self._cluster.install_given(document.object)
             obj = Unstructured.from_wire(document.object)
             applied.append(self.apply(obj, namespace=obj.namespace or namespace))
         return applied

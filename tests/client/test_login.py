@@ -94,9 +94,8 @@ def write(embedded, tmp_path):
 
 @pytest.fixture
 def client_pair(embedded):
-    return lambda name: certify(
-        name, (embedded.ca_file.read_bytes(), embedded.ca_file.with_suffix(".key").read_bytes())
-    )
+    authority = embedded.ca_file.read_bytes(), embedded.ca_file.with_suffix(".key").read_bytes()
+    return lambda name: certify(name, authority)
 
 
 @pytest.fixture

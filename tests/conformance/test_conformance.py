@@ -1,7 +1,5 @@
 """The guarantees that all features share. Each test has one owner for each case, of our own kind or a foreign one."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from ctrlfwk._client.auth.login import Login
@@ -12,9 +10,9 @@ from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk.kinds import ConfigMap, Lease, Namespace, Secret, ServiceAccount
 from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from tests.conformance.cases import CASES, THINGS, Case, DeclaredJob, make_reconciler
 from tests.support.backups import create_from, lose, replace, stored
+from tests.support.crashes import start_under_faults
 from tests.support.gadgets import Gadget
 
 
@@ -45,10 +43,9 @@ class Stage:
 
     def serve(self, schedule=None, past=None, until=lambda: True):
         """Run the operator until all is at rest, and start it again after each crash. Gives the last one's writes."""
-        scenario = SimpleNamespace(reconcilers=lambda: [self.reconciler()], timeout=10, rbac=True)
         call = self.kube._cluster.call
         while True:
-            tested = OperatorUnderTest(self.kube, scenario, schedule or FaultSchedule(None), past)
+            tested = start_under_faults(self.kube, self.reconciler(), schedule or FaultSchedule(None), past)
             if past:
                 self.kube.wait_until(lambda: call(tested.has_served_its_cache()), "the stale cache")  # noqa: B023
             call(tested.injector.release())

@@ -1,7 +1,6 @@
 """What is particular to credentials. The events that all features share are in tests/conformance."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -16,8 +15,8 @@ from ctrlfwk._features.credentials.versions import MOST_RETIRING, Versions
 from ctrlfwk.kinds import ConfigMap, Job, Secret
 from ctrlfwk.testing._safety.plan import Fault
 from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
-from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
 from tests.support.backups import create_from, lose, replace, stored
+from tests.support.crashes import start_under_faults
 from tests.support.gadgets import Gadget, gadget, offline_context, ready, reconciler
 from tests.support.replica import PORTS, Pages
 from tests.support.systems import Account, Accounts, System
@@ -90,9 +89,8 @@ def secrets(kube):
 def test_what_the_secret_holds_works_after_a_crash_at_each_point_of_a_rotation(kube, system, user, identity):
     def serve(fault=None):
         (schedule := FaultSchedule(fault)).stage = 0
-        made = [rotating(system, user=user, identity=identity)]
-        scenario = SimpleNamespace(reconcilers=lambda: made, timeout=10, rbac=True)
-        tested, call = OperatorUnderTest(kube, scenario, schedule), kube._cluster.call
+        made = rotating(system, user=user, identity=identity)
+        tested, call = start_under_faults(kube, made, schedule), kube._cluster.call
         call(tested.injector.release())
         kube.wait_until(lambda: tested.injector.is_dead or call(tested.is_settled()))
         tested.stop()

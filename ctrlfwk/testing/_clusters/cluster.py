@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterable
+from collections.abc import Coroutine, Iterable, Iterator
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -17,6 +17,9 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.crd.installation import apply_crds, install_crds
 from ctrlfwk._model.identity import CRD
 from ctrlfwk._model.model import Json
+from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.schema.json_schema import FREE_FORM
+from ctrlfwk._model.schema.plural import plural_of
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._clusters.accounts import Accounts
@@ -25,6 +28,9 @@ from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 from ctrlfwk.testing._clusters.sweep import read, sweep
 
 _T = TypeVar("_T")
+_ANY_FIELDS = {"type": "object", FREE_FORM: True}
+# The server wants this on a CRD in one of Kubernetes' own groups, and ignores it on others.
+_ANNOTATIONS = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
 
 
 class Cluster:
@@ -90,11 +96,16 @@ class Cluster:
         if self.embedded and not self.embedded.has_controller_manager:
             self.embedded.start_controller_manager()
 
-    def install_given(self, crd: Json, *, replace: bool) -> None:
-        """A CRD that ctrlfwk did not make, or a stand-in for one."""
-        if not self._has(crd) and (replace or not self._exists(crd)):
+    def install_given(self, crd: Json) -> None:
+        """A CRD that ctrlfwk did not make."""
+        if not self._has(crd):
             self.call(apply_crds(self.cache, [crd], "ctrlfwk-test"))
             self._remember([crd])
+
+    def install_stand_ins(self, models: Iterable[type[CustomResource[Any]]]) -> None:
+        for crd in _stand_in_crds(models):
+            if not self._exists(crd):
+                self.install_given(crd)
 
     def _remember(self, crds: list[Json]) -> None:
         self._installed |= {crd["metadata"]["name"]: crd for crd in crds}
@@ -121,3 +132,19 @@ class Cluster:
         if not self.embedded:
             self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
             self._stack.push_async_callback(sweep, self.api, self.accounts.made)
+
+
+def _stand_in_crds(models: Iterable[type[CustomResource[Any]]]) -> Iterator[Json]:
+    """One for each `external=True` kind among the models. It takes any fields, since a model may know only a few."""
+    external = [each for model in models if (each := getattr(model, "__definition__", None)) and each.external]
+    served = {"served": True, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": _ANY_FIELDS}}
+    for (group, kind), definition in {(each.group, each.kind): each for each in external}.items():
+        names = {"kind": kind, "plural": definition.plural or plural_of(kind)}
+        known = list(dict.fromkeys(each.version for each in external if (each.group, each.kind) == (group, kind)))
+        versions = [served | {"name": name, "storage": name == known[0]} for name in known]
+        yield {
+            "apiVersion": CRD.api_version,
+            "kind": CRD.kind,
+            "metadata": {"name": f"{names['plural']}.{group}", "annotations": _ANNOTATIONS},
+            "spec": {"group": group, "scope": definition.scope, "names": names, "versions": versions},
+        }

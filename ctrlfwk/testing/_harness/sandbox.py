@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar
 
 from loguru import logger
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource
 
 from ctrlfwk._client.endpoint import group_path
 from ctrlfwk._client.http.transport import Transport
@@ -35,7 +34,6 @@ from ctrlfwk._webhook.local import local_url, unregister
 from ctrlfwk.kinds import Namespace
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
-from ctrlfwk.testing._clusters.stand_in import stand_in_crds
 from ctrlfwk.testing._clusters.sweep import ignoring, is_container, sweep
 from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._harness.diagnosis import diagnose
@@ -49,16 +47,6 @@ TESTER = "ctrlfwk-test"
 _ObjectT = TypeVar("_ObjectT", bound=KubeObject)
 _T = TypeVar("_T")
 _Wrap = Callable[[Transport], Transport]
-
-
-class _KeywordSettings(Settings):
-    """Settings that the shell which runs pytest cannot change."""
-
-    @classmethod
-    def settings_customise_sources(
-        cls, settings_cls: type[BaseSettings], init_settings: PydanticBaseSettingsSource, *_: Any, **__: Any
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return (init_settings,)
 
 
 class Sandbox:
@@ -110,8 +98,7 @@ class Sandbox:
         own = [model for model in (*custom, *converted) if not is_foreign(model)]
         self._cluster.install(build_crds(own, self._conversions))
         self._models.update(custom)  # Only now: the cleanup would ask the server for a kind that was refused.
-        for crd in stand_in_crds(custom):
-            self._cluster.install_given(crd, replace=False)
+        self._cluster.install_stand_ins(custom)
 
     def wait_until(self, check: Callable[[], _T | None], what: str = "", *, timeout: float | None = None) -> _T:
         """Call `check` until it gives something true, and give that."""
@@ -134,6 +121,7 @@ class Sandbox:
 
         cluster = self._cluster
         defaults: dict[str, Any] = {
+            "_env_prefix": f"{self.namespace}_",  # No variable has it, so the shell that runs pytest changes nothing.
             "kubeconfig": cluster.kubeconfig,
             "context": None if "kubeconfig" in settings else cluster.context,
             "namespace": self._served_namespaces(parts),
@@ -141,7 +129,7 @@ class Sandbox:
             "graceful_shutdown_timeout": 2,
             "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
         }
-        chosen = _KeywordSettings(**defaults | settings)
+        chosen = Settings(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
         manager._new_session = on_our_clock
         reconcilers, hooks = manager._reconcilers, manager._hooks

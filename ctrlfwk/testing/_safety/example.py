@@ -42,7 +42,7 @@ class Example:
     def install(self, kube: Sandbox) -> None:
         for document in self.given:
             if document.object["kind"] == "CustomResourceDefinition":
-                kube._cluster.install_given(document.object, replace=True)
+                kube._cluster.install_given(document.object)
         kube.install(*self.kinds)
 
     def set_up(self, trial: Sandbox) -> None:

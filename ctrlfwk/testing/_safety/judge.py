@@ -20,8 +20,6 @@ _OPINIONS = 4
 """The clean runs before a difference is believed. Two can agree by chance on what is generated."""
 _LAST_LINES = 12
 _AT_ONCE = 4
-_OURS = ("*.metadata.annotations.inventory.ctrlfwk.com/*", "*.metadata.finalizers.*ctrlfwk.com/*")
-"""What the framework keeps of an object's past, which a new object lacks."""
 _SHARED = (
     "\nThe trials write outside their namespace. If an object from before the check is the difference, "
     "make it in `given` instead, so that each trial has its own."
@@ -98,9 +96,3 @@ class Judge:
             if not found or len(self.clean) >= opinions:
                 return found
             self.add_opinion()
-
-    def difference_from_new(self, stage: str, new: Trial) -> str:
-        """How a stage ends otherwise than the creation of a new object, but for what only tells of the way there."""
-        ignore = [*self.scenario.ignore, *_OURS, CREATES, DELETES]
-        found = self.difference({stage: new.snapshots["the creation"]}, ignore, skips_states=True)
-        return render(found[1], ("changed", "new"), self.redactor) if found else ""

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk.testing._safety.comparison import render
 from ctrlfwk.testing._safety.judge import Judge
+from ctrlfwk.testing._safety.snapshot import CREATES, DELETES
 from ctrlfwk.testing._safety.trials.settle_detector import Unsafe
 from ctrlfwk.testing._safety.trials.trial import REFUSED, Trial
 
@@ -12,6 +14,8 @@ _PATIENCE = 4
 """The quiet rounds after which a wait is taken to last, beyond those that the example needs."""
 _MORE_PATIENCE = 12
 """The same, before a wait is reported."""
+_OURS = ("*.metadata.annotations.inventory.ctrlfwk.com/*", "*.metadata.finalizers.*ctrlfwk.com/*")
+"""What the framework keeps of an object's past, which a new object lacks."""
 _RAISED = ("ReconcileError", "UsageError", "Timeout")
 # The operator may refuse a change, and the cluster may lack what it needs, such as a volume that can grow.
 _DECLINED = ("TerminalError", "Forbidden", "NotAdmitted")
@@ -102,8 +106,10 @@ class Oracles:
                 raise _Found("exception", f"the operator raises{when}.\n  {_ready(trial, stage)}\n{cure}")
 
     def _compare(self, path: Judge, stage: str, new: Trial, story: str) -> None:
-        if difference := path.difference_from_new(stage, new):
-            raise _Found("path", f"{story}\n{difference}")
+        """A stage must end as the creation of a new object does, but for what only tells of the way there."""
+        ignore = [*self._scenario.ignore, *_OURS, CREATES, DELETES]
+        if found := path.difference({stage: new.snapshots[_CREATED]}, ignore, skips_states=True):
+            raise _Found("path", f"{story}\n{render(found[1], ('changed', 'new'), path.redactor)}")
 
 
 def _is_ready(trial: Trial, stage: str) -> bool:

@@ -66,7 +66,7 @@ class FaultInjector:
         self.halt: Callable[[], None] = lambda: None
         """Cancels the operator's reconciles, and lets no other begin."""
         self.invariants = invariants
-        self._schedule = schedule
+        self.schedule = schedule
         self._past = past
         self._loop = loop
         self._flowing = asyncio.Event()
@@ -103,7 +103,7 @@ class FaultInjector:
 
     def pass_mark(self, name: str) -> None:
         label = name if name.startswith(EFFECT) else f'the crash point "{name}"'
-        if not self.is_dead and self._schedule.visit(name, label, is_write=False):
+        if not self.is_dead and self.schedule.visit(name, label, is_write=False):
             self._loop.call_soon_threadsafe(self._die)
             self.is_dead = True
         if self.is_dead:
@@ -117,7 +117,7 @@ class FaultInjector:
         when, send = None, partial(inner.send, request)
         if not self.is_dead and request.method != "GET" and (not address.is_bookkeeping or is_holder(address.name)):
             label = str(describe(request, 0)).replace("update", "apply", request.method == "PATCH")
-            when = self._schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
+            when = self.schedule.visit(f"{request.method} {address.resource}/{part}", f"`{label}`", is_write=True)
             send = partial(self.invariants.around, f"`{label}`", send)
         if self.is_dead or when == "before":
             await self.crash()
@@ -161,7 +161,7 @@ class FaultInjector:
 
     def _pass_gateway(self, address: Address) -> None:
         if address.resource and not address.is_bookkeeping:
-            self._schedule.resources.add(address.resource)
+            self.schedule.resources.add(address.resource)
         if self._behind_gateway and address.resource in ("", self._behind_gateway):
             raise _gateway_404()
 

@@ -15,13 +15,13 @@ from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.model import Json
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import CALL
-from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
+from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector
 
 _STRANGERS_MARK = f"ctrlfwk.{'0' * 20}.{'0' * 8}"
 
 
 class Ledger:
-    def __init__(self, kube: Sandbox, schedule: FaultSchedule) -> None:
+    def __init__(self, kube: Sandbox) -> None:
         self.made: list[Call] = []
         """Each `create`, with the ID that came of it."""
         self.trespass = ""
@@ -29,13 +29,12 @@ class Ledger:
         self.providers: dict[str, Provider[Any]] = {}
         """Those of the operator that now runs, since only its lifespan is open."""
         self._kube = kube
-        self._schedule = schedule
         self._hidden_until: dict[tuple[str, str], float] = {}
 
     async def intercept(self, injector: FaultInjector, call: Call) -> Any:
         name, clock = _name(call), self._kube._clock
         kind, label = f"{name[0]}.{call.verb}", f"`{name[0]}.{call.verb}` of {call.ref.name}"
-        when = None if injector.is_dead else self._schedule.visit(CALL + kind, label, is_write=call.verb != "read")
+        when = None if injector.is_dead else injector.schedule.visit(CALL + kind, label, is_write=call.verb != "read")
         if when == "stranger" and (call.provider.identity != "name" or not call.provider.has_marks):
             when = None  # No name can be taken, or nothing could tell.
         if injector.is_dead or when == "before":

@@ -16,8 +16,7 @@ from ctrlfwk._runtime.session import Session
 from ctrlfwk.testing._crash_point import EFFECT, on_crash_point
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.scenario import Scenario
-from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
-from ctrlfwk.testing._safety.trials.invariants import Invariants
+from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector
 from ctrlfwk.testing._safety.trials.ledger import Ledger
 
 _FOR_EVER = 1e9
@@ -29,20 +28,11 @@ UNSELECTED = {"status": "True", "reason": "Unselected"}
 class OperatorUnderTest:
     """It starts with its watches held."""
 
-    def __init__(
-        self,
-        kube: Sandbox,
-        scenario: Scenario,
-        schedule: FaultSchedule,
-        past: str | None = None,
-        ledger: Ledger | None = None,
-        invariants: Invariants | None = None,
-    ) -> None:
+    def __init__(self, kube: Sandbox, scenario: Scenario, injector: FaultInjector, ledger: Ledger) -> None:
         self._call = kube._cluster.call
-        self.schedule = schedule
-        self.injector = FaultInjector(kube._cluster._loop, schedule, past, invariants or Invariants(kube, ()))
+        self.injector = injector
+        self.ledger = ledger
         reconcilers = scenario.reconcilers()
-        self.ledger = ledger or Ledger(kube, schedule)
         self.ledger.providers = providers_in(each for reconciler in reconcilers for each in reconciler.owns)
         # A thread that has outlived the crash must end before the next life begins.
         settings = {"graceful_shutdown_timeout": scenario.timeout}
@@ -127,11 +117,11 @@ class _TrialSession(Session):
         on_crash_point.set(self._pass_mark)  # A reconcile makes its session first, in a context of its own.
 
     async def locate(self, gvk: GVK, key: ObjectKey, *, watch: bool = False) -> tuple[Endpoint, ObjectKey]:
-        self._tested.schedule.sought.add(f"{gvk} {key}")
+        self._tested.injector.schedule.sought.add(f"{gvk} {key}")
         return await super().locate(gvk, key, watch=watch)
 
     async def select(self, endpoint: Endpoint, namespace: str, selector: Selector) -> list[Json]:
-        self._tested.schedule.sought.add(f"{endpoint.gvk} {namespace} {selector}")
+        self._tested.injector.schedule.sought.add(f"{endpoint.gvk} {namespace} {selector}")
         return await super().select(endpoint, namespace, selector)
 
     def call_outside(self, call: Any) -> Awaitable[Any]:

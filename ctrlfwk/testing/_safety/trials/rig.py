@@ -9,7 +9,7 @@ from ctrlfwk.testing._safety.plan import Plan
 from ctrlfwk.testing._safety.scenario import Scenario
 from ctrlfwk.testing._safety.snapshot import OUTSIDE, THINGS, take_snapshot, to_plain
 from ctrlfwk.testing._safety.trials.environment import Environment
-from ctrlfwk.testing._safety.trials.fault_injector import FaultSchedule
+from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector, FaultSchedule
 from ctrlfwk.testing._safety.trials.invariants import Invariants
 from ctrlfwk.testing._safety.trials.ledger import Ledger, is_strangers
 from ctrlfwk.testing._safety.trials.operator_under_test import OperatorUnderTest
@@ -36,7 +36,7 @@ class Rig:
         self.namespace = kube.namespace
         self.environment = Environment(parent._cluster, kube._write_log, kube.namespace)
         self.invariants = Invariants(kube, scenario.invariants)
-        self.ledger = Ledger(kube, self.schedule)
+        self.ledger = Ledger(kube)
         self.tested: OperatorUnderTest | None = None
         self.stage = scenario.stages[0].name
 
@@ -87,7 +87,8 @@ class Rig:
 
     def start(self, past: str | None = None) -> None:
         self.stop()
-        self.tested = OperatorUnderTest(self.kube, self.scenario, self.schedule, past, self.ledger, self.invariants)
+        injector = FaultInjector(self.kube._cluster._loop, self.schedule, past, self.invariants)
+        self.tested = OperatorUnderTest(self.kube, self.scenario, injector, self.ledger)
 
     def stop(self) -> None:
         tested, self.tested = self.tested, None
