@@ -156,11 +156,17 @@ async def who(api):
     return reply["status"]["userInfo"]["username"]
 
 
+async def who_in_kr8s(api):
+    review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    async with api.call_api("POST", review["apiVersion"], url="selfsubjectreviews", json=review) as reply:
+        return reply.json()["status"]["userInfo"]["username"]
+
+
 async def user_of(path=None, context=None):
     """Who we are, on which both our own client and kr8s must agree."""
     async with session(path, context) as api:
         name = await who(api)
-        assert await (await api.login.kr8s_api()).whoami() == name
+        assert await who_in_kr8s(await api.login.kr8s_api()) == name
         return name
 
 
@@ -226,8 +232,7 @@ async def test_a_context_can_be_chosen_and_other_entries_may_be_broken(write):
         {"name": "here", "context": {"cluster": ["broken"]}},
         {"name": "2026-01-01", "context": {"cluster": "c", "user": "u", "namespace": "chosen"}},
     ]
-    path = write(top={"contexts": contexts}, at=".kube/config")
-    path.write_text(path.read_text().replace("'2026-01-01'", "2026-01-01"))
+    write(top={"contexts": contexts}, at=".kube/config")
     async with session(context="2026-01-01") as api:
         assert (await who(api), api.login.namespace) == ("admin", "chosen")
 
@@ -247,12 +252,12 @@ async def test_a_pod_logs_in_as_its_service_account_and_follows_its_token(pod, c
     async with session() as api:
         assert (await who(api), api.login.namespace) == ("admin", "operators")
         kr8s_api, first = await api.login.kr8s_api(), await api.login.credentials()
-        assert (await kr8s_api.whoami(), kr8s_api.namespace) == ("admin", "operators")
+        assert (await who_in_kr8s(kr8s_api), kr8s_api.namespace) == ("admin", "operators")
         clock.passed += 60
         assert await api.login.credentials() is first
         (pod / "token").write_text(account[1] + "\n")
         clock.passed += 60
-        assert await kr8s_api.whoami() == await who(api) == account[0]
+        assert await who_in_kr8s(kr8s_api) == await who(api) == account[0]
         assert (await api.login.credentials()).ssl is first.ssl
         assert account[1] not in repr(await api.login.credentials())
 
@@ -261,7 +266,7 @@ async def test_what_was_asked_for_never_falls_back_to_another_cluster(pod, write
     assert "no kubeconfig" in await refusal(context="there")
     write(at=".kube/config")
     (tmp_path / "empty").touch()
-    assert "is empty" in await refusal(tmp_path / "empty")
+    assert "no current-context" in await refusal(tmp_path / "empty")
     assert "No such file" in await refusal(tmp_path / "absent")
     assert 'no context "there"' in await refusal(context="there")
     assert "no current-context" in await refusal(write(top={"current-context": ""}))
@@ -278,9 +283,9 @@ async def test_having_no_cluster_at_all_says_what_to_do(monkeypatch):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"user": {"token": SECRET, "as": "bob"}}, "impersonation is not supported"),
-        ({"user": {"as-groups": [SECRET]}}, "impersonation is not supported"),
-        ({"user": {"username": "bob", "password": SECRET}}, "basic authentication"),
+        ({"user": {"token": SECRET, "as": "bob"}}, "`as` is not supported"),
+        ({"user": {"as-groups": [SECRET]}}, "`as-groups` is not supported"),
+        ({"user": {"username": "bob", "password": SECRET}}, "`username` is not supported"),
         ({"user": {"auth-provider": {"name": "gcp", "config": {"access-token": SECRET}}}}, "exec plugin instead"),
         ({"user": {"token": [SECRET]}}, "token: Input should be a valid string"),
         ({"user": {"token": f"{SECRET}\n{SECRET}"}}, "line break"),
@@ -302,10 +307,6 @@ async def test_having_no_cluster_at_all_says_what_to_do(monkeypatch):
         ({"cluster": {"server": None}}, "server: Field required"),
         ({"cluster": {"server": f"https://bob:{SECRET}@127.0.0.1"}}, "`server` must be a URL"),
         ({"cluster": {"server": "https://::1:6443"}}, "`server` must be a URL"),
-        ({"cluster": {"server": "https://api..invalid"}}, "`server` must be a URL"),
-        ({"cluster": {"proxy-url": "http://.invalid:3128"}}, "`proxy-url` must be"),
-        ({"cluster": {"tls-server-name": ".invalid"}}, "`tls-server-name` must be"),
-        ({"cluster": {"tls-server-name": "a\0b"}}, "`tls-server-name` must be"),
         ({"cluster": {"server": "http://cluster.invalid"}}, "expose the token"),
         ({"cluster": {"proxy-url": f"socks5://bob:{SECRET}@127.0.0.1:1"}}, "SOCKS"),
         ({"cluster": {"insecure-skip-tls-verify": True}}, "contradict"),
@@ -313,7 +314,6 @@ async def test_having_no_cluster_at_all_says_what_to_do(monkeypatch):
         ({"top": {"users": []}}, 'no user "u"'),
         ({"top": {"users": {"u": SECRET}}}, "must be a list"),
         ({"top": {"users": [{"name": "u", "user": {"token": token}} for token in "ab"]}}, "more than once"),
-        ({"top": {"kind": "config"}}, "`kind` must be exactly Config"),
     ],
 )
 async def test_a_bad_kubeconfig_is_refused_without_being_quoted(write, change, message):
@@ -336,6 +336,15 @@ async def test_a_kubeconfig_saved_on_windows_is_read(write, encoding):
     assert await user_of(path) == "admin"
 
 
+@pytest.mark.parametrize(
+    "cluster",
+    [{"server": "https://api..invalid"}, {"proxy-url": "http://.invalid:3128"}, {"tls-server-name": ".invalid"}],
+)
+async def test_a_host_name_with_an_empty_label_is_a_failure_to_connect(write, cluster):
+    with pytest.raises(ApiError, match=r"cannot connect to .*empty"):
+        await user_of(write(cluster=cluster))
+
+
 async def test_an_oidc_token_is_used(embedded, write):
     assert await user_of(write({"auth-provider": {"name": "oidc", "config": {"id-token": embedded.token}}})) == "admin"
 
@@ -344,7 +353,7 @@ async def test_a_refused_token_is_reread_at_once(embedded, write, tmp_path, cloc
     (tmp_path / "token").write_text("revoked")
     async with session(write({"tokenFile": "token", "token": "outranked"})) as api:
         (tmp_path / "token").write_text(embedded.token)
-        assert await (await api.login.kr8s_api()).whoami() == "admin"
+        assert await who_in_kr8s(await api.login.kr8s_api()) == "admin"
 
 
 async def test_a_token_file_that_is_being_rewritten_costs_one_warning(embedded, write, tmp_path, clock, warnings):
@@ -368,9 +377,9 @@ async def test_a_rotated_certificate_is_picked_up_but_never_half_of_one(write, t
     async with session(write({"client-certificate": "crt", "client-key": "key"})) as api:
         kr8s_api = await api.login.kr8s_api()
         rotate(crt=bob[0])
-        assert await who(api) == await kr8s_api.whoami() == "alice"
+        assert await who(api) == await who_in_kr8s(kr8s_api) == "alice"
         rotate(key=bob[1])
-        assert await who(api) == await kr8s_api.whoami() == "bob"
+        assert await who(api) == await who_in_kr8s(kr8s_api) == "bob"
 
 
 async def test_a_rewritten_kubeconfig_renews_the_token_but_never_changes_the_cluster(write, clock, account):
@@ -644,7 +653,7 @@ async def test_the_kr8s_api_stays_out_of_kr8ss_cache(write, account, monkeypatch
         assert all(ours is not other for cache in kr8s.asyncio.Api._instances.values() for other in cache.values())
         with pytest.raises(kr8s.ServerError, match="forbidden"):
             await anext(ours.get("secrets"))
-        assert await ours.whoami() == account[0]
+        assert await who_in_kr8s(ours) == account[0]
 
 
 async def test_the_kr8s_api_reads_but_does_not_write_behind_a_closed_fence(write):

@@ -32,14 +32,6 @@ def proxy_url(cluster: Cluster, server: URL) -> str | None:
     return str(url)
 
 
-def is_host(name: str) -> bool:
-    """`socket` and `ssl` refuse any other name, such as one with an empty label, with errors that are no `OSError`."""
-    try:
-        return name.isprintable() and bool(name.encode("idna"))
-    except UnicodeError:
-        return False
-
-
 def is_loopback(server: URL) -> bool:
     try:
         return ip_address(server.host or "").is_loopback
@@ -70,6 +62,6 @@ def _parse(text: str, default_scheme: str) -> URL | None:
     text = text.strip()
     try:
         url = URL(text if "://" in text else f"{default_scheme}://{text}")
-        return url if url.host and url.port and is_host(url.raw_host or "") else None
+        return url if url.host and url.port else None
     except ValueError:
         return None

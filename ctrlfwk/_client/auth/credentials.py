@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ctrlfwk._client.auth.address import is_host, is_loopback, proxy_url, server_url
+from ctrlfwk._client.auth.address import is_loopback, proxy_url, server_url
 from ctrlfwk._client.auth.deferred import deferring
 from ctrlfwk._client.auth.kubeconfig import Profile, User
 from ctrlfwk._model.errors import UsageError
@@ -93,8 +93,6 @@ def _check(profile: Profile, secrets: Secrets) -> None:
     token = (secrets.token or "").strip()
     if not (token.isascii() and token.isprintable()) or " " in token:
         raise UsageError("the token holds a space, line break or other character that no token has. Copy it anew.")
-    if profile.cluster.tls_server_name and not is_host(profile.cluster.tls_server_name):
-        raise UsageError("`tls-server-name` must be a host name, such as kubernetes.default.svc.")
     if bool(secrets.certificate) != bool(secrets.key):
         raise UsageError("a client certificate and its key go together, but only one is given. Add the other.")
     if secrets.key and (b"ENCRYPTED PRIVATE KEY" in secrets.key or b",ENCRYPTED" in secrets.key):
@@ -107,8 +105,6 @@ async def _tls_context(auth: Any, secrets: Secrets) -> ssl.SSLContext:
     try:
         context = await auth.ssl_context()
     except ssl.SSLError as error:
-        if error.reason == "KEY_VALUES_MISMATCH":
-            raise UsageError("the client key does not belong to the client certificate. Fetch both anew.") from None
         culprit = "certificate authority, client certificate or key" if secrets.key else "certificate authority"
         raise UsageError(f"the {culprit} is not usable PEM ({error.reason or 'unreadable'}). Fetch it anew.") from None
     # Not `create_default_context`: from Python 3.13 on, that refuses the certificates of many a real cluster.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import orjson
-from pydantic import AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AliasPath, AwareDatetime, BaseModel, ConfigDict, Field, ValidationError
 
 from ctrlfwk._client.auth.kubeconfig import Cluster, Exec
 from ctrlfwk._model.errors import UsageError, describe_invalid
@@ -22,10 +22,10 @@ class Issued(BaseModel):
 
     model_config = ConfigDict(frozen=True, defer_build=True, hide_input_in_errors=True)
 
-    token: str | None = Field(None, repr=False)
-    certificate: bytes | None = Field(None, alias="clientCertificateData", repr=False)
-    key: bytes | None = Field(None, alias="clientKeyData", repr=False)
-    expires: AwareDatetime | None = Field(None, alias="expirationTimestamp")
+    token: str | None = Field(None, validation_alias=AliasPath("status", "token"), repr=False)
+    certificate: bytes | None = Field(None, validation_alias=AliasPath("status", "clientCertificateData"), repr=False)
+    key: bytes | None = Field(None, validation_alias=AliasPath("status", "clientKeyData"), repr=False)
+    expires: AwareDatetime | None = Field(None, validation_alias=AliasPath("status", "expirationTimestamp"))
 
 
 async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes | None) -> Issued:
@@ -51,12 +51,10 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes | None) ->
             stdout=asyncio.subprocess.PIPE,
             start_new_session=True,
         )
-    except FileNotFoundError:
-        cure = plugin.install_hint.strip() or "Install it, or correct `command`."
-        raise UsageError(f"{name} was not found. {cure}") from None
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", "its args or env hold a forbidden character")
-        raise UsageError(f"{name} cannot be started: {cause}. Check that it runs by hand.") from None
+        cure = plugin.install_hint.strip() or "Check that it runs by hand."
+        raise UsageError(f"{name} cannot be started: {cause}. {cure}") from None
     try:
         async with asyncio.timeout(TIMEOUT_SECONDS):
             output, _ = await process.communicate()
@@ -72,7 +70,13 @@ async def run_plugin(plugin: Exec, cluster: Cluster, authority: bytes | None) ->
         ) from None
     if process.returncode:
         raise UsageError(f"{name} failed with exit code {process.returncode}. See its output, or run it by hand.")
-    return _parse(output, name, plugin.api_version)
+    try:
+        issued = Issued.model_validate_json(output)
+    except ValidationError as error:
+        raise UsageError(f"{name} did not print an ExecCredential ({describe_invalid(error)}). Check `args`.") from None
+    if not (issued.token or issued.certificate):
+        raise UsageError(f"{name} printed neither a token nor a certificate. Log in to its provider again.")
+    return issued
 
 
 def _cluster_info(cluster: Cluster, authority: bytes | None) -> dict[str, Any]:
@@ -85,21 +89,3 @@ def _cluster_info(cluster: Cluster, authority: bytes | None) -> dict[str, Any]:
         "proxy-url": cluster.proxy_url,
     }
     return {key: value for key, value in info.items() if value} | {"config": next(configs, None)}
-
-
-def _parse(output: bytes, name: str, api_version: str) -> Issued:
-    try:
-        reply = orjson.loads(output)
-    except orjson.JSONDecodeError:
-        reply = None
-    if not isinstance(reply, dict) or reply.get("kind") != "ExecCredential":
-        raise UsageError(f"{name} did not print an ExecCredential in JSON. Check its `args`.")
-    if reply.get("apiVersion") != api_version:
-        raise UsageError(f"{name} did not answer in {api_version}. Update it, or correct its `apiVersion`.")
-    try:
-        issued = Issued.model_validate(reply.get("status") or {})
-    except ValidationError as error:
-        raise UsageError(f"{name} printed an invalid status: {describe_invalid(error)}.") from None
-    if not (issued.token or issued.certificate):
-        raise UsageError(f"{name} printed neither a token nor a certificate. Log in to its provider again.")
-    return issued

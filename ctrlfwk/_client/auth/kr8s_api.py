@@ -59,12 +59,6 @@ class Kr8sApi(kr8s.asyncio.Api):
             for secret in body.get("items") or [body]:
                 self._login.on_secret({**secret, "kind": "Secret"})
 
-    async def async_whoami(self) -> Any:
-        # kr8s's own way needs a permission, or the certificate in a file.
-        review = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
-        async with self.call_api("POST", review["apiVersion"], url="selfsubjectreviews", json=review) as reply:
-            return reply.json()["status"]["userInfo"]["username"]
-
 
 class _Transport(httpx.AsyncBaseTransport):
     def __init__(self, login: _Source) -> None:

@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -28,10 +28,6 @@ from ctrlfwk._model.errors import UsageError, describe_invalid
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
 
 
-def _beside_its_file(path: Path, info: ValidationInfo) -> Path:
-    return Path(info.context or "", path)
-
-
 def _command_beside_its_file(command: str, info: ValidationInfo) -> str:
     return os.path.join(info.context or "", command) if os.path.dirname(command) else command
 
@@ -43,7 +39,7 @@ def _decode(text: object) -> bytes:
     raise ValueError("expected base64")
 
 
-_File = Annotated[Path, AfterValidator(_beside_its_file)]
+_File = Annotated[Path, AfterValidator(lambda path, info: Path(info.context or "", path))]
 _Data = Annotated[bytes, BeforeValidator(_decode)]
 
 
@@ -93,6 +89,15 @@ class User(_Section):
     client_key_data: _Data | None = None
     exec: Exec | None = None
     auth_provider: _AuthProvider | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_other_identities(cls, data: object) -> object:
+        """Going on without these would act as somebody else."""
+        for key in ("as", "as-uid", "as-groups", "as-user-extra", "username", "password"):
+            if isinstance(data, dict) and data.get(key):
+                raise ValueError(f"`{key}` is not supported; give it a token, such as one from `kubectl create token`")
+        return data
 
 
 class _Extension(_Section):
@@ -155,8 +160,6 @@ def find_profile(kubeconfig: str | Path | None, context: str | None) -> Profile:
 def read_profile(files: tuple[Path, ...], context: str | None) -> Profile:
     """Merge the files. The first to set the current context wins, as does the first to define a name, whole."""
     documents = {file: _parse(file) for file in files}
-    if not any(documents.values()):
-        raise UsageError(f"The kubeconfig {_names(files)} is empty. Fetch it anew, or name another.")
     name = context or next(filter(None, (document.get("current-context") for document in documents.values())), None)
     if not isinstance(name, str):
         raise UsageError(
@@ -195,11 +198,6 @@ def _service_account() -> Profile:
 
 
 _S = TypeVar("_S", bound=_Section)
-# Going on without these would act as somebody else.
-_UNSUPPORTED = {
-    **dict.fromkeys(("as", "as-uid", "as-groups", "as-user-extra"), "impersonation"),
-    **dict.fromkeys(("username", "password"), "basic authentication"),
-}
 
 
 def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str, section: type[_S]) -> _S:
@@ -215,16 +213,9 @@ def _entry(documents: dict[Path, dict[str, Any]], kind: str, name: str, section:
         if any(other != found[0] for other in found):
             raise UsageError(f"{where} is defined more than once. Remove or rename all but one.")
         try:
-            entry = section.model_validate(found[0], context=file.parent)
+            return section.model_validate(found[0], context=file.parent)
         except ValidationError as error:
             raise UsageError(f"{where} is invalid: {describe_invalid(error)}.") from None
-        for key, feature in _UNSUPPORTED.items():
-            if section is User and found[0].get(key):
-                raise UsageError(
-                    f"{where} sets `{key}`, but {feature} is not supported. "
-                    "Give it a token instead, such as one from `kubectl create token`."
-                )
-        return entry
     raise UsageError(
         f"There is no {kind} {json.dumps(name, ensure_ascii=False)} in the kubeconfig {_names(documents)}. "
         f"`kubectl config get-{kind}s` lists those that exist."
@@ -236,16 +227,8 @@ def _load(content: bytes, file: Path) -> object:
         return json.loads(content)
     import yaml  # Only here, since an operator in a pod has no use for it.
 
-    class Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
-        """Leaves dates alone, as Go does: `2026-01-01` is a fine name for a context."""
-
-        yaml_implicit_resolvers: ClassVar = {
-            first: [(tag, pattern) for tag, pattern in resolvers if not tag.endswith((":timestamp", ":value"))]
-            for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
-        }
-
     try:
-        return next(yaml.load_all(content, Loader), None)
+        return next(yaml.load_all(content, getattr(yaml, "CSafeLoader", yaml.SafeLoader)), None)
     except (yaml.YAMLError, ValueError) as error:  # Its own text quotes the line.
         mark = getattr(error, "problem_mark", None)
         fault = f"at line {mark.line + 1}, column {mark.column + 1}" if mark else "in UTF-8"
@@ -261,8 +244,6 @@ def _parse(file: Path) -> dict[str, Any]:
         raise UsageError(f"Cannot read the kubeconfig {file}: {error.strerror}. Check the path.") from None
     if not isinstance(document, dict):
         raise UsageError(f"{file} is not a kubeconfig. Name a file with clusters, users and contexts.")
-    if document.get("kind") not in (None, "", "Config"):
-        raise UsageError(f"{file} is not a kubeconfig: its `kind` must be exactly Config.")
     return document
 
 
