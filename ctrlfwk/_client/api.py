@@ -1,6 +1,5 @@
 """JSON requests and watch streams, with retries."""
 
-import functools
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -37,7 +36,7 @@ _UNSAFE_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 # be cached, and is never taken for the real object.
 _DEEPEST = 512
 _TOKEN = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"|[\[\]{}]')
-# RFC 7234: a code, an agent and a quoted text. A proxy may join several headers with commas.
+# RFC 7234: a code, an agent and a quoted text. Several headers are joined with commas.
 _WARNING = re.compile(r'(?:^|,)\s*299 \S+ "((?:[^"\\]|\\.)*+)"')
 
 
@@ -91,14 +90,13 @@ class Api:
     def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
         return self._transport.stream(request)
 
+    def through(self, door: Callable[[Transport], Transport]) -> "Api":
+        return Api(door(self._transport), self.login)
+
 
 def target(path: str, params: Mapping[str, str] | None) -> str:
-    return f"{path}?{_query(*params.items())}" if params else path
-
-
-@functools.lru_cache(maxsize=64)
-def _query(*params: tuple[str, str]) -> str:
-    return "&".join([f"{name}={quote(value, safe='')}" for name, value in params])
+    query = "&".join(f"{name}={quote(value, safe='')}" for name, value in (params or {}).items())
+    return f"{path}?{query}" if query else path
 
 
 def encode(body: object) -> bytes:

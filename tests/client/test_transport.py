@@ -231,11 +231,12 @@ async def test_no_write_leaves_behind_a_fence_that_closed_while_it_was_connectin
         assert (await peer.heads.get()).startswith("GET")
 
 
-async def test_a_plain_server_is_reached_through_a_proxy_by_its_whole_url():
-    async with script(ok(), as_proxy=True) as (transport, peer):
-        await transport.send(GET)
-        head = await peer.heads.get()
-    assert head.startswith("GET http://localhost:1/prefix/a?b=c ") and "Proxy-Authorization: Basic Ym9iOnB3" in head
+async def test_a_plain_server_is_reached_through_a_proxy_by_a_tunnel():
+    async with script(b"HTTP/1.1 200 OK\r\n\r\n", ok(), as_proxy=True) as (transport, peer):
+        assert await transport.send(GET) == (200, b"fine")
+        opening, request = await peer.heads.get(), await peer.heads.get()
+    assert opening.startswith("CONNECT localhost:1 ") and "Proxy-Authorization: Basic Ym9iOnB3" in opening
+    assert request.startswith("GET /prefix/a?b=c ")
 
 
 @pytest.mark.parametrize("target", ["/a HTTP/1.1", "/a\r\nImpersonate-User:root"])
@@ -254,7 +255,7 @@ def test_a_reply_is_the_same_however_its_bytes_arrive(parts, is_chunked, data):
     async def receive():
         connection = Connection()
         connection.connection_made(SimpleNamespace(write=len))
-        connection.send(b"", float("inf"))
+        connection.send(b"")
         for start, end in zip([0, *cuts], [*cuts, len(wire)], strict=True):
             assert not connection.is_complete
             connection.progress()

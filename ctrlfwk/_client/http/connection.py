@@ -2,7 +2,6 @@
 
 import asyncio
 import contextvars
-import math
 import ssl
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -25,21 +24,19 @@ class Connection(asyncio.Protocol):
         """0 until the reply's head has come."""
         self.body: list[bytes] = []
         """What has come of the reply's body. The reader takes it out."""
-        self.warnings: list[bytes] = []
-        """The reply's `Warning` headers, of which there may be several."""
+        self.headers: dict[bytes, bytes] = {}
+        """By their names in lower case. One that comes several times is joined with commas."""
         self.is_complete = True
         self.exchanges = 0
         self._transport: asyncio.Transport
         self._layers: list[Tls] = []
         """The outermost first: a tunnel through a proxy that speaks TLS has two."""
         self._is_tunnelling = False
-        self._headers: dict[bytes, bytes] = {}
         self._loop = asyncio.get_running_loop()
         self.closed: asyncio.Future[None] = self._loop.create_future()
         self._failure: OSError | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._is_paused = False
-        self._deadline = self._alarm_at = math.inf
         self._alarm: asyncio.TimerHandle | None = None
         self.on_body = self.body.append
         self._parser = HttpResponseParser(self)
@@ -57,7 +54,7 @@ class Connection(asyncio.Protocol):
     async def tunnel(self, message: bytes) -> None:
         """Send a proxy this CONNECT, and go on with whatever is behind it."""
         self._is_tunnelling = True
-        self.send(message, math.inf)
+        self.send(message)
         while not self.status:
             await self.progress()
         if self.status >= 300 or not self.is_open:
@@ -66,13 +63,11 @@ class Connection(asyncio.Protocol):
         self.body.clear()
         self._parser = HttpResponseParser(self)  # The old one still waits for a body.
 
-    def send(self, message: bytes, deadline: float) -> None:
+    def send(self, message: bytes) -> None:
         self.status, self.is_complete = 0, False
         self.exchanges += 1
-        self._headers.clear()
-        self.warnings.clear()
+        self.headers.clear()
         self._write(message)
-        self.expire_at(deadline)
 
     def progress(self) -> asyncio.Future[None]:
         """Done once more of the reply has come, or the connection has failed. The next call raises that failure."""
@@ -89,18 +84,10 @@ class Connection(asyncio.Protocol):
         self.body.clear()
         return body
 
-    def header(self, name: bytes) -> str | None:
-        """`name` is in lower case."""
-        return self._headers[name].decode("latin-1") if name in self._headers else None
-
     def expire_at(self, deadline: float) -> None:
-        # A timer for each request would cost more than its parsing, so one that is due sooner is left to run.
-        self._deadline = deadline
-        if deadline < self._alarm_at:
-            if self._alarm:
-                self._alarm.cancel()
-            self._alarm_at = deadline
-            self._alarm = self._loop.call_at(deadline, self._ring, context=contextvars.Context())
+        if self._alarm:
+            self._alarm.cancel()
+        self._alarm = self._loop.call_at(deadline, self.close, TimeoutError(), context=contextvars.Context())
 
     def close(self, failure: OSError | None = None) -> None:
         if self.is_open:
@@ -130,17 +117,10 @@ class Connection(asyncio.Protocol):
 
     def _end(self) -> None:
         """The other side has closed in good order."""
-        is_chunked = "chunked" in (self.header(b"transfer-encoding") or "").lower()
-        if self.is_open and self.status and not (is_chunked or self.header(b"content-length")):
+        is_chunked = b"chunked" in self.headers.get(b"transfer-encoding", b"").lower()
+        if self.is_open and self.status and not (is_chunked or b"content-length" in self.headers):
             self.is_complete = True  # A body with no stated length ends with its connection.
         self.close(ConnectionResetError())
-
-    def _ring(self) -> None:
-        if self._deadline > self._alarm_at:
-            self._alarm_at = math.inf
-            self.expire_at(self._deadline)
-        else:
-            self.close(TimeoutError())
 
     def _wake(self) -> bool:
         waiter, self._waiter = self._waiter, None
@@ -182,10 +162,8 @@ class Connection(asyncio.Protocol):
             raise BadReply
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if (name := name.lower()) == b"warning":
-            self.warnings.append(value)
-        else:
-            self._headers[name] = value
+        earlier = self.headers.get(name := name.lower())
+        self.headers[name] = b"%s,%s" % (earlier, value) if earlier else value
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -28,9 +28,6 @@ class Route:
         self._headers = f"Host: {server.host_port_subcomponent}\r\nUser-Agent: ctrlfwk\r\n"
         if credentials.token:
             self._headers += f"Authorization: Bearer {credentials.token}\r\n"
-        if self._proxy and server.scheme == "http":  # With no TLS there is no tunnel: the proxy forwards each request.
-            self._prefix = f"http://{server.host_port_subcomponent}{self._prefix}"
-            self._headers += _proxy_login(self._proxy)
 
     def message(self, method: str, target: str, accept: str, body: bytes | None, content_type: str) -> bytes:
         if " " in target or not target.isprintable():
@@ -48,33 +45,27 @@ class Route:
     async def dial(self, deadline: float) -> Connection:
         """Raises an `ApiError` which says that nothing was sent."""
         seconds = min(_CONNECT_SECONDS, deadline - asyncio.get_running_loop().time())
+        # The proxy's URL may hold a password.
+        way = _address(self._server) + (f" through the proxy {_address(self._proxy)}" if self._proxy else "")
         try:
             async with asyncio.timeout(seconds):
                 return await self._connect()
         except ssl.SSLCertVerificationError as error:
-            problem = f"the API server's certificate is refused ({error.verify_message})"
+            problem = f"a certificate is refused on the way to {way} ({error.verify_message})"
             raise ApiError(0, "Untrusted", f"{problem}; check the kubeconfig's CA and server") from None
-        except OSError as error:
+        except (OSError, ValueError) as error:  # The latter is for a host name that cannot be one.
             why = str(error) or ("no answer" if isinstance(error, TimeoutError) else type(error).__name__)
-            # The proxy's URL may hold a password.
-            via = f" through the proxy {_address(self._proxy)}" if self._proxy else ""
-            problem = f"cannot connect to {_address(self._server)}{via}: {why}"
-            raise ApiError(0, "Unreachable", f"the API server is unreachable: {problem}") from None
+            raise ApiError(0, "Unreachable", f"the API server is unreachable: cannot connect to {way}: {why}") from None
 
     async def _connect(self) -> Connection:
         server, proxy, context = self._server, self._proxy, self.credentials.ssl
         connection = await _open(proxy or server)
         try:
-            if proxy and proxy.scheme == "https":
-                try:
+            if proxy:
+                if proxy.scheme == "https":
                     await connection.start_tls(context, _host(proxy))
-                except ssl.SSLCertVerificationError as error:
-                    problem = f"the certificate of the proxy {_address(proxy)} is refused ({error.verify_message})"
-                    raise ApiError(0, "Untrusted", f"{problem}; add its CA to the kubeconfig's") from None
+                await connection.tunnel(_connect_request(proxy, server))
             if server.scheme == "https":
-                if proxy:
-                    head = f"CONNECT {_address(server)} HTTP/1.1\r\nHost: {_address(server)}\r\n"
-                    await connection.tunnel(f"{head}{_proxy_login(proxy)}\r\n".encode())
                 await connection.start_tls(context, self.credentials.tls_server_name or _host(server))
         except BaseException:
             connection.close()
@@ -101,8 +92,9 @@ def _address(url: URL) -> str:
     return f"{url.host_subcomponent}:{url.port}"
 
 
-def _proxy_login(proxy: URL) -> str:
-    if proxy.user is None and proxy.password is None:
-        return ""
-    pair = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
-    return f"Proxy-Authorization: Basic {pair}\r\n"
+def _connect_request(proxy: URL, server: URL) -> bytes:
+    head = f"CONNECT {_address(server)} HTTP/1.1\r\nHost: {_address(server)}\r\n"
+    if proxy.user or proxy.password:
+        pair = base64.b64encode(f"{proxy.user or ''}:{proxy.password or ''}".encode()).decode()
+        head += f"Proxy-Authorization: Basic {pair}\r\n"
+    return f"{head}\r\n".encode()

@@ -99,15 +99,16 @@ class HttpTransport:
             try:
                 if method != "GET":
                     check_fence()  # Here, since connecting can take long: no wait is left before the bytes leave.
-                connection.send(message, deadline)
+                connection.send(message)
+                connection.expire_at(deadline)
                 while not (connection.is_complete or 0 < connection.status < 300):
                     await connection.progress()
-                for warning in connection.warnings:
+                if warning := connection.headers.get(b"warning"):
                     self._on_warning(route.mask_token(warning))
                 if connection.status < 300:
                     return route, connection
-                refusal = route.mask_token(connection.take_body())
-                raise from_reply(connection.status, refusal, connection.header(b"retry-after"))
+                retry_after = connection.headers.get(b"retry-after", b"").decode("latin-1")
+                raise from_reply(connection.status, route.mask_token(connection.take_body()), retry_after)
             except BaseException as error:
                 self._release(route, connection)
                 if isinstance(error, ApiError) and error.code == 401 and not was_refused:
