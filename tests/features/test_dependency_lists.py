@@ -215,6 +215,6 @@ def test_the_indexes_find_and_wake_exactly_what_matching_would(queries, labels, 
         )
         for index, each in enumerate(made):
             informer.untrack(each, (woken, index))
-        assert not informer._root.children
+        assert not informer._queries and not informer._filed
 
     asyncio.run(check())

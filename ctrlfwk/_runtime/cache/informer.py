@@ -3,6 +3,7 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ctrlfwk._client.errors import UnknownKind
@@ -25,16 +26,13 @@ class Change(NamedTuple):
     wire: Json | None
 
 
+@dataclass(slots=True)
 class _Writes:
     """Our writes in flight to one object. Its changes wait for them: an echo can arrive before the reply does."""
 
-    __slots__ = ("count", "done", "held")
-
-    def __init__(self) -> None:
-        self.count = 0
-        self.done: asyncio.Event | None = None
-        """Made by the first who waits."""
-        self.held: list[Change] = []
+    count: int = 0
+    done: asyncio.Event = field(default_factory=asyncio.Event)
+    held: list[Change] = field(default_factory=list)
 
 
 class Informer(ABC):
@@ -97,9 +95,7 @@ class Informer(ABC):
     # Our own writes.
 
     def begin_write(self, key: ObjectKey) -> None:
-        if key not in self._writes:
-            self._writes[key] = _Writes()
-        self._writes[key].count += 1
+        self._writes.setdefault(key, _Writes()).count += 1
 
     def expect_echo(self, key: ObjectKey, mark: int | str, author: object) -> None:
         coming = self.store.get(key) is not None if isinstance(mark, str) else mark > self.store.version
@@ -111,8 +107,7 @@ class Informer(ABC):
         writes.count -= 1
         if not writes.count:
             del self._writes[key]
-            if writes.done:
-                writes.done.set()
+            writes.done.set()
             for change in writes.held:
                 self._announce(change)
 

@@ -30,7 +30,6 @@ UNNOTICED = object()
 _IDLE_SECONDS = 300
 # An urgent reader waits for the first list only until it has taken this long.
 _LIST_PATIENCE_SECONDS = 0.5
-_LARGE_BYTES = 4096
 # An event that would be of use whole scores a point, and any other loses four. Whole events begin at the first of these
 # scores and end at 0, and the score stops at the second.
 _SCORE_FOR_WHOLE, _TOP_SCORE, _PENALTY = 16, 32, 4
@@ -59,7 +58,6 @@ class RelatedInformer(Informer):
         self._collectors: dict[Hashable, Reader] = {}
         """Who has looked for the objects of each tag. A tag stands for one owner, so there is only one."""
         self._fetches: dict[ObjectKey, asyncio.Event] = {}
-        self._split: dict[ObjectKey, tuple[bytes, bytes, dict[str, str]]] = {}
         self._was_read_unsynced = False
         self._early_readers: set[Reader] = set()
         """They have asked the server, since the list was taking long, and may miss what changes before it ends."""
@@ -86,7 +84,6 @@ class RelatedInformer(Informer):
         self._readers.discard(key, reader)
         if key not in self._readers:
             self.store.drop_body(key)
-            self._split.pop(key, None)
 
     async def syncs_soon(self, reader: Reader) -> bool:
         """False while the first list is taking long. The reader is then woken when that has ended, well or not."""
@@ -107,12 +104,11 @@ class RelatedInformer(Informer):
             await self.prefetcher.wait_for(endpoint, key, entry)
         while entry := self.store.get(key):
             if entry.body is not None:
-                return self._parse(key, unpack(entry.body))
+                return parse(unpack(entry.body))
             if pending := self._fetches.get(key):
                 await pending.wait()
                 continue
             if writes := self._writes.get(key):
-                writes.done = writes.done or asyncio.Event()
                 await writes.done.wait()
                 continue
             self._fetches[key] = asyncio.Event()
@@ -127,23 +123,6 @@ class RelatedInformer(Informer):
             self.learn(wire, body)
             return wire
         return None
-
-    def _parse(self, key: ObjectKey, body: bytes) -> Json:
-        """Each reader gets a copy of its own. The annotations of a much-used object are most of it, and are shared."""
-        if len(body) < _LARGE_BYTES or len(self._readers.get(key, ())) < 2:
-            return parse(body)
-        known, rest, annotations = self._split.get(key) or (None, b"", {})
-        if known != body:
-            whole = parse(body)
-            annotations = whole["metadata"].pop("annotations", {})
-            try:
-                rest = orjson.dumps(whole)
-            except orjson.JSONEncodeError:  # It is nested too deeply to be written again.
-                return parse(body)
-            self._split[key] = body, rest, annotations
-        wire = parse(rest)
-        wire["metadata"]["annotations"] = dict(annotations)
-        return wire
 
     def summarize(self, wire: Json) -> Entry:
         metadata = wire["metadata"]
@@ -203,11 +182,10 @@ class RelatedInformer(Informer):
         # Until the first list is whole, every reader is still waiting to read.
         if readers and self.is_synced and author is not UNNOTICED:
             verb = "deleted" if change.new is None else "changed" if change.old else "created"
-            cause = ""
-            for reader in readers:
-                if reader != author:
-                    cause = cause or f"{self.watcher.gvk.kind} {change.key} {verb}"
-                    reader[0].wake(reader[1], cause)
+            cause = f"{self.watcher.gvk.kind} {change.key} {verb}"
+            for controller, key in readers:
+                if (controller, key) != author:
+                    controller.wake(key, cause)
 
     def fail(self, error: Exception, *, unsynced: bool) -> None:
         self._was_read_unsynced = self._was_read_unsynced or unsynced

@@ -4,8 +4,8 @@ Objects and queries are indexed by the same tags: one for the namespace, and one
 So a query looks only at objects that are likely to match, and an event only at the queries that it may concern.
 """
 
-from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import orjson
@@ -15,6 +15,7 @@ from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.field_term import read_field
 from ctrlfwk._model.selectors.selector import Selector, without_fields
 from ctrlfwk._runtime.cache.informer import Change
+from ctrlfwk._runtime.cache.multimap import MultiMap
 from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
 from ctrlfwk._runtime.cache.store import Entry, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
@@ -51,30 +52,6 @@ def _tag(*parts: str) -> int:
 
 
 @dataclass(slots=True)
-class _Node:
-    """Of a trie, in which a query is found by following its tags."""
-
-    children: dict[Hashable, "_Node"] = field(default_factory=dict)
-    queries: dict[Query, set[Reader]] = field(default_factory=dict)
-
-    def reachable(self, tags: frozenset[Hashable] | None) -> Iterator["_Node"]:
-        """This node and those below it that the tags lead to, or with `None` all."""
-        yield self
-        for tag in self.children if tags is None else self.children.keys() & tags:
-            yield from self.children[tag].reachable(tags)
-
-    def discard(self, tags: tuple[int, ...], query: Query, reader: Reader) -> None:
-        if not tags:
-            self.queries.get(query, set()).discard(reader)
-            if not self.queries.get(query, True):
-                del self.queries[query]
-        elif child := self.children.get(tags[0]):
-            child.discard(tags[1:], query, reader)
-            if not (child.children or child.queries):
-                del self.children[tags[0]]
-
-
-@dataclass(slots=True)
 class _Summary(Entry):
     selectable: bytes = b""
     """The metadata, and the values of the informer's fields."""
@@ -85,24 +62,30 @@ class SelectorInformer(RelatedInformer):
         """`paths` are those of the fields that its queries use."""
         super().__init__(watcher)
         self._paths = paths
-        self._root = _Node()
+        self._queries: dict[tuple[int, ...], MultiMap[Query, Reader]] = {}
+        """By each of their tag sets."""
+        self._filed: MultiMap[Hashable, tuple[int, ...]] = MultiMap()
+        """Each of those sets, under whichever of its tags had the fewest."""
 
     def track(self, key: Hashable, reader: Reader) -> None:
         """Given a query, wake the reader when an object comes to match it. One that has matched is tracked by key."""
         if not isinstance(key, Query):
             return super().track(key, reader)
         for tags in key.tag_sets():
-            node = self._root
-            for tag in tags:
-                node = node.children.get(tag) or node.children.setdefault(tag, _Node())
-            node.queries.setdefault(key, set()).add(reader)
+            if tags not in self._queries:
+                self._filed.add(min(tags, key=lambda tag: len(self._filed.get(tag, ()))), tags)
+            self._queries.setdefault(tags, MultiMap()).add(key, reader)
         return None
 
     def untrack(self, key: Hashable, reader: Reader) -> None:
         if not isinstance(key, Query):
             return super().untrack(key, reader)
-        for tags in key.tag_sets():
-            self._root.discard(tags, key, reader)
+        for tags in self._queries.keys() & key.tag_sets():
+            self._queries[tags].discard(key, reader)
+            if not self._queries[tags]:
+                del self._queries[tags]
+                for tag in tags:
+                    self._filed.discard(tag, tags)
         return None
 
     def find(self, query: Query) -> list[ObjectKey]:
@@ -131,9 +114,10 @@ class SelectorInformer(RelatedInformer):
             return
         tracking = self._readers.get(change.key, ())
         cause = f"{self.watcher.gvk.kind} {change.key} {'changed' if change.old else 'created'}"
-        for node in self._root.reachable(frozenset(change.new.tags)):
-            for query, readers in node.queries.items():
-                if (others := readers.difference(tracking)) and _may_match(query, change.new):
+        tags = frozenset(change.new.tags)
+        for wanted in filter(tags.issuperset, (each for tag in tags for each in self._filed.get(tag, ()))):
+            for query, readers in self._queries[wanted].items():
+                if (others := set(readers).difference(tracking)) and _may_match(query, change.new):
                     for controller, key in others:
                         controller.wake(key, cause)
 
@@ -142,11 +126,11 @@ class SelectorInformer(RelatedInformer):
         return author is UNNOTICED or (isinstance(author, tuple) and author[1] == change.key and change.old is not None)
 
     def _all_readers(self) -> set[Reader]:
-        waiting = (readers for node in self._root.reachable(None) for readers in node.queries.values())
+        waiting = (readers for queries in self._queries.values() for readers in queries.values())
         return super()._all_readers().union(*waiting)
 
     def _has_readers(self) -> bool:
-        return bool(self._root.children)
+        return bool(self._queries)
 
 
 def _matches(query: Query, entry: Entry | None) -> bool:
