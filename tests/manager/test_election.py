@@ -7,7 +7,6 @@ nothing expires, and moves the clock by hand; and one that uses BRISK asserts on
 import asyncio
 import os
 import random
-import re
 import subprocess
 import uuid
 from contextlib import AsyncExitStack, suppress
@@ -21,7 +20,6 @@ from ctrlfwk._client.auth.login import Login
 from ctrlfwk._manager.election import election, lease, membership
 from ctrlfwk._manager.election.election import LeaseElection
 from ctrlfwk._manager.election.lease import Timing
-from ctrlfwk._model.errors import UsageError
 from tests.support.wiretap import Wiretap
 
 PATIENT = Timing(duration=900, renew_deadline=600, retry=0.1)
@@ -404,16 +402,14 @@ async def test_a_new_number_of_shards_waits_for_the_last_replica_of_the_old(aren
     await until(lambda: len(newcomer.serving) == new)
 
 
-async def test_a_layout_that_died_is_replaced_and_its_leases_are_removed(arena):
+async def test_a_layout_that_died_is_replaced_and_its_member_leases_are_removed(arena):
     old = await arena.serving(2, timing=BRISK)
     await old.crash()
     new = await arena.serving(3)
 
     async def cleaned():
-        return {record["spec"]["holderIdentity"] for record in (await arena.leases()).values()} == {
-            new.election.identity,
-            "ctrlfwk-shards-3",
-        }
+        members = [record for name, record in (await arena.leases()).items() if "member" in name]
+        return [record["spec"]["holderIdentity"] for record in members] == [new.election.identity]
 
     await until(cleaned)
 
@@ -478,16 +474,3 @@ async def test_a_long_name_still_makes_valid_leases(arena):
     replica = await arena.serving(2, name="a" * 45 + "." + "b" * 174)
     [created] = [r for r in replica.tap.answered if r.method == "POST" and b"-member-" in r.body]
     assert len(orjson.loads(created.body)["metadata"]["labels"]["ctrlfwk.com/election"]) == 63
-
-
-@pytest.mark.parametrize(
-    ("options", "flag"),
-    [
-        ({"name": "My_Operator"}, "--leader-election-id"),
-        ({"name": "a" * 221, "shards": 2}, "--leader-election-id"),
-        ({"namespace": "a/b"}, "--leader-election-namespace"),
-    ],
-)
-def test_a_bad_setting_names_its_flag(options, flag):
-    with pytest.raises(UsageError, match=re.escape(flag)):
-        LeaseElection(None, None, **{"namespace": "default", "name": "op", "shards": 1, "timing": PATIENT, **options})

@@ -11,7 +11,6 @@ Each Lease is renewed by a task of its own, so that a slow request makes no othe
 import asyncio
 import math
 import random
-import re
 import socket
 import uuid
 from collections.abc import Awaitable, Callable
@@ -23,13 +22,12 @@ from loguru import logger
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._manager.election.lease import Lease, LeaseStore, Timing, now
-from ctrlfwk._manager.election.membership import LONGEST_NAME, ShardMembership
+from ctrlfwk._manager.election.lease import Lease, LeaseStore, ObservedLease, Timing, now
+from ctrlfwk._manager.election.membership import ShardMembership
 from ctrlfwk._manager.election.sharing import share
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._runtime.controllers.scheduler import Scheduler
 
-_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 _WARNING_SECONDS = 60.0
 
 
@@ -49,7 +47,6 @@ class LeaseElection:
     """It calls `lose` once after each `gain`, and cancels a `drain` if the Lease is lost meanwhile."""
 
     def __init__(self, api: Api, work: Scheduler, namespace: str, name: str, shards: int, timing: Timing) -> None:
-        _check(namespace, name, shards)
         self.identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._work = work
         self._namespace = namespace
@@ -95,7 +92,7 @@ class LeaseElection:
                     start(self._repeat(partial(self._sync_gate, self._gate), self._wake_gate))
                     start(self._repeat(self._sync_member, self._wake_member))
                     start(self._repeat(self._assign_shards, self._wake_assigner))
-                    start(self._repeat(self._sweep, asyncio.Event()))
+                    start(self._repeat(self._membership.sweep, asyncio.Event()))
                 try:
                     while True:  # Work must stop on time even while every request hangs.
                         left = [self._time_left(shard) for shard in self._shards if shard.serving]
@@ -139,7 +136,7 @@ class LeaseElection:
             except (ApiError, UsageError) as error:
                 self._warn(error)
                 # Leases that cannot be swept are only clutter.
-                if isinstance(error, ApiError) and error.code and step != self._sweep:
+                if isinstance(error, ApiError) and error.code and step != self._membership.sweep:
                     self._note_refusal(step, error)
             self._start_and_stop_work()
             with suppress(TimeoutError):
@@ -164,8 +161,8 @@ class LeaseElection:
             if self._member.may_be_ours:
                 await self._leave()
         elif self._membership.is_current:
-            if not self._member.is_ours:
-                self._member.forget()  # Only we hold our member Lease, so a deleted one can be made again at once.
+            if not self._member.is_ours:  # Only we hold our member Lease, so a deleted one can be made again at once.
+                self._member.observed = ObservedLease()
             if await self._member.claim():
                 self._wake_gate.set()
                 self._wake_assigner.set()
@@ -190,10 +187,6 @@ class LeaseElection:
             shard.assigned = holder == self.identity
             if self._wants(shard) and not shard.lease.is_ours and shard.lease.is_open:
                 shard.wake.set()
-
-    async def _sweep(self) -> None:
-        if self._gate and self._membership.is_current:
-            await self._membership.sweep(other_layouts=self._gate.is_ours)
 
     async def _release_gate(self, gate: Lease) -> None:
         """The last replica of a layout opens the gate.
@@ -272,15 +265,3 @@ class LeaseElection:
         elif kind == (404, "NotFound"):
             cure = f'Create the namespace "{self._namespace}", or name another with --leader-election-namespace.'
         logger.warning("Leader election on Lease {}/{}: {}. {}", self._namespace, self._name, error, cure)
-
-
-def _check(namespace: str, name: str, shards: int) -> None:
-    """`Settings` has not seen the defaults, which come from the kubeconfig and the reconciler."""
-    if len(namespace) > 63 or not re.fullmatch(_LABEL, namespace):
-        raise UsageError(f'"{namespace}" cannot be the name of a namespace. Correct --leader-election-namespace.')
-    longest = 253 if shards == 1 else LONGEST_NAME
-    if len(name) > longest or not re.fullmatch(rf"{_LABEL}(\.{_LABEL})*", name):
-        raise UsageError(
-            f'"{name}" cannot be the name of a Lease. Set --leader-election-id to at most {longest} lower-case '
-            "letters, digits, dashes and dots, with a letter or digit at each end."
-        )

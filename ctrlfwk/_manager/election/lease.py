@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from ctrlfwk._client.api import Api
+from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError, not_a
 from ctrlfwk._model.model import Json
 
@@ -41,7 +42,7 @@ class LeaseStore:
     def __init__(self, api: Api, namespace: str, timing: Timing) -> None:
         self.timing = timing
         self._api = api
-        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases"
+        self._path = f"/apis/coordination.k8s.io/v1/namespaces/{segment(namespace)}/leases"
 
     async def request(
         self, method: str, name: str = "", body: Json | None = None, params: Mapping[str, str] | None = None
@@ -130,14 +131,11 @@ class Lease:
             self.observed.update(record, self._store.timing.duration)
             self.may_be_ours |= self.observed.holder == self._identity
 
-    def forget(self) -> None:
-        self.observed = ObservedLease()
-
     async def read(self) -> None:
         try:
             record = await self._store.request("GET", self.name)
         except ApiError as error:
-            if error.code != 404 or error.reason != "NotFound":
+            if error.code != 404:
                 raise
             record = None
         self.observed.update(record, self._store.timing.duration)

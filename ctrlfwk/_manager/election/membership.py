@@ -9,8 +9,6 @@ from ctrlfwk._model.model import Json
 ELECTION_LABEL = "ctrlfwk.com/election"
 SHARDS_LABEL = "ctrlfwk.com/shards"
 ROLE_LABEL = "ctrlfwk.com/lease-role"
-LONGEST_NAME = 220
-"""Leaves room for a suffix in the 253 characters of a Lease's name."""
 
 
 class ShardMembership:
@@ -54,18 +52,11 @@ class ShardMembership:
         live = (lease for lease in self._observed.values() if lease.holder and not lease.is_expired)
         return {lease.holder for lease in live if _kind(lease) == (role, self._shards)}
 
-    async def sweep(self, *, other_layouts: bool) -> None:
-        """Delete the Leases of dead members and, if told to, the shard Leases of layouts that no replica has."""
-        kinds = {name: _kind(lease) for name, lease in self._observed.items()}
-        in_use = {self._shards, *(shards for role, shards in kinds.values() if role == "member")}
-        stale = [
-            (name, lease.record["metadata"]["resourceVersion"])
-            for name, (role, shards) in kinds.items()
-            if (lease := self._observed[name]).record and lease.is_expired
-            if role == "member" or (role == "shard" and other_layouts and shards not in in_use)
-        ]
-        for name, version in stale:
-            await self._store.delete(name, version)
+    async def sweep(self) -> None:
+        """Delete the Leases of dead members."""
+        for name, lease in list(self._observed.items()):
+            if self.is_current and lease.record and lease.is_expired and _kind(lease)[0] == "member":
+                await self._store.delete(name, lease.record["metadata"]["resourceVersion"])
 
 
 def _kind(lease: ObservedLease) -> tuple[str | None, str | None]:

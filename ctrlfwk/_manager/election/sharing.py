@@ -6,8 +6,6 @@ from collections.abc import Collection, Sequence
 
 def shard_of(scope: str, shards: int) -> int:
     """This must never change: two releases that run side by side would serve one scope under two Leases."""
-    if shards == 1:
-        return 0
     return int.from_bytes(hashlib.sha256(scope.encode(errors="surrogatepass")).digest()[:8], "big") % shards
 
 
