@@ -75,7 +75,7 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._is_stopping = False
         self._listeners: list[asyncio.Task[None]] = []
-        self.limits = {name_of(each): each.max_concurrent_reconciles or math.inf for each in reconcilers}
+        self.scheduler.limits = {name_of(each): each.max_concurrent_reconciles or math.inf for each in reconcilers}
         if self.driver:
             if settings.leader_elect or settings.shards > 1:
                 raise UsageError(
@@ -128,9 +128,8 @@ class Engine:
     async def _start(self, start: Start) -> None:
         # A replica whose lifespan fails must leave the Lease to one that can work.
         for reconciler in self._reconcilers:
-            self._set_limit(reconciler, is_open=True)
             if overrides(reconciler, "lifespan"):
-                self.lifespans.append(lifespan := Lifespan(reconciler, partial(self._set_limit, reconciler)))
+                self.lifespans.append(lifespan := Lifespan(reconciler, self.scheduler))
                 start(lifespan.run(self.cache, self.namespace))
                 await lifespan.entered.wait()
         self.handlers = [await self._make_handler(reconciler) for reconciler in self._reconcilers]
@@ -185,10 +184,6 @@ class Engine:
             await asyncio.wait(listening, timeout=_UNWIND_SECONDS)
         for lifespan in reversed(self.lifespans):
             await lifespan.close(max(deadline - self._loop.time(), _LIFESPAN_EXIT_SECONDS))
-
-    def _set_limit(self, reconciler: Reconciler[Any, Any], is_open: bool) -> None:
-        self.scheduler.limits[name_of(reconciler)] = self.limits[name_of(reconciler)] if is_open else 0
-        self.scheduler.look_for_work()
 
     async def _drain(self) -> bool:
         """Stop intake, and let the reconciles in flight end. False if some would not."""

@@ -2,7 +2,7 @@
 
 import asyncio
 import inspect
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
@@ -14,6 +14,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._reconciler.members import name_of
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.cache.cache import Cache
+from ctrlfwk._runtime.controllers.scheduler import Scheduler
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.tasks.overdue import warn_if_overdue
@@ -44,17 +45,16 @@ async def open_lifespan(reconciler: Any, session: Session, namespace: str) -> As
 class Lifespan:
     """One task enters it and leaves it, as task groups and anyio's cancel scopes demand.
 
-    Args:
-        on_change: Told whether it is open. One that holds a task group can fail at any time, and is entered again.
+    One that holds a task group can fail at any time. Its reconciles then pause until it has been entered again.
     """
 
-    def __init__(self, reconciler: Reconciler[Any, Any], on_change: Callable[[bool], None]) -> None:
+    def __init__(self, reconciler: Reconciler[Any, Any], scheduler: Scheduler) -> None:
         self.title = f"{type(reconciler).__name__}.lifespan"
         self.entered = asyncio.Event()
         self.fault = f"{self.title} has not been entered"
         """For `/readyz`, which anyone may read, so it has no error's text. Empty while it is open."""
         self._reconciler = reconciler
-        self._on_change = on_change
+        self._scheduler = scheduler
         self._closing = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
@@ -79,12 +79,13 @@ class Lifespan:
         async with open_lifespan(self._reconciler, session, namespace):
             self.fault = ""
             self.entered.set()
-            self._on_change(True)
+            self._scheduler.paused.discard(name_of(self._reconciler))
+            self._scheduler.look_for_work()
             try:
                 await self._closing.wait()
             finally:
                 self.fault = f"{self.title} is closing"
-                self._on_change(False)
+                self._scheduler.paused.add(name_of(self._reconciler))
         if not self._closing.is_set():
             raise RuntimeError("It ended while the operator was running.")
 

@@ -171,8 +171,8 @@ class Manager:
             transport = self._wrap_transport(transport)
             return transport if type(observer) is Observer else ObservedTransport(transport, observer)
 
-        # Leases have their own connections, so that no burst of reconciles, and no stalled one, can make them late.
-        api, lease_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(2)]
+        # Leases and webhooks have their own connections, so that no burst of reconciles can make them late.
+        api, lease_api, hook_api = [await stack.enter_async_context(connect(login, wrap, author_log)) for _ in range(3)]
         name, reconcilers = self._name(settings), self._reconcilers
         engine = Engine(reconcilers, settings, api, lease_api, observer, name, self._leadership, self._new_session)
         if api.is_dry_run:  # A plan must open no port, and register no webhook.
@@ -196,9 +196,7 @@ class Manager:
 
             await stack.enter_async_context(serve(address, pages))
         if webhooks:
-            await stack.enter_async_context(
-                webhooks.running(lambda door: connect(login, lambda transport: door(wrap(transport)), author_log))
-            )
+            await stack.enter_async_context(webhooks.running(hook_api))
         return engine
 
     def _name(self, settings: Settings) -> str:

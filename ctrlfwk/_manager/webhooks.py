@@ -2,15 +2,14 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 
 from yarl import URL
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.http.transport import Transport
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.settings import configuration_name, split_address
 from ctrlfwk._model.errors import UsageError
@@ -35,8 +34,6 @@ from ctrlfwk._webhook.tls.secret import OwnCertificates
 _ADMISSION_LIMIT, _CONVERSION_LIMIT = 8 * MIB, 32 * MIB
 _CHECK_SECONDS = 10.0
 _FIRST_CHECK_SECONDS = 5.0
-
-Connect = Callable[[Callable[[Transport], Transport]], AbstractAsyncContextManager[Api]]
 
 
 class Webhooks:
@@ -68,19 +65,17 @@ class Webhooks:
         return [] if self._tls.is_loaded and self._checked.is_set() else self.faults
 
     @contextlib.asynccontextmanager
-    async def running(self, connect: Connect) -> AsyncIterator[None]:
+    async def running(self, api: Api) -> AsyncIterator[None]:
         """Enter it before the engine runs, whose first lists and last writes may both come through here."""
         settings = self._settings
         files = CertificateFiles(settings.webhook_cert_dir, self._tls) if settings.webhook_cert_dir else None
         async with AsyncExitStack() as stack:
-            # With connections of their own, so that no admission waits behind a burst of reconciles.
-            apis = [await stack.enter_async_context(connect(wrap)) for wrap in (ReadOnly, Guard, lambda inner: inner)]
-            self._doors = Doors(*(Cache(api) for api in apis))
+            self._doors = Doors(Cache(api.through(ReadOnly)), Cache(api.through(Guard)), Cache(api))
             server = self._server = Server(self._routes(), self._engine.scheduler.observer.webhook_answered)
             await self._listen(server, stack)
             stack.push_async_callback(server.linger)
             if self._is_dev:  # Left behind, they would refuse every write of their kinds.
-                stack.push_async_callback(unregister, apis[-1], self.placement.name)
+                stack.push_async_callback(unregister, api, self.placement.name)
             start = await stack.enter_async_context(background())
             start(self._keep_registered(files))
             if files:

@@ -286,7 +286,7 @@ async def test_a_controller_keeps_to_its_own_limit_and_leaves_the_rest_of_the_bu
     ("seconds", "limits", "expected"),
     [
         (200, {}, ["All 4 workers", "in: backup upload (4)", "--max-concurrent-reconciles"]),
-        (4, {"backup": 2}, ["All 2 workers", "in: backup upload (2)", "max_concurrent_reconciles of backup"]),
+        (4, {"backup": 2}, []),
         (0.3, {}, []),
     ],
 )

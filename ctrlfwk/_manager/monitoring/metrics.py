@@ -47,7 +47,7 @@ class Metrics(Observer):
         self._retries = counter("workqueue_retries_total", "Retries and delayed requeues.", _QUEUE)
         self._queued = histogram("workqueue_queue_duration_seconds", "How long an object waits in the queue.", _QUEUE)
         self._worked = histogram("workqueue_work_duration_seconds", "How long its reconcile takes.", _QUEUE)
-        self._requests = counter("rest_client_requests_total", "Requests to the API server.", _REQUEST)
+        self._requests = counter("rest_client_requests_total", "Requests to the API server, but for watches.", _REQUEST)
         self._steps = histogram("ctrlfwk_step_duration_seconds", "How long a step takes.", _STEP)
         self._hooks = counter("controller_runtime_webhook_requests_total", "Requests to our webhooks.", _HOOK_CODE)
         self._hook_time = histogram("controller_runtime_webhook_latency_seconds", "How long one takes.", _HOOK)
@@ -156,7 +156,7 @@ class Metrics(Observer):
             started = [each for each in engine.scheduler.in_flight() if each.controller is controller and each.task]
             ages = [now - each.started_at for each in started]
             active.labels(name).set(sum(each.is_running for each in started))
-            budget.labels(name).set(min(engine.scheduler.budget, engine.limits[name]))
+            budget.labels(name).set(min(engine.scheduler.budget, engine.scheduler.limits[name]))
             depth.labels(name, name).set(len(controller.queue))
             unfinished.labels(name, name).set(sum(ages))
             longest.labels(name, name).set(max(ages, default=0))

@@ -50,7 +50,7 @@ class Tracing(Observer):
                 raise
 
     def request(self, request: Request) -> AbstractContextManager[object]:
-        if not trace.get_current_span().is_recording():  # Watches and Leases would bury the reconciles.
+        if not trace.get_current_span().is_recording():  # Lists and Leases would bury the reconciles.
             return super().request(request)
         attributes = {"http.request.method": request.method, "url.path": request.target.partition("?")[0]}
         return self._span(request.method, attributes, trace.SpanKind.CLIENT)

@@ -72,7 +72,8 @@ class Scheduler:
         self.serves: Callable[[GVK, ObjectKey], bool] = lambda gvk, key: True
         """Whether the author's own leadership gives an object to this replica. Any thread may ask."""
         self.limits: dict[str, float] = {}
-        """The most reconciles at once, by controller, within the budget. 0 pauses one."""
+        """The most reconciles at once, by controller, within the budget."""
+        self.paused: set[str] = set()
         self._shard_of = shard_of
         self._open: set[int] = set()
         self._locks: dict[tuple[str, str, ObjectKey], list[ActiveReconcile]] = {}
@@ -170,7 +171,7 @@ class Scheduler:
         for _ in range(len(self.controllers)):
             self.controllers.rotate(-1)
             controller = self.controllers[0]
-            if edits_only and not controller.edits_pass_lists:
+            if controller.name in self.paused or (edits_only and not controller.edits_pass_lists):
                 continue
             limit = self.limits.get(controller.name, math.inf)
             while self._taken[controller.name] < limit and (item := controller.queue.take(edits_only=edits_only)):
