@@ -74,9 +74,7 @@ class Watcher:
         self._version: str | None = None
         self._is_just_listed = False
         self._was_away = False
-        """Whether the server has been out of reach since the list."""
-        self._refused_at: str | None = None
-        """The version from which we were last forbidden to watch."""
+        """Whether the server has been out of reach since the list, or has refused the watch."""
         self._failures = 0
         self._is_unreachable = False
         self._complaint = ""
@@ -108,9 +106,6 @@ class Watcher:
                     await self._retry_now.wait()
 
     async def _list(self, endpoint: Endpoint, sink: Sink) -> str:
-        if self._refused_at is not None:
-            # With the right to list and none to watch, each list would make every reader ready for a moment.
-            await self._try_watch(endpoint, self._refused_at)
         sink.begin_list()
         version, shown = "", 0
         pages = endpoint.pages(self.namespace, self.selector, whole=self._whole, on_restart=sink.begin_list)
@@ -147,16 +142,6 @@ class Watcher:
                     log.debug("Changes to {} wait for its list: {}", self._subject, describe_error(error))
                     return
             await asyncio.sleep(_SOUND_SECONDS)
-
-    async def _try_watch(self, endpoint: Endpoint, version: str) -> None:
-        self._refused_at = None
-        try:
-            async with contextlib.aclosing(self._events(endpoint, version, whole=self._whole)) as events:
-                await anext(events)
-        except ApiError as error:
-            if error.code == 403:
-                self._refused_at = version
-                raise
 
     def _events(self, endpoint: Endpoint, version: str, *, whole: bool) -> AsyncGenerator[tuple[str, Json], None]:
         seconds = random.randint(*WATCH_SECONDS)
@@ -211,9 +196,10 @@ class Watcher:
             # This is how most outages end, so it waits only where a list has already failed to help.
             was_watching, self._version = self._version is not None, None
             return was_watching and not self._is_just_listed
+        elif error.code == 403:
+            # With the right to list and none to watch, each list would make every reader ready for a moment.
+            self._was_away = True
         elif not error._is_transient:
-            if error.code == 403 and self._version is not None:
-                self._refused_at = self._version
             self._version = None
         text = str(error) if isinstance(error, ApiError) else describe_error(error)
         was_unreachable, self._is_unreachable = self._is_unreachable, isinstance(error, ApiError) and not error.code
@@ -227,5 +213,5 @@ class Watcher:
             # Only for a controller's own kind is a missing CRD news: a dependency's may be optional.
             level = "DEBUG" if isinstance(error, UnknownKind) and not self._whole else "WARNING"
             log.log(level, "Not watching {}, and will keep trying: {}", self._subject, text)
-        sink.fail(error, unsynced=self._version is None)
+        sink.fail(error, unsynced=self._version is None or (isinstance(error, ApiError) and error.code == 403))
         return False
