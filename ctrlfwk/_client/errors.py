@@ -98,14 +98,10 @@ def not_a(expected: str) -> ApiError:
     return ApiError(502, "", f"the reply is no {expected}; something may be answering in the API server's place")
 
 
-def _from_answer(code: int, reason: str, message: str) -> ApiError:
-    if code == 404 and (reason != "NotFound" or message.startswith(_NOT_ABOUT_THE_OBJECT)):
-        return NoSuchPath(502, "", f"the answer was a 404 that does not say what is absent: {message}")
-    return ApiError(code, reason, message)
-
-
 def from_status(status: dict[str, Any], code: int = 500) -> ApiError:
-    error = _from_answer(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
+    error = ApiError(status.get("code") or code, status.get("reason") or "", status.get("message") or "")
+    if error.code == 404 and (error.reason != "NotFound" or error.message.startswith(_NOT_ABOUT_THE_OBJECT)):
+        error = NoSuchPath(502, "", f"the answer was a 404 that does not say what is absent: {error.message}")
     details = status.get("details") or {}
     error._causes, error._retry_after = details.get("causes") or [], details.get("retryAfterSeconds")
     error._continue = (status.get("metadata") or {}).get("continue") or ""
@@ -117,10 +113,9 @@ def from_reply(code: int, body: bytes, retry_after: str | None) -> ApiError:
         status = orjson.loads(body)
     except orjson.JSONDecodeError:
         status = None
-    if isinstance(status, dict) and status.get("kind") == "Status":
-        error = from_status(status, code)
-    else:  # A proxy or load balancer answered in the server's place.
-        error = _from_answer(code, "", " ".join(body[:200].decode(errors="replace").split()) or "no reason was given")
+    if not isinstance(status, dict) or status.get("kind") != "Status":  # A proxy answered in the server's place.
+        status = {"message": " ".join(body[:200].decode(errors="replace").split()) or "no reason was given"}
+    error = from_status(status, code)
     if retry_after and retry_after.isdecimal():
         error._retry_after = float(retry_after)
     return error

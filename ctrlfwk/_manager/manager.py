@@ -160,7 +160,7 @@ class Manager:
         login = Login(settings.kubeconfig, settings.context)
         login.on_secret = lambda secret: current_redactor().learn(secret)
         stack.push_async_callback(login.close)
-        host = urlsplit((await login.credentials()).server).netloc.rpartition("@")[2]
+        host = urlsplit((await login.credentials()).server).netloc
         observer = with_tracing(Observer)()
         if settings.metrics_bind_address:
             from ctrlfwk._manager.monitoring.metrics import Metrics

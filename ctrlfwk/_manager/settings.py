@@ -74,14 +74,12 @@ def _plain(function: Callable[[ObjectKey], str]) -> Callable[[ObjectKey], str]:
     return function
 
 
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
 _Seconds = Annotated[float, BeforeValidator(_seconds), Field(allow_inf_nan=False)]
 _Namespace = Annotated[str, AfterValidator(_namespace)]
 _Address = Annotated[str | None, AfterValidator(_address)]
-_Level = Annotated[Literal["trace", "debug", "info", "warning", "error"], BeforeValidator(_lower)]
+_Level = Annotated[
+    Literal["trace", "debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
+]
 if TYPE_CHECKING:
     _Scope = Callable[[ObjectKey], str]
 else:

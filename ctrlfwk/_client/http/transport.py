@@ -95,7 +95,8 @@ class HttpTransport:
         while True:
             route = await self._current_route()
             message, deadline = route.message(method, target, accept, body, content_type), self._clock() + timeout
-            connection = _take_idle(route) or await self._dial(route, deadline)
+            route.idle = [each for each in route.idle if each.is_open]
+            connection = route.idle.pop() if route.idle else await self._dial(route, deadline)
             try:
                 if method != "GET":
                     check_fence()  # Here, since connecting can take long: no wait is left before the bytes leave.
@@ -147,16 +148,6 @@ class HttpTransport:
         # No answer came. After a failover the idle ones are as dead, and each would cost a request one of its tries.
         while route.idle and not connection.status:
             route.idle.pop().close()
-
-
-def _take_idle(route: Route) -> Connection | None:
-    idle = route.idle
-    while idle and not idle[0].is_open:  # The least used expire, and would lie at the bottom for ever.
-        del idle[0]
-    while idle:
-        if (connection := idle.pop()).is_open:
-            return connection
-    return None
 
 
 def _was_stale(connection: Connection, error: OSError) -> bool:

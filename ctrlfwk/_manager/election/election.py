@@ -25,7 +25,6 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.election.lease import Lease, LeaseStore, ObservedLease, Timing, now
 from ctrlfwk._manager.election.membership import ShardMembership
 from ctrlfwk._manager.election.sharing import share
-from ctrlfwk._model.errors import UsageError
 from ctrlfwk._runtime.controllers.scheduler import Scheduler
 
 _WARNING_SECONDS = 60.0
@@ -133,10 +132,10 @@ class LeaseElection:
             try:
                 await step()
                 self._refusals.pop(step, None)
-            except (ApiError, UsageError) as error:
+            except ApiError as error:
                 self._warn(error)
                 # Leases that cannot be swept are only clutter.
-                if isinstance(error, ApiError) and error.code and step != self._membership.sweep:
+                if error.code and step != self._membership.sweep:
                     self._note_refusal(step, error)
             self._start_and_stop_work()
             with suppress(TimeoutError):
@@ -253,15 +252,15 @@ class LeaseElection:
         counts_from = min(earlier, now() + self._timing.duration * error._is_transient)
         self._refusals[step] = f"the Lease {self._namespace}/{self._name} is refused: {error}", counts_from
 
-    def _warn(self, error: ApiError | UsageError) -> None:
-        kind = (error.code, error.reason) if isinstance(error, ApiError) else (0, "Login")
+    def _warn(self, error: ApiError) -> None:
+        kind = error.code, error.reason
         if now() - self._warned.get(kind, -math.inf) < _WARNING_SECONDS:
             return
         self._warned[kind] = now()
         cure = "Trying again."
-        if kind[0] == 403 and "being terminated" not in str(error):
+        if error.code == 403 and "being terminated" not in str(error):
             verbs = "get, list, create, update and delete" if self._gate else "get, create and update"
             cure = f'Grant {verbs} on leases.coordination.k8s.io in "{self._namespace}".'
-        elif kind == (404, "NotFound"):
+        elif error.code == 404:
             cure = f'Create the namespace "{self._namespace}", or name another with --leader-election-namespace.'
         logger.warning("Leader election on Lease {}/{}: {}. {}", self._namespace, self._name, error, cure)

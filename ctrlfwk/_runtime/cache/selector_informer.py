@@ -89,7 +89,7 @@ class SelectorInformer(RelatedInformer):
         return None
 
     def find(self, query: Query) -> list[ObjectKey]:
-        rarest = (min(tags, key=self.store.count_tagged) for tags in query.tag_sets())
+        rarest = (min(tags, key=lambda tag: len(self.store.tagged(tag))) for tags in query.tag_sets())
         candidates = {key for tag in rarest for key in self.store.tagged(tag)}
         return [key for key in candidates if _matches(query, self.store.get(key))]
 

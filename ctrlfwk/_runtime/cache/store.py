@@ -1,7 +1,7 @@
 """What is known of one kind's objects: the watch's view, with our own newer reads and writes laid over it."""
 
 import sys
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
@@ -55,11 +55,8 @@ class Store:
         entry = self._ahead.get(key) or self._watched.get(key)
         return None if entry is None or entry.version < 0 else entry
 
-    def tagged(self, tag: Hashable) -> list[ObjectKey]:
-        return list(self._tagged.get(tag, ()))
-
-    def count_tagged(self, tag: Hashable) -> int:
-        return len(self._tagged.get(tag, ()))
+    def tagged(self, tag: Hashable) -> Collection[ObjectKey]:
+        return self._tagged.get(tag, ())
 
     def tags(self) -> Iterable[Hashable]:
         return self._tagged.keys()

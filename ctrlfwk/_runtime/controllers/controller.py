@@ -260,7 +260,7 @@ class Controller:
         try:
             informer = self._informer(key)
             # Whatever runs as an edit must wait for no list: it may hold the kept slot.
-            is_edit = self.queue.runs_as_edit(key) or key in self._edited or key in self._previewed
+            is_edit = self.queue.running[key].priority == EDITED or key in self._edited or key in self._previewed
             session.is_urgent = is_edit and self.edits_pass_lists
             if key in self._previewed:
                 self._previewed.remove(key)

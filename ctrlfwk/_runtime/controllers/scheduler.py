@@ -3,7 +3,7 @@
 import asyncio
 import contextvars
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -80,8 +80,6 @@ class Scheduler:
         """The reconcile that holds each object, then those of other controllers that wait for it."""
         self._next_in_line: deque[ActiveReconcile] = deque()
         self._busy = 0
-        self._taken: Counter[str] = Counter()
-        """For each controller, the reconciles that run, wait for their object's lock, or have a thread left."""
         self._is_stopping = False
         self._runner: asyncio.Task[None] | None = None
         self.pacer = Pacer()
@@ -174,8 +172,7 @@ class Scheduler:
             if controller.name in self.paused or (edits_only and not controller.edits_pass_lists):
                 continue
             limit = self.limits.get(controller.name, math.inf)
-            while self._taken[controller.name] < limit and (item := controller.queue.take(edits_only=edits_only)):
-                self._taken[controller.name] += 1
+            while len(controller.queue.running) < limit and (item := controller.queue.take(edits_only=edits_only)):
                 lock = controller.gvk.group, controller.gvk.kind, item.key
                 active = ActiveReconcile(controller, item, lock)
                 line = self._locks.setdefault(lock, [])
@@ -246,7 +243,6 @@ class Scheduler:
         active.task = None  # Its context refers back to `active`, and a cycle would wait for the garbage collector.
         key = active.item.key
         is_ours = self.admits(active.controller.gvk, key)
-        self._taken[active.controller.name] -= 1
         active.controller.queue.finish(key, result if is_ours else Result())
         if not is_ours:
             active.controller.forget(key.__eq__)

@@ -39,7 +39,8 @@ class WorkQueue:
         self._waiting: dict[ObjectKey, Item] = {}
         self._edits: dict[ObjectKey, None] = {}
         """Those of them that were edited."""
-        self._running: dict[ObjectKey, Item] = {}
+        self.running: dict[ObjectKey, Item] = {}
+        """Those that run, wait for their object's lock, or have a thread left."""
         self._timers: dict[ObjectKey, tuple[asyncio.TimerHandle, str]] = {}
         """A retry whose backoff is over stays here while it waits in the limiter's line."""
         self._failures: dict[ObjectKey, int] = {}
@@ -49,12 +50,8 @@ class WorkQueue:
 
     def find_due(self, key: ObjectKey) -> ObjectKey | None:
         """The key, if its reconcile is waiting or running. It is the queue's own copy, which costs nothing to keep."""
-        item = self._waiting.get(key) or self._running.get(key)
+        item = self._waiting.get(key) or self.running.get(key)
         return item.key if item else None
-
-    def runs_as_edit(self, key: ObjectKey) -> bool:
-        """Whether the reconcile in flight was taken as an edit, and so may hold the slot that is kept for those."""
-        return (item := self._running.get(key)) is not None and item.priority == EDITED
 
     def add(self, key: ObjectKey, priority: int, cause: str) -> None:
         waiting = self._waiting.get(key)
@@ -62,23 +59,23 @@ class WorkQueue:
             self._waiting[key] = Item(key, priority, cause, waiting.since if waiting else self._loop.time())
             if priority == EDITED:
                 self._edits[key] = None
-            if key not in self._running:
+            if key not in self.running:
                 self._order.push(key, priority)
             if waiting is None:
                 self._on_added()
 
     def take(self, *, edits_only: bool = False) -> Item | None:
         for key in self._edits if edits_only else iter(self._order.pop, None):
-            if key in self._waiting and key not in self._running:
+            if key in self._waiting and key not in self.running:
                 self._edits.pop(key, None)
-                self._running[key] = self._waiting[key]
+                self.running[key] = self._waiting[key]
                 self._cancel_delay(key)
                 return self._waiting.pop(key)
         return None
 
     def finish(self, key: ObjectKey, result: Result) -> None:
         """The one place where a reconcile's outcome becomes a queue action."""
-        was_retry = self._running.pop(key).cause == RETRY
+        was_retry = self.running.pop(key).cause == RETRY
         delay, cause = result.requeue_after, "requeue"
         if result.failed and result.retry_within is not None:
             self._failures[key] = failures = self._failures.get(key, 0) + 1
