@@ -194,7 +194,7 @@ class Manager:
         for address, pages in sites.items():
             from ctrlfwk._manager.monitoring.endpoints import serve
 
-            await stack.enter_async_context(serve(address, pages))
+            await serve(stack, address, pages)
         if webhooks:
             await stack.enter_async_context(webhooks.running(hook_api))
         return engine

@@ -60,8 +60,6 @@ class Login:
         Raises:
             UsageError: There are no credentials that may still work, and no new ones can be had.
         """
-        if self._current is not None and self._failure is None and time.monotonic() < self._due:
-            return self._current
         if self._current is None or time.monotonic() >= self._due:
             renewal = self._start_renewal()
             patience = self._patient_until - time.monotonic() if self._may_work() else None
