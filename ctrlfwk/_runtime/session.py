@@ -125,7 +125,6 @@ class Session:
             return [key_of(wire) for wire in found if tag in self._cache.tags_of(wire["metadata"])]
         informers = self._cache.related_everywhere(endpoint)
         for informer in informers:
-            informer.keep_alive()
             await informer.wait_until_synced()
         return [key for informer in informers for key in informer.store.tagged(tag)]
 

@@ -67,13 +67,22 @@ async def test_a_reader_is_told_that_the_kind_is_gone():
     assert raised.value.code == 404 and raised.value is not informer.error
 
 
+class NoKinds:
+    async def find(self, gvk, max_age):
+        raise UnknownKind(gvk.api_version, gvk.kind)
+
+
+@pytest.mark.looptime
+async def test_the_watch_of_a_dependency_whose_crd_is_absent_does_not_count_as_silent():
+    informer = new_informer(NoKinds())
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(informer.watcher.run(informer), 600)
+    assert asyncio.get_running_loop().time() - informer.watcher.heard_at <= 30
+
+
 @pytest.mark.looptime
 @pytest.mark.parametrize("ticks", range(4))
 async def test_a_watcher_that_was_just_hurried_can_be_stopped(ticks):
-    class NoKinds:
-        async def find(self, gvk, max_age):
-            raise UnknownKind(gvk.api_version, gvk.kind)
-
     informer = new_informer(NoKinds())
     task = asyncio.create_task(informer.watcher.run(informer))
     await asyncio.sleep(0.1)
@@ -99,12 +108,12 @@ async def test_the_pauses_of_a_watcher(monkeypatch, errors, pauses):
 
     class Failing:
         async def find(self, gvk, max_age):
-            raise ApiError(*left.pop(0), "it failed")
+            raise ApiError(*left.pop(0), "it failed") if left else asyncio.CancelledError
 
     monkeypatch.setattr(watcher, "reconnect_delay", lambda failures: counts.append(failures) or 1)
     informer = new_informer(Failing())
-    informer.is_needed = lambda: bool(left)
-    await informer.watcher.run(informer)
+    with pytest.raises(asyncio.CancelledError):
+        await informer.watcher.run(informer)
     assert counts == pauses
 
 

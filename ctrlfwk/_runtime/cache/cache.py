@@ -196,16 +196,10 @@ class Cache:
             watcher = Watcher(self.discovery, gvk, namespace, selector, whole=whole)
             informer = self._informers[identity] = make(watcher, *more)
             self._by_kind.setdefault((gvk.group, gvk.kind), []).append(informer)
-            self._start(self._run(identity, informer))
+            if isinstance(informer, RelatedInformer):
+                informer.prefetcher.start = self._start
+            self._start(watcher.run(informer))
         return cast(_T, self._informers[identity])
-
-    async def _run(self, identity: Hashable, informer: Informer) -> None:
-        watcher = informer.watcher
-        await informer.run()
-        self._by_kind[watcher.gvk.group, watcher.gvk.kind].remove(informer)
-        del self._informers[identity]
-        if self._related.get((watcher.gvk, watcher.namespace)) is informer:
-            del self._related[watcher.gvk, watcher.namespace]
 
 
 def _teach(informer: Informer, wire: Json, body: bytes) -> None:

@@ -72,10 +72,6 @@ class Informer(ABC):
         for tell in self.on_synced if self.is_synced else ():
             tell(self.watcher.namespace)
 
-    async def run(self) -> None:
-        """Until it is needed no more."""
-        await self.watcher.run(self)
-
     async def wait_until_synced(self) -> None:
         """Raises what keeps it from syncing."""
         if self.is_synced:
@@ -112,9 +108,6 @@ class Informer(ABC):
                 self._announce(change)
 
     # The watcher's sink.
-
-    def is_needed(self) -> bool:
-        return True
 
     def begin_list(self) -> None:
         self._unlisted = {key for key, _ in self.store.watched()}

@@ -74,7 +74,7 @@ class Prefetcher:
     _keep: Callable[[ObjectKey, Json], None]
     _foresee: Callable[[ObjectKey, Json], bool]
     start: Start = field(init=False)
-    """Set once the informer runs."""
+    """Set by the cache."""
     may_pass_unused: bool = False
     """Whether a list may bring objects that nobody tracks, if they are the fewer. They are dropped at once."""
     in_use: int = 0

@@ -21,13 +21,10 @@ from ctrlfwk._runtime.cache.packing import Packer, unpack
 from ctrlfwk._runtime.cache.prefetch import Prefetcher
 from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
-from ctrlfwk._runtime.tasks.background import background
 
 UNNOTICED = object()
 """The author of a write that is bookkeeping, and wakes no reader."""
 
-# A kind that nothing has tracked for this long is watched no more.
-_IDLE_SECONDS = 300
 # An urgent reader waits for the first list only until it has taken this long.
 _LIST_PATIENCE_SECONDS = 0.5
 # An event that would be of use whole scores a point, and any other loses four. Whole events begin at the first of these
@@ -61,12 +58,7 @@ class RelatedInformer(Informer):
         self._was_read_unsynced = False
         self._early_readers: set[Reader] = set()
         """They have asked the server, since the list was taking long, and may miss what changes before it ends."""
-        self._needed_at = asyncio.get_running_loop().time()
-        self._patient_until = self._needed_at + _LIST_PATIENCE_SECONDS
-
-    async def run(self) -> None:
-        async with background() as self.prefetcher.start:
-            await super().run()
+        self._patient_until = asyncio.get_running_loop().time() + _LIST_PATIENCE_SECONDS
 
     def track(self, key: Hashable, reader: Reader) -> None:
         """Wake the reader when this object changes or, given a tag, when any object gains it."""
@@ -204,16 +196,5 @@ class RelatedInformer(Informer):
             controller, key = self._early_readers.pop()
             controller.wake(key, f"the first list of {self.watcher.gvk.kind} ended")
 
-    def is_needed(self) -> bool:
-        if self._has_readers():
-            self.keep_alive()
-        return asyncio.get_running_loop().time() - self._needed_at < _IDLE_SECONDS
-
-    def keep_alive(self) -> None:
-        self._needed_at = asyncio.get_running_loop().time()
-
     def _all_readers(self) -> set[Reader]:
         return set().union(*self._readers.values())
-
-    def _has_readers(self) -> bool:
-        return bool(self._readers or self.on_change)

@@ -129,9 +129,6 @@ class SelectorInformer(RelatedInformer):
         waiting = (readers for queries in self._queries.values() for readers in queries.values())
         return super()._all_readers().union(*waiting)
 
-    def _has_readers(self) -> bool:
-        return bool(self._queries)
-
 
 def _matches(query: Query, entry: Entry | None) -> bool:
     if not isinstance(entry, _Summary):

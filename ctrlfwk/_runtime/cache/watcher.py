@@ -54,8 +54,6 @@ class Sink(Protocol):
     def fail(self, error: Exception, *, unsynced: bool) -> None:
         """`unsynced` means that the fault is no passing one, so what was shown can be trusted no longer."""
 
-    def is_needed(self) -> bool: ...
-
 
 class Watcher:
     def __init__(
@@ -85,7 +83,7 @@ class Watcher:
 
     async def run(self, sink: Sink) -> None:
         clock = asyncio.get_running_loop().time
-        while sink.is_needed():
+        while True:
             self._retry_now.clear()
             self.active_at = clock()
             self._is_just_listed, least_pause = False, 0.0
@@ -208,10 +206,11 @@ class Watcher:
             self._failures = 0
         elif isinstance(error, ApiError) and error.reason == "Unreachable":
             self._failures = min(self._failures, _MOST_UNREACHABLE - 1)
+        # Only for a controller's own kind is a missing CRD a fault: a dependency's may be optional.
+        if is_harmless := isinstance(error, UnknownKind) and not self._whole:
+            self.heard_at = self.active_at
         if text != self._complaint:
-            self._complaint = text
-            # Only for a controller's own kind is a missing CRD news: a dependency's may be optional.
-            level = "DEBUG" if isinstance(error, UnknownKind) and not self._whole else "WARNING"
+            self._complaint, level = text, "DEBUG" if is_harmless else "WARNING"
             log.log(level, "Not watching {}, and will keep trying: {}", self._subject, text)
         sink.fail(error, unsynced=self._version is None or (isinstance(error, ApiError) and error.code == 403))
         return False
