@@ -1,5 +1,6 @@
 """Sorts what a Manager is given. The webhooks' code is imported only where there is something besides reconcilers."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -29,15 +30,13 @@ def promoted_kinds(
     reconcilers: Iterable[Reconciler[Any, Any]], hooks: "Hooks | None"
 ) -> list[type[CustomResource[Any]]]:
     """Their own kinds that have a class for another version too, and no conversion. Nothing else names that class."""
-    versions: dict[tuple[str, str], set[str]] = {}
-    for gvk in map(gvk_of, _own_kinds(CustomResource)):
-        versions.setdefault((gvk.group, gvk.kind), set()).add(gvk.version)
+    versions = Counter((gvk.group, gvk.kind) for gvk in set(map(gvk_of, _own_kinds(CustomResource))))
     for converter in hooks.converters if hooks else ():
         del versions[converter.gvk.group, converter.gvk.kind]
     served: list[Any] = [*map(kind_of, reconcilers), *(hooks.models if hooks else ())]
     own = (model for model in served if issubclass(model, CustomResource) and model.__kind__ and not is_foreign(model))
     kinds = {(gvk_of(model).group, gvk_of(model).kind): model for model in own}
-    return [model for kind, model in kinds.items() if len(versions.get(kind, ())) > 1]
+    return [model for kind, model in kinds.items() if versions[kind] > 1]
 
 
 def _own_kinds(base: type[CustomResource[Any]]) -> Iterator[type[CustomResource[Any]]]:

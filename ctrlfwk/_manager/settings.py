@@ -77,9 +77,7 @@ def _plain(function: Callable[[ObjectKey], str]) -> Callable[[ObjectKey], str]:
 _Seconds = Annotated[float, BeforeValidator(_seconds), Field(allow_inf_nan=False)]
 _Namespace = Annotated[str, AfterValidator(_namespace)]
 _Address = Annotated[str | None, AfterValidator(_address)]
-_Level = Annotated[
-    Literal["trace", "debug", "info", "warning", "error"], BeforeValidator(lambda level: str(level).lower())
-]
+_Level = Annotated[Literal["trace", "debug", "info", "warning", "error"], BeforeValidator(lambda it: str(it).lower())]
 if TYPE_CHECKING:
     _Scope = Callable[[ObjectKey], str]
 else:

@@ -134,8 +134,7 @@ class LeaseElection:
                 self._refusals.pop(step, None)
             except ApiError as error:
                 self._warn(error)
-                # Leases that cannot be swept are only clutter.
-                if error.code and step != self._membership.sweep:
+                if error.code and step != self._membership.sweep:  # Leases that cannot be swept are only clutter.
                     self._note_refusal(step, error)
             self._start_and_stop_work()
             with suppress(TimeoutError):

@@ -117,7 +117,7 @@ class Cache:
         wire = None if body is None else parse(body)
         for informer, entry in zip(informers, known, strict=True):
             if wire and body:
-                _teach(informer, wire, body)
+                informer.learn(wire, body)
             elif entry:
                 informer.store.learn_gone(key, entry.uid)
         return wire
@@ -144,7 +144,7 @@ class Cache:
                 for informer in informers:
                     if author is not None and wire["metadata"].get("resourceVersion") != expected:
                         informer.expect_echo(key, version_of(wire), author)
-                    _teach(informer, wire, body)
+                    informer.learn(wire, body)
             return wire
         finally:
             for informer in informers:
@@ -165,7 +165,7 @@ class Cache:
             for informer in informers:
                 informer.expect_echo(key, version_of(wire) if lingers else uid, author)
                 if lingers:
-                    _teach(informer, wire, body)
+                    informer.learn(wire, body)
                 else:
                     informer.store.learn_gone(key, uid)
             return wire if lingers else None
@@ -200,11 +200,6 @@ class Cache:
                 informer.prefetcher.start = self._start
             self._start(watcher.run(informer))
         return cast(_T, self._informers[identity])
-
-
-def _teach(informer: Informer, wire: Json, body: bytes) -> None:
-    if isinstance(informer, RelatedInformer) or wire["apiVersion"] == informer.watcher.gvk.api_version:
-        informer.learn(wire, body)
 
 
 def _needs_whole(selector: Selector) -> bool:

@@ -42,7 +42,7 @@ class PrimaryInformer(Informer):
         )
 
     def learn(self, wire: Json, body: bytes) -> None:
-        if version_of(wire) > self.store.version:
+        if version_of(wire) > self.store.version and wire["apiVersion"] == self.watcher.gvk.api_version:
             self.store.learn(key_of(wire), self.summarize({**wire, "metadata": dict(wire["metadata"])}))
 
 
