@@ -17,8 +17,8 @@ from ctrlfwk._client.fence import is_planning
 from ctrlfwk._client.http.transport import HttpTransport, Request, Transport
 from ctrlfwk._client.retry import may_repeat, retry
 from ctrlfwk._model.errors import TerminalError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.secrets import revealed
+from ctrlfwk._model.wire import Json
 
 if TYPE_CHECKING:
     from loguru import Logger

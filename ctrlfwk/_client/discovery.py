@@ -11,7 +11,7 @@ from ctrlfwk._client.endpoint import Endpoint, group_path
 from ctrlfwk._client.errors import ApiError, NoSuchPath, UnknownKind, not_a
 from ctrlfwk._client.retry import retry
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _READS = frozenset(("get", "list", "watch"))
 

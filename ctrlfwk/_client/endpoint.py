@@ -10,7 +10,7 @@ from ctrlfwk._client.errors import ApiError, Attempt, NoSuchPath, UnknownKind, f
 from ctrlfwk._client.http.transport import Request
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _METADATA = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
 _METADATA_LIST = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import yaml
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # PyYAML leaves these bare, and kubectl would read them as a boolean or a number.
 _NOT_TEXT_TO_KUBECTL = re.compile(r"[yYnN]|[-+]?[\d._]*\d[\d._]*([eE][-+]?\d+)?|[-+]?0[xXoObB][\da-fA-F_]+")

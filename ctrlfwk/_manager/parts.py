@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
 
 if TYPE_CHECKING:

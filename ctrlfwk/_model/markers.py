@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import GetJsonSchemaHandler
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 RULES = "x-kubernetes-validations"
 IMMUTABLE = "x-ctrlfwk-immutable"

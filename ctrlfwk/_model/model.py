@@ -4,7 +4,7 @@ import base64
 import binascii
 from collections import UserList
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Annotated, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import (
     AliasGenerator,
@@ -21,9 +21,6 @@ from pydantic.fields import FieldInfo
 from pydantic_core import CoreSchema, core_schema
 
 from ctrlfwk._model.secrets import ASTERISKS, announce, revealed, secret_paths, secrets_in
-
-Json: TypeAlias = dict[str, Any]
-"""An object, or a part of one, as it is on the wire."""
 
 NULLABLE = {"nullable": True}
 """The `json_schema_extra` of a field in which null is a value, and not absence."""

@@ -21,7 +21,7 @@ from ctrlfwk._features.children.jobs import JOBS
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
 from ctrlfwk._features.finalizers.cleanups import CLEANUPS, Finalizers
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.cache import Cache

@@ -18,16 +18,15 @@ from ctrlfwk._features.background.task import end_outdated_tasks
 from ctrlfwk._features.children.jobs import JOB, free_orphans
 from ctrlfwk._features.dependencies.managed_by import referrers
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import merged
+from ctrlfwk._model.wire import Json, finalizers_of, key_of
 from ctrlfwk._reconciler.former import FormerName
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import former_name_of, overrides
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.queue.work_queue import Result
 from ctrlfwk._runtime.session import Session
@@ -103,13 +102,11 @@ class ReconcileHandler:
 
     def is_overtaken(self, last: Json) -> bool:
         """To pause an object and take its finalizers off is the way to delete it with no cleanup."""
-        is_spared = "deletionTimestamp" in last["metadata"] or (
-            is_paused(last) and not last["metadata"].get("finalizers")
-        )
+        is_spared = "deletionTimestamp" in last["metadata"] or (is_paused(last) and not finalizers_of(last))
         return not is_spared and bool(self._registration.finalizers_for(last))
 
     async def finalize_overtaken(self, last: Json, session: Session) -> Result:
-        finalizers = {*last["metadata"].get("finalizers", ()), *self._registration.finalizers_for(last)}
+        finalizers = {*finalizers_of(last), *self._registration.finalizers_for(last)}
         wire = merged(last, {"metadata": {"deletionTimestamp": timestamp(), "finalizers": sorted(finalizers)}})
         primary = await self._registration.primary(wire, session)
         primary.is_gone = True

@@ -9,17 +9,16 @@ from ctrlfwk._engine.context.context import Context
 from ctrlfwk._engine.context.data import new_data
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, from_error, shorten
 from ctrlfwk._engine.primary.metadata_keys import is_paused
-from ctrlfwk._engine.primary.ownership import client_manager, entries_of
+from ctrlfwk._engine.primary.ownership import client_manager
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._engine.report.misfits import fitting_status
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.wire import Json, entries_of, key_of
 from ctrlfwk._reconciler.members import former_name_of
 from ctrlfwk._reconciler.reconciler import Reconciler, data_class_of, kind_of
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
 

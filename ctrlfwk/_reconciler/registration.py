@@ -24,15 +24,14 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._reconciler.features import FEATURES, Features
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import profile_of
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import Session
 
 

@@ -12,15 +12,14 @@ from ctrlfwk._client.api import APPLY, JSON, MERGE
 from ctrlfwk._client.endpoint import Endpoint, segment
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.field_set import predict_apply
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._model.selectors.selector import Selector, local_part
+from ctrlfwk._model.wire import Json, key_of, shared
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.prefetch import Scope
 from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
 from ctrlfwk._runtime.cache.selector_informer import Query
-from ctrlfwk._runtime.cache.store import key_of, shared
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.logs.log import LogScope, log, log_scope
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook import exemptions
 from ctrlfwk._webhook.admission.webhook import Declaration
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE

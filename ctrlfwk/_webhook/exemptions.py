@@ -5,8 +5,8 @@ An exemption rests on who writes, or on a write that changes nothing. What an ob
 
 import orjson
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import RECORD_FIELD
+from ctrlfwk._model.wire import Json
 
 OPERATOR_RIGHT = ("act-as", "ctrlfwk.com", "operators")
 """A verb, a group and a resource that no server serves. The ServiceAccount that holds it cluster-wide is an operator.

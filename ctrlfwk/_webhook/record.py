@@ -1,7 +1,7 @@
 """`status.ctrlfwk` is the framework's own record. It is in no author's model, so it is carried round their code."""
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import RECORD_FIELD, authors_status
+from ctrlfwk._model.wire import Json
 
 
 def with_record_of(source: Json, wire: Json) -> Json:

@@ -10,10 +10,9 @@ from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
+from ctrlfwk._model.wire import Json, entries_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.configuration import MUTATING, VALIDATING, Placement, build_configurations, path_of
 from ctrlfwk._webhook.conversion.converter import Converter

@@ -10,7 +10,7 @@ from typing_extensions import TypedDict
 
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds import UserInfo
 
 

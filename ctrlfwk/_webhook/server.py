@@ -10,7 +10,7 @@ from typing import NamedTuple
 import orjson
 from aiohttp import web
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.review import BadReview
 

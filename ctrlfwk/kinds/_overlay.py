@@ -13,11 +13,12 @@ from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
 from ctrlfwk._model.errors import TerminalError, UsageError, describe_invalid
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.markers import ListMap
-from ctrlfwk._model.model import Json, Model, camel
+from ctrlfwk._model.model import Model, camel
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.secrets import revealed
 from ctrlfwk._model.units.quantity import QUANTITY
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._index import KINDS
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS, REPLACED
 from ctrlfwk.kinds._scalars import Quantity

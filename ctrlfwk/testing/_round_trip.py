@@ -7,10 +7,10 @@ import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import difference
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of, take_kept
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._runtime.cache.store import Entry, Store, shared
+from ctrlfwk._model.wire import shared
+from ctrlfwk._runtime.cache.store import Entry, Store
 
 KEY = ObjectKey("it", "here")
 

@@ -25,7 +25,7 @@ from ctrlfwk._deploy.crd.installation import install_crds
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import local_conversions
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.cache import Cache
 
 CANNOT_START = 3

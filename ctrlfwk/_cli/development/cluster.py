@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ctrlfwk._client.auth.kubeconfig import find_profile
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.embedded.embedded import EmbeddedCluster
 
 

@@ -12,7 +12,7 @@ import orjson
 from ctrlfwk._client.auth.credentials import Credentials, as_kubeconfig
 from ctrlfwk._client.fence import check_fence, is_planning
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _SECRETS = re.compile(r"/api/v1/(namespaces/[^/]+/)?secrets(/[^/]+)?$")
 

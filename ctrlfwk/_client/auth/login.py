@@ -16,7 +16,7 @@ from ctrlfwk._client.auth.credentials import Credentials, Secrets, log_in, read_
 from ctrlfwk._client.auth.exec_plugin import Issued, run_plugin
 from ctrlfwk._client.auth.kubeconfig import Profile, find_profile, read_profile
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 if TYPE_CHECKING:
     from ctrlfwk._client.auth.kr8s_api import Kr8sApi

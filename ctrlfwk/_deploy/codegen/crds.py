@@ -12,9 +12,9 @@ from ctrlfwk._deploy.codegen.outline import served_versions
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import CRD, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds import CustomResourceDefinition
 
 

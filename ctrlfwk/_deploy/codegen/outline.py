@@ -10,8 +10,8 @@ from collections.abc import Collection, Sequence
 from ctrlfwk._deploy.codegen.source import class_name, class_source, field_name, field_source
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.identity import version_rank
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
+from ctrlfwk._model.wire import Json
 
 _TAKEN = ("Any", "CustomResource", "False", "Field", "Literal", "Model", "None", "True")
 # As a float alone, 1 would go back as 1.0.

@@ -8,7 +8,8 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from ctrlfwk._model.model import NULLABLE, Json, Model, camel
+from ctrlfwk._model.model import NULLABLE, Model, camel
+from ctrlfwk._model.wire import Json
 
 _WIDTH = 120
 _HEADER = '''\

@@ -4,7 +4,7 @@ import math
 import re
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _COPIED = {
     "string": ("minLength", "maxLength"),

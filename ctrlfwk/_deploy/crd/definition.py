@@ -9,7 +9,6 @@ from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import CRD, version_rank
 from ctrlfwk._model.markers import RULES, Column, Scale
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.objects.definition import Definition
 from ctrlfwk._model.objects.kube_object import gvk_of
@@ -17,6 +16,7 @@ from ctrlfwk._model.objects.status import RECORD_FIELD
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._model.wire import Json
 
 _DEFAULT_COLUMNS = (
     Column("Ready", '.status.conditions[?(@.type=="Ready")].status'),

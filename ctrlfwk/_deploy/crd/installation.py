@@ -9,7 +9,7 @@ from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, entries_of
 from ctrlfwk._runtime.cache.cache import Cache
 
 _MANAGER = "ctrlfwk"
@@ -34,7 +34,7 @@ async def install_crds(cache: Cache, crds: Sequence[Json]) -> dict[str, str]:
 
 def _is_ours(live: Json, new: Json) -> bool:
     """Either we applied it, or kubectl did, and it has the schema of conditions that only our models give."""
-    for entry in live["metadata"].get("managedFields", ()):
+    for entry in entries_of(live):
         if entry["manager"] == _MANAGER and "f:versions" in entry.get("fieldsV1", {}).get("f:spec", {}):
             return True
     return _condition_schema(new) is not None and _condition_schema(live) == _condition_schema(new)

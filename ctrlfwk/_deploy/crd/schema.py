@@ -11,8 +11,9 @@ from ctrlfwk._deploy.crd.transitions import settle_rules
 from ctrlfwk._deploy.crd.union import INT_OR_STRING, SCALARS, merge_union
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
-from ctrlfwk._model.model import Json, camel
+from ctrlfwk._model.model import camel
 from ctrlfwk._model.schema.json_schema import EMBEDDED, FREE_FORM, REFUSAL, VARIES, json_schema_of
+from ctrlfwk._model.wire import Json
 
 _MAP_TYPE = "x-kubernetes-map-type"
 _CARRIED = ("description", "default", IMMUTABLE, LIST_TYPE, LIST_KEYS, _MAP_TYPE, FREE_FORM, EMBEDDED)

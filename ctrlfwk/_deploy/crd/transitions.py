@@ -5,7 +5,7 @@ import re
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, LIST_KEYS, LIST_TYPE, RULES
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _RESERVED = frozenset(
     "true false null in as break const continue else for function if import let loop package namespace return "  # noqa: SIM905

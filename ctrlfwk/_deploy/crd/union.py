@@ -4,8 +4,8 @@ import re
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import IMMUTABLE, RULES
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.schema.json_schema import FREE_FORM
+from ctrlfwk._model.wire import Json
 
 INT_OR_STRING = "x-kubernetes-int-or-string"
 SCALARS = ("string", "integer", "number", "boolean")

@@ -13,7 +13,7 @@ from ctrlfwk._deploy.manifest.folder import group_by_file
 from ctrlfwk._deploy.manifest.objects import CLEANUP_LABEL
 from ctrlfwk._deploy.manifest.workload import Workload, annotated, build_monitoring
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _KEEP = {"helm.sh/resource-policy": "keep"}
 # A hook is no part of a release, so it outlives it. `keep` would too, but Helm 3 cannot roll back to a kept object.

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterable
 
 from ctrlfwk._deploy.yaml_output import to_yaml
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 RELEASE_NAMESPACE = "helm-release-namespace-q7x4"
 """Stands for the release's namespace, in any string."""

@@ -7,7 +7,7 @@ import orjson
 
 from ctrlfwk._deploy.manifest.workload import FIXED_SETTINGS
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
 _COUNT = {"type": "integer", "minimum": 0}

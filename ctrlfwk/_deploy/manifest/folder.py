@@ -13,7 +13,7 @@ from pathlib import Path
 
 from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _NOTICE = "Written by `ctrlfwk manifests`, which stops if this file was edited. Checksum: "
 _CHECKSUM = re.compile(rf"(?<={re.escape(_NOTICE)})[0-9a-f]{{16}}")

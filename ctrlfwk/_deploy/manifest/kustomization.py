@@ -9,7 +9,7 @@ from ctrlfwk._deploy.manifest.folder import group_by_file
 from ctrlfwk._deploy.manifest.webhooks import INJECT
 from ctrlfwk._deploy.manifest.workload import NAMESPACE_LABEL, Workload
 from ctrlfwk._deploy.yaml_output import to_yaml, to_yaml_fragment
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.configuration import MUTATING, NAMESPACE_NAME, SERVED_NAMESPACES, VALIDATING
 
 _LABEL = NAMESPACE_LABEL.replace("/", r"\/")

@@ -13,7 +13,7 @@ from ctrlfwk._deploy.manifest.workload import Workload, annotated, build_deploym
 from ctrlfwk._engine.rights import CLUSTER, HOME, SERVED, Right
 from ctrlfwk._features.bundles.rights import RBAC_GROUP
 from ctrlfwk._manager.parts import promoted_kinds
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import check_together, default_lease_name
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._webhook.hooks import Hooks

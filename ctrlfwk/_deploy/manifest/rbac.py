@@ -7,9 +7,10 @@ from typing import Any
 from ctrlfwk._engine.record.holder import LEASE
 from ctrlfwk._engine.rights import RULE_FIELDS, SERVED, WATCH, Catalog, Right, from_rule
 from ctrlfwk._features.bundles.rights import bundled_definitions
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KindInfo, gvk_of
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.features import Features
 from ctrlfwk._reconciler.members import listed_kinds, profile_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of

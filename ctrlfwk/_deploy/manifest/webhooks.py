@@ -6,8 +6,8 @@ from ctrlfwk._deploy.crd.definition import build_crds
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, Workload, annotated, pod_settings
 from ctrlfwk._engine.rights import CLUSTER, SERVED, Right
 from ctrlfwk._model.identity import CRD
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import declared_kinds
 from ctrlfwk._webhook.admission.indirect import needs_crd
 from ctrlfwk._webhook.configuration import (

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import child_name
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
+from ctrlfwk._model.wire import Json
 
 OPERATOR_LABEL = "ctrlfwk.com/operator"
 """On all that a manifest installs but the CRDs and the Namespace. Its value is the operator's name."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _NOT_CONTENT = ("apiVersion", "kind", "metadata", "status")

@@ -17,14 +17,13 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._features.dependencies.dependency import DEPENDENCIES
 from ctrlfwk._model.identity import parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import Status
 from ctrlfwk._model.selectors.selector import describe
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._reconciler.former import FormerName
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._reconciler.registration import Registration, register
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import LogScope, format_traceback, log, log_scope
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import DryRunSession

@@ -12,8 +12,7 @@ from ctrlfwk._engine.outcome.blocker import Blocker, Severity, causes, summarize
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, OWNER_LABEL
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 
 UNCHECKED = "The server has not checked this or filled in its defaults: it needs something else in this plan first."
 _OPERATORS_CURE = re.compile(r"\(403\)\. Add .*", re.DOTALL)

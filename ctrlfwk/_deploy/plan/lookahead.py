@@ -7,8 +7,8 @@ from ctrlfwk._deploy.plan.dry_run import DryRun, DryRunner
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, Staged, identify
 from ctrlfwk._deploy.plan.result import ObjectPlan
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, by_type, to_condition
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import difference, merged, without_nulls
+from ctrlfwk._model.wire import Json
 
 
 async def look_ahead(dry_runs: Sequence[DryRun], runner: DryRunner, overlay: OverlayCache) -> list[DryRun]:

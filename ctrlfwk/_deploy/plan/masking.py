@@ -12,9 +12,9 @@ from ctrlfwk._deploy.plan.result import Change
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
 from ctrlfwk._features.children.roll import ROLL
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.secrets import secrets_in
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 
 _PAYLOAD = ("data", "stringData", "binaryData")

@@ -13,11 +13,10 @@ from ctrlfwk._engine.primary.ownership import field_manager
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log_scope
 
 _ABSENT: Any = object()

@@ -21,8 +21,8 @@ from ctrlfwk._deploy.plan.result import Entry, Plan, State
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import check_together, listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import author_log

@@ -20,11 +20,10 @@ from ctrlfwk._engine.report.status_writer import StatusWriter
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._reconciler.registration import Registration
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.session import DryRunSession, Session
 
 _IN_FLIGHT = 16

@@ -9,9 +9,8 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._deploy.manifest.workload import OPERATOR_LABEL, OWN_NAMESPACE, RECONCILERS_ANNOTATION
 from ctrlfwk._engine.record.holder import LEASE
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, annotations_of, key_of
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 
 _DEPLOYMENT = GVK("apps", "v1", "Deployment")
 _POLL_SECONDS = 0.2
@@ -45,7 +44,7 @@ def _lease_of(deployment: Json) -> ObjectKey:
 
 
 def _serves(deployment: Json, reconcilers: Collection[str], namespaces: Collection[str]) -> bool:
-    theirs = (deployment["metadata"].get("annotations") or {}).get(RECONCILERS_ANNOTATION, "").split(",")
+    theirs = annotations_of(deployment).get(RECONCILERS_ANNOTATION, "").split(",")
     served = set(_values(deployment, "--namespace="))
     served = {deployment["metadata"]["namespace"] if name == OWN_NAMESPACE else name for name in served}
     is_elsewhere = bool(served and namespaces and served.isdisjoint(namespaces))

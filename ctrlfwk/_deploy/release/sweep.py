@@ -7,7 +7,6 @@ from ctrlfwk._client.api import JSON
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._engine.primary.metadata_keys import DEPENDENCIES_FINALIZER, OWNER_LABEL
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._engine.primary.tags import owner_of, tags_of
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.services import ExecutorServices
@@ -17,10 +16,9 @@ from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer, refer
 from ctrlfwk._features.dependencies.references import unlisting
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, annotations_of, finalizers_of, key_of
 from ctrlfwk._reconciler.registration import Registration
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.observer import Observer
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._webhook.configuration import CONFIGURATION_LABEL, MUTATING, SERVED_BY, SERVED_NAMESPACES, VALIDATING
@@ -117,7 +115,7 @@ class Sweep:
         """The managed-by references that nothing else will remove: their owners are gone, or lack the finalizer."""
         async for endpoint, wire in self.objects(annotated):
             key = key_of(wire)
-            for owner in filter(self.covers, referrers(wire["metadata"].get("annotations") or {}, kind)):
+            for owner in filter(self.covers, referrers(annotations_of(wire), kind)):
                 is_told = (kind.kind, owner) in self._said[unlisting(annotated, key)]
                 if not is_told and await self._is_stray(owner, owners):
                     if not self.dry_run and (fresh := await self.cache.get(endpoint, key)):
@@ -137,4 +135,4 @@ class Sweep:
 
 
 def _listed(wire: Json, annotation: str) -> set[str]:
-    return set(filter(None, (wire["metadata"].get("annotations") or {}).get(annotation, "").split(",")))
+    return set(filter(None, annotations_of(wire).get(annotation, "").split(",")))

@@ -7,17 +7,15 @@ from ctrlfwk._client.api import APPLY, MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.context.desired import to_applicable
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.status import RECORD_FIELD, authors_status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.selectors.selector import Selector, local_part
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, entries_of, key_of
 from ctrlfwk._runtime.controllers.controller import selector_params
 from ctrlfwk._runtime.session import Session
 

@@ -4,8 +4,8 @@ import base64
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import Json
 
 
 def to_applicable(obj: KubeObject, gvk: GVK, key: ObjectKey) -> Json:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 Action = Literal["absent", "waiting", "failed", "create", "update", "recreate", "unchanged", "delete", "prune"]
 Role = Literal["dependency", "resource", "cleanup", "step", "own"]

@@ -1,6 +1,6 @@
 """The labels, annotations and finalizers that we store in a cluster. None may ever change: see docs/stored.md."""
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # On a reconciled object.
 INVENTORY = "inventory.ctrlfwk.com/"

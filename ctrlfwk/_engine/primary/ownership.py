@@ -16,7 +16,7 @@ from ctrlfwk._engine.primary.metadata_keys import (
 )
 from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, controller_of, entries_of
 
 # The name of a ClusterRole, for one, may hold nearly anything.
 _NOT_IN_A_LABEL = re.compile(r"[^A-Za-z0-9._-]")
@@ -154,14 +154,6 @@ def _is_bookkeeping(annotation: str) -> bool:
     return annotation in (DEPENDS_ON, DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
 
 
-def controller_of(metadata: Json) -> Json | None:
-    return next((each for each in metadata.get("ownerReferences") or () if each.get("controller")), None)
-
-
 def _owner_labels(metadata: Json) -> dict[str, str]:
     labels = metadata.get("labels") or {}
     return {name.removeprefix(OWNER_LABEL): value for name, value in labels.items() if name.startswith(OWNER_LABEL)}
-
-
-def entries_of(wire: Json) -> list[Json]:
-    return wire["metadata"].get("managedFields") or []

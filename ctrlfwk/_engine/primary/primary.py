@@ -9,8 +9,7 @@ from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
 from ctrlfwk._engine.primary.ownership import Ownership
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, annotations_of, finalizers_of, key_of
 from ctrlfwk._runtime.session import Session
 
 _MOST_CONFLICTS = 8
@@ -59,7 +58,7 @@ class Primary:
 
     @property
     def finalizers(self) -> list[str]:
-        return self.metadata.get("finalizers") or []
+        return finalizers_of(self.wire)
 
     @property
     def is_edited(self) -> bool:
@@ -72,8 +71,7 @@ class Primary:
         return hash(repr((self.generation or content, marks)))
 
     def annotation(self, name: str) -> str | None:
-        text: str | None = (self.metadata.get("annotations") or {}).get(name)
-        return text
+        return annotations_of(self.wire).get(name)
 
     def is_same(self, gvk: GVK, key: ObjectKey) -> bool:
         return key == self.key and (gvk.group, gvk.kind) == (self.ownership.gvk.group, self.ownership.gvk.kind)

@@ -7,8 +7,7 @@ from typing import Literal, TypeVar
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.session import Session
 
 _T = TypeVar("_T")
@@ -35,7 +34,3 @@ async def until_stored(
         if not (wire := await session.read(endpoint, key_of(wire)) or {}):
             break
     return None
-
-
-def finalizers_of(wire: Json | None) -> list[str]:
-    return (wire["metadata"].get("finalizers") or []) if wire else []

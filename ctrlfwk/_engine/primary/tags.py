@@ -7,8 +7,7 @@ from ctrlfwk._client.endpoint import segment
 from ctrlfwk._engine.primary.metadata_keys import CONNECTION, OWNER_ANNOTATION, OWNER_LABEL
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import ObjectKey, short_digest
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of, shared
+from ctrlfwk._model.wire import Json, key_of, shared
 
 COPIED = "copied:finalizers"
 """The tag of an object that has `copied_finalizers`."""

@@ -13,9 +13,8 @@ from ctrlfwk._engine.primary.ownership import last_written
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, annotations_of, key_of
 from ctrlfwk._runtime.cache.cache import Cache
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
 
@@ -144,7 +143,7 @@ def _label(profile: Profile) -> str:
 
 
 def _annotation(wire: Json, name: str) -> str:
-    return str((wire["metadata"].get("annotations") or {}).get(name, ""))
+    return str(annotations_of(wire).get(name, ""))
 
 
 def is_holder(name: str) -> bool:

@@ -13,7 +13,7 @@ from ctrlfwk._engine.record.record import NO_COPY, Copy, Record, Sections, decod
 from ctrlfwk._engine.record.section import Section
 from ctrlfwk._engine.record.status_copy import StatusCopy, status_texts
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 
 class Keeper:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ctrlfwk._engine.record.section import Section, expect
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 ANYWHERE = "*"
 """In place of a namespace: each that the operator serves."""

@@ -9,7 +9,7 @@ import orjson
 from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, Severity
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY
 from ctrlfwk._engine.record.section import Section, expect
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _ValueT = TypeVar("_ValueT")
 Sections = Callable[[Collection[str] | None], Iterable[Section[Any]]]

@@ -6,8 +6,7 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._engine.record.places import ANYWHERE, Place
 from ctrlfwk._model.errors import TerminalError
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.session import Session
 
 Found = list[tuple[Endpoint, Json]]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import RECORD_FIELD
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import log
 
 _LOOK_AGAIN_SECONDS = 300

@@ -3,9 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import difference, merged
+from ctrlfwk._model.wire import Json
 
 READY = "Ready"
 _LONGEST_MESSAGE = 32768

@@ -12,9 +12,8 @@ from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.context import Event
 from ctrlfwk._model.identity import ObjectKey, child_name
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.logs.log import log
 
 BURST = 25

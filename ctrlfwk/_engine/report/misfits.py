@@ -5,10 +5,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.wire import Json
 
 
 def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]]:

@@ -6,18 +6,18 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.context import Event
 from ctrlfwk._engine.outcome.blocker import Severity, shorten, summarize
 from ctrlfwk._engine.outcome.results import Outcome
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._engine.record.record import if_retired
 from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type, with_others
 from ctrlfwk._engine.report.events import EventRecorder
 from ctrlfwk._engine.report.status_writer import StatusWriter, save_foreign_status
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.secrets import to_plain
+from ctrlfwk._model.wire import Json, entries_of
 from ctrlfwk._runtime.logs.log import format_traceback, log
 
 _VERDICTS_REMEMBERED = 10_000

@@ -9,10 +9,10 @@ from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict
 from ctrlfwk._engine.report.misfits import fitting_status
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.status import authors_status, timestamp
 from ctrlfwk._model.patches.merge import contains, difference, merged, without_nulls
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.logs.redaction import Redactor
 

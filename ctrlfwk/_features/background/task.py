@@ -17,9 +17,8 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.step import Step, names_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.logs.log import LogScope, author_log
 from ctrlfwk._runtime.tasks.pool import Owner, TaskPool
 

@@ -16,7 +16,7 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.step import Step, names_of
 from ctrlfwk._features.background.schedule import Cron, Period, parse_schedule
 from ctrlfwk._model.identity import short_digest
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # The record keeps milliseconds, and a sum of two such times can be off by a rounding error.
 _PRECISION = 3

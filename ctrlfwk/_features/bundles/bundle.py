@@ -17,10 +17,10 @@ from ctrlfwk._features.children.jobs import TTL
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.wire import Json
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZE = "kustomize.config.k8s.io/"

@@ -15,7 +15,7 @@ from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.live_argument import live_argument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, annotations_of
 
 
 class ChildDeclaration(Resource):
@@ -99,7 +99,7 @@ def encode_edges(edges: frozenset[str]) -> str | None:
 
 def edges_of(wire: Json) -> frozenset[str]:
     """Anyone who can edit the child can edit these, so garbage reads as none."""
-    text = (wire["metadata"].get("annotations") or {}).get(DEPENDS_ON)
+    text = annotations_of(wire).get(DEPENDS_ON)
     try:
         return frozenset(orjson.loads(text) if text else ())
     except (ValueError, TypeError):

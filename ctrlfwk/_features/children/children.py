@@ -10,7 +10,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.feature import Feature, Removal, Why
 from ctrlfwk._engine.outcome.results import ResourceResult, StepResult, edge_to
 from ctrlfwk._engine.primary.metadata_keys import DELETE, DELETION_POLICY_LABEL, RETAIN
-from ctrlfwk._engine.primary.ownership import controller_of, deletion_policy_of, has_own_finalizer, last_written
+from ctrlfwk._engine.primary.ownership import deletion_policy_of, has_own_finalizer, last_written
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.places import ANYWHERE, Place, Places, with_place
 from ctrlfwk._engine.record.search import Found
@@ -34,8 +34,7 @@ from ctrlfwk._features.children.removal import AFTER_DELETE, end_holds, holds_of
 from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._features.readiness.pod_inspector import EVENT, POD, is_workload
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, controller_of, key_of
 
 # An apply is a `patch`, and a `create` too if the object is new.
 _OWN = (*WATCH, "create", "patch", "delete")

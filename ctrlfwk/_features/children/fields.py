@@ -16,8 +16,7 @@ from ctrlfwk._features.children.apply.field_applier import give_up_fields, owned
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.finder import find_tagged
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 
 FIELDS = places_section("fields", own_finalizer, lists_resources=True)
 

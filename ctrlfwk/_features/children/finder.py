@@ -11,8 +11,7 @@ from ctrlfwk._engine.record.search import Found, search
 from ctrlfwk._engine.record.section import own_finalizer
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 
 CHILDREN = places_section(
     "children", lambda places, name: own_finalizer(any(places.values()), name), lists_resources=True

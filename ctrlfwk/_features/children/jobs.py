@@ -16,8 +16,7 @@ from ctrlfwk._features.children.finder import CHILDREN, find_tagged, read_all
 from ctrlfwk._features.children.removal import holds_of, patch_holds, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.session import Session
 
 JOB = GVK("batch", "v1", "Job")

@@ -25,7 +25,7 @@ from ctrlfwk._features.children.removal import AFTER_DELETE, delete, end_holds, 
 from ctrlfwk._features.readiness.judge import judge, waiting_for
 from ctrlfwk._features.readiness.rules import NotReady, is_going
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # How often one reconcile starts over on a child that turned out to be other than the cache said.
 _MOST_CONFLICTS = 3

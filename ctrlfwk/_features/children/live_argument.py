@@ -7,8 +7,8 @@ from collections.abc import Callable
 from types import CodeType, FunctionType
 
 from ctrlfwk._engine.context.client import load
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import Json
 
 _REACH_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"))
 

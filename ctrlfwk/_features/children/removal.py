@@ -13,14 +13,13 @@ from ctrlfwk._engine.feature import Removal
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity
 from ctrlfwk._engine.outcome.results import UNORDERED, Action, ResourceResult, StepResult, edge_to
 from ctrlfwk._engine.primary.metadata_keys import HELD
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of, patch_metadata, until_stored
+from ctrlfwk._engine.primary.shared_metadata import patch_metadata, until_stored
 from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import ChildDeclaration, edges_of
 from ctrlfwk._features.children.finder import expect_child
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, finalizers_of, key_of
 from ctrlfwk._runtime.session import Session
 
 AFTER_DELETE = HELD + "after-delete"

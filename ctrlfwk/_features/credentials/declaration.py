@@ -13,8 +13,8 @@ from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.builder import ChildResource
 from ctrlfwk._features.credentials.versions import CredentialVersion
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.secrets import ASTERISKS
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime import threads
 
 _ALPHABET = string.ascii_letters + string.digits  # Safe in a URL, a shell and a command's arguments.

@@ -26,7 +26,7 @@ from ctrlfwk._features.credentials.declaration import CredentialDeclaration
 from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, Versions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, child_name, short_digest
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, annotations_of
 from ctrlfwk._runtime.logs.redaction import PLAIN_KEYS
 from ctrlfwk.kinds import Secret
 
@@ -116,7 +116,7 @@ class Rotation:
         if secret and (blocker := lifecycle.in_the_way(Child(credential, self._endpoint, self._key), secret, state)):
             state.declare(credential._gvk, self._store_key)
             raise Blocked(blocker._replace(message=blocker.message.replace(credential._describe(self._key), "it", 1)))
-        text = (secret["metadata"].get("annotations") or {}).get(VERSION, "") if secret else ""
+        text = annotations_of(secret).get(VERSION, "") if secret else ""
         number = int(text) if text.isdecimal() else 1
         self._in_secret = number if secret else 0
         # A store from an older backup would bring back a value that has been retired.
@@ -153,7 +153,7 @@ class Rotation:
 
     def _check_it_may_be_drawn(self, secret: Json | None, uid: str) -> None:
         primary = self._state.primary
-        if secret and VERSION not in (secret["metadata"].get("annotations") or ()):
+        if secret and VERSION not in annotations_of(secret):
             message = "it has no value under the keys of with_data, and is kept. Give with_data its keys, or delete it"
             raise Blocked(Blocker(Severity.FAILURE, "CredentialLost", message))
         if self._credential._is_irreplaceable and (uid or secret):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, ConfigDict, Field, SecretStr
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 STORE_KEY = "versions"
 MOST_RETIRING = 3

@@ -15,10 +15,9 @@ from ctrlfwk._engine.steps.step import Step
 from ctrlfwk._features.readiness.judge import judge, waiting_for
 from ctrlfwk._model.errors import TerminalError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.selectors.selector import Selector, describe
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 
 DEPENDENCIES = places_section("dependencies", lambda *_: [DEPENDENCIES_FINALIZER])
 """Those that may have the owner's managed-by entry."""

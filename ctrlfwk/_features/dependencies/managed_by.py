@@ -17,8 +17,7 @@ from ctrlfwk._engine.primary.metadata_keys import MANAGED_BY
 from ctrlfwk._engine.primary.shared_metadata import patch_metadata, until_stored
 from ctrlfwk._engine.record.places import Place
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of, version_of
+from ctrlfwk._model.wire import Json, annotations_of, key_of, version_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.session import Session
 
@@ -119,7 +118,7 @@ class Annotator:
 
     def needs_adding(self, ref: Place, wire: Json, referrer: Referrer) -> bool:
         """Decided without parsing where it can be, since thousands may share one dependency."""
-        annotations = wire["metadata"].get("annotations") or {}
+        annotations = annotations_of(wire)
         text, entry = annotations.get(MANAGED_BY, ""), referrer.encode()
         if text.startswith("[{") and text.endswith("}]"):
             if entry in text:
@@ -153,7 +152,7 @@ class Annotator:
 
     async def _flush(self, session: Session, endpoint: Endpoint, batch: _Batch, wire: Json) -> dict[Referrer, bool]:
         """Gives the changes that are stored now."""
-        changes, annotations = dict(batch.pending), wire["metadata"].get("annotations") or {}
+        changes, annotations = dict(batch.pending), annotations_of(wire)
         result, ref = edit(annotations, changes), Place.of(endpoint.gvk, key_of(wire))
         if result.left_out:
             self._warn(ref, wire, _FULL)

@@ -22,8 +22,7 @@ from ctrlfwk._features.dependencies.dependency import DEPENDENCIES, Dependency, 
 from ctrlfwk._features.dependencies.managed_by import Annotator, Referrer, referrers
 from ctrlfwk._features.readiness.judge import rights_to_judge
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, annotations_of, key_of
 
 _ANNOTATE = ("get", "patch")
 
@@ -51,7 +50,7 @@ class References(Feature):
         if state.profile.watch_dependencies and (is_edited or DEPENDENCIES in state.record.values):
             for gvk in state.profile.annotates:
                 for _, wire in await search(state.session, Place(gvk, ANYWHERE), {}):
-                    if primary.key in referrers(wire["metadata"].get("annotations") or {}, state.profile.gvk):
+                    if primary.key in referrers(annotations_of(wire), state.profile.gvk):
                         places[Place.of(gvk, key_of(wire))] = False
         return places
 

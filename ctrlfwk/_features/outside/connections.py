@@ -10,7 +10,6 @@ from ctrlfwk._engine.context.context import Event
 from ctrlfwk._engine.feature import Feature, Removal, Why
 from ctrlfwk._engine.outcome.blocker import Blocked
 from ctrlfwk._engine.outcome.results import StepResult, edge_to
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._engine.primary.tags import COPIED
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.places import Place
@@ -21,9 +20,9 @@ from ctrlfwk._features.outside.entry import THINGS, place_of
 from ctrlfwk._features.outside.holds import CONNECTIONS, Hold
 from ctrlfwk._features.outside.provider import providers_in
 from ctrlfwk._model.identity import GVK, SECRET
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.wire import Json, finalizers_of
 from ctrlfwk.kinds._index import KINDS
 
 

@@ -9,9 +9,10 @@ from ctrlfwk._features.outside.entry import Address, reference_to
 from ctrlfwk._features.outside.provider import OutsideObject, Provider, name_of_provider
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.secrets import secret_paths
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.redaction import MASK
 
 _OURS = ("id", "mark")

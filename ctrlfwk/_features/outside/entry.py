@@ -16,7 +16,7 @@ from ctrlfwk._engine.record.places import Place
 from ctrlfwk._engine.record.record import Record
 from ctrlfwk._engine.record.section import Section, expect, own_finalizer
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk, short_digest
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _OWN = ("id", "token", "since", "is_unsure", "fields", "secrets")
 

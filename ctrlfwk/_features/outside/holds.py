@@ -16,7 +16,7 @@ from cachetools import LRUCache
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import CONNECTION, HOLDER_RECORD
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of, patch_metadata, until_stored
+from ctrlfwk._engine.primary.shared_metadata import patch_metadata, until_stored
 from ctrlfwk._engine.primary.tags import copied_finalizers, finalizer_suffix
 from ctrlfwk._engine.record.holder import LEASE, holder_selector
 from ctrlfwk._engine.record.keeper import annotated_texts
@@ -28,8 +28,7 @@ from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import place_of
 from ctrlfwk._model.identity import ObjectKey, short_digest
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, annotations_of, finalizers_of, key_of
 from ctrlfwk._runtime.logs.log import log
 
 # Each reconcile reads them all. But the last to leave a shared one lists all owners, which a few are not worth.
@@ -163,7 +162,7 @@ class Sharers:
         # A foreign owner that was replaced, or is gone, has its record in the Lease alone.
         leases = await session.discovery.find(LEASE)
         holders = await leases.items(state.services.namespace, holder_selector(profile), whole=False)
-        texts = ((each["metadata"].get("annotations") or {}).get(HOLDER_RECORD) for each in holders)
+        texts = (annotations_of(each).get(HOLDER_RECORD) for each in holders)
         others = {_sharer(text, finalizer) for text in texts} - {None, str(state.primary.key)}
         return any((finalizer, each) not in self._left_in_plan for each in others)
 

@@ -14,7 +14,7 @@ from ctrlfwk._engine.rights import CLUSTER, HOME, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import Address
 from ctrlfwk._model.identity import GVK, SECRET, ObjectKey, short_digest
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.session import Session
 
 _NAMESPACE = GVK("", "v1", "Namespace")

@@ -26,10 +26,10 @@ from ctrlfwk._features.outside.gate import Gate, gates
 from ctrlfwk._features.outside.identity import mark_of, owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, OutsideRef, Provider, RetryAfter, model_of_provider
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import RECORD_FIELD
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime import threads
 
 SOON_SECONDS = 5.0

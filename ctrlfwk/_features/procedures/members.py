@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ctrlfwk._features.readiness.pod_trouble import describe_pod, is_ready
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 REVISION = "controller-revision-hash"
 

@@ -21,10 +21,9 @@ from ctrlfwk._features.readiness.pod_inspector import POD, is_made_by
 from ctrlfwk._features.readiness.pod_trouble import is_ready
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import to_selector
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime import threads
-from ctrlfwk._runtime.cache.store import key_of
 
 STATEFUL_SET = GVK("apps", "v1", "StatefulSet")
 # No event tells that a gate has opened, or that a budget has room.

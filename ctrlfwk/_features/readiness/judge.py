@@ -8,7 +8,7 @@ from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._features.readiness.pod_inspector import EVENT, with_pod_reason
 from ctrlfwk._features.readiness.rules import NotReady, usual_rule
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.sampler import Sampler
 from ctrlfwk._runtime.logs.redaction import Redactor
 

@@ -7,12 +7,11 @@ import asyncio
 from datetime import timedelta
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.primary.ownership import controller_of
 from ctrlfwk._features.readiness import pod_trouble
 from ctrlfwk._features.readiness.rules import NotReady
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import to_selector
+from ctrlfwk._model.wire import Json, controller_of
 from ctrlfwk._runtime.cache.sampler import Sampler
 from ctrlfwk._runtime.logs.log import log
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 
 from ctrlfwk._features.readiness.rules import condition_in, why
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # The kubelet's own words, which name an image, a Secret or a key, and no value.
 _QUOTABLE = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")

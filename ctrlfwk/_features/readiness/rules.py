@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ctrlfwk._engine.primary.metadata_keys import CONNECTION
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._index import KINDS
 
 

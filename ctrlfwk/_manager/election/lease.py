@@ -14,7 +14,7 @@ from datetime import UTC, datetime
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.endpoint import segment
 from ctrlfwk._client.errors import ApiError, not_a
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 # These go on counting while the machine sleeps, which `time.monotonic` does not.
 _CLOCK = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)

@@ -4,7 +4,7 @@ import hashlib
 import math
 
 from ctrlfwk._manager.election.lease import LeaseStore, ObservedLease, now
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 ELECTION_LABEL = "ctrlfwk.com/election"
 SHARDS_LABEL = "ctrlfwk.com/shards"

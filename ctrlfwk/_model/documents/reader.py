@@ -10,7 +10,7 @@ import yaml
 
 from ctrlfwk._model.documents.parser import MAX_DEPTH, Parser
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 MAX_BYTES = 64 * 2**20
 # By what the parser says.

@@ -6,7 +6,8 @@ from typing import Literal
 from pydantic import Field
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
+from ctrlfwk._model.wire import Json
 
 RECORD_FIELD = "ctrlfwk"
 """In the status, and in no model: each reconciler's record of the object."""

@@ -7,9 +7,10 @@ from typing import Any, TypeVar, get_origin
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError, create_model
 
 from ctrlfwk._model.annotations import element_of, is_model, unwrap, wire_fields
-from ctrlfwk._model.model import Json, wire_name
+from ctrlfwk._model.model import wire_name
 from ctrlfwk._model.objects.status import Condition
 from ctrlfwk._model.secrets import announce, secrets_in
+from ctrlfwk._model.wire import Json
 
 _ModelT = TypeVar("_ModelT", bound=BaseModel)
 

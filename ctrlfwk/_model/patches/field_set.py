@@ -9,7 +9,7 @@ from typing import Any
 
 import orjson
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 Path = tuple[str, ...]
 

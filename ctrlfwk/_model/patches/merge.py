@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 
 def difference(old: Json, new: Json) -> Json:

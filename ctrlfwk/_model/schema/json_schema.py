@@ -15,13 +15,14 @@ from pydantic_core import SchemaSerializer, SchemaValidator, core_schema
 from ctrlfwk._model.collector import collector_paused
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.markers import LIST_KEYS, LIST_TYPE
-from ctrlfwk._model.model import Json, Model, wire_name
+from ctrlfwk._model.model import Model, wire_name
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.status import Condition, Status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.schema.factory import is_constant, varies
 from ctrlfwk._model.secrets import ASTERISKS
+from ctrlfwk._model.wire import Json
 
 FREE_FORM = "x-kubernetes-preserve-unknown-fields"
 EMBEDDED = "x-kubernetes-embedded-resource"

@@ -9,15 +9,14 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json, key_of, version_of
 from ctrlfwk._runtime.cache.informer import Informer
 from ctrlfwk._runtime.cache.packing import unpack
 from ctrlfwk._runtime.cache.primary import PrimaryInformer
 from ctrlfwk._runtime.cache.related import Foresight, RelatedInformer
 from ctrlfwk._runtime.cache.sampler import Sampler
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
-from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.cache.watcher import Watcher
 from ctrlfwk._runtime.tasks.background import background
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from ctrlfwk._client.errors import UnknownKind
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import Entry, Store, key_of, version_of
+from ctrlfwk._model.wire import Json, key_of, version_of
+from ctrlfwk._runtime.cache.store import Entry, Store
 from ctrlfwk._runtime.cache.watcher import Watcher
 
 UNSEEN = object()

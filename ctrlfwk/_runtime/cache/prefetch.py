@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import Entry, Store, key_of
+from ctrlfwk._model.wire import Json, key_of
+from ctrlfwk._runtime.cache.store import Entry, Store
 from ctrlfwk._runtime.cache.watcher import Watcher
 from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.tasks.background import Start

@@ -3,10 +3,10 @@
 import orjson
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, key_of, version_of
 from ctrlfwk._runtime.cache.informer import Informer
 from ctrlfwk._runtime.cache.packing import Packer, unpack
-from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
+from ctrlfwk._runtime.cache.store import Entry
 from ctrlfwk._runtime.cache.watcher import Watcher
 from ctrlfwk._runtime.logs.log import log
 

@@ -14,12 +14,12 @@ import orjson
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, key_of, version_of
 from ctrlfwk._runtime.cache.informer import Change, Informer
 from ctrlfwk._runtime.cache.multimap import MultiMap
 from ctrlfwk._runtime.cache.packing import Packer, unpack
 from ctrlfwk._runtime.cache.prefetch import Prefetcher
-from ctrlfwk._runtime.cache.store import Entry, key_of, version_of
+from ctrlfwk._runtime.cache.store import Entry
 from ctrlfwk._runtime.cache.watcher import Watcher
 
 UNNOTICED = object()

@@ -8,7 +8,7 @@ from cachetools import TTLCache
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _ENOUGH_ITEMS = 500
 # A refusal is remembered this long, so that an audit log does not get one for each reconcile.

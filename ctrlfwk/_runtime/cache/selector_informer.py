@@ -11,13 +11,13 @@ from typing import NamedTuple
 import orjson
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.field_term import read_field
 from ctrlfwk._model.selectors.selector import Selector, without_fields
+from ctrlfwk._model.wire import Json, version_of
 from ctrlfwk._runtime.cache.informer import Change
 from ctrlfwk._runtime.cache.multimap import MultiMap
 from ctrlfwk._runtime.cache.related import UNNOTICED, Reader, RelatedInformer
-from ctrlfwk._runtime.cache.store import Entry, version_of
+from ctrlfwk._runtime.cache.store import Entry
 from ctrlfwk._runtime.cache.watcher import Watcher
 
 # `kubectl apply` leaves a whole copy of the object here, a Secret's values included.

@@ -1,16 +1,11 @@
 """What is known of one kind's objects: the watch's view, with our own newer reads and writes laid over it."""
 
-import sys
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._runtime.cache.multimap import MultiMap
 from ctrlfwk._runtime.cache.packing import Body
-
-shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
-"""Gives one string for all equal ones, except in the Pythons that never free an interned one."""
 
 
 @dataclass(slots=True)
@@ -25,19 +20,6 @@ class Entry:
     generation: int = 0
     shape: int = 0
     """A hash of the metadata that can matter to a reconcile."""
-
-
-def key_of(wire: Json) -> ObjectKey:
-    metadata = wire["metadata"]
-    return ObjectKey(metadata["name"], shared(metadata.get("namespace", "")))
-
-
-def version_of(wire: Json) -> int:
-    """Versions of one resource are ordered integers. An aggregated server's that are not count as 0: never cached."""
-    try:
-        return int(wire["metadata"].get("resourceVersion", 0))
-    except ValueError:
-        return 0
 
 
 class Store:

@@ -21,7 +21,7 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.backoff import LONGEST_RECONNECT, reconnect_delay
 from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.queue.order import LONG_BACKLOG

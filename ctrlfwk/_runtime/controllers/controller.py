@@ -10,15 +10,14 @@ from typing import Protocol
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.cache.informer import UNSEEN, Change
 from ctrlfwk._runtime.cache.packing import unpack
 from ctrlfwk._runtime.cache.primary import PrimaryInformer
 from ctrlfwk._runtime.cache.related import Reader, RelatedInformer
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.controllers.scheduler import Scheduler
 from ctrlfwk._runtime.controllers.watched_fields import WatchedFields
 from ctrlfwk._runtime.logs.log import author_log, describe_error

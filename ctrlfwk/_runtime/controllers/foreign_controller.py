@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import is_opt_out, local_part
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.backoff import reconnect_delay
 from ctrlfwk._runtime.cache.informer import Change
 from ctrlfwk._runtime.cache.primary import PrimaryInformer

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 
 class WatchedFields:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 from urllib.parse import quote, quote_plus
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.fingerprints import DISTINCTIVE, HEAD, Fingerprints
 
 MASK = "***"

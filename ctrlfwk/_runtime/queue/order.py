@@ -4,7 +4,7 @@ from collections import deque
 from typing import Protocol
 
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 EDITED, AFFECTED, ROUTINE = 0, 1, 2
 LONG_BACKLOG = 1000

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ctrlfwk._model.annotations import wire_fields
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
+from ctrlfwk._model.wire import Json
 
 _ABSENT: Any = object()
 _names = functools.cache(wire_fields)

@@ -11,9 +11,9 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log, log_scope
 from ctrlfwk._runtime.session import Session

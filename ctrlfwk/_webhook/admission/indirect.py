@@ -7,9 +7,9 @@ from typing import Any
 from ctrlfwk._client.api import parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._index import KINDS
 
 CARRIERS = {"scale": GVK("autoscaling", "v1", "Scale"), "eviction": GVK("policy", "v1", "Eviction")}

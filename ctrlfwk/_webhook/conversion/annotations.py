@@ -1,6 +1,6 @@
 """The annotations in which a converted object keeps what its fields cannot, and the room that there is for them."""
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 KEPT = "conversion.ctrlfwk.com/"
 """An annotation, followed by a version: what that version says and the object's present one cannot.

@@ -9,9 +9,9 @@ from pydantic import TypeAdapter, ValidationError
 
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import version_rank
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, take_kept, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping

@@ -12,7 +12,7 @@ from typing import Any
 
 from rstr.xeger import Xeger
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.conversion.schema import Schema
 
 # Below this depth only what is required is made, or a pod template would come out at megabytes.

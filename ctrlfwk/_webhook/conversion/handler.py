@@ -6,8 +6,8 @@ from pydantic import ValidationError
 
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import UNCONVERTED
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import describe_error, log
 from ctrlfwk._runtime.threads import AUTHOR_ERRORS, call
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, with_annotations

@@ -6,10 +6,9 @@ of two versions, a write that finds the converter down wipes them all (kubernete
 
 from typing import Any
 
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.wire import Json, entries_of
 from ctrlfwk._webhook.conversion.converter import Converter, version_of
 from ctrlfwk._webhook.conversion.schema import body_of
 

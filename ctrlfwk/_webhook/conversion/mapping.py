@@ -11,7 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json, Model
+from ctrlfwk._model.model import Model
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.schema import Schema, body_of, parts_of

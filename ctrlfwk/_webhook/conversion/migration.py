@@ -11,8 +11,7 @@ from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey
-from ctrlfwk._model.model import Json
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._runtime.threads import call
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 from typing_extensions import TypedDict
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 _ABSENT: Any = object()
 

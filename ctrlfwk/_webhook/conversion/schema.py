@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel
 
 from ctrlfwk._model.markers import LIST_KEYS, RULES
-from ctrlfwk._model.model import Json, camel
+from ctrlfwk._model.model import camel
 from ctrlfwk._model.schema.json_schema import FREE_FORM, json_schema_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS
 
 _BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "number": 0}

@@ -8,9 +8,9 @@ import contextlib
 
 import orjson
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import UNCONVERTED
 from ctrlfwk._model.objects.kube_object import gvk_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of, fit, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.schema import Schema, body_of

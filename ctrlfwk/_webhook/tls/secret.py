@@ -9,7 +9,7 @@ from ctrlfwk._client.api import APPLY, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.identity import SECRET, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.log import log
 from ctrlfwk._webhook.tls.authority import Authorities, Authority, choose_signer, renew
 from ctrlfwk._webhook.tls.context import ServingContext

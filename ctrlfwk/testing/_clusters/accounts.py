@@ -11,7 +11,7 @@ from ctrlfwk._client.api import Api
 from ctrlfwk._client.auth.credentials import as_kubeconfig
 from ctrlfwk._client.auth.kubeconfig import Cluster as Server
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.embedded.embedded import write_private
 

@@ -16,10 +16,10 @@ from ctrlfwk._client.auth.kubeconfig import find_profile
 from ctrlfwk._client.auth.login import Login
 from ctrlfwk._deploy.crd.installation import apply_crds, install_crds
 from ctrlfwk._model.identity import CRD
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource
 from ctrlfwk._model.schema.json_schema import FREE_FORM
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.event_loop import run_until_done
 from ctrlfwk.testing._clusters.accounts import Accounts

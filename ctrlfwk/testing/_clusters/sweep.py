@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._client.errors import ApiError, NoSuchPath
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 
 _T = TypeVar("_T")

@@ -9,9 +9,9 @@ from ctrlfwk._features.procedures.members import REVISION, Members, name_of
 from ctrlfwk._features.readiness.pod_trouble import is_ready
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import short_digest
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.selectors.selector import to_selector
+from ctrlfwk._model.wire import Json
 
 WORKLOADS = {
     *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),

@@ -9,8 +9,8 @@ from ctrlfwk._client.errors import GRANT_REFUSED, ApiError
 from ctrlfwk._engine.outcome.blocker import grant_cure
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.manager import Manager
+from ctrlfwk._model.wire import key_of, version_of
 from ctrlfwk._runtime.cache.informer import Informer
-from ctrlfwk._runtime.cache.store import key_of, version_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster

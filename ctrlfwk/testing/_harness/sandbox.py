@@ -20,13 +20,12 @@ from ctrlfwk._manager.parts import Part, local_conversions
 from ctrlfwk._manager.process.log_sink import to_text
 from ctrlfwk._manager.settings import Settings, configuration_name
 from ctrlfwk._model.identity import version_rank
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.metadata import ObjectMeta
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of
-from ctrlfwk._runtime.cache.store import key_of
 from ctrlfwk._runtime.clock import Clock
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk._runtime.session import Session

@@ -5,7 +5,7 @@ import asyncio
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.local import COLLECTIONS, unregister
 
 _PATIENCE_SECONDS = 60

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ctrlfwk._engine.primary.metadata_keys import DELETION_POLICY_LABEL, RETAIN
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.redaction import MASK, Redactor
 from ctrlfwk.testing._safety.snapshot import CREATES, DELETES, OUTSIDE, THINGS
 

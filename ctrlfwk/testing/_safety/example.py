@@ -11,11 +11,11 @@ from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import listed_kinds
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._runtime.logs.log import describe_error

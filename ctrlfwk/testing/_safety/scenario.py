@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, Self, TypeAlias, get_args
 
 from ctrlfwk._manager.parts import Part, sort_parts
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.patches.merge import merged
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import check_together
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk.testing._safety.example import Example, read_example

@@ -9,12 +9,11 @@ import orjson
 from pydantic_core import to_jsonable_python
 
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN, DIGEST, INVENTORY
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.outside.entry import HINTS
 from ctrlfwk._features.procedures.progress import PROCEDURES
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.status import authors_status
+from ctrlfwk._model.wire import Json, finalizers_of
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._harness.traffic import WriteLog
 

@@ -4,7 +4,7 @@ import json
 
 from ctrlfwk._deploy.plan.result import Entry, ObjectPlan, Plan
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 
 
 def to_json(plan: Plan) -> str:

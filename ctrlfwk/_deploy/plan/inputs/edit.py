@@ -14,12 +14,11 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.plan.diff import LAST_APPLIED
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import merged
+from ctrlfwk._model.wire import Json, annotations_of, entries_of
 from ctrlfwk._runtime.logs.log import LogScope, log_scope
 
 _AUTHORED_METADATA = ("name", "labels", "annotations", "finalizers", "ownerReferences")
@@ -78,7 +77,7 @@ async def stage_documents(overlay: OverlayCache, documents: Sequence[Document], 
 
 
 async def _try(overlay: OverlayCache, endpoint: Endpoint, key: ObjectKey, live: Json | None, wanted: Json) -> Json:
-    annotations = wanted["metadata"].get("annotations") or {}
+    annotations = annotations_of(wanted)
     record = ((live or {}).get("metadata", {}).get("annotations") or {}).get(LAST_APPLIED)
     params = {"fieldManager": "kubectl-client-side-apply", "fieldValidation": "Strict"}
     method, body = "PATCH", merged({}, wanted)

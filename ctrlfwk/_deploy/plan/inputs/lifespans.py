@@ -8,7 +8,7 @@ from ctrlfwk._client.api import Api
 from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._manager.lifespan import open_lifespan
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.reconciler import Reconciler
 from ctrlfwk._runtime.logs.log import describe_error
 from ctrlfwk._runtime.session import DryRunSession

@@ -10,10 +10,9 @@ from ctrlfwk._deploy.plan.overlay import OverlayCache
 from ctrlfwk._engine.primary.tags import tags_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.schema.plural import plural_of
+from ctrlfwk._model.wire import Json, key_of
 from ctrlfwk._reconciler.registration import Registration
-from ctrlfwk._runtime.cache.store import key_of
 
 
 async def kinds_called(overlay: OverlayCache, word: str, kinds: Sequence[GVK]) -> list[GVK]:

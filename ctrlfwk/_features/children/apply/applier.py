@@ -11,7 +11,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.outcome.blocker import Blocker, shorten
 from ctrlfwk._engine.outcome.results import Action
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, DIGEST
-from ctrlfwk._engine.primary.ownership import entries_of, field_manager, last_written
+from ctrlfwk._engine.primary.ownership import field_manager, last_written
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply import drift, field_managers
 from ctrlfwk._features.children.apply.collisions import find_collisions
@@ -22,9 +22,9 @@ from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write,
 from ctrlfwk._features.children.child import Child, edges_of, encode_edges
 from ctrlfwk._features.children.live_argument import looks
 from ctrlfwk._features.children.removal import holds_of
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
+from ctrlfwk._model.wire import Json, entries_of
 
 # After a CRD is applied, the server checks its instances against the old schema for a moment more.
 _SCHEMA_LAG_SECONDS = 10

@@ -10,12 +10,11 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._features.children.apply.immutability import is_about_immutability
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.field_set import Path
 from ctrlfwk._model.patches.merge import difference
+from ctrlfwk._model.wire import Json, entries_of
 
 # Each costs a dry run.
 _MOST_SUSPECTS = 32

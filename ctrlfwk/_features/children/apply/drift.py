@@ -12,10 +12,9 @@ import orjson
 
 from ctrlfwk._engine.context.desired import is_secret
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._engine.primary.ownership import entries_of
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.field_set import is_applied_by
 from ctrlfwk._model.patches.merge import contains
+from ctrlfwk._model.wire import Json, annotations_of, entries_of
 
 _NO_CONTENT = {"status": None, "metadata": None}
 
@@ -34,7 +33,7 @@ def stamp(body: Json) -> str:
 
 def is_same_intent(body: Json, live: Json) -> bool:
     """Whether this stamped body is the one that was last applied."""
-    if (live["metadata"].get("annotations") or {}).get(DIGEST) != body["metadata"]["annotations"][DIGEST]:
+    if annotations_of(live).get(DIGEST) != body["metadata"]["annotations"][DIGEST]:
         return False
     return not is_secret(body) or contains(live.get("data"), body.get("data") or {})
 

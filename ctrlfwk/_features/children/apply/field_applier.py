@@ -9,7 +9,6 @@ from ctrlfwk._client.api import APPLY
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError, conflicts_only_with
 from ctrlfwk._engine.outcome.blocker import Blocker, Severity, shorten
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._engine.primary.shared_metadata import patch_metadata
 from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._engine.state import ReconcileState
@@ -17,9 +16,8 @@ from ctrlfwk._features.children.apply.drift import has_changed
 from ctrlfwk._features.children.apply.owed import owing
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._features.children.live_argument import looks
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
-from ctrlfwk._runtime.cache.store import key_of
+from ctrlfwk._model.wire import Json, entries_of, key_of
 from ctrlfwk._runtime.session import Session
 
 

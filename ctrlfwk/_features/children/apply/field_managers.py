@@ -3,11 +3,11 @@
 from collections.abc import Collection, Iterable
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._engine.primary.ownership import Ownership, entries_of, last_written
-from ctrlfwk._model.model import Json
+from ctrlfwk._engine.primary.ownership import Ownership, last_written
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.field_set import Path
+from ctrlfwk._model.wire import Json, entries_of
 
 _LABELS = ("f:metadata", "f:labels")
 

@@ -8,8 +8,8 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._model.identity import GVK
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches.merge import contains
+from ctrlfwk._model.wire import Json
 
 # The server has no code for this, and each kind words it in its own way.
 _WORDING = re.compile(

@@ -4,13 +4,12 @@ from functools import partial
 
 from ctrlfwk._engine.feature import Feature, Why
 from ctrlfwk._engine.outcome.results import edge_to
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._engine.record.section import map_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
 from ctrlfwk._model.identity import short_digest
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.wire import Json, entries_of
 
 REPLICAS = map_section("replicas", int, is_remembered=True)
 _MANAGER = "ctrlfwk-replicas"

@@ -9,10 +9,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
-from ctrlfwk._engine.primary.ownership import entries_of
 from ctrlfwk._model.identity import GVK, ObjectKey
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.patches import field_set
+from ctrlfwk._model.wire import Json, entries_of
 
 _BURST = 10
 _LONGEST_REST = 30.0

@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.patches.merge import difference, merged
+from ctrlfwk._model.wire import Json
 from ctrlfwk._webhook.conversion.examples import Examples
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
 from ctrlfwk.testing._safety.example import texts_in

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._safety.exploration.edits import Change, Edits, Field, smaller
 from ctrlfwk.testing._safety.exploration.oracles import Oracles, Outcome
 from ctrlfwk.testing._safety.exploration.reproducer import write_test

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.objects.unstructured import Unstructured
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.logs.redaction import Redactor
 from ctrlfwk.testing._safety.scenario import Scenario
 

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 
 from ctrlfwk._client.api import MERGE
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import parse_gvk
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json, finalizers_of
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.cluster import Cluster
 from ctrlfwk.testing._clusters.sweep import a_few_at_once, ignoring, is_built_in, read, sweep

@@ -12,7 +12,7 @@ from ctrlfwk._features.outside.identity import owner_in
 from ctrlfwk._features.outside.provider import OutsideObject, Provider, name_of_provider
 from ctrlfwk._features.outside.remote import Call
 from ctrlfwk._model.errors import TerminalError
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import CALL
 from ctrlfwk.testing._safety.trials.fault_injector import FaultInjector

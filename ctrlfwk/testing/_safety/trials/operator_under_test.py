@@ -8,8 +8,8 @@ from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.report.conditions import READY, by_type
 from ctrlfwk._features.outside.provider import providers_in
 from ctrlfwk._model.identity import GVK, ObjectKey, parse_gvk
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.selector_informer import SelectorInformer
 from ctrlfwk._runtime.queue.work_queue import RETRY
 from ctrlfwk._runtime.session import Session

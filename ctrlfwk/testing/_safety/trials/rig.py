@@ -2,7 +2,7 @@
 
 import time
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._harness.sandbox import Sandbox
 from ctrlfwk.testing._safety.plan import Plan

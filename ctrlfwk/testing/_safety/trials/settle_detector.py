@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from ctrlfwk._model.model import Json
+from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._harness.deadline import Deadline
 from ctrlfwk.testing._harness.traffic import Call

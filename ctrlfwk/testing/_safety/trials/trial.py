@@ -8,13 +8,12 @@ import orjson
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import CREATE_AGAIN
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._engine.record.status_copy import status_texts
 from ctrlfwk._features.outside.entry import THINGS
 from ctrlfwk._features.procedures.progress import PROCEDURES
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.secrets import secrets_in
+from ctrlfwk._model.wire import Json, finalizers_of
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._crash_point import EFFECT
 from ctrlfwk.testing._harness.sandbox import Sandbox

@@ -5,12 +5,10 @@ from collections.abc import Iterator
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.metadata_keys import INVENTORY, MANAGED_BY
-from ctrlfwk._engine.primary.ownership import entries_of
-from ctrlfwk._engine.primary.shared_metadata import finalizers_of
 from ctrlfwk._features.children.roll import ROLL
-from ctrlfwk._model.model import Json
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import Json, entries_of, finalizers_of
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.sweep import ignoring, is_container, read, sweep
 from ctrlfwk.testing._harness.sandbox import TESTER, Sandbox
