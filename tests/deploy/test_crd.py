@@ -321,6 +321,7 @@ def test_versions_share_one_crd_and_the_most_stable_is_stored():
         (kind_with(str, version="v2"), r"differ at spec\.myField.*conversion webhook"),
         (kind_with(Literal[1]), "both define Thing v1"),
         (kind_with(version="v2", scope="Cluster"), "same plural= and scope="),
+        (kind_with(kind="Other", plural="things"), "both go by 'things'"),
     ],
 )
 def test_classes_that_cannot_be_served_together_are_refused(other, message):

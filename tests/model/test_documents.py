@@ -194,15 +194,15 @@ def test_a_document_does_not_show_its_object():
 @pytest.mark.parametrize(
     ("text", "line", "hint"),
     [
-        (HEAD + "a: hunter2: x\n", 4, "mapping values are not allowed"),
-        (HEAD + 'a: "hunter2\nb: 1\nc: 2\n', 4, "check the quotes"),
+        (HEAD + "a: hunter2: x\n", 4, "quotes round a value that holds a colon"),
+        (HEAD + 'a: "hunter2\nb: 1\nc: 2\n', 4, "Close the quotes"),
         (HEAD + "hunter2\nb: 1\n", 4, "could not find expected"),
         (HEAD + "a:\n\tb: hunter2\n", 5, "Indent with spaces"),
-        (HEAD + "a:\n    b: 1\n  c: hunter2\n", 6, "Indent with spaces"),
+        (HEAD + "a:\n    b: 1\n  c: hunter2\n", 6, "indentation"),
         (HEAD + "a: *hunter2\n", 4, "no anchor"),
         (HEAD + "a: !hunter2!x b\n", 4, "undefined tag handle"),
         (HEAD + "a: !!int hunter2\n", 4, "does not fit its tag"),
-        (HEAD + 'a: "hunter2\\ud83d"\n', 4, "escape"),
+        (HEAD + 'a: "hunter2\\ud83d"\n', 4, "itself"),
         (HEAD + "a: {{ hunter2 }}\n", 4, "render the template"),
         (HEAD + "é: é\na: hunter2\x00\n", 5, "control character"),
         (HEAD.encode() + b"a: hunter2\xff\n", 4, "Save the file as UTF-8"),
@@ -224,6 +224,10 @@ def test_a_document_does_not_show_its_object():
         (f'{OBJECT % 1}\n{OBJECT % 2}\n{{"a" "hunter2"}}', 3, "not valid JSON"),
         (OBJECT % '["NaN", 1.5,\n-1e999]', 1, "too large a number"),
         (OBJECT % "\n\n-Infinity", 1, "too large a number"),
+        (f"```yaml\n{HEAD}```\n", 1, "Markdown fence"),
+        (HEAD.replace(": ", ":\u00a0", 1), 2, "no-break space"),
+        (HEAD.replace("kind: ", "kind:\u00a0"), 2, "no-break space"),
+        (f"// hunter2\n{HEAD}", 2, "comment"),
     ],
 )
 def test_a_bad_file_names_its_line_and_never_quotes_it(either_parser, text, line, hint):

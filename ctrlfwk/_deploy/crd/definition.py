@@ -48,6 +48,12 @@ def build_crds(
     for model in dict.fromkeys(models):
         kinds.setdefault((gvk_of(model).group, gvk_of(model).kind), []).append(model)
     crds = [build_crd(*versions, conversion=(conversions or {}).get(kind)) for kind, versions in kinds.items()]
+    owners: dict[tuple[str, str], str] = {}
+    for group, names in ((crd["spec"]["group"], crd["spec"]["names"]) for crd in crds):
+        for name in (names["plural"], names["singular"], *names.get("shortNames", ())):
+            if (owner := owners.setdefault((group, name), names["kind"])) != names["kind"]:  # Only one would be served.
+                cure = "Give one another kind=, plural= or short_names="
+                raise UsageError(f"{owner} and {names['kind']} both go by {name!r} in {group}. {cure}.")
     return sorted(crds, key=lambda crd: crd["metadata"]["name"])
 
 

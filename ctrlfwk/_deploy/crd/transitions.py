@@ -1,5 +1,6 @@
 """`Immutable` as CEL rules, and the check that the server can evaluate each rule where it stands."""
 
+import math
 import re
 
 from ctrlfwk._deploy.crd.union import INT_OR_STRING
@@ -12,6 +13,9 @@ _RESERVED = frozenset(
     "var void while".split()
 )
 _ESCAPES = {"__": "__underscores__", ".": "__dot__", "-": "__dash__", "/": "__slash__"}
+_UNCHANGED = {"rule": "self == oldSelf", "message": "is immutable"}
+# The server's figures: what one rule may cost, and the size that it reckons with where nothing sets a bound.
+_BUDGET, _REQUEST_BYTES = 10_000_000, 3 * 2**20
 
 
 def settle_rules(root: Json, path: str) -> None:
@@ -19,6 +23,7 @@ def settle_rules(root: Json, path: str) -> None:
     for name, node in root["properties"].items():
         anchor, route = (node, ()) if _is_certain(root, name) else (root, (name,))
         _settle(node, f"{path}.{name}", anchor, route, paired=True, in_status=name == "status")
+    _check_cost(root, path, 1)
 
 
 def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, paired: bool, in_status: bool) -> None:
@@ -28,7 +33,7 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
     `paired` says whether the server can tell which old value belongs to a new one.
     """
     if node.pop(IMMUTABLE, False):
-        node[RULES] = [*node.get(RULES, ()), {"rule": "self == oldSelf", "message": "is immutable"}]
+        node[RULES] = [*node.get(RULES, ()), _UNCHANGED]
         if route:
             anchor[RULES] = [*anchor.get(RULES, ()), _presence_rule(route, in_status, path)]
     if RULES in node and not _has_cel_type(node):
@@ -47,6 +52,22 @@ def _settle(node: Json, path: str, anchor: Json, route: tuple[str, ...], *, pair
         _settle(items, f"{path}[]", items, (), paired=paired and node.get(LIST_TYPE) == "map", in_status=in_status)
     if values := node.get("additionalProperties"):
         _settle(values, f"{path}[]", values, (), paired=paired, in_status=in_status)
+
+
+def _check_cost(node: Json, path: str, count: float) -> None:
+    """A string in a list is the usual way to go over budget, and any other is left to the server."""
+    if _UNCHANGED in node.get(RULES, ()) and node.get("type") == "string" and not node.keys() & {"enum", "format"}:
+        cost = 2 + math.ceil(0.4 * node.get("maxLength", _REQUEST_BYTES / 4))
+        if cost * (_REQUEST_BYTES // 3 if count == math.inf else count) > _BUDGET:
+            raise UsageError(
+                f"{path}: Immutable could cost more here than the server allows for CEL rules. Give the field, and "
+                "each list or map that it is in, a max_length or a lower one, as in Field(max_length=256)."
+            )
+    for name, child in node.get("properties", {}).items():
+        _check_cost(child, f"{path}.{name}", count)
+    for part, bound in (("items", "maxItems"), ("additionalProperties", "maxProperties")):
+        if part in node:
+            _check_cost(node[part], f"{path}[]", count * node.get(bound, math.inf))
 
 
 def _has_cel_type(node: Json) -> bool:

@@ -13,11 +13,18 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.wire import Json
 
 MAX_BYTES = 64 * 2**20
-# By what the parser says.
+# By what the parser says, or what stands at or just above the line that it blames.
 _CURES = {
+    "^```": "Remove the Markdown fence.",
+    "(^ *|[:-])\u00a0": "Replace the no-break space, here or just above, with a plain one.",
+    r"^\s*/[/*]": "Remove the // or /* comment, here or just above: JSON has none, and YAML's start with #.",
+    "tab character|start any token": "Indent with spaces, and put quotes round a value that starts with @, ` or %.",
+    "mapping values": "Check the indentation, and put quotes round a value that holds a colon.",
+    "escape": "In double quotes, write a backslash twice, and an emoji as itself.",
+    "unexpected (end|document)": "Close the quotes.",
     "document start": "Put a line of --- between documents.",
     "nesting depth": f"Stay within the limit of {MAX_DEPTH} levels.",
-    "": "Indent with spaces, and check the quotes.",
+    "": "Check the indentation and the quotes.",
 }
 Prepare = Callable[[Json], Json | None]
 """Gives what to take in place of an object that has not been checked yet, or `None` to leave it out."""
@@ -55,7 +62,8 @@ def _explain(error: Exception, text: str, line: int) -> tuple[int, str]:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem and error.problem_mark:
         # PyYAML's own parser quotes what it found. An open quote or a missing colon shows only further down.
         problem, line = re.split(r",? but | ['\"](?!.')", error.problem)[0], error.problem_mark.line + 1
-        cure = next(cure for sign, cure in _CURES.items() if sign in error.problem)
+        nearby = "\n".join([error.problem, *text.split("\n", line)[max(line - 3, 0) : line]])
+        cure = next(cure for sign, cure in _CURES.items() if re.search(sign, nearby, re.MULTILINE))
         if error.context_mark and re.search("simple key|found unexpected", f"{error.context} {problem}"):
             line = error.context_mark.line + 1
         return line, f"This is not valid YAML: {problem}. {cure}"
