@@ -8,9 +8,8 @@ from collections.abc import Iterator
 import typer
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._deploy.plan.forms.printable import printable
 from ctrlfwk._model.errors import TerminalError, UsageError
-from ctrlfwk._runtime.logs.log import QUOTE, current_redactor, cut, format_traceback
+from ctrlfwk._runtime.logs.log import QUOTE, current_redactor, cut, format_traceback, printable
 
 
 @contextlib.contextmanager

@@ -1,7 +1,7 @@
 """`ctrlfwk release`."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -32,12 +32,11 @@ def release(
     from ctrlfwk._cli.targets import load_kinds, load_parts
     from ctrlfwk._client.api import connect
     from ctrlfwk._client.auth.login import Login
-    from ctrlfwk._client.dry_run import Guard
     from ctrlfwk._deploy.release.marks import Release
     from ctrlfwk._deploy.release.scope import scopes_by_name, scopes_of
     from ctrlfwk._engine.primary.tags import tags_of
     from ctrlfwk._manager.parts import sort_parts
-    from ctrlfwk._manager.settings import load_settings
+    from ctrlfwk._manager.settings import Settings
     from ctrlfwk._runtime.cache.cache import Cache
 
     for name in reconciler or ():
@@ -48,12 +47,12 @@ def release(
     else:
         reconcilers, hooks = sort_parts(load_parts(targets))
         scopes, webhooks = scopes_of(reconcilers), hooks.classes if hooks else []
-    given = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
-    settings = load_settings(**{name: value for name, value in given.items() if value is not None and value != []})
+    given: dict[str, Any] = {"kubeconfig": kubeconfig, "context": context, "namespace": namespace}
+    settings = Settings(**{name: value for name, value in given.items() if value is not None and value != []})
 
     async def work() -> Release:
-        async with connect(Login(settings.kubeconfig, settings.context), Guard if dry_run else None) as api:
-            cache = Cache(api, namespaces=settings.namespace, tags_of=tags_of)
+        async with connect(Login(settings.kubeconfig, settings.context)) as api:
+            cache = Cache(api.dry() if dry_run else api, namespaces=settings.namespace, tags_of=tags_of)
             done = Release(cache, settings.namespace, typer.echo, dry_run=dry_run)
             await done.run(scopes, webhooks)
             return done

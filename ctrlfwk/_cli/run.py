@@ -55,10 +55,10 @@ def run(
     gc.set_threshold(_YOUNG_OBJECTS)
     from ctrlfwk._cli.targets import load_parts
     from ctrlfwk._manager.manager import Manager
-    from ctrlfwk._manager.settings import load_settings
+    from ctrlfwk._manager.settings import Settings
 
     parts = load_parts(targets)
     given = {
         name: value for name, value in invocation.params.items() if name != "targets" and value not in (None, (), [])
     }
-    Manager(*parts, settings=load_settings(**given)).run()
+    Manager(*parts, settings=Settings(**given)).run()

@@ -41,14 +41,14 @@ _WARNING = re.compile(r'(?:^|,)\s*299 \S+ "((?:[^"\\]|\\.)*+)"')
 
 
 class Api:
-    def __init__(self, transport: Transport, login: Login) -> None:
+    def __init__(self, transport: Transport, login: Login, *, dry_run: bool = False) -> None:
         self.login = login
         self._transport = transport
-        self._was_made_in_a_plan = is_planning.get()
+        self._is_always_dry = dry_run or is_planning.get()
 
     @property
     def is_dry_run(self) -> bool:
-        return self._was_made_in_a_plan or is_planning.get()
+        return self._is_always_dry or is_planning.get()
 
     async def request(
         self,
@@ -92,6 +92,9 @@ class Api:
 
     def through(self, door: Callable[[Transport], Transport]) -> "Api":
         return Api(door(self._transport), self.login)
+
+    def dry(self) -> "Api":
+        return Api(self._transport, self.login, dry_run=True)
 
 
 def target(path: str, params: Mapping[str, str] | None) -> str:

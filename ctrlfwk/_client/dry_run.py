@@ -1,26 +1,14 @@
 """The door to the cluster in a plan, or in a webhook's dry run. Whatever asks for a write, only a dry run leaves."""
 
-from collections.abc import AsyncGenerator
 from urllib.parse import parse_qsl, quote, urlencode
 
 import orjson
 
 from ctrlfwk._client.errors import ApiError
-from ctrlfwk._client.http.transport import Request, Transport
+from ctrlfwk._client.http.transport import Request
 
 # Others, such as exec and proxy, act whatever the method is, and take no notice of dryRun.
 _SUBRESOURCES: tuple[list[str], ...] = ([], ["status"], ["scale"], ["eviction"])
-
-
-class Guard:
-    def __init__(self, inner: Transport) -> None:
-        self._inner = inner
-
-    async def send(self, request: Request) -> tuple[int, bytes]:
-        return await self._inner.send(as_dry_run(request))
-
-    def stream(self, request: Request) -> AsyncGenerator[list[bytes], None]:
-        return self._inner.stream(as_dry_run(request))
 
 
 def as_dry_run(request: Request) -> Request:

@@ -19,7 +19,7 @@ from ctrlfwk._manager.monitoring import health
 from ctrlfwk._manager.monitoring.telemetry import ObservedTransport, with_tracing
 from ctrlfwk._manager.parts import Part, promoted_kinds, sort_parts
 from ctrlfwk._manager.process import heap, log_sink, uncaught
-from ctrlfwk._manager.settings import Settings, load_settings
+from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
@@ -75,7 +75,7 @@ class Manager:
         turns a mistake in the settings or the kubeconfig into a one-line exit.
         """
         try:
-            settings = self._settings = self._settings or load_settings()
+            settings = self._settings = self._settings or Settings()
             log_sink.install(settings.log_level, settings.log_format)
             uncaught.install_hooks()
             with asyncio.Runner() as runner:
@@ -98,7 +98,7 @@ class Manager:
         """
         if self._entered:
             raise UsageError("This Manager is running already. Make another.")
-        entered = self._running(self._settings or load_settings())
+        entered = self._running(self._settings or Settings())
         await entered.__aenter__()
         self._entered = entered
         return self

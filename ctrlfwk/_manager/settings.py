@@ -4,7 +4,7 @@ import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ImportString, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -169,8 +169,3 @@ def _describe(error: ValidationError) -> str:
 def configuration_name(operator: str, namespace: str) -> str:
     """The default of `webhook_configuration`. Two installations of one operator must not share it."""
     return child_name(operator, f".{namespace}.ctrlfwk.com")
-
-
-def load_settings(**given: Any) -> Settings:
-    """For a program's entry, whose values are still text."""
-    return Settings(**given)

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack
 from yarl import URL
 
 from ctrlfwk._client.api import Api
-from ctrlfwk._client.dry_run import Guard
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._manager.engine import Engine
 from ctrlfwk._manager.settings import configuration_name, split_address
@@ -70,7 +69,7 @@ class Webhooks:
         settings = self._settings
         files = CertificateFiles(settings.webhook_cert_dir, self._tls) if settings.webhook_cert_dir else None
         async with AsyncExitStack() as stack:
-            self._doors = Doors(Cache(api.through(ReadOnly)), Cache(api.through(Guard)), Cache(api))
+            self._doors = Doors(Cache(api.through(ReadOnly)), Cache(api.dry()), Cache(api))
             server = self._server = Server(self._routes(), self._engine.scheduler.observer.webhook_answered)
             await self._listen(server, stack)
             stack.push_async_callback(server.linger)

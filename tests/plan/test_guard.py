@@ -8,7 +8,7 @@ import pytest
 from ctrlfwk import ApiError, Manager, Settings, Step, UsageError
 from ctrlfwk._client.api import connect
 from ctrlfwk._client.auth.login import Login
-from ctrlfwk._client.dry_run import Guard, as_dry_run
+from ctrlfwk._client.dry_run import as_dry_run
 from ctrlfwk._client.http.transport import Request
 from ctrlfwk.kinds import ConfigMap, Namespace, ObjectMeta, Secret
 from samples.widget import WidgetReconciler
@@ -16,10 +16,10 @@ from tests.support.plans import entries, ready_widget, widget, widget_manifest
 from tests.support.replica import PORTS
 
 
-def with_api(embedded, work, wrap=None):
+def with_api(embedded, work):
     async def main():
         login = Login(embedded.kubeconfig)
-        async with connect(login, wrap) as api:
+        async with connect(login) as api:
             result = await work(api)
         await login.close()
         return result
@@ -89,7 +89,7 @@ def test_each_kind_of_write_reaches_the_server_as_a_dry_run(kube, embedded):
         await api.request("DELETE", f"{path}/kept", body={"dryRun": []})
         await api.request("DELETE", path, body={})
 
-    with_api(embedded, write, Guard)
+    with_api(embedded, lambda api: write(api.dry()))
     assert kube.get(ConfigMap, "kept").metadata.resource_version == kept.metadata.resource_version
     assert kube.get(ConfigMap, "new") is None
 

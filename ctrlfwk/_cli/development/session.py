@@ -7,11 +7,12 @@ import sys
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from ctrlfwk._cli.development.child import CANNOT_START, Child
 from ctrlfwk._cli.development.cluster import DevCluster, embedded_cluster, named_cluster
 from ctrlfwk._cli.targets import locate
-from ctrlfwk._manager.settings import load_settings
+from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.errors import UsageError
 
 _DEFAULTS = {"CTRLFWK_LOG_FORMAT": "text", "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT": "2s", "PYTHONUNBUFFERED": "1"}
@@ -20,11 +21,11 @@ _DATA_SUFFIXES = (".yaml", ".yml", ".json")
 _NOT_SOURCE = {"__pycache__", "site-packages", "node_modules"}
 
 
-def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None, flags: Mapping[str, str]) -> int:
+def develop(targets: Sequence[str], kubeconfig: Path | None, context: str | None, flags: Mapping[str, Any]) -> int:
     """Run until a signal comes, and give the exit status."""
     with suppress(KeyboardInterrupt), _interruptible(), ExitStack() as stack:
         sources = [locate(target) for target in targets]
-        settings = load_settings(shard_scope=None, **flags)  # A scope is the author's code, which the child loads.
+        settings = Settings(shard_scope=None, **flags)  # A scope is the author's code, which the child loads.
         changes = stack.enter_context(closing(_watch_sources(sources)))
         next(changes)  # It watches from here on, so that no edit is lost while the cluster starts.
 

@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from ctrlfwk._manager.settings import Settings, configuration_name, load_settings
+from ctrlfwk._manager.settings import Settings, configuration_name
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import child_name
 from ctrlfwk._model.patches.merge import merged
@@ -247,13 +247,14 @@ def _container(workload: Workload) -> Json:
 
 def pod_settings(workload: Workload) -> Settings:
     """As the pod will read them. Every field is given, so that this machine's own variables play no part."""
-    values = {name: info.default for name, info in Settings.model_fields.items()} | {"shards": workload.shards}
+    values: dict[str, Any] = {name: info.default for name, info in Settings.model_fields.items()}
+    values["shards"] = workload.shards
     for variable, text in workload.env.items():
         if variable.upper().startswith("CTRLFWK_") and (name := variable.lower().removeprefix("ctrlfwk_")) in values:
             if name in FIXED_SETTINGS:
                 raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {FIXED_SETTINGS[name]}.")
             values[name] = text or values[name]
-    return load_settings(**values)
+    return Settings(**values)
 
 
 def _check(flag: str, values: Iterable[str], pattern: str, cure: str) -> None:

@@ -1,20 +1,18 @@
 """The operator's own log output: readable on a terminal, and JSON elsewhere."""
 
 import contextlib
-import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 import orjson
 from loguru import logger
 
-from ctrlfwk._runtime.logs.log import QUOTE, SCOPED, clean_and_add_scope
+from ctrlfwk._runtime.logs.log import QUOTE, SCOPED, clean_and_add_scope, printable
 
 if TYPE_CHECKING:
     from loguru import Message, Record
 
 _COLOURS = {"DEBUG": "2", "TRACE": "2", "INFO": "32", "WARNING": "33", "ERROR": "31", "CRITICAL": "31"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
 def install(level: str, style: str) -> None:
@@ -54,8 +52,8 @@ def to_text(record: "Record", *, colour: bool = False) -> str:
     if colour:
         level = f"\x1b[{_COLOURS.get(record['level'].name, '0')}m{level}\x1b[0m"
     words = [f"[{where}]"] * bool(where) + [record["message"], *(f"{name}={value}" for name, value in fields.items())]
-    lines = [f"{record['time']:%H:%M:%S.%f}"[:-3] + f" {level} {_printable(' '.join(words))}"]
-    return "\n".join(lines + [QUOTE + _printable(line) for line in trace.splitlines()])
+    lines = [f"{record['time']:%H:%M:%S.%f}"[:-3] + f" {level} {printable(' '.join(words))}"]
+    return "\n".join(lines + [QUOTE + printable(line) for line in trace.splitlines()])
 
 
 def _fields(record: "Record") -> dict[str, Any]:
@@ -64,8 +62,3 @@ def _fields(record: "Record") -> dict[str, Any]:
     fields = dict(record["extra"])
     del fields[SCOPED]
     return fields
-
-
-def _printable(text: str) -> str:
-    """Text from a cluster must not move the cursor or forge a line."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)

@@ -94,6 +94,11 @@ def format_traceback(error: BaseException) -> str:
     return _QUOTED_INPUT.sub("", "".join(traceback.format_exception(error))).rstrip()
 
 
+def printable(text: str) -> str:
+    """Text from a cluster must not move the cursor or forge a line."""
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
 def cut(text: str) -> str:
     """Keep the start and the end of a huge error. Mask Secrets first, since a value that is cut is not recognised."""
     if len(text) <= 2 * _KEPT_CHARACTERS and text.count("\n") <= 2 * _KEPT_LINES:

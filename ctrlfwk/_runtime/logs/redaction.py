@@ -57,9 +57,6 @@ class Redactor:
                         if self._owner is not None:
                             _remember(value, self._owner)
 
-    def update(self, other: "Redactor") -> None:
-        self._known |= other._known
-
     def clean(self, text: str) -> str:
         if not text or not (self._known or (self._owner is not None and seen_secrets)):
             return text

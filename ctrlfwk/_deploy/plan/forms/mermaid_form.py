@@ -2,9 +2,9 @@
 
 import re
 
-from ctrlfwk._deploy.plan.forms.printable import printable
 from ctrlfwk._deploy.plan.result import Plan
 from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._runtime.logs.log import printable
 
 # All else becomes an entity, since a label is read as Mermaid, Markdown, HTML and TeX.
 _UNSAFE = re.compile(r"[^A-Za-z0-9 ./,-]")

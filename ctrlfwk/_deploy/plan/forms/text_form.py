@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from ctrlfwk._deploy.plan.forms.printable import printable
 from ctrlfwk._deploy.plan.result import WRITES, Change, Entry, ObjectPlan, Plan, StepPlan
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
+from ctrlfwk._runtime.logs.log import printable
 from ctrlfwk._runtime.logs.redaction import MASK
 
 _COLOURS = {"-": "\x1b[31m", "+": "\x1b[32m"}
