@@ -1,6 +1,5 @@
 """Release YAML as resources."""
 
-import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from ctrlfwk._features.children.builder import UntypedResourceBuilder
 from ctrlfwk._features.children.jobs import TTL
 from ctrlfwk._model.documents.reader import Document, read_documents
 from ctrlfwk._model.errors import UsageError, describe_invalid
-from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.identity import ObjectKey, short_digest
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import without_nulls
@@ -34,6 +33,7 @@ _FIRST = (
     "Service",
 )
 _LAST = ("APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
+_RANKS = {kind: place - len(_FIRST) for place, kind in enumerate(_FIRST)} | dict.fromkeys(_LAST, 1)
 
 
 class Bundle(Holding):
@@ -87,45 +87,39 @@ class Bundle(Holding):
             if (gvk.group, gvk.kind) == ("batch", "Job") and (prefix or TTL in (obj.get("spec") or ())):
                 # With the owner in it, a record that is copied to another owner counts for nothing there.
                 names = ctx.object.namespace, ctx.object.name, obj.namespace, obj.name
-                builder._set("_runs_once", _digest("/".join(names).encode() + _content(obj)))
+                builder._set("_runs_once", short_digest("/".join(names) + _content(obj)))
             resources.append(builder.build())
         return resources
 
     def _documents(self) -> list[Document]:
         if not self._loaded:
             try:
-                found = [each for file in self._files() for each in _read(file)]
+                found = [each for file in _files(self._path, set()) for each in _read(file)]
             except OSError as error:
-                raise UsageError(
-                    f"The bundle cannot be read at {error.filename}: {error.strerror}. Ship it there."
-                ) from None
+                message = f"The bundle cannot be read at {error.filename}: {error.strerror}. Ship it there."
+                raise UsageError(message) from None
             if not found:
                 raise UsageError(
                     f"The bundle {self._path} holds no object, and applying that would prune everything. "
                     "Put the release's YAML files there."
                 )
-            found.sort(key=lambda document: _rank(document.object["kind"]))
+            found.sort(key=lambda document: _RANKS.get(document.object["kind"], 0))
             self._objects, self._loaded = list(map(_to_object, found)), found
         return self._loaded
 
-    def _files(self) -> Iterator[Path]:
-        if not self._path.is_dir():
-            yield self._path
-            return
-        # Hidden entries are skipped: a mounted ConfigMap shows each file again under `..data`.
-        seen: set[Path] = set()
-        for folder, folders, names in os.walk(self._path, onerror=_raise, followlinks=True):
-            real = Path(folder).resolve()
-            if seen and Path(folder).parent.resolve().is_relative_to(real):
-                raise UsageError(f"The bundle's link {folder} leads to a folder that it is in. Remove the link.")
-            if real in seen:
-                folders.clear()
-                continue
-            seen.add(real)
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
-                if name.lower().endswith(_SUFFIXES) and not name.startswith("."):
-                    yield Path(folder, name)
+
+def _files(path: Path, seen: set[Path]) -> Iterator[Path]:
+    """A folder's own come before those of its subfolders."""
+    if not path.is_dir():
+        yield path
+    elif seen and path.parent.resolve().is_relative_to(path.resolve()):
+        raise UsageError(f"The bundle's link {path} leads to a folder that it is in. Remove the link.")
+    elif path.resolve() not in seen:
+        seen.add(path.resolve())
+        for each in sorted(path.iterdir(), key=lambda each: (each.is_dir(), each.name)):
+            # Hidden entries are skipped: a mounted ConfigMap shows each file again under `..data`.
+            if not each.name.startswith(".") and (each.is_dir() or each.name.lower().endswith(_SUFFIXES)):
+                yield from _files(each, seen)
 
 
 def _read(path: Path) -> list[Document]:
@@ -156,26 +150,14 @@ def _prefix(wire: Json) -> str:
 
 def _generated_name(prefix: str, obj: Unstructured) -> str:
     """The same for the same content, in every release of ctrlfwk: under a new name, a Job would run again."""
-    return prefix[:53] + _digest(_content(obj))[:10]  # A Job's name goes into a label, which holds 63 characters.
+    return prefix[:53] + short_digest(_content(obj))[:10]  # A Job's name goes into a label, of 63 characters.
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:24]
-
-
-def _content(obj: Unstructured) -> bytes:
+def _content(obj: Unstructured) -> str:
     """All but its name and namespace."""
     wire = obj.to_wire()
     metadata = {name: value for name, value in wire["metadata"].items() if name not in ("name", "namespace")}
-    return orjson.dumps({**wire, "metadata": metadata}, option=orjson.OPT_SORT_KEYS)
-
-
-def _raise(error: OSError) -> None:
-    raise error
-
-
-def _rank(kind: str) -> int:
-    return _FIRST.index(kind) if kind in _FIRST else len(_FIRST) + (kind in _LAST)
+    return orjson.dumps({**wire, "metadata": metadata}, option=orjson.OPT_SORT_KEYS).decode()
 
 
 def _builder(ctx: ContextT, obj: Unstructured) -> UntypedResourceBuilder[ContextT]:

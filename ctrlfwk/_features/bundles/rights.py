@@ -21,23 +21,20 @@ class Bundles(Feature):
     @classmethod
     def rights(cls, profile: Profile, catalog: Catalog) -> Iterator[Right]:
         documents = _bundled(profile)
-        made = {_name(document) for document in documents if _kind(document) == ("", "Namespace")}
+        made = {each.object["metadata"]["name"] for each in documents if _kind(each) == ("", "Namespace")}
         for document in documents:
             if (namespace := _namespace(document, scoped=catalog.is_scoped)) in made:
                 raise UsageError(
                     f"{located(document)}: the bundle itself creates the namespace {namespace}, so no Role can be put "
                     "there beforehand. Take the Namespace out of the bundle, or leave out --watch-namespace."
                 )
-            yield from rights_to_own(
-                catalog, parse_gvk(document.object["apiVersion"], document.object["kind"]), namespace
-            )
+            yield from rights_to_own(catalog, _gvk(document), namespace)
         yield from _to_grant_roles(documents, scoped=catalog.is_scoped)
 
 
 def bundled_kinds(profile: Profile, *, is_scoped: bool) -> list[GVK]:
     """Those that can be watched in all that is served. The rights for an object that names its namespace end there."""
-    wires = (each.object for each in _bundled(profile) if _namespace(each, scoped=is_scoped) == SERVED)
-    return [parse_gvk(wire["apiVersion"], wire["kind"]) for wire in wires]
+    return [_gvk(each) for each in _bundled(profile) if _namespace(each, scoped=is_scoped) == SERVED]
 
 
 def bundled_definitions(profile: Profile) -> Iterator[tuple[tuple[str, str], tuple[str, bool]]]:
@@ -58,16 +55,15 @@ def _to_grant_roles(documents: Sequence[Document], *, scoped: bool) -> Iterator[
     held: set[tuple[str, str, str]] = set()
     for document in documents:
         if _kind(document) in ((RBAC_GROUP, "Role"), (RBAC_GROUP, "ClusterRole")):
-            role, kind = document.object, document.object["kind"]
+            role, kind, name = document.object, document.object["kind"], document.object["metadata"]["name"]
             where = _namespace(document, scoped=scoped) if kind == "Role" else CLUSTER
             rights = [right for rule in role.get("rules") or () for right in from_rule(rule, where, located(document))]
             # Holding a wildcard would be holding it for every request, and an aggregation's rules are not known.
-            if role.get("aggregationRule") or any(
-                "*" in part for right in rights for part in right[:-1] if isinstance(part, str)
-            ):
-                yield Right("escalate", RBAC_GROUP, plural_of(kind), _name(document), where)
+            has_wildcard = any("*" in part for right in rights for part in right[:-1] if isinstance(part, str))
+            if has_wildcard or role.get("aggregationRule"):
+                yield Right("escalate", RBAC_GROUP, plural_of(kind), name, where)
             else:
-                held.add((kind, _name(document), _namespace(document, scoped=True) if kind == "Role" else CLUSTER))
+                held.add((kind, name, _namespace(document, scoped=True) if kind == "Role" else CLUSTER))
                 yield from rights
     for document in documents:
         if _kind(document) in ((RBAC_GROUP, "RoleBinding"), (RBAC_GROUP, "ClusterRoleBinding")):
@@ -77,12 +73,12 @@ def _to_grant_roles(documents: Sequence[Document], *, scoped: bool) -> Iterator[
                 yield Right("bind", RBAC_GROUP, plural_of(kind), name, where)
 
 
+def _gvk(document: Document) -> GVK:
+    return parse_gvk(document.object["apiVersion"], document.object["kind"])
+
+
 def _kind(document: Document) -> tuple[str, str]:
-    return document.object["apiVersion"].rpartition("/")[0], document.object["kind"]
-
-
-def _name(document: Document) -> str:
-    return _text(document, "metadata.name")
+    return _gvk(document).group, document.object["kind"]
 
 
 def _namespace(document: Document, *, scoped: bool) -> str:
