@@ -147,25 +147,22 @@ def test_a_write_that_meets_another_writer_loses_neither_entry(kube):
 
 
 @pytest.mark.parametrize(
-    ("annotations", "warning"),
+    ("annotations", "is_full"),
     [
-        ({MANAGED_BY: "{not json"}, "no JSON list"),
-        ({MANAGED_BY: '{"a": 1}'}, "no JSON list"),
-        ({MANAGED_BY: f"[{','.join([GO_ENTRY] * 344)}]"}, "no room left"),
-        ({"ballast": "x" * (256 * 1024 - 100)}, "no room left"),
+        ({MANAGED_BY: "{not json"}, False),
+        ({MANAGED_BY: '{"a": 1}'}, False),
+        ({MANAGED_BY: f"[{','.join([GO_ENTRY] * 344)}]"}, True),
+        ({"ballast": "x" * (256 * 1024 - 100)}, True),
     ],
     ids=["broken", "no list", "full", "crowded out"],
 )
-def test_garbage_or_no_room_costs_one_warning_and_blocks_nothing(kube, annotations, warning):
+def test_garbage_is_replaced_and_no_room_costs_one_warning_and_neither_blocks(kube, annotations, is_full):
     secret = target(kube, **annotations)
     operator = kube.run(annotating())
     owners = [kube.wait_for_ready(gadget(kube, name)) for name in "abc"]
     operator.resync()
-    assert (
-        len([line for line in kube.log if "WARNING" in line])
-        == len([line for line in kube.log if warning in line])
-        == 1
-    )
+    assert ["no room left" in line for line in kube.log if "WARNING" in line] == [True] * is_full
+    assert is_full or referrers(kube, secret) == list("abc")
     assert len(live(kube, secret).metadata.annotations.get(MANAGED_BY, "")) < 32 * 1024
     for owner in owners:
         kube.delete(owner)
@@ -223,7 +220,7 @@ def test_any_series_of_edits_lists_just_those_added_and_keeps_what_it_does_not_u
     annotations, expected = {MANAGED_BY: f'[7,{GO_ENTRY},{{"gvk":3}}]'}, {}
     for batch in batches:
         changes = {Referrer(GVK("g", "v1", "K"), ObjectKey(name, "n")): listed for name, listed in batch.items()}
-        annotations[MANAGED_BY] = edit(annotations, changes).text
+        annotations[MANAGED_BY] = edit(annotations, changes)
         expected |= batch
     entries = json.loads(annotations[MANAGED_BY])
     assert entries[:3] == [7, json.loads(GO_ENTRY), {"gvk": 3}]

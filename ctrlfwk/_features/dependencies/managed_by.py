@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import orjson
 from cachetools import LRUCache
@@ -24,7 +25,6 @@ from ctrlfwk._runtime.session import Session
 LARGEST = 32 * 1024 - 1
 # All of an object's annotations share 256 KiB. The margin leaves its owner's `kubectl apply` room to grow.
 _ALL_ANNOTATIONS = 256 * 1024 - 4096
-_FULL = "has no room left, so it does not list all that depend on it; they still work"
 
 
 class Referrer(NamedTuple):
@@ -36,17 +36,9 @@ class Referrer(NamedTuple):
         return orjson.dumps({"name": self.key.name, "namespace": self.key.namespace, "gvk": gvk}).decode()
 
 
-class Edit(NamedTuple):
-    text: str | None
-    """The new value. `None` removes the annotation."""
-    was_garbage: bool
-    left_out: int
-    """How many found no room."""
-
-
 def referrers(annotations: Mapping[str, str], gvk: GVK) -> list[ObjectKey]:
     """The objects of one kind that the annotation lists."""
-    identities = map(_identity, _entries(annotations.get(MANAGED_BY)) or ())
+    identities = map(_identity, _entries(annotations.get(MANAGED_BY)))
     return [ObjectKey(each[3], each[2]) for each in identities if each[:2] == (gvk.group, gvk.kind)]
 
 
@@ -56,39 +48,32 @@ def room(annotations: Mapping[str, str]) -> int:
     return min(LARGEST, _ALL_ANNOTATIONS - taken - len(MANAGED_BY))
 
 
-def edit(annotations: Mapping[str, str], changes: Mapping[Referrer, bool]) -> Edit:
-    """Add the referrers marked True and remove the others. Entries that we do not understand are kept."""
-    old = annotations.get(MANAGED_BY)
-    parsed = _entries(old)
-    entries, was_garbage = parsed or [], parsed is None
+def edit(annotations: Mapping[str, str], changes: Mapping[Referrer, bool]) -> str | None:
+    """Add the referrers marked True, while there is room, and remove the others. Entries of any other form are kept."""
+    entries = _entries(old := annotations.get(MANAGED_BY))
     # The version is no part of an entry's identity: the operator may have moved on to another.
     leaving = {_identity_of(referrer) for referrer, wanted in changes.items() if not wanted}
     kept = [entry for entry in entries if _identity(entry) not in leaving]
     present = {_identity(entry) for entry in kept}
     parts = [orjson.dumps(entry).decode() for entry in kept]
     free = room(annotations) - sum(len(part.encode()) + 1 for part in parts) - 1
-    left_out = 0
     for referrer, wanted in changes.items():
-        if wanted and _identity_of(referrer) not in present:
-            part = referrer.encode()
-            if len(part) + 1 > free:
-                left_out += 1
-                continue
+        if wanted and _identity_of(referrer) not in present and len(part := referrer.encode()) < free:
             free -= len(part) + 1
             parts.append(part)
             present.add(_identity_of(referrer))
     if len(parts) == len(kept) == len(entries):
-        return Edit(old, was_garbage, left_out)
-    return Edit(f"[{','.join(parts)}]" if parts else None, was_garbage, left_out)
+        return old
+    return f"[{','.join(parts)}]" if parts else None
 
 
-def _entries(text: str | None) -> list[Any] | None:
-    """`None` for a value that is no JSON list."""
+def _entries(text: str | None) -> list[Any]:
+    """A value that is no JSON list has none."""
     try:
         entries = orjson.loads(text or "[]")
     except orjson.JSONDecodeError:
-        return None
-    return entries if isinstance(entries, list) else None
+        return []
+    return entries if isinstance(entries, list) else []
 
 
 def _identity_of(referrer: Referrer) -> tuple[str, ...]:
@@ -107,32 +92,32 @@ def _identity(entry: Any) -> tuple[str, ...]:
 class _Batch:
     lock: asyncio.Lock = field(default_factory=asyncio.Lock)
     pending: dict[Referrer, bool] = field(default_factory=dict)
-    waiters: int = 0
     newest: Json | None = None
 
 
 class Annotator:
     def __init__(self) -> None:
-        self._batches: dict[Place, _Batch] = {}
-        self._warned: LRUCache[tuple[str, str], bool] = LRUCache(4096)
+        self._batches: WeakValueDictionary[Place, _Batch] = WeakValueDictionary()
+        self._warned: LRUCache[str, bool] = LRUCache(4096)
 
     def needs_adding(self, ref: Place, wire: Json, referrer: Referrer) -> bool:
         """Decided without parsing where it can be, since thousands may share one dependency."""
         annotations = annotations_of(wire)
         text, entry = annotations.get(MANAGED_BY, ""), referrer.encode()
-        if text.startswith("[{") and text.endswith("}]"):
-            if entry in text:
-                return False
-            if len(text) + len(entry) + 1 > room(annotations):
-                self._warn(ref, wire, _FULL)
-                return False
-        return True
+        is_list = text.startswith("[{") and text.endswith("}]")
+        if is_list and entry in text:
+            return False
+        has_room = (len(text) if is_list else 1) + len(entry) < room(annotations)
+        if not (has_room or wire["metadata"]["uid"] in self._warned):
+            self._warned[wire["metadata"]["uid"]] = True
+            trouble = "has no room left, so it does not list all that depend on it; they still work"
+            log.warning("The managed-by annotation of {} {} {}", ref.gvk.kind, ref.key, trouble)
+        return has_room
 
     async def set(self, session: Session, endpoint: Endpoint, wire: Json, referrer: Referrer, *, listed: bool) -> None:
         """Return once the annotation lists the referrer, or does not. `wire` is the dependency as the caller saw it."""
         ref = Place.of(endpoint.gvk, key_of(wire))
         batch = self._batches.setdefault(ref, _Batch())
-        batch.waiters += 1
         batch.pending[referrer] = listed
         try:
             async with batch.lock:
@@ -146,24 +131,10 @@ class Annotator:
                             del batch.pending[each]
         finally:
             batch.pending.pop(referrer, None)
-            batch.waiters -= 1
-            if not batch.waiters:
-                del self._batches[ref]
 
     async def _flush(self, session: Session, endpoint: Endpoint, batch: _Batch, wire: Json) -> dict[Referrer, bool]:
         """Gives the changes that are stored now."""
         changes, annotations = dict(batch.pending), annotations_of(wire)
-        result, ref = edit(annotations, changes), Place.of(endpoint.gvk, key_of(wire))
-        if result.left_out:
-            self._warn(ref, wire, _FULL)
-        if result.text != annotations.get(MANAGED_BY):
-            if result.was_garbage:
-                self._warn(ref, wire, "was no JSON list, and is written anew")
-            patch = {"annotations": {MANAGED_BY: result.text}}
-            batch.newest = await patch_metadata(session, endpoint, wire, patch, "none")
+        if (text := edit(annotations, changes)) != annotations.get(MANAGED_BY):
+            batch.newest = await patch_metadata(session, endpoint, wire, {"annotations": {MANAGED_BY: text}}, "none")
         return changes
-
-    def _warn(self, ref: Place, wire: Json, trouble: str) -> None:
-        if (said := (wire["metadata"]["uid"], trouble)) not in self._warned:
-            self._warned[said] = True
-            log.warning("The managed-by annotation of {} {} {}", ref.gvk.kind, ref.key, trouble)
