@@ -9,7 +9,7 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._deploy.release import marks
 from ctrlfwk._deploy.release.scope import scopes_of
 from ctrlfwk._engine.primary.tags import tags_of
-from ctrlfwk._features.outside import holds
+from ctrlfwk._features.outside import connections
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.session import Session
 from ctrlfwk.kinds import ConfigMap, Secret
@@ -33,7 +33,7 @@ def system():
 
 @pytest.fixture
 def server(kube, monkeypatch):
-    monkeypatch.setattr(holds, "MOST_OWN", 0)
+    monkeypatch.setattr(connections, "MOST_OWN", 0)
     kube.install(Gadget)
     return kube.apply(Secret(), "server")
 
@@ -77,7 +77,7 @@ def count(operator, verb, resource):
 
 
 def test_many_owners_cost_a_connection_a_few_finalizers_writes_and_lists(kube, system, server, monkeypatch):
-    monkeypatch.setattr(holds, "MOST_OWN", 2)
+    monkeypatch.setattr(connections, "MOST_OWN", 2)
     operator = kube.run(reconciler(**parts(system)), max_concurrent_reconciles=1)
     *others, last = [kube.wait_for_ready(each) for each in [gadget(kube, f"g{number}") for number in range(10)]]
     assert len(finalizers(kube, server)) == count(operator, "patch", "secrets") == 3
@@ -161,7 +161,7 @@ def test_an_owner_keeps_its_share_of_a_deleted_connection_through_a_stale_view(k
     owner = kube.wait_for_ready(gadget(kube))
     kube.delete(server)
     operator.settle()
-    monkeypatch.setattr(holds, "MOST_OWN", 1)  # In that view there is room for a finalizer of its own.
+    monkeypatch.setattr(connections, "MOST_OWN", 1)  # In that view there is room for a finalizer of its own.
     monkeypatch.setattr(Session, "read", read)
     operator.resync()
     assert stored(kube, server)
@@ -222,7 +222,7 @@ def test_a_dry_run_of_a_release_tells_of_a_shared_finalizer_once(kube, system, s
 
 @pytest.mark.parametrize("most", [0, 32])
 def test_foreign_owners_that_went_with_no_cleanup_let_go(kube, system, server, monkeypatch, most):
-    monkeypatch.setattr(holds, "MOST_OWN", most)
+    monkeypatch.setattr(connections, "MOST_OWN", most)
     made = foreign(ConfigMap, **parts(system) | {"selector": "owner", "patches": (ConfigMap,)})
     operator = kube.run(made)
     owners = [kube.apply(ConfigMap(metadata={"labels": {"owner": name}}), name) for name in "ab"]

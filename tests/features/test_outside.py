@@ -121,8 +121,8 @@ def test_a_poll_repairs_it_and_makes_it_again_and_otherwise_writes_nothing(kube,
 
 
 def test_a_new_thing_does_not_have_its_siblings_encoded_again(kube, system, monkeypatch):
-    provider, count, encoded, dump = Accounts(system, rate=1000), 30, [], entry._adapter().dump_python
-    monkeypatch.setattr(entry._adapter(), "dump_python", lambda some, **how: encoded.extend(some) or dump(some, **how))
+    provider, count, encoded, dump = Accounts(system, rate=1000), 30, [], entry._ADAPTER.dump_python
+    monkeypatch.setattr(entry._ADAPTER, "dump_python", lambda some, **how: encoded.extend(some) or dump(some, **how))
 
     def resources(ctx):
         return [OutsideResourceBuilder(ctx, provider).with_name(f"thing-{n}").build() for n in range(count)]

@@ -1,51 +1,17 @@
 """How an author declares a thing outside the cluster."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Self, cast
 
 from ctrlfwk._engine.context.context import Context
-from ctrlfwk._engine.outcome.blocker import Blocked, Blocker
-from ctrlfwk._engine.outcome.results import Order, ResourceResult
-from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import ContextT, check_built, quick
 from ctrlfwk._engine.steps.resource import Resource, ResourceOptions
-from ctrlfwk._features.outside import lifecycle
 from ctrlfwk._features.outside.declaration import ThingDeclaration
-from ctrlfwk._features.outside.entry import THINGS
-from ctrlfwk._features.outside.identity import Identity
+from ctrlfwk._features.outside.lifecycle import OutsideResource
 from ctrlfwk._features.outside.provider import Provider, ThingT, model_of_provider
-from ctrlfwk._features.outside.remote import Remote
-from ctrlfwk._features.outside.things import Things, connect, gvk_of_provider
+from ctrlfwk._features.outside.things import gvk_of_provider
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject
-
-
-class OutsideResource(ThingDeclaration):
-    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
-        return await lifecycle.take_turn(self, state, result)
-
-    @property
-    def _is_read_in_deletion(self) -> bool:
-        return bool(self._output)
-
-    async def _read(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> None:
-        """A system that is down leaves the output `None`. It holds up only the thing's own deletion."""
-        address = await self._address(state)
-        if address and (entry := state.record[THINGS].get(address)) and not (entry.is_unsure or state.is_abandoned):
-            with contextlib.suppress(Blocked):
-                cluster = await state.services.shared(Identity).cluster(state.session)
-                remote = Remote(state, self._provider, entry, await connect(state, entry), cluster)
-                if (live := await remote.find()) and not remote.obstacle(live, adopts=False):
-                    result.obj = live
-
-    def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
-        address = state.feature(Things).addresses.get(self)
-        edges = frozenset([address.edge] if address else ())
-        stays = self._is_retained or result.after is None
-        order = result.order.passed_on(edges, is_retained=self._is_retained) if stays else Order(edges)
-        return order._replace(is_ours_to_delete=result.order.is_ours_to_delete or not self._is_retained)
 
 
 class OutsideResourceBuilder(ResourceOptions[ThingT, ContextT]):
@@ -53,9 +19,7 @@ class OutsideResourceBuilder(ResourceOptions[ThingT, ContextT]):
 
     def __init__(self, ctx: ContextT, provider: Provider[ThingT]) -> None:
         if not (isinstance(ctx, Context) and isinstance(provider, Provider)):
-            raise UsageError(
-                "OutsideResourceBuilder takes the context and a provider's instance, as in (ctx, self.roles)."
-            )
+            raise UsageError("OutsideResourceBuilder takes the context and a provider's instance: (ctx, self.roles).")
         super().__init__(ctx, gvk_of_provider(provider), model_of_provider(cast(type, type(provider))), "")
         self._fields |= {"_provider": provider, "_is_retained": getattr(provider, "holds_data", True)}
 

@@ -63,7 +63,7 @@ class Entry:
     @functools.cached_property
     def texts(self) -> tuple[str, str]:
         """What it shares with its like, and the rest. Kept, since each `create` stores all of an owner's again."""
-        shared = _adapter().dump_python([self], mode="json", exclude_defaults=True)[0]
+        shared = _ADAPTER.dump_python([self], mode="json", exclude_defaults=True)[0]
         own = {shared.pop("name"): {name: shared.pop(name) for name in _OWN if name in shared}}
         return orjson.dumps(shared).decode()[1:-1], orjson.dumps(own).decode()[1:-1]
 
@@ -72,6 +72,7 @@ class Entry:
 
 
 Entries = Mapping[Address, Entry]
+_ADAPTER = TypeAdapter(list[Entry])
 
 
 def reference_to(gvk: GVK, key: ObjectKey) -> str:
@@ -83,14 +84,9 @@ def place_of(reference: str) -> Place:
     return Place(parse_gvk(api_version, kind), namespace, name)
 
 
-@functools.cache
-def _adapter() -> TypeAdapter[list[Entry]]:
-    return TypeAdapter(list[Entry])
-
-
 def _decode(stored: object, _: str) -> Entries:
     flat = [{**group, **own, "name": name} for group in expect(list, stored) for name, own in group["names"].items()]
-    entries = _adapter().validate_python(flat)
+    entries = _ADAPTER.validate_python(flat)
     for reference in filter(None, (text for each in entries for text in (each.connection, each.inside))):
         place_of(reference)
     return {each.address: each for each in entries}

@@ -10,7 +10,6 @@ import orjson
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.ownership import Ownership
-from ctrlfwk._engine.rights import CLUSTER, HOME, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import Address
 from ctrlfwk._model.identity import GVK, SECRET, ObjectKey, short_digest
@@ -20,11 +19,6 @@ from ctrlfwk._runtime.session import Session
 _NAMESPACE = GVK("", "v1", "Namespace")
 _MARK = re.compile(r"(ctrlfwk\.[0-9a-f]{20})\.[0-9a-f]{8}")
 KEY_SUFFIX = "-digest-key"
-
-
-def identity_rights(reconciler: str) -> list[Right]:
-    keeping = (Right(verb, "", "secrets", _key_name(reconciler), HOME) for verb in ("get", "create", "patch"))
-    return [Right("get", "", "namespaces", "kube-system", CLUSTER), *keeping]
 
 
 def mark_of(ownership: Ownership, name: str, cluster: str) -> str:
@@ -59,12 +53,11 @@ class Identity:
         if not values:
             return last
         home = state.services.namespace or last.rpartition("/")[0]
-        key = await self._key(state, ObjectKey(_key_name(state.profile.name), home)) if home else None
+        key = await self._key(state, ObjectKey(key_name(state.profile.name), home)) if home else None
         if key is None:
             return last or "unknown"
-        content = orjson.dumps(
-            [str(state.primary.key), address.provider, address.name, values], option=orjson.OPT_SORT_KEYS
-        )
+        parts = [str(state.primary.key), address.provider, address.name, values]
+        content = orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)
         return f"{home}/{hmac.digest(key, content, 'sha256').hex()[:24]}"
 
     async def _key(self, state: ReconcileState, where: ObjectKey) -> bytes | None:
@@ -81,14 +74,14 @@ class Identity:
                 except ApiError as error:
                     if error.code == 409:  # Another replica has just made it.
                         continue
-                    if not session.dry_run:
-                        raise
-                    wire = None
+                    if session.dry_run:
+                        return None
+                    raise
                 if wire is None:
                     return None
                 self._keys[where] = wire["data"]["key"].encode()
         return self._keys[where]
 
 
-def _key_name(reconciler: str) -> str:
+def key_name(reconciler: str) -> str:
     return f"ctrlfwk-{reconciler}{KEY_SUFFIX}"

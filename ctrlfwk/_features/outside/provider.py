@@ -111,9 +111,8 @@ def name_of_provider(provider: Provider[Any]) -> str:
 def model_of_provider(cls: type) -> type[OutsideObject]:
     (model,) = type_arguments(cls, Provider)
     if not (isinstance(model, type) and issubclass(model, OutsideObject)):
-        raise UsageError(
-            f"{cls.__name__} names no OutsideObject. Declare it as `class {cls.__name__}(Provider[MyThing])`."
-        )
+        name = cls.__name__
+        raise UsageError(f"{name} names no OutsideObject. Declare it as `class {name}(Provider[MyThing])`.")
     return model
 
 

@@ -10,13 +10,13 @@ from ctrlfwk._engine.outcome.results import Action, ResourceResult, StepResult
 from ctrlfwk._engine.primary.metadata_keys import ABANDON
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.search import search
-from ctrlfwk._engine.rights import Catalog, Right
+from ctrlfwk._engine.rights import CLUSTER, HOME, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.outside.connections import hold_edge, load_connection
 from ctrlfwk._features.outside.declaration import ThingDeclaration
 from ctrlfwk._features.outside.entry import HINTS, THINGS, Address, Entries, Entry, entries_in, place_of, strike_entry
-from ctrlfwk._features.outside.identity import Identity, identity_rights, owner_in
+from ctrlfwk._features.outside.identity import Identity, key_name, owner_in
 from ctrlfwk._features.outside.provider import Provider, model_of_provider, name_of_provider, providers_in
 from ctrlfwk._features.outside.remote import SOON_SECONDS, Remote
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -42,7 +42,9 @@ class Things(Feature):
 
     @classmethod
     def rights(cls, profile: Profile, catalog: Catalog) -> Iterable[Right]:
-        return identity_rights(profile.name) if providers_in(profile.holdings) else ()
+        if providers_in(profile.holdings):
+            yield Right("get", "", "namespaces", "kube-system", CLUSTER)
+            yield from (Right(verb, "", "secrets", key_name(profile.name), HOME) for verb in ("get", "create", "patch"))
 
     async def recover(self, state: ReconcileState) -> object:
         """Nothing can list a system. The hints lead to what has its mark."""
@@ -116,9 +118,7 @@ def removal_of_thing(
                 else:
                     result.resources.append(ResourceResult(deleted, ObjectKey(entry.name), action))
         except Blocked as blocked:
-            blocker = blocked.blocker.about(
-                f"{'pruning' if action == 'prune' else 'deleting'} {_describe(state, entry)}"
-            )
+            blocker = blocked.blocker.about(subject)
             if not await _goes_with_its_host(state, entry):
                 return _for_a_deletion(blocker) if state.primary.is_deleted else blocker
             log.info("Leaving it to go with what it is in: {}", blocker.message)
@@ -126,7 +126,8 @@ def removal_of_thing(
         return None
 
     edges = frozenset([*entry.edges, *([hold_edge(place_of(entry.connection))] if entry.connection else ())])
-    return Removal(f"deleting {_describe(state, entry)}", run, entry.address.edge, edges)
+    subject = f"{'pruning' if action == 'prune' else 'deleting'} {_describe(state, entry)}"
+    return Removal(subject, run, entry.address.edge, edges)
 
 
 async def _mark(state: ReconcileState, entry: Entry) -> None:
@@ -135,10 +136,9 @@ async def _mark(state: ReconcileState, entry: Entry) -> None:
     if not (entry.token and provider and provider.has_marks) or state.session.dry_run:
         return
     try:
-        connection = await connect(state, entry)
+        remote = await reach(state, provider, entry)
     except Blocked:  # Nothing keeps the connection of a retained thing.
         return
-    remote = Remote(state, provider, entry, connection, await state.services.shared(Identity).cluster(state.session))
     if (live := await remote.find()) and not owner_in(live.mark) and not remote.obstacle(live, adopts=False):
         await remote.update(live, live)
 
@@ -153,19 +153,15 @@ async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool, last:
     if provider is None:
         message = f"{state.profile.title}.owns has no provider named {entry.provider}. List it there again"
         raise Blocked(Blocker(Severity.FAILURE, "CleanupMissing", message))
-    remote = Remote(state, provider, entry, await connect(state, entry), cluster)
-    live = await remote.find()
-    if (
-        live is None
-        or remote.obstacle(live, adopts=False)
-        or (owner_in(live.mark) and provider.has_marks and live.mark != remote.mark)
-    ):
+    remote = await reach(state, provider, entry)
+    if (live := await remote.find()) is None or remote.obstacle(live, adopts=False):
+        return None
+    if provider.has_marks and owner_in(live.mark) and live.mark != remote.mark:  # It is yet to be taken over.
         return None
     if not state.session.dry_run:
         if remote.entry.since:  # It has been seen, so its absence can be believed from now on.
-            remote.record(
-                id=remote.entry.id or (None if provider.identity == "name" else live.id), since=0, is_unsure=False
-            )
+            found = None if provider.identity == "name" else live.id
+            remote.record(id=remote.entry.id or found, since=0, is_unsure=False)
         # Storing the record after each would be quadratic. Those of one sort need each other for nothing, so a crash
         # only has them looked for again. An edit of the owner may want the rest kept, which the write then finds out.
         sort = entry.provider, entry.connection, entry.edges
@@ -178,11 +174,13 @@ async def _delete(state: ReconcileState, entry: Entry, is_reachable: bool, last:
     return gvk_of_provider(provider)
 
 
-async def connect(state: ReconcileState, entry: Entry) -> object:
+async def reach(state: ReconcileState, provider: Provider[Any], entry: Entry) -> Remote:
+    """Through the connection that is recorded."""
+    cluster = await state.services.shared(Identity).cluster(state.session)
     if not entry.connection:
-        return None
+        return Remote(state, provider, entry, None, cluster)
     for _, wire in await search(state.session, place := place_of(entry.connection), {}):
-        return load_connection(state, place.gvk, wire)
+        return Remote(state, provider, entry, load_connection(state, place.gvk, wire), cluster)
     message = f"its connection, {place.gvk.kind} {place.key}, is gone. Put it back"
     raise Blocked(Blocker(Severity.FAILURE, "CleanupFailed", message))
 
