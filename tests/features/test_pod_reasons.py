@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ctrlfwk import DependencyBuilder, Reconciler
-from ctrlfwk._features.readiness import pod_inspector
+from ctrlfwk._features.readiness import judge
 from ctrlfwk._features.readiness.pod_trouble import describe_pod
 from ctrlfwk.kinds import Deployment, Event, Pod, ReplicaSet
 from tests.support.rigs import KINDS, Rig, RigReconciler, RigSpec, workload
@@ -132,7 +132,7 @@ def test_a_refused_pod_is_found_in_the_events_until_a_pod_is_made(kube):
 
 
 def test_a_pod_that_is_slow_to_start_is_explained_by_its_events_or_its_probe(kube, monkeypatch):
-    monkeypatch.setattr(pod_inspector, "_STARTUP", timedelta(0))
+    monkeypatch.setattr(judge, "_STARTUP", timedelta(0))
     kube.run(RigReconciler(), rbac=True)
     rig, owner = start(kube, "StatefulSet")
     pod = add_pod(kube, owner, "web-0", waiting("ContainerCreating"), nodeName="node")

@@ -1,23 +1,14 @@
 """How an author declares a resource."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Self
 
-from ctrlfwk._client.errors import UnknownKind
-from ctrlfwk._engine.context.client import load
-from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, Blocker
-from ctrlfwk._engine.outcome.results import Order, ResourceResult, edge_to
-from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, ObjectT, quick
 from ctrlfwk._engine.steps.resource import Resource, ResourceOptions
-from ctrlfwk._features.children.apply.applier import Applier
-from ctrlfwk._features.children.child import ChildDeclaration
-from ctrlfwk._features.children.lifecycle import take_turn
+from ctrlfwk._features.children.lifecycle import ChildResource
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk.kinds._index import KINDS
 
 _ABOUT_WHOLE_OBJECTS = {
     "_create_only": "with_create_only",
@@ -32,38 +23,6 @@ _HOLD_USERS_DATA = {
     ("", "Namespace"),
     ("apiextensions.k8s.io", "CustomResourceDefinition"),
 }
-
-
-class ChildResource(ChildDeclaration):
-    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
-        return await take_turn(self, state, key, result)
-
-    async def _read(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> None:
-        with contextlib.suppress(UnknownKind):  # Its kind is gone, but its hook is still owed.
-            endpoint, result.key = await state.session.locate(self._gvk, key)
-            live, is_ours = await state.session.read(endpoint, result.key), state.primary.ownership.is_ours
-            if live and (self._fields_only or is_ours(live["metadata"], retained=self._is_retained)):
-                result.obj = load(self._model, live)
-
-    async def _locate(self, state: ReconcileState, key: ObjectKey) -> ObjectKey:
-        return (await state.session.locate(self._gvk, key))[1]
-
-    def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
-        assert result.key
-        ownership, stays = state.primary.ownership, self._is_retained or self._fields_only
-        edges = frozenset(() if self._fields_only else [edge_to(result.gvk, result.key)])
-        is_passed = stays or result.after is None
-        order = result.order.passed_on(edges, is_retained=self._is_retained) if is_passed else Order(edges)
-        has_no_reference = not (stays or ownership.is_foreign or ownership.can_reference(result.key.namespace))
-        is_ours = result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference
-        return order._replace(is_ours_to_delete=is_ours)
-
-    def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
-        blocker = state.explain(error, self._gvk.kind, "patches" if self._fields_only else "owns")
-        if blocker.reason == "Invalid" and state.services.shared(Applier).schemas_may_lag:
-            return blocker._replace(again_in=1)
-        is_custom = (self._gvk.group, self._gvk.kind) not in KINDS  # A newer CRD may know a field that this lacks.
-        return blocker._replace(again_in=WAIT_SECONDS) if blocker.reason == "Invalid" and is_custom else blocker
 
 
 class ResourceBuilder(ObjectBuilder[ObjectT, ContextT], ResourceOptions[ObjectT, ContextT]):

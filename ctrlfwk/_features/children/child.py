@@ -1,21 +1,28 @@
 """A declared object: what the author said of it, and where it is in the cluster."""
 
+import dis
+import functools
+import marshal
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import CodeType, FunctionType
 from typing import Any
 
 import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
+from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.context.desired import to_applicable
 from ctrlfwk._engine.outcome.results import UNORDERED, Action, Order
-from ctrlfwk._engine.primary.metadata_keys import DELETE, DEPENDS_ON, RETAIN
+from ctrlfwk._engine.primary.metadata_keys import DELETE, DEPENDS_ON, RETAIN, is_paused
 from ctrlfwk._engine.state import Hook
 from ctrlfwk._engine.steps.resource import Resource
-from ctrlfwk._features.children.live_argument import live_argument
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import ObjectKey
+from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk._model.wire import Json, annotations_of
+
+_REACH_ANY_VARIABLE = frozenset(("locals", "vars", "eval", "exec", "breakpoint", "_getframe", "currentframe"))
 
 
 class ChildDeclaration(Resource):
@@ -48,6 +55,9 @@ class ChildDeclaration(Resource):
         uses = (self._output, self._after_finalize, self._after_delete, self._delete_on_finalize)
         return bool(self._retain or any(uses))
 
+    def _is_paused(self, live: Json | None) -> bool:
+        return self._can_be_paused and live is not None and is_paused(live)
+
 
 @dataclass(slots=True)
 class Child:
@@ -74,22 +84,49 @@ class Child:
 
     def wanted(self, stored: Json | None) -> Json:
         """What the mutator makes of this live object."""
-        resource = self.resource
-        live = None if stored is None else live_argument(resource._mutator, resource._model, stored)
-        wanted = resource._mutator(live) if resource._mutator else resource._model.model_construct()
-        if not isinstance(wanted, resource._model):
-            raise UsageError(
-                f"The mutator returned a {type(wanted).__name__}. Return a new {resource._model.__name__}."
-            )
+        resource, model = self.resource, self.resource._model
+        live = None if stored is None else live_argument(resource._mutator, model, stored)
+        wanted = resource._mutator(live) if resource._mutator else model.model_construct()
+        if not isinstance(wanted, model):
+            raise UsageError(f"The mutator returned a {type(wanted).__name__}. Return a new {model.__name__}.")
         if wanted is live or wanted.metadata.uid or wanted.metadata.resource_version:
             raise UsageError(
                 "The mutator returned the live object, or a copy of one, which would make every field ours. "
-                f"Return a new {resource._model.__name__} with just the fields that the operator should own."
+                f"Return a new {model.__name__} with just the fields that the operator should own."
             )
         body = to_applicable(wanted, self.endpoint.gvk, self.key)
         if resource._check:
             resource._check(body)
         return body
+
+
+def live_argument(mutator: Callable[..., object] | None, model: type[KubeObject], live: Json) -> KubeObject | None:
+    """Most mutators never look, and a large model is costly to build."""
+    if not model.__module__.startswith("ctrlfwk.kinds"):
+        # An author's model may refuse the object, which must be reported. And it shares its free-form parts with the
+        # wire form, so a mutator that edited one would hide the drift.
+        return load(model, marshal.loads(marshal.dumps(live)))
+    return load(model, live) if looks(mutator) else None
+
+
+def looks(mutator: Callable[..., object] | None) -> bool:
+    return mutator is not None and not (isinstance(mutator, FunctionType) and ignores_its_argument(mutator.__code__))
+
+
+@functools.lru_cache(maxsize=1024)
+def ignores_its_argument(code: CodeType) -> bool:
+    """False wherever there is any doubt."""
+    if not code.co_argcount or not _REACH_ANY_VARIABLE.isdisjoint(code.co_names):
+        return False
+    # One instruction can name two variables.
+    named = (each.argval if isinstance(each.argval, tuple) else (each.argval,) for each in dis.get_instructions(code))
+    return code.co_varnames[0] not in code.co_cellvars and not any(code.co_varnames[0] in names for names in named)
+
+
+def empty_body(live: Json, *parts: str) -> Json:
+    """For an apply that sets no field. It has the name, and these parts of the metadata."""
+    metadata = {name: value for name, value in live["metadata"].items() if name in ("name", *parts)}
+    return {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
 
 
 def encode_edges(edges: frozenset[str]) -> str | None:

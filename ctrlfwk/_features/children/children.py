@@ -17,22 +17,13 @@ from ctrlfwk._engine.record.search import Found
 from ctrlfwk._engine.rights import SERVED, WATCH, Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.teardown import Skipped
+from ctrlfwk._features.children import finder
 from ctrlfwk._features.children.apply.field_managers import is_stray
 from ctrlfwk._features.children.child import Child
-from ctrlfwk._features.children.finder import (
-    CHILDREN,
-    expect_child,
-    find_children,
-    find_undeclared,
-    list_all,
-    list_children,
-    name_of_child,
-    read_all,
-)
+from ctrlfwk._features.children.finder import CHILDREN, expect_child, name_of_child
 from ctrlfwk._features.children.hooks import observed
 from ctrlfwk._features.children.removal import AFTER_DELETE, end_holds, holds_of, removal_of, set_holds
-from ctrlfwk._features.readiness.judge import rights_to_judge
-from ctrlfwk._features.readiness.pod_inspector import EVENT, POD, is_workload
+from ctrlfwk._features.readiness.judge import EVENT, POD, is_workload, rights_to_judge
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.wire import Json, controller_of, key_of
 
@@ -80,7 +71,7 @@ class Children(Feature):
 
     async def recover(self, state: ReconcileState) -> object:
         ownership, places = state.primary.ownership, cast(Places, {})
-        for endpoint, wire in await read_all(state, await find_children(state)):
+        for endpoint, wire in await finder.read_all(state, await finder.find_children(state, state.profile.owns)):
             place = Place(endpoint.gvk, key_of(wire).namespace)
             flag = deletion_policy_of(wire["metadata"]) == DELETE or not ownership.can_reference(place.namespace)
             if ownership.may_remove(wire["metadata"]) or holds_of(wire):
@@ -88,24 +79,22 @@ class Children(Feature):
         return places
 
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
-        if why == "prune" or (
-            why == "release" and state.profile.delete_children_on_release and not state.primary.is_gone
-        ):
+        deletes = why == "release" and state.profile.delete_children_on_release and not state.primary.is_gone
+        if why == "prune" or deletes:
             return await self._prune(state, result)
         places = [place for place, flag in state.record[CHILDREN].items() if flag]
         # A release looks only for holds. Unless there may be a Job, one is too unlikely to be waited for.
         is_needed = why == "finalize" or any(place.gvk.kind == "Job" for place in places)
-        found = await list_all(state, places, result if is_needed else StepResult(""))
+        found = await finder.list_all(state, places, result if is_needed else StepResult(""))
         if why == "finalize":
             removals = await finalize(state, found, result)
         elif state.profile.is_foreign and not state.profile.is_retired:
-            removals = await collect_garbage(state, found := await find_undeclared(state, result))
+            removals = await collect_garbage(state, found := await finder.find_undeclared(state, result))
         else:
             removals = []
         deleted = {each.name for each in removals if not each.is_optional}
-        return removals + [
-            letting_go(state, *each) for each in found if holds_of(each[1]) and name_of_child(*each) not in deleted
-        ]
+        held = (each for each in found if holds_of(each[1]) and name_of_child(*each) not in deleted)
+        return removals + [letting_go(state, *each) for each in held]
 
     def undone(self, state: ReconcileState, why: Why) -> None:
         """A place that was searched, and has nothing left to go, is struck unless something is declared there."""
@@ -123,19 +112,15 @@ class Children(Feature):
         """A foreign owner that does not wait for us may wait for its children, as a Namespace does."""
         primary, profile = state.primary, state.profile
         if profile.is_foreign and primary.is_deleted and not has_own_finalizer(primary.metadata, profile.name):
-            for endpoint, wire in await find_undeclared(state, StepResult("")):
+            for endpoint, wire in await finder.find_undeclared(state, StepResult("")):
                 await set_holds(state, endpoint, wire, ())
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
         ownership, lines = state.primary.ownership, []
-        for endpoint, wire in await list_all(state, state.record[CHILDREN], result := StepResult("")):
-            if ownership.is_ours(wire["metadata"]):
-                outlook = (
-                    "Kubernetes deletes it with its owner"
-                    if controller_of(wire["metadata"])
-                    else "NOTHING will delete it"
-                )
-                lines.append(f"leave {endpoint.gvk.kind} {key_of(wire)}: {outlook}")
+        for endpoint, wire in await finder.list_all(state, state.record[CHILDREN], result := StepResult("")):
+            if ownership.is_ours(metadata := wire["metadata"]):
+                fate = "Kubernetes deletes it with its owner" if controller_of(metadata) else "NOTHING will delete it"
+                lines.append(f"leave {endpoint.gvk.kind} {key_of(wire)}: {fate}")
         return lines + [f"leave some children: {each.message}" for each in result.blockers]
 
     async def _prune(self, state: ReconcileState, result: StepResult) -> list[Removal]:
@@ -143,18 +128,17 @@ class Children(Feature):
         tagged = [each for each in session.tagged(ownership.tag) if not state.is_declared(*each)]
         self._searched = []
         if ownership.is_foreign:
-            found = await find_undeclared(state, result)
+            found = await finder.find_undeclared(state, result)
         elif tagged:  # An earlier copy of the owner may have been put back, with its record.
-            found = await read_all(
-                state, (each for each in tagged if not any(place.holds(*each) for place in state.record[CHILDREN]))
-            )
+            unrecorded = (each for each in tagged if not any(place.holds(*each) for place in state.record[CHILDREN]))
+            found = await finder.read_all(state, unrecorded)
         for place in sorted(state.record[CHILDREN]):
             try:
                 places = (session.namespaces or [""]) if place.namespace == ANYWHERE else [place.namespace]
                 if place in self._kept and all(session.watch_tag(place.gvk, each, ownership.tag) for each in places):
-                    found += await read_all(state, sorted(each for each in tagged if place.holds(*each)))
+                    found += await finder.read_all(state, sorted(each for each in tagged if place.holds(*each)))
                 else:
-                    found += await list_children(state, place)
+                    found += await finder.list_children(state, place)
                 self._searched.append(place)
             except ApiError as error:
                 result.blockers.append(state.explain(error, place.gvk.kind, "owns").about(f"pruning {place.gvk.kind}"))
@@ -185,9 +169,9 @@ async def finalize(state: ReconcileState, found: Found, result: StepResult) -> l
     # The garbage collector may have been through with an orphaning before we came to look.
     if not all(controller_of(wire["metadata"]) for _, wire in found):
         if ownership.is_foreign:
-            siblings = await find_undeclared(state, result)
+            siblings = await finder.find_undeclared(state, result)
         else:
-            siblings = await list_all(state, state.record[CHILDREN], result)
+            siblings = await finder.list_all(state, state.record[CHILDREN], result)
         if result.blockers or _shows_orphaning(state, siblings):
             return []
     declared = {edge_to(turn.gvk, turn.key): (turn, resource) for turn, resource in observed(state) if turn.key}

@@ -50,23 +50,21 @@ class Fields(Feature):
         return places
 
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
-        primary, recorded = state.primary, state.record[FIELDS]
+        primary, profile, recorded = state.primary, state.profile, state.record[FIELDS]
         places, wide = {each for each in recorded if each.name}, [each for each in recorded if not each.name]
         self._removals = None
         try:
-            if wide or state.profile.is_foreign:
-                watched = (
-                    gvk for gvk in state.profile.patches if state.profile.is_foreign or Place(gvk, ANYWHERE) in wide
-                )
+            if wide or profile.is_foreign:
+                watched = (gvk for gvk in profile.patches if profile.is_foreign or Place(gvk, ANYWHERE) in wide)
                 places.update(await _find(state, watched))
-            for place in (each for each in wide if each.gvk not in state.profile.patches):
+            for place in (each for each in wide if each.gvk not in profile.patches):
                 found = await search(state.session, place, {})
                 places.update(Place.of(place.gvk, key_of(wire)) for _, wire in found if _has_fields(state, wire))
         except ApiError as error:
             result.blockers.append(state.explain(error, "", "patches").about("looking for its fields"))
             return ()
         if _has_fields(state, primary.wire) and not primary.is_deleted:
-            places.add(Place.of(state.profile.gvk, primary.key))
+            places.add(Place.of(profile.gvk, primary.key))
         self._removals = [_removal(state, each) for each in sorted(places) if not state.is_declared(each.gvk, each.key)]
         return self._removals
 
@@ -89,9 +87,7 @@ def _removal(state: ReconcileState, place: Place) -> Removal:
 
 
 def _has_fields(state: ReconcileState, wire: Json) -> bool:
-    return (
-        "managedFields" in wire["metadata"] and owned_fields(wire, state.primary.ownership.fields_manager) is not None
-    )
+    return owned_fields(wire, state.primary.ownership.fields_manager) is not None
 
 
 async def _find(state: ReconcileState, kinds: Iterable[GVK]) -> list[Place]:

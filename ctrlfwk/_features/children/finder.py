@@ -30,10 +30,10 @@ async def list_children(state: ReconcileState, place: Place) -> Found:
     return await search(state.session, place._replace(name=""), {"labelSelector": state.primary.ownership.tag})
 
 
-async def find_children(state: ReconcileState) -> list[tuple[GVK, ObjectKey]]:
-    """All that carry our label: in the kinds of `owns`, and in any other that is watched."""
+async def find_children(state: ReconcileState, kinds: Iterable[GVK]) -> list[tuple[GVK, ObjectKey]]:
+    """All that carry our label: in these kinds, and in any other that is watched."""
     tag = state.primary.ownership.tag
-    return await find_tagged(state, state.profile.owns, tag, {"labelSelector": tag})
+    return await find_tagged(state, kinds, tag, {"labelSelector": tag})
 
 
 async def find_tagged(
@@ -68,9 +68,9 @@ async def list_all(state: ReconcileState, places: Iterable[Place], result: StepR
 
 
 async def find_undeclared(state: ReconcileState, result: StepResult) -> Found:
-    """Those that are not declared."""
     try:
-        return await read_all(state, [each for each in await find_children(state) if not state.is_declared(*each)])
+        found = await find_children(state, state.profile.owns)
+        return await read_all(state, [each for each in found if not state.is_declared(*each)])
     except ApiError as error:
         result.blockers.append(state.explain(error, "", "owns").about("looking for its children"))
         return []

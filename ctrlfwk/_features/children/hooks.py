@@ -11,17 +11,12 @@ from ctrlfwk._engine.record.section import flag_section, own_finalizer
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import ChildDeclaration
 
-_FINALIZE_HOOKS = flag_section("finalizeHooks", finalizers=own_finalizer)
+FINALIZE_HOOKS = flag_section("finalizeHooks", finalizers=own_finalizer)
 
 
 class FinalizeHooks(Feature):
-    section = _FINALIZE_HOOKS
+    section = FINALIZE_HOOKS
     stage = Stage.HOOKS
-
-    @staticmethod
-    def expect(state: ReconcileState, resource: ChildDeclaration) -> None:
-        if resource._after_finalize:
-            state.record[_FINALIZE_HOOKS] = True
 
     async def recover(self, state: ReconcileState) -> object:
         return RESOURCES_FINALIZER + state.profile.name in state.primary.finalizers
@@ -29,20 +24,20 @@ class FinalizeHooks(Feature):
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
         if why != "finalize" or not await self.recover(state):
             return ()
-        if state.record[_FINALIZE_HOOKS] and (cause := state.unknowns.resources or state.unknowns.unread):
+        if state.record[FINALIZE_HOOKS] and (cause := state.unknowns.resources or state.unknowns.unread):
             result.blockers.append(cause.about("The after_finalize hooks cannot be loaded"))
             return ()
         hooked = [(each, of) for each, of in observed(state) if of._after_finalize and not each.blockers]
-        state.record[_FINALIZE_HOOKS] |= bool(hooked)
+        state.record[FINALIZE_HOOKS] |= bool(hooked)
         return [Removal("", partial(_call_finalize_hook, state, *each)) for each in hooked]
 
     def undone(self, state: ReconcileState, why: Why) -> None:
-        if why == "prune" and state.record[_FINALIZE_HOOKS]:
+        if why == "prune" and state.record[FINALIZE_HOOKS]:
             children = (each for each in state.turns if isinstance(each, ChildDeclaration))
-            state.record[_FINALIZE_HOOKS] = any(each._after_finalize for each in children)
+            state.record[FINALIZE_HOOKS] = any(each._after_finalize for each in children)
 
     async def leftovers(self, state: ReconcileState) -> Sequence[str]:
-        return [f"SKIP the after_finalize hooks of the reconciler {state.profile.name}"] * state.record[_FINALIZE_HOOKS]
+        return [f"SKIP the after_finalize hooks of the reconciler {state.profile.name}"] * state.record[FINALIZE_HOOKS]
 
 
 def observed(state: ReconcileState) -> list[tuple[ResourceResult, ChildDeclaration]]:

@@ -7,12 +7,12 @@ import orjson
 
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.feature import Feature, Why
-from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL, is_paused
+from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.section import names_section
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.child import Child
-from ctrlfwk._features.children.finder import CHILDREN, find_tagged, read_all
+from ctrlfwk._features.children.finder import CHILDREN, find_children, read_all
 from ctrlfwk._features.children.removal import holds_of, patch_holds, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
@@ -40,11 +40,9 @@ class Jobs(Feature):
         if child.live and "deletionTimestamp" not in child.live["metadata"]:
             return False
         # A reconciler that was renamed finds it under the old name. The digest is of this very run.
-        if run not in state.record[JOBS] and any(
-            run in (each.values.get(JOBS) or ()) for each in state.keeper.others().values()
-        ):
+        others = state.keeper.others().values()
+        if run in state.record[JOBS] or any(run in (each.values.get(JOBS) or ()) for each in others):
             state.record[JOBS] |= {run}
-        if run in state.record[JOBS]:
             return True
         if child.live is None and (child.resource._runs_once or TTL in child.wanted(None).get("spec", ())):
             child.hold = _HOLD + run
@@ -52,9 +50,9 @@ class Jobs(Feature):
 
     async def follow(self, state: ReconcileState, child: Child) -> None:
         """After its apply, when the live Job is known to be the declared one. Someone else may have set its TTL."""
-        is_left_alone = child.resource._can_be_paused and child.live and is_paused(child.live)
-        if child.live and not is_left_alone and (child.resource._runs_once or TTL in child.live.get("spec", ())):
-            child.live = await _settle(state, child.endpoint, child.live, self.runs[child.key]) or child.live
+        resource, live = child.resource, child.live
+        if live and not resource._is_paused(live) and (resource._runs_once or TTL in live.get("spec", ())):
+            child.live = await _settle(state, child.endpoint, live, self.runs[child.key]) or live
 
     def undone(self, state: ReconcileState, why: Why) -> None:
         if why == "prune":
@@ -64,13 +62,10 @@ class Jobs(Feature):
         """A held Job could keep a namespace from going, or a cleanup that waits for it from ending."""
         is_held = any(flag and place.gvk == JOB for place, flag in (state.record.values.get(CHILDREN) or {}).items())
         if is_held or (state.profile.is_foreign and JOB in state.profile.owns):
-            tag = state.primary.ownership.tag
-            found = await find_tagged(state, [JOB], tag, {"labelSelector": tag})
-            for endpoint, live in await read_all(state, (each for each in found if each[0] == JOB)):
+            jobs = [each for each in await find_children(state, [JOB]) if each[0] == JOB]
+            for endpoint, live in await read_all(state, jobs):
                 if state.primary.is_deleted:
-                    await set_holds(
-                        state, endpoint, live, [each for each in holds_of(live) if not each.startswith(_HOLD)]
-                    )
+                    await set_holds(state, endpoint, live, [each for each in holds_of(live) if _HOLD not in each])
                 else:
                     await _settle(state, endpoint, live, "")
 
@@ -107,6 +102,5 @@ def _run_of(state: ReconcileState, child: Child) -> str:
         None if child.resource._create_only else child.wanted(None).get("spec", {}).get("template") for _ in range(2)
     )
     template = template if template == again else None  # It holds a random value, so only the name can count.
-    return short_digest(
-        orjson.dumps([str(state.primary.key), str(child.key), template], option=orjson.OPT_SORT_KEYS).decode()
-    )
+    run = [str(state.primary.key), str(child.key), template]
+    return short_digest(orjson.dumps(run, option=orjson.OPT_SORT_KEYS).decode())

@@ -26,7 +26,6 @@ def roll_on_change(*objects: KubeObject | None) -> dict[str, str]:
         if not obj.metadata.uid:
             raise UsageError("roll_on_change takes live objects, such as the outputs in ctx.data. This one has no UID.")
         content = {name: part for name, part in obj.to_wire().items() if name in ("data", "binaryData", "spec")}
-        digest.update(
-            hmac.digest(obj.metadata.uid.encode(), orjson.dumps(content, option=orjson.OPT_SORT_KEYS), "sha256")
-        )
+        text = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
+        digest.update(hmac.digest(obj.metadata.uid.encode(), text, "sha256"))
     return {ROLL: digest.hexdigest()[:32]}

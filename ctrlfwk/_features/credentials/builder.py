@@ -6,22 +6,13 @@ from typing import Self
 
 from pydantic import SecretStr
 
-from ctrlfwk._engine.outcome.blocker import Blocker, check_delay
-from ctrlfwk._engine.outcome.results import ResourceResult
-from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.outcome.blocker import check_delay
 from ctrlfwk._engine.steps.builder import ContextT, ObjectBuilder, quick
 from ctrlfwk._engine.steps.resource import Resource, ResourceOptions
-from ctrlfwk._features.credentials.declaration import CredentialDeclaration
-from ctrlfwk._features.credentials.rotation import Rotation
+from ctrlfwk._features.credentials.rotation import Credential
 from ctrlfwk._features.credentials.versions import CredentialVersion
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk.kinds import Secret
-
-
-class Credential(CredentialDeclaration):
-    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
-        return await Rotation(self, state, key, result).take_turn()
 
 
 class CredentialBuilder(ObjectBuilder[Secret, ContextT], ResourceOptions[Secret, ContextT]):

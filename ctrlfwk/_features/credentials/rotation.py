@@ -3,10 +3,16 @@
 Each of those is saved in the store before the next begins, so that the Secret never holds what does not work.
 """
 
+import base64
+import contextlib
 import math
+import secrets
+import string
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from cachetools import LRUCache
+from pydantic import SecretStr
 
 from ctrlfwk._client.api import MERGE
 from ctrlfwk._client.errors import ApiError
@@ -15,23 +21,25 @@ from ctrlfwk._engine.outcome.results import ResourceResult
 from ctrlfwk._engine.primary.metadata_keys import ROTATE, VERSION
 from ctrlfwk._engine.primary.primary import Postponed
 from ctrlfwk._engine.state import ReconcileState
+from ctrlfwk._engine.steps.builder import check_all_built
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.resource_step import take_inner_turns
 from ctrlfwk._features.background.schedule import parse_schedule
-from ctrlfwk._features.children import lifecycle
-from ctrlfwk._features.children.builder import ChildResource
 from ctrlfwk._features.children.child import Child
+from ctrlfwk._features.children.lifecycle import ChildResource, in_the_way
 from ctrlfwk._features.credentials.credentials import CREDENTIALS, Credentials
-from ctrlfwk._features.credentials.declaration import CredentialDeclaration
-from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, Versions
+from ctrlfwk._features.credentials.versions import MOST_RETIRING, STORE_KEY, CredentialVersion, Versions
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey, child_name, short_digest
+from ctrlfwk._model.secrets import ASTERISKS
 from ctrlfwk._model.wire import Json, annotations_of
+from ctrlfwk._runtime import threads
 from ctrlfwk._runtime.logs.redaction import PLAIN_KEYS
 from ctrlfwk.kinds import Secret
 
 # A restore brings its objects back in any order, and says nothing when it is through.
 _RESTORE_SECONDS = 300
+_ALPHABET = string.ascii_letters + string.digits  # Safe in a URL, a shell and a command's arguments.
 
 
 def _restores() -> LRUCache[str, float]:
@@ -39,10 +47,69 @@ def _restores() -> LRUCache[str, float]:
     return LRUCache(16384)
 
 
+class Credential(ChildResource):
+    _installer: Callable[[CredentialVersion], object] | None = None
+    _data: Callable[[CredentialVersion], object] | None = None
+    _generator: Callable[[], object] | None = None
+    _period: object = None
+    _timezone: object = None
+    _overlap: float = 3600
+    _is_irreplaceable: bool = False
+
+    async def _reconcile(self, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> Blocker | None:
+        return await Rotation(self, state, key, result).take_turn()
+
+    @property
+    def _can_rotate(self) -> bool:
+        return bool(self._installer or self._period is not None) and not self._is_irreplaceable
+
+    async def _draw(self) -> str:
+        if self._generator is None:
+            return "".join(secrets.choice(_ALPHABET) for _ in range(32))
+        drawn = await threads.call(self._generator)
+        value = drawn.get_secret_value() if isinstance(drawn, SecretStr) else drawn
+        if not (isinstance(value, str) and value):
+            raise UsageError("The function of with_generator must return a str or a SecretStr that is not empty.")
+        return value
+
+    def _installing(self, version: CredentialVersion) -> list[Resource]:
+        given = self._installer(version) if self._installer else []
+        is_single = isinstance(given, Resource) or hasattr(given, "build")
+        return check_all_built([given] if is_single else given, Resource, "with_installer")
+
+    def _content(self, version: CredentialVersion) -> tuple[dict[str, str], list[str]]:
+        """The Secret's texts, and the keys of those that are no secret."""
+        given = self._data(version) if self._data else {"password": version.value}
+        if not (isinstance(given, Mapping) and all(isinstance(each, str | SecretStr) for each in given.values())):
+            raise UsageError("The function of with_data must return a dict whose values are each a str or a SecretStr.")
+        texts = {key: each if isinstance(each, str) else each.get_secret_value() for key, each in given.items()}
+        if any(ASTERISKS in text for text in texts.values()):
+            raise UsageError(
+                "with_data has put a SecretStr into a text, which gives asterisks. Use its get_secret_value()."
+            )
+        value = version.value.get_secret_value()
+        return texts, sorted(key for key, each in given.items() if isinstance(each, str) and value not in each)
+
+    def _value_in(self, secret: Json, number: int) -> str | None:
+        """The value that gives what a Secret holds, alone or within a text such as a URL."""
+
+        def content(value: str) -> tuple[dict[str, str], list[str]]:
+            return self._content(CredentialVersion(number, SecretStr(value)))
+
+        for key, encoded in (secret.get("data") or {}).items():
+            with contextlib.suppress(Exception):  # The author's function may parse what it is given.
+                texts, plain = content(text := base64.b64decode(encoded).decode())
+                before, found, after = texts[key].partition(text)
+                value = text[len(before) : len(text) - len(after)]
+                # A key that does not vary with the value, such as a user's name, matches itself too.
+                varies = found and value and key not in plain and content(value + "\n")[0][key] != text
+                if varies and content(value)[0][key] == text:
+                    return value
+        return None
+
+
 class Rotation:
-    def __init__(
-        self, credential: CredentialDeclaration, state: ReconcileState, key: ObjectKey, result: ResourceResult
-    ) -> None:
+    def __init__(self, credential: Credential, state: ReconcileState, key: ObjectKey, result: ResourceResult) -> None:
         self._credential = credential
         self._state = state
         self._key = key
@@ -61,7 +128,7 @@ class Rotation:
         credential, state = self._credential, self._state
         if credential._is_skipped():
             await take_inner_turns([self._child(self._store_key, _skip=True)], state, self._result)
-            return await lifecycle.take_turn(credential, state, self._key, self._result)
+            return await ChildResource(**vars(credential))._reconcile(state, self._key, self._result)
         if child_name(self._key.name) != self._key.name:  # Or a value would be installed, and never published.
             raise UsageError("No Secret can have that name. Make one that fits with child_name.")
         state.feature(Credentials).declared.add(self._entry)
@@ -74,9 +141,8 @@ class Rotation:
             versions = await self._draw_next(versions)
         # One that is known to be installed goes out before anything else can fail, unless that may take an output.
         is_catching_up = None in versions.retiring.values()
-        goes_first = is_catching_up and not any(
-            each._output for each in credential._installing(versions.version(versions.published))
-        )
+        published = credential._installing(versions.version(versions.published)) if is_catching_up else ()
+        goes_first = is_catching_up and not any(each._output for each in published)
         blocker = await self._publish(versions) if goes_first else None
         installed = await self._install(versions)
         if versions.is_pending and versions.newest in installed and not is_catching_up:
@@ -113,7 +179,7 @@ class Rotation:
             store = await session.read(self._endpoint, self._store_key)
         stored = Versions.of(store)
         secret = await session.read(self._endpoint, self._key, watch=stored is not None)
-        if secret and (blocker := lifecycle.in_the_way(Child(credential, self._endpoint, self._key), secret, state)):
+        if secret and (blocker := in_the_way(Child(credential, self._endpoint, self._key), secret, state)):
             state.declare(credential._gvk, self._store_key)
             raise Blocked(blocker._replace(message=blocker.message.replace(credential._describe(self._key), "it", 1)))
         text = annotations_of(secret).get(VERSION, "") if secret else ""
@@ -162,9 +228,7 @@ class Rotation:
         if uid and uid != primary.ownership.uid:
             now, restores = self._state.session.clock.wall(), self._state.services.shared(_restores)
             if (left := restores.setdefault(primary.ownership.uid, now) + _RESTORE_SECONDS - now) > 0:
-                message = (
-                    f"its owner has been restored, so it is given {_RESTORE_SECONDS // 60} minutes to come back too"
-                )
+                message = f"its owner was restored, so it is given {_RESTORE_SECONDS // 60} minutes to come back too"
                 raise Blocked(not_ready(message, left))
 
     async def _save(self, stored: Versions | None, versions: Versions) -> Versions:
@@ -185,13 +249,10 @@ class Rotation:
 
     async def _install(self, versions: Versions) -> set[int]:
         """Gives the versions whose resources are ready. Where two give the same one, the newer wins."""
-        by_version = {
-            number: self._credential._installing(versions.version(number)) for number in sorted(versions.values)
-        }
+        by_version = {each: self._credential._installing(versions.version(each)) for each in sorted(versions.values)}
         winners = {_identity(each): each for resources in by_version.values() for each in resources}
-        turns = dict(
-            zip(winners, await take_inner_turns(list(winners.values()), self._state, self._result), strict=True)
-        )
+        results = await take_inner_turns(list(winners.values()), self._state, self._result)
+        turns = dict(zip(winners, results, strict=True))
         self._turns = {number: [turns[_identity(each)] for each in mine] for number, mine in by_version.items()}
         return {number for number, mine in self._turns.items() if not any(turn.blockers for turn in mine)}
 
@@ -206,7 +267,7 @@ class Rotation:
         annotations = {VERSION: str(versions.published)} | ({PLAIN_KEYS: ",".join(plain)} if plain else {})
         secret = Secret.from_wire({"metadata": {"annotations": annotations}, "stringData": texts})
         child = ChildResource(**vars(self._credential) | {"_mutator": lambda _: secret})
-        return await lifecycle.take_turn(child, self._state, self._key, self._result)
+        return await child._reconcile(self._state, self._key, self._result)
 
     def _due(self, versions: Versions) -> float:
         credential = self._credential
@@ -239,9 +300,8 @@ class Rotation:
             state.feature(Credentials).ages[self._key] = self._now - versions.published_at, lateness
 
     def _learn(self, versions: Versions) -> None:
-        self._state.session.learn(
-            {"kind": "Secret", "stringData": {str(n): value for n, value in versions.values.items()}}
-        )
+        values = {str(number): value for number, value in versions.values.items()}
+        self._state.session.learn({"kind": "Secret", "stringData": values})
 
     def _child(self, key: ObjectKey, **fields: object) -> Resource:
         shared = ("_gvk", "_model", "_namespace", "_is_retained", "_retain")

@@ -63,19 +63,16 @@ class Versions(BaseModel):
         return self.model_copy(update={"values": {**kept, self.newest + 1: value}, "since": now, "asked": asked})
 
     def installed(self, now: float) -> "Versions":
-        retiring = {**self.retiring, **dict.fromkeys(filter(None, [self.published]))}
-        return self.model_copy(
-            update={"published": self.newest, "since": now, "published_at": now, "retiring": retiring}
-        )
+        retiring = {**self.retiring, self.published: None} if self.published else self.retiring
+        changes = {"published": self.newest, "since": now, "published_at": now, "retiring": retiring}
+        return self.model_copy(update=changes)
 
     def shown(self, now: float) -> "Versions":
         """The overlap counts from when the Secret is known to hold the new one."""
         return self.model_copy(update={"retiring": {number: left or now for number, left in self.retiring.items()}})
 
     def without_retired(self, now: float, overlap: float) -> "Versions":
-        retiring = [
-            (number, left) for number, left in sorted(self.retiring.items()) if left is None or now < left + overlap
-        ]
-        kept = dict(retiring[-MOST_RETIRING:])
+        retiring = {number: left for number, left in self.retiring.items() if left is None or now < left + overlap}
+        kept = dict(sorted(retiring.items())[-MOST_RETIRING:])
         values = {number: value for number, value in self.values.items() if number in kept or number >= self.published}
         return self.model_copy(update={"values": values, "retiring": kept})

@@ -10,7 +10,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._model.selectors.selector import Selector, to_selector
+from ctrlfwk._model.selectors.selector import Selector
 
 
 class DependencyBuilder(ObjectBuilder[ObjectT, ContextT]):
@@ -67,10 +67,7 @@ class DependencyListBuilder(Builder[ObjectT, ContextT]):
 
     def with_selector(self, selector: Selector | str | Model | dict[str, Any] | None) -> Self:
         """Which objects: a `Selector`, a string, or a `LabelSelector`. `None` selects nothing, and an empty one all."""
-        try:
-            return self._set("_selector", to_selector(selector))._set("_selector_error", "")
-        except UsageError as error:
-            return self._set("_selector_error", str(error))
+        return self._set("_selector", selector)
 
     def with_namespace(self, namespace: str | None) -> Self:
         """Where to look. The default, also for `None` and `""`, is the reconciled object's namespace."""

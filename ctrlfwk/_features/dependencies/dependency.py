@@ -12,12 +12,12 @@ from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import Declaration, check_all_built
 from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.step import Step
-from ctrlfwk._features.readiness.judge import judge, waiting_for
-from ctrlfwk._model.errors import TerminalError
+from ctrlfwk._features.readiness.judge import judge
+from ctrlfwk._model.errors import TerminalError, UsageError
 from ctrlfwk._model.identity import ObjectKey
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._model.selectors.selector import Selector, describe
-from ctrlfwk._model.wire import Json, key_of
+from ctrlfwk._model.selectors.selector import Selector, describe, to_selector
+from ctrlfwk._model.wire import Json
 
 DEPENDENCIES = places_section("dependencies", lambda *_: [DEPENDENCIES_FINALIZER])
 """Those that may have the owner's managed-by entry."""
@@ -77,15 +77,10 @@ class Dependency(Declaration):
 
     async def _judge(self, state: ReconcileState, result: DependencyResult, wire: Json, obj: KubeObject) -> None:
         is_awaited = bool(self._is_ready) if self._wait is None else self._wait
-        if not is_awaited or state.primary.is_deleted:
-            return
-        # A reason for the first of a list only, since each costs a request.
-        if verdict := await judge(
-            self._gvk, wire, obj, self._is_ready, state.session.sampler, with_reason=not result.blockers
-        ):
-            result.blockers.append(
-                waiting_for("Dependency", self._describe(key_of(wire)), verdict, state.session.redactor)
-            )
+        if is_awaited and not state.primary.is_deleted:
+            is_first = not result.blockers  # Of a list only that one gets a reason, since each costs a request.
+            if blocker := await judge(self, wire, obj, state.session, expects_ready=True, with_reason=is_first):
+                result.blockers.append(blocker)
 
     def _explain(self, state: ReconcileState, error: Exception, key: ObjectKey | None) -> Blocker:
         rbac_list = "annotates" if self._managed_by else "reads"
@@ -93,9 +88,8 @@ class Dependency(Declaration):
 
 
 class DependencyList(Dependency):
-    _selector: Selector = Selector()
-    _selector_error: str = ""
-    """A user's selector that cannot be parsed is reported when its turn comes, like any dependency that fails."""
+    _selector: Any = Selector()
+    """It is parsed only when its turn comes, so that a user's mistake is reported like any dependency that fails."""
     _everywhere: bool = False
     _at_least: int = 0
     _is_list = True
@@ -107,21 +101,23 @@ class DependencyList(Dependency):
     async def _read(self, state: ReconcileState, result: DependencyResult) -> object:
         """A list that cannot be read is never given as an empty one."""
         session, subject = state.session, self._describe(None)
-        if self._selector_error:
-            raise TerminalError(self._selector_error)
+        try:
+            selector = to_selector(self._selector)
+        except UsageError as error:
+            raise TerminalError(str(error)) from None
         try:
             endpoint = await session.discovery.find(self._gvk)
             namespace = self._namespace if endpoint.namespaced and not self._everywhere else ""
             if endpoint.namespaced and not (namespace or self._everywhere):
                 raise TerminalError("It is given no namespace. Use with_namespace or with_all_namespaces.")
-            result.found = await session.select(endpoint, namespace, self._selector)
+            result.found = await session.select(endpoint, namespace, selector)
         except UnknownKind as error:
             result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", f"Waiting for {subject}: {error}"))
             return None
         result.was_read = True
         state.set_output(self, objects := [load(self._model, wire) for wire in result.found])
         if len(objects) < self._at_least:
-            found = f"{len(objects)} of at least {self._at_least} match {describe(self._selector)}"
+            found = f"{len(objects)} of at least {self._at_least} match {describe(selector)}"
             message = f"Waiting for {subject}: {session.redactor.clean(found)}"
             result.blockers.append(Blocker(Severity.WAIT, "DependencyNotFound", message))
         for wire, obj in zip(result.found, objects, strict=True):

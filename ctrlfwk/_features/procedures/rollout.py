@@ -9,7 +9,6 @@ from ctrlfwk._engine.context.client import load
 from ctrlfwk._engine.feature import Feature
 from ctrlfwk._engine.outcome.blocker import Blocked, Blocker, EarlyReturn, RequeueIn, from_answer, not_ready
 from ctrlfwk._engine.outcome.results import Order, ResourceResult
-from ctrlfwk._engine.primary.metadata_keys import is_paused
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.rights import Catalog, Right
 from ctrlfwk._engine.state import ReconcileState
@@ -17,7 +16,7 @@ from ctrlfwk._engine.steps.graph import declared_as
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._features.children.child import ChildDeclaration
 from ctrlfwk._features.procedures.members import Members, name_of
-from ctrlfwk._features.readiness.pod_inspector import POD, is_made_by
+from ctrlfwk._features.readiness.judge import POD, is_made_by
 from ctrlfwk._features.readiness.pod_trouble import is_ready
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -45,8 +44,7 @@ def check_on_delete(stateful_set: Json) -> None:
 
 def is_left_alone(turn: ResourceResult) -> bool:
     """Whether it is that of a child which is paused."""
-    can_be_paused = isinstance(turn.resource, ChildDeclaration) and turn.resource._can_be_paused
-    return can_be_paused and turn.after is not None and is_paused(turn.after)
+    return isinstance(turn.resource, ChildDeclaration) and turn.resource._is_paused(turn.after)
 
 
 class Rollout(Resource):
@@ -68,8 +66,7 @@ class Rollout(Resource):
         result.action = "waiting"
         # One that has failed may be someone else's, or may not have taken the new template.
         if turn.after is None or turn.action in ("failed", "waiting"):
-            message = f"{self._describe(key)} waits for its StatefulSet"
-            return not_ready(message, None, is_consequence=True)
+            return not_ready(f"{self._describe(key)} waits for its StatefulSet", None, is_consequence=True)
         check_on_delete(turn.after)
         if state.session.dry_run and turn.before and turn.before["spec"]["template"] != turn.after["spec"]["template"]:
             result.action, result.note = "update", "It would replace each pod."

@@ -32,9 +32,8 @@ def describe_pod(pod: Json) -> str | None:
         return f"it cannot be scheduled ({_quote(scheduled)})"
     if status.get("phase") == "Failed" and status.get("reason"):
         return f"it has failed ({_quote(status)})"
-    containers = [each for each in _containers(pod) if not each.get("ready")]
-    for container in containers:
-        if trouble := _describe_container(container):
+    for container in _containers(pod):
+        if not container.get("ready") and (trouble := _describe_container(container)):
             return f"container {container['name']} {trouble}"
     return None
 
@@ -61,10 +60,8 @@ def _describe_container(container: Json) -> str | None:
 
 def describe_unready(pod: Json) -> str | None:
     """For a pod that has had time to start, and has no other trouble."""
-    started = {each["name"]: each for each in pod.get("status", {}).get("containerStatuses", ())}
-    for container in pod["spec"]["containers"]:
-        status = started.get(container["name"], {})
-        if "running" in status.get("state", {}) and not status.get("ready"):
+    for container in pod.get("status", {}).get("containerStatuses", ()):
+        if "running" in container.get("state", {}) and not container.get("ready"):
             return f"container {container['name']} does not pass its readiness or startup probe"
     return None
 
@@ -73,11 +70,6 @@ def describe_event(events: Iterable[Json], reasons: Sequence[str], since: str = 
     """The latest with one of these reasons."""
     fitting = [each for each in events if each.get("reason") in reasons and _last_seen(each) >= since]
     return _quote(max(fitting, key=_last_seen)) if fitting else None
-
-
-def describe_condition(workload: Json, name: str) -> str | None:
-    found = condition_in(workload["status"], name)
-    return _quote(found) if found.get("status") == "True" else None
 
 
 def has_no_container_yet(pod: Json) -> bool:
@@ -109,5 +101,4 @@ def _quote(source: Json) -> str:
 
 
 def _last_seen(event: Json) -> str:
-    seen: str = event.get("lastTimestamp") or event["metadata"]["creationTimestamp"]
-    return seen
+    return str(event.get("lastTimestamp") or event["metadata"]["creationTimestamp"])

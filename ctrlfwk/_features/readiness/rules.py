@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ctrlfwk._engine.primary.metadata_keys import CONNECTION
+from ctrlfwk._engine.report.conditions import by_type
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._index import KINDS
@@ -16,7 +17,6 @@ class NotReady(NamedTuple):
 
 
 _UNSEEN = NotReady("its controller has not seen the latest spec")
-_NO_CONDITION = NotReady("it has no Ready condition yet")
 
 
 def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
@@ -31,8 +31,6 @@ def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
             return _UNSEEN
         return rule(spec, status)
     is_custom = (gvk.group, gvk.kind) not in KINDS
-    if not status:
-        return _NO_CONDITION if is_custom and expects_ready else None
     # As in kstatus, Stalled and Reconciling outrank Ready, which may be left over from the last time that all was well.
     abnormal = next((name for name in ("Stalled", "Reconciling") if _is_true(status, name)), None)
     condition = condition_in(status, abnormal or "Ready")
@@ -42,7 +40,7 @@ def usual_rule(gvk: GVK, wire: Json, *, expects_ready: bool) -> NotReady | None:
     if abnormal:
         return NotReady(why(condition) or f"it is {abnormal}", has_failed=abnormal == "Stalled")
     if not condition:
-        return _NO_CONDITION if is_custom and expects_ready else None
+        return NotReady("it has no Ready condition yet") if is_custom and expects_ready else None
     return None if condition.get("status") == "True" else NotReady(why(condition))
 
 
@@ -52,9 +50,7 @@ def _part(wire: Json, name: str) -> Json:
 
 
 def condition_in(status: Json, name: str) -> Json:
-    conditions = status.get("conditions")
-    found = (each for each in conditions if isinstance(each, dict)) if isinstance(conditions, list) else ()
-    return next((each for each in found if each.get("type") == name), {})
+    return by_type(status).get(name, {})
 
 
 def _is_true(status: Json, name: str) -> bool:
@@ -65,57 +61,49 @@ def why(condition: Json) -> str:
     return ": ".join(str(condition[part]) for part in ("reason", "message") if condition.get(part))
 
 
-def _short(status: Json, wanted: int, **counts: str) -> NotReady | None:
-    for field, word in counts.items():
-        if status.get(field, 0) < wanted:
-            return NotReady(f"{status.get(field, 0)} of {wanted} pods are {word}")
-    return None
+def _short(status: Json, wanted: int, field: str, word: str) -> NotReady | None:
+    return NotReady(f"{count} of {wanted} pods are {word}") if (count := status.get(field, 0)) < wanted else None
+
+
+def _failure(status: Json, *names: str) -> NotReady | None:
+    """By the first of these conditions that is true."""
+    return next((NotReady(why(condition_in(status, name)), True) for name in names if _is_true(status, name)), None)
 
 
 def _replica_set(spec: Json, status: Json) -> NotReady | None:
-    if _is_true(status, "ReplicaFailure"):
-        return NotReady(why(condition_in(status, "ReplicaFailure")), True)
-    return _short(status, spec.get("replicas", 1), availableReplicas="available")
+    replicas = spec.get("replicas", 1)
+    return _failure(status, "ReplicaFailure") or _short(status, replicas, "availableReplicas", "available")
 
 
 def _deployment(spec: Json, status: Json) -> NotReady | None:
     progress = condition_in(status, "Progressing")
     if progress.get("reason") == "ProgressDeadlineExceeded":
-        return NotReady(why(progress), True)
+        return _failure(status, "ReplicaFailure") or NotReady(why(progress), True)
     old = status.get("replicas", 0) - status.get("updatedReplicas", 0)
     waiting = (
-        _short(status, spec.get("replicas", 1), updatedReplicas="updated")
+        _short(status, spec.get("replicas", 1), "updatedReplicas", "updated")
         or (NotReady(f"{old} old pods are still running") if old > 0 else None)
-        or _short(status, spec.get("replicas", 1), availableReplicas="available")
+        or _short(status, spec.get("replicas", 1), "availableReplicas", "available")
     )
-    if waiting and _is_true(status, "ReplicaFailure"):
-        return NotReady(why(condition_in(status, "ReplicaFailure")), True)
-    return waiting
+    return waiting and (_failure(status, "ReplicaFailure") or waiting)
 
 
 def _stateful_set(spec: Json, status: Json) -> NotReady | None:
     replicas, strategy = spec.get("replicas", 1), _part(spec, "updateStrategy")
     held_back = replicas if strategy.get("type") == "OnDelete" else _part(strategy, "rollingUpdate").get("partition", 0)
-    return _short(status, replicas - held_back, updatedReplicas="updated") or _short(
-        status, replicas, readyReplicas="ready"
-    )
+    outdated = _short(status, replicas - held_back, "updatedReplicas", "updated")
+    return outdated or _short(status, replicas, "readyReplicas", "ready")
 
 
 def _daemon_set(spec: Json, status: Json) -> NotReady | None:
-    wanted = status.get("desiredNumberScheduled", 0)
-    to_update = 0 if _part(spec, "updateStrategy").get("type") == "OnDelete" else wanted
-    return _short(status, to_update, updatedNumberScheduled="updated") or _short(
-        status, wanted, numberAvailable="available"
-    )
+    wanted, is_manual = status.get("desiredNumberScheduled", 0), _part(spec, "updateStrategy").get("type") == "OnDelete"
+    outdated = _short(status, 0 if is_manual else wanted, "updatedNumberScheduled", "updated")
+    return outdated or _short(status, wanted, "numberAvailable", "available")
 
 
 def _job(spec: Json, status: Json) -> NotReady | None:
-    for name in ("Failed", "FailureTarget"):
-        if _is_true(status, name):
-            return NotReady(why(condition_in(status, name)), True)
-    if _is_true(status, "Complete"):
-        return None
-    return NotReady("it is suspended" if spec.get("suspend") else "it has not completed")
+    unfinished = NotReady("it is suspended" if spec.get("suspend") else "it has not completed")
+    return _failure(status, "Failed", "FailureTarget") or (None if _is_true(status, "Complete") else unfinished)
 
 
 def _pod(_: Json, status: Json) -> NotReady | None:

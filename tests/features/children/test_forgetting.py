@@ -1,17 +1,17 @@
 """What is remembered of an object must go when it is of no more use, or memory grows with each new name."""
 
 from ctrlfwk import GVK, ObjectKey
-from ctrlfwk._features.children.apply.write_loops import Inputs, Write, WriteLoops
+from ctrlfwk._features.children.apply.write_loops import Write, WriteLoops
 from samples.widget import WidgetReconciler
 from tests.support.scenes import widget
 
 
 def test_only_the_last_minutes_writes_are_remembered():
-    loops = WriteLoops()
+    loops = WriteLoops(lambda: second)
     for second in range(1000):
-        child = "manager", GVK("", "v1", "ConfigMap"), ObjectKey(f"child-{second}")
-        loops.note_write(Write(child, "uid", 0, Inputs(), None, second), {"metadata": {}})
-    assert len(loops._histories) == 61
+        child = "manager", "uid", GVK("", "v1", "ConfigMap"), ObjectKey(f"child-{second}")
+        loops.note_write(Write(child, 0, (0, 0), None), {"metadata": {}})
+    assert len(loops._histories) == 60
 
 
 def test_the_events_of_a_deleted_object_are_forgotten(kube):

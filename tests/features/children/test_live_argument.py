@@ -4,7 +4,7 @@ import functools
 
 import pytest
 
-from ctrlfwk._features.children.live_argument import live_argument
+from ctrlfwk._features.children.child import live_argument
 from ctrlfwk.kinds import ConfigMap
 
 LIVE = {"metadata": {"name": "it"}}

@@ -6,11 +6,11 @@ import time
 import pytest
 
 from ctrlfwk import GVK, ObjectKey, ResourceBuilder
-from ctrlfwk._features.children.apply.write_loops import Inputs, Write, WriteLoops
+from ctrlfwk._features.children.apply.write_loops import Write, WriteLoops
 from ctrlfwk.kinds import ConfigMap, Secret
 from tests.support.gadgets import Gadget, gadget, live, ready, reconciler
 
-CHILD = ("ctrlfwk-gadget", GVK("", "v1", "ConfigMap"), ObjectKey("a"))
+CHILD = ("ctrlfwk-gadget", "uid", GVK("", "v1", "ConfigMap"), ObjectKey("a"))
 
 
 def wire(version, text=""):
@@ -19,9 +19,9 @@ def wire(version, text=""):
 
 def writes_in(seconds, *, intent=lambda n: 0, inputs=lambda n: 0, is_touched=True, between=lambda loops: None):
     """A write is wanted every 10 ms."""
-    loops, count = WriteLoops(), 0
+    loops, count = WriteLoops(lambda: tick / 100), 0
     for tick in range(seconds * 100):
-        write = Write(CHILD, "uid", intent(tick), Inputs(inputs(tick)), wire(-1 if is_touched else count), tick / 100)
+        write = Write(CHILD, intent(tick), (inputs(tick), 0), wire(-1 if is_touched else count))
         if not loops.judge(write)[1]:
             count += 1
             loops.note_write(write, wire(count, "ours"))

@@ -1,56 +1,49 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import orjson
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
-from ctrlfwk._client.errors import ApiError
-from ctrlfwk._engine.outcome.blocker import Blocker, shorten
-from ctrlfwk._engine.outcome.results import Action
+from ctrlfwk._client.errors import ApiError, conflicts_only_with
+from ctrlfwk._engine.outcome.blocker import Blocker, Severity, not_ready, shorten
 from ctrlfwk._engine.primary.metadata_keys import DEPENDS_ON, DIGEST
 from ctrlfwk._engine.primary.ownership import field_manager, last_written
+from ctrlfwk._engine.primary.tags import fields_manager
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply import drift, field_managers
 from ctrlfwk._features.children.apply.collisions import find_collisions
-from ctrlfwk._features.children.apply.field_applier import FieldApplier
-from ctrlfwk._features.children.apply.owed import owing
-from ctrlfwk._features.children.apply.replicas import with_kept_replicas
-from ctrlfwk._features.children.apply.write_loops import ChildId, Inputs, Write, WriteLoops
-from ctrlfwk._features.children.child import Child, edges_of, encode_edges
-from ctrlfwk._features.children.live_argument import looks
+from ctrlfwk._features.children.apply.field_applier import apply_fields, has_applied, owned_fields
+from ctrlfwk._features.children.apply.owed import write_child
+from ctrlfwk._features.children.apply.replicas import hand_over_replicas, with_kept_replicas
+from ctrlfwk._features.children.apply.write_loops import ChildId, Write, WriteLoops
+from ctrlfwk._features.children.child import Child, edges_of, empty_body, encode_edges, looks
 from ctrlfwk._features.children.removal import holds_of
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._model.wire import Json, entries_of
-
-# After a CRD is applied, the server checks its instances against the old schema for a moment more.
-_SCHEMA_LAG_SECONDS = 10
 
 
 class Applier:
     def __init__(self) -> None:
         self._settled: LRUCache[str, str] = LRUCache(4096)
         """The versions of objects that look drifted even right after an apply, as when a webhook rewrites them."""
-        self._schema_changed_at = float("-inf")
-        self._fields = FieldApplier()
-        self._loops = WriteLoops()
+        self._settled_fields: LRUCache[tuple[str, str], int] = LRUCache(4096)
+        """By UID and manager: applies that change nothing though they look new, as when `0.5` is stored as `500m`."""
+        self._loops = WriteLoops(lambda: asyncio.get_running_loop().time())
 
-    @property
-    def schemas_may_lag(self) -> bool:
-        return asyncio.get_running_loop().time() - self._schema_changed_at < _SCHEMA_LAG_SECONDS
-
-    async def create(self, child: Child, state: ReconcileState) -> None:
+    async def create(self, child: Child, state: ReconcileState) -> Blocker | None:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
         body = with_kept_replicas(state, child, body_of(child, None, state))
-        if write := self._admit(child, body, None, state):
-            send = partial(state.session.create, child.endpoint, child.key, body, state.primary.ownership.manager)
-            with owing(state, child, "create"):
-                child.live = await state.door.write(send)
-            self._loops.note_write(write, child.live)
-            self._note_change(child, "create", "Created", state)
+        if not (write := self._admit(child, body, state)):
+            child.action = "waiting"
+            return not_ready(child.warning)
+        send = partial(state.session.create, child.endpoint, child.key, body, state.primary.ownership.manager)
+        await hand_over_replicas(state, child, await self._write(child, write, send, "Created", state))
+        return None
 
     async def update(self, child: Child, live: Json, state: ReconcileState, *, adopting: bool, is_fresh: bool) -> None:
         """Raises a 409, or a 422 about the UID, if the object is no longer the one that was seen."""
@@ -58,7 +51,7 @@ class Applier:
             await state.primary.confirm(afresh=True)
         if child.resource._create_only:
             is_marked = last_written(live, state.primary.ownership.manager)
-            await self._update_metadata(child, live if is_marked else await self._mark(child, live, state), state)
+            await _update_metadata(child, live if is_marked else await _mark(child, live, state), state)
             return
         body = body_of(child, live, state)
         metadata, manager = live["metadata"], state.primary.ownership.manager
@@ -66,7 +59,7 @@ class Applier:
         is_applied = drift.is_same_intent(body, live) and (is_settled or drift.is_intact(body, live, manager))
         if is_applied and not field_managers.has_former(live, state.profile.former_field_managers, manager):
             self._loops.note_no_write(_identity(child, state))
-        elif write := self._admit(child, body, live, state):
+        elif write := self._admit(child, body, state):
             # With a UID, an apply never creates. With a version, it keeps off an object that was adopted or orphaned
             # since we read it. A child of ours that was just read gets none, or a busy one would starve, unless
             # the mutator has looked at it.
@@ -74,36 +67,36 @@ class Applier:
             if adopting or not is_fresh or looks(child.resource._mutator):
                 guard["resourceVersion"] = metadata["resourceVersion"]
             send = partial(_force, child, live, {**body, "metadata": body["metadata"] | guard}, state)
-            with owing(state, child, "update"):
-                child.live = after = await state.door.write(send, confirm=False)
-            if drift.has_changed(live, after):
-                self._loops.note_write(write, after)
-                self._note_change(child, "update", "Adopted" if adopting else "Updated", state)
-            else:
+            after = await self._write(child, write, send, "Adopted" if adopting else "Updated", state)
+            if not drift.has_changed(live, after):
                 self._settled[metadata["uid"]] = after["metadata"]["resourceVersion"]
 
     async def update_fields(self, child: Child, live: Json, state: ReconcileState) -> Blocker | None:
-        body = child.wanted(live)
-        if not self._fields.is_due(live, body, state):
+        body, manager, uid = child.wanted(live), state.primary.ownership.fields_manager, live["metadata"]["uid"]
+        if has_applied(body, live, manager) or self._settled_fields.get((uid, manager)) == _digest(body, live, manager):
             self._loops.note_no_write(_identity(child, state))
-        elif write := self._admit(child, body, live, state):
-            blocker = await self._fields.apply(child, live, body, state)
-            if child.live and child.action == "update":
-                self._loops.note_write(write, child.live)
-            return blocker
+        elif write := self._admit(child, body, state):
+            send = partial(_send_fields, child, live, body, state)
+            try:
+                after = await self._write(child, write, send, "Updated fields of", state)
+            except ApiError as error:
+                if not (conflicts := [each for each in error._causes if each.get("reason") == "FieldManagerConflict"]):
+                    raise
+                child.action = "failed"
+                fields = ", ".join(f"{cause['field'].lstrip('.')} ({cause['message']})" for cause in conflicts)
+                cure = "Have the other manager give that up, or take it over with with_adopt"
+                message = shorten(state.session.redactor.clean(f"{child}: {fields}"))
+                return Blocker(Severity.FAILURE, "FieldConflict", f"{message}. {cure}")
+            if not has_applied(body, after, manager):
+                self._settled_fields[uid, manager] = _digest(body, after, manager)
         return None
 
-    async def withdraw(self, child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
-        """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
-        identity = {name: live["metadata"][name] for name in ("name", "uid")}
-        nothing = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": identity}
-        await _patch(child, nothing, APPLY, {"fieldManager": field_manager(reconciler)}, state)
-
-    def _admit(self, child: Child, body: Json, live: Json | None, state: ReconcileState) -> Write | None:
+    def _admit(self, child: Child, body: Json, state: ReconcileState) -> Write | None:
         """The write, unless the child must rest from a write loop."""
-        intent, now = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS)), asyncio.get_running_loop().time()
-        identity, owner = _identity(child, state), state.primary.ownership.uid
-        write = Write(identity, owner, intent, _inputs(state), live, now, wakes_us=child.resource._fields_only)
+        versions = (wire["metadata"].get("resourceVersion") for each in state.dependencies for wire in each.found)
+        inputs = state.primary.hash_of_edits(), hash(tuple(versions))
+        intent = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS))
+        write = Write(_identity(child, state), intent, inputs, child.live, wakes_us=child.resource._fields_only)
         cause, rest = self._loops.judge(write)
         if cause:
             child.warning = shorten(f"{child} is in a write loop, and backs off: {state.session.redactor.clean(cause)}")
@@ -113,43 +106,53 @@ class Applier:
             return None
         return write
 
-    def _note_change(self, child: Child, action: Action, verb: str, state: ReconcileState) -> None:
-        child.action = action
-        state.session.log_change(verb, child.endpoint.gvk, child.key)
-        if child.endpoint.gvk.kind == "CustomResourceDefinition":
-            self._schema_changed_at = asyncio.get_running_loop().time()
-
-    async def _mark(self, child: Child, live: Json, state: ReconcileState) -> Json:
-        """A create-only child that we did not make is pruned only once we are among its managers."""
-        ownership, identity = state.primary.ownership, ("name", "namespace", "uid", "resourceVersion")
-        marks = {name: value for name, value in live["metadata"].items() if name in identity}
-        ownership.mark(marks, child.deletion_policy)
-        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": marks}
-        send = partial(state.session.apply, child.endpoint, live, body, ownership.manager)
-        with owing(state, child, "update"):
-            child.live = after = await state.door.write(send, confirm=False)
-        self._note_change(child, "update", "Adopted", state)
+    async def _write(
+        self, child: Child, write: Write, send: Callable[[], Awaitable[Json]], verb: str, state: ReconcileState
+    ) -> Json:
+        after = await write_child(state, child, send)
+        if write.live is None or drift.has_changed(write.live, after):
+            self._loops.note_write(write, after)
+            child.action = "update" if write.live else "create"
+            state.session.log_change(verb, child.endpoint.gvk, child.key)
         return after
 
-    async def _update_metadata(self, child: Child, live: Json, state: ReconcileState) -> None:
-        """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
-        ownership, metadata = state.primary.ownership, live["metadata"]
-        old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
-        others = [other for other in old["ownerReferences"] if other["uid"] != ownership.uid]
-        new: Json = {"namespace": child.key.namespace, "labels": old["labels"], "ownerReferences": others}
-        ownership.mark(new, child.deletion_policy)
-        del new["namespace"]
-        if not ownership.is_from_earlier_owner(metadata):
-            new.pop("annotations", None)
-        if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
-            new["ownerReferences"] = old["ownerReferences"]
-        if child.order.edges != edges_of(live):
-            new.setdefault("annotations", {})[DEPENDS_ON] = encode_edges(child.order.edges)
-        if changes := difference(old, new):
-            patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
-            with owing(state, child, "update"):
-                await _patch(child, patch, MERGE, {"fieldManager": ownership.manager}, state)
-            child.action = "update"
+
+async def withdraw(child: Child, live: Json, state: ReconcileState, reconciler: str) -> None:
+    """Remove the fields that an earlier reconciler of the owner had applied, and that we do not want."""
+    nothing, params = empty_body(live, "uid"), {"fieldManager": field_manager(reconciler)}
+    send = partial(state.session.patch, child.endpoint, child.key, nothing, APPLY, params)
+    child.live = await state.door.write(send, confirm=False)
+
+
+async def _mark(child: Child, live: Json, state: ReconcileState) -> Json:
+    """A create-only child that we did not make is pruned only once we are among its managers."""
+    ownership, body = state.primary.ownership, empty_body(live, "namespace", "uid", "resourceVersion")
+    ownership.mark(body["metadata"], child.deletion_policy)
+    after = await write_child(state, child, partial(state.session.apply, child.endpoint, live, body, ownership.manager))
+    child.action = "update"
+    state.session.log_change("Adopted", child.endpoint.gvk, child.key)
+    return after
+
+
+async def _update_metadata(child: Child, live: Json, state: ReconcileState) -> None:
+    """A create-only child is never applied again, but it can be adopted, become retained, or get other edges."""
+    ownership, metadata = state.primary.ownership, live["metadata"]
+    old: Json = {"labels": metadata.get("labels") or {}, "ownerReferences": metadata.get("ownerReferences") or []}
+    others = [other for other in old["ownerReferences"] if other["uid"] != ownership.uid]
+    new: Json = {"namespace": child.key.namespace, "labels": old["labels"], "ownerReferences": others}
+    ownership.mark(new, child.deletion_policy)
+    del new["namespace"]
+    if not ownership.is_from_earlier_owner(metadata):
+        new.pop("annotations", None)
+    if {ref["uid"] for ref in new["ownerReferences"]} == {ref["uid"] for ref in old["ownerReferences"]}:
+        new["ownerReferences"] = old["ownerReferences"]
+    if child.order.edges != edges_of(live):
+        new.setdefault("annotations", {})[DEPENDS_ON] = encode_edges(child.order.edges)
+    if changes := difference(old, new):
+        patch = {"metadata": changes | {"resourceVersion": metadata["resourceVersion"]}}
+        params = {"fieldManager": ownership.manager}
+        await write_child(state, child, partial(state.session.patch, child.endpoint, child.key, patch, MERGE, params))
+        child.action = "update"
 
 
 def body_of(child: Child, live: Json | None, state: ReconcileState) -> Json:
@@ -179,8 +182,7 @@ async def _force(child: Child, live: Json, body: Json, state: ReconcileState) ->
     try:
         return await apply(entries)
     except ApiError as error:
-        try_patch = partial(session.try_patch, child.endpoint, child.key, ownership.manager)
-        collisions = await find_collisions(error, live, child.body or body, entries, ownership.manager, try_patch)
+        collisions = await find_collisions(error, child, entries, state)
     # If the first try changed managedFields, this one conflicts, and the child is read again.
     after = await apply(field_managers.taking(entries, collisions, ownership.manager, version))
     fields = ", ".join(map(field_set.describe, collisions))
@@ -188,16 +190,25 @@ async def _force(child: Child, live: Json, body: Json, state: ReconcileState) ->
     return after
 
 
+async def _send_fields(child: Child, live: Json, body: Json, state: ReconcileState) -> Json:
+    if looks(child.resource._mutator):  # What it has made of the live object must not be written over a newer one.
+        body = {**body, "metadata": body["metadata"] | {"resourceVersion": live["metadata"]["resourceVersion"]}}
+    send = partial(apply_fields, child.endpoint, live, body, state.primary.ownership.fields_manager, state.session)
+    try:
+        return await send(force=child.resource._adopt)
+    except ApiError as error:
+        former = state.profile.former_name
+        if not (former and conflicts_only_with(error, [fields_manager(former, state.primary.key)])):
+            raise
+    return await send(force=True)
+
+
 def _identity(child: Child, state: ReconcileState) -> ChildId:
     ownership = state.primary.ownership
-    return ownership.fields_manager if child.resource._fields_only else ownership.manager, child.endpoint.gvk, child.key
+    manager = ownership.fields_manager if child.resource._fields_only else ownership.manager
+    return manager, ownership.uid, child.endpoint.gvk, child.key
 
 
-async def _patch(child: Child, body: Json, content_type: str, params: dict[str, str], state: ReconcileState) -> None:
-    send = partial(state.session.patch, child.endpoint, child.key, body, content_type, params)
-    child.live = await state.door.write(send, confirm=False)
-
-
-def _inputs(state: ReconcileState) -> Inputs:
-    versions = (wire["metadata"].get("resourceVersion") for each in state.dependencies for wire in each.found)
-    return Inputs(state.primary.hash_of_edits(), hash(tuple(versions)))
+def _digest(body: Json, live: Json, manager: str) -> int:
+    """Whoever changes a field's value takes it from its manager, so the same fields mean the same values."""
+    return hash(orjson.dumps([body, owned_fields(live, manager)], option=orjson.OPT_SORT_KEYS))

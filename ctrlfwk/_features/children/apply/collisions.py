@@ -6,11 +6,12 @@ suspects, and dry runs show which of them have to go.
 
 import os
 import re
-from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.children.apply.immutability import is_about_immutability
+from ctrlfwk._features.children.child import Child
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.field_set import Path
 from ctrlfwk._model.patches.merge import difference
@@ -27,24 +28,18 @@ class _Fault(NamedTuple):
     reason: str
 
 
-async def find_collisions(
-    error: ApiError,
-    live: Json,
-    body: Json,
-    entries: list[Json],
-    manager: str,
-    try_patch: Callable[[Json], Awaitable[object]],
-) -> list[Path]:
-    """What must go for `body` to be valid. Raises the server's refusal if taking fields away does not cure it."""
-    faults = _faults(error)
+async def find_collisions(error: ApiError, child: Child, entries: list[Json], state: ReconcileState) -> list[Path]:
+    """What must go for its body to be valid. Raises the server's refusal if taking fields away does not cure it."""
+    live, body, manager, faults = child.live or {}, child.body or {}, state.primary.ownership.manager, _faults(error)
     if not faults:
         raise error
     known = field_set.owned(entries_of(live))
     result = field_set.predict_apply(live, body, entries, manager)
 
     async def refusal_without(paths: list[Path]) -> ApiError | None:
+        patch = difference(live, field_set.without(result, paths, known))
         try:
-            await try_patch(difference(live, field_set.without(result, paths, known)))
+            await state.session.try_patch(child.endpoint, child.key, manager, patch)
         except ApiError as refusal:
             if refusal.code not in (400, 403, 422):  # Only a verdict on the object is an answer.
                 raise
@@ -68,7 +63,9 @@ async def find_collisions(
         raise error
     guilty = await fewest(suspects, [])
     for path in list(guilty):  # Of a map, such as someone's resource requests, a single key may be to blame.
-        others, keys = [other for other in guilty if other != path], _keys(path, extras[path])
+        is_map = isinstance(extras[path], dict) and path[-1].startswith("f:")
+        keys = [(*path, f"f:{name}") for name in extras[path]] if is_map else []
+        others = [other for other in guilty if other != path]
         if 1 < len(keys) <= _MOST_SUSPECTS and await cures(others + keys):
             needed = await fewest(keys, others)
             guilty = guilty if needed == keys else others + needed
@@ -98,8 +95,3 @@ def _suspects(extras: dict[Path, Any], faults: set[_Fault]) -> list[Path]:
 
     near = [path for path in extras if path[0] not in ("f:metadata", "f:status") and distance(path) <= 1]
     return sorted(near, key=distance)[:_MOST_SUSPECTS]
-
-
-def _keys(path: Path, value: Any) -> list[Path]:
-    is_map = isinstance(value, dict) and path[-1].startswith("f:")
-    return [(*path, f"f:{name}") for name in value] if is_map else []

@@ -16,10 +16,8 @@ from ctrlfwk._model.patches.field_set import is_applied_by
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.wire import Json, annotations_of, entries_of
 
-_NO_CONTENT = {"status": None, "metadata": None}
 
-
-def stamp(body: Json) -> str:
+def stamp(body: Json) -> None:
     """Put the body's digest into it."""
     # A digest of a Secret's values would let anyone who sees the annotation test guesses.
     public = {**body, "data": sorted(body.get("data") or ())} if is_secret(body) else body
@@ -28,7 +26,6 @@ def stamp(body: Json) -> str:
     public = {**public, "metadata": {**body["metadata"], "ownerReferences": references}}
     digest = hashlib.sha256(orjson.dumps(public, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
     body["metadata"].setdefault("annotations", {})[DIGEST] = digest
-    return digest
 
 
 def is_same_intent(body: Json, live: Json) -> bool:
@@ -99,9 +96,9 @@ def _is_zero(value: Any) -> bool:
 
 def has_changed(before: Json, after: Json) -> bool:
     """Whether an apply changed more than bookkeeping. The status may have moved by itself meanwhile."""
-    return before | _NO_CONTENT != after | _NO_CONTENT or _marks(before["metadata"]) != _marks(after["metadata"])
+    return content_of(before) != content_of(after)
 
 
-def _marks(metadata: Json) -> tuple[object, ...]:
-    annotations = {**(metadata.get("annotations") or {}), DIGEST: None}
-    return metadata.get("labels"), metadata.get("ownerReferences"), metadata.get("finalizers"), annotations
+def content_of(wire: Json) -> Json:
+    authored = {part: wire["metadata"].get(part) for part in ("labels", "ownerReferences", "finalizers")}
+    return wire | {"metadata": authored | {"annotations": {**annotations_of(wire), DIGEST: None}}, "status": None}

@@ -2,7 +2,6 @@
 
 import marshal
 import re
-from typing import Any
 
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.state import ReconcileState
@@ -24,9 +23,7 @@ _QUOTA = re.compile(r"exceeded quota: .*, requested: (.*), used: (.*), limited: 
 
 def immutable_fields(error: ApiError, body: Json, live: Json) -> list[str]:
     """The fields, if their being immutable is all that is wrong. Any other fault would refuse a new object too."""
-    if error.code != 422 or not error._causes:
-        return []
-    if not all(map(is_about_immutability, error._causes)):
+    if error.code != 422 or not all(map(is_about_immutability, error._causes)):
         return []
     narrowed = (_narrow(cause["field"], _without_value(cause), body, live) for cause in error._causes)
     return list(dict.fromkeys(field for fields in narrowed for field in fields))
@@ -44,7 +41,7 @@ def _without_value(cause: dict[str, str]) -> str:
 
 
 def _narrow(field: str, message: str, body: Json, live: Json) -> list[str]:
-    wanted: Any = body.get(field)
+    wanted = body.get(field)
     if field != "spec" or not isinstance(wanted, dict):
         return [field]
     mutable = _MUTABLE_FIELD.findall(message)
@@ -62,10 +59,8 @@ async def try_successor(state: ReconcileState, child: Child, live: Json, body: J
     except ApiError as error:
         # The name and the quota are checked last. A count that is just full has room once the old one is gone.
         quota = _QUOTA.search(error.message)
-        is_just_full = (
-            quota and quota[2] == quota[3] and not re.search(r"cpu|memory|storage|requests|limits|huge", quota[1])
-        )
-        if error.code != 409 and not is_just_full:
+        is_count = quota and not re.search(r"cpu|memory|storage|requests|limits|huge", quota[1])
+        if error.code != 409 and not (quota and is_count and quota[2] == quota[3]):
             raise
 
 

@@ -6,7 +6,7 @@ from ctrlfwk._engine.feature import Feature, Why
 from ctrlfwk._engine.outcome.results import edge_to
 from ctrlfwk._engine.record.section import map_section
 from ctrlfwk._engine.state import ReconcileState
-from ctrlfwk._features.children.child import Child
+from ctrlfwk._features.children.child import Child, empty_body
 from ctrlfwk._model.identity import short_digest
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.wire import Json, entries_of
@@ -42,9 +42,7 @@ async def hand_over_replicas(state: ReconcileState, child: Child, live: Json) ->
     if _kept(state, child) is None or live["metadata"].get("deletionTimestamp") or state.session.dry_run:
         return
     if not _others_set_it(state, live) and state.primary.ownership.is_ours(live["metadata"]):
-        metadata = {name: live["metadata"][name] for name in ("name", "uid", "resourceVersion")}
-        body = {"apiVersion": live["apiVersion"], "kind": live["kind"], "metadata": metadata}
-        body["spec"] = {"replicas": live["spec"].get("replicas")}
+        body = empty_body(live, "uid", "resourceVersion") | {"spec": {"replicas": live["spec"].get("replicas")}}
         child.live = await state.door.write(partial(state.session.apply, child.endpoint, live, body, _MANAGER))
     state.record.keep_only(REPLICAS, state.record[REPLICAS].keys() - {_name(child)})
 
