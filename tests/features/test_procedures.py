@@ -208,7 +208,7 @@ def test_an_owner_that_leaves_the_selector_in_mid_run_is_warned_of_and_measured_
     pages = Pages("\n".join(kube.log))
     kube.patch(upgrade.demo, {"metadata": {"labels": {"off": ""}}})
     kube.wait_until(lambda: "stage_seconds{" not in pages.get("/metrics")[1])
-    assert any("upgrade is left in its stage freeze" in line for line in kube.log)
+    assert any("LEAVE the procedure upgrade in its stage freeze" in line for line in kube.log)
 
 
 def test_a_stage_does_not_end_while_its_child_is_paused(kube):

@@ -43,7 +43,7 @@ class TaskContext(Generic[_KindT]):
         self._fn: Callable[..., Any] = step._fn
         self._owner = owner
         self._loop = asyncio.get_running_loop()
-        self._model: type[Any] = type(state.ctx.object)
+        self._model: type[_KindT] = type(state.ctx.object)
         self._endpoint = primary.endpoint
         wire = {**primary.wire, "metadata": {**primary.metadata, "managedFields": None}}
         self._started_with = zlib.compress(orjson.dumps(wire), 1, -zlib.MAX_WBITS)
@@ -62,8 +62,7 @@ class TaskContext(Generic[_KindT]):
         # A task that is about to be cancelled must not meet a spec that it was not started for, or none.
         if wire is None or (wire["apiVersion"], version_of(wire)) != (first["apiVersion"], version_of(first)):
             wire = first
-        obj: _KindT = load(self._model, wire)
-        return obj
+        return load(self._model, wire)
 
     @property
     def log(self) -> "Logger":

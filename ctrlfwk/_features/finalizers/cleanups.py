@@ -40,8 +40,7 @@ class FinalizerStep(Step[Any]):
     async def _clean_up(self, state: ReconcileState) -> Blocker | None:
         await state.door.open()
         try:
-            subject = f"the cleanup {self.name}"
-            answer = await state.door.call(subject, self._fn, state.ctx, in_plan=self._dry_run_safe)
+            answer = await state.door.call(f"the cleanup {self.name}", self._fn, state.ctx, in_plan=self._dry_run_safe)
             if isinstance(answer, bool):
                 answer = None if answer else RequeueIn(WAIT_SECONDS)
             blocker = from_answer(answer, "it is not done yet", state.session.redactor)

@@ -122,11 +122,9 @@ class ProcedureBuilder(Generic[ContextT, TargetT]):
         return self
 
     def _check_asked(self) -> None:
-        if unknown := sorted(self._asked - self._stages.keys()):
+        for stage in sorted(self._asked - self._stages.keys()):
             known = ", ".join(self._stages) or "none so far"
-            raise UsageError(
-                f"value_from names {unknown[0]!r}, which is no stage of {self._name}. Use one of: {known}."
-            )
+            raise UsageError(f"value_from names {stage!r}, which is no stage of {self._name}. Use one of: {known}.")
 
 
 def _awaited_by(stage: ProcedureStage) -> tuple[Resource, ...]:

@@ -52,5 +52,4 @@ class Members(NamedTuple):
 
 
 def name_of(pod: Json) -> str:
-    name: str = pod["metadata"]["name"]
-    return name
+    return str(pod["metadata"]["name"])

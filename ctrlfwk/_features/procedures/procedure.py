@@ -151,8 +151,8 @@ def _announce(state: ReconcileState, key: ObjectKey, before: Progress, move: Mov
     elif move.kind == "start":
         reason, deed = "ProcedureStarted", f"goes from {after.source} to {after.target}"
     elif move.stage:
-        verb = "enters" if move.kind == "enter" else "has undone"
-        reason, deed = "StageStarted" if move.kind == "enter" else "StageUndone", f"{verb} the stage {move.stage}"
+        reason, verb = ("StageStarted", "enters") if move.kind == "enter" else ("StageUndone", "has undone")
+        deed = f"{verb} the stage {move.stage}"
     else:
         return
     log.info("{}", message := f"Procedure {key.name} (run {after.id}) {deed}")
@@ -171,11 +171,8 @@ def _waiting(key: ObjectKey, progress: Progress, move: Move, detail: str) -> Blo
 
 
 def _forecast(moves: Sequence[Move]) -> str:
-    parts = [
-        f"{kind} {', '.join(names)}"
-        for kind in dict.fromkeys(move.kind for move in moves)
-        if kind in ("run", "undo") and (names := [move.stage for move in moves if move.kind == kind])
-    ]
+    stages = {kind: [move.stage for move in moves if move.kind == kind] for kind in ("undo", "run")}
+    parts = [f"{kind} {', '.join(names)}" for kind, names in stages.items() if names]
     return f"It would {', and then '.join(parts) or 'come to rest'}."
 
 
@@ -187,40 +184,31 @@ class Procedures(Feature):
         self.declared: dict[str, Mapping[str, ProcedureStage]] = {}
 
     async def undo(self, state: ReconcileState, why: Why, result: StepResult) -> Sequence[Removal]:
-        procedures = state.record.values.get(PROCEDURES) or {} if why == "finalize" else {}
-        return [Removal(f"Procedure {name}", partial(self._give_up, state, name)) for name in procedures]
+        for line in await self.leftovers(state) if why == "release" and not state.profile.is_retired else ():
+            log.warning("Releasing it: {}", line)
+        names = _recorded(state) if why == "finalize" else ()
+        return [Removal(f"Procedure {name}", partial(self._give_up, state, name)) for name in names]
 
     def undone(self, state: ReconcileState, why: Why) -> None:
-        if why == "prune" and PROCEDURES in state.record.values:
-            for name, progress in (state.record.values[PROCEDURES] or {}).items():
+        if why == "prune":
+            for name, progress in _recorded(state).items():
                 if progress.begun and name not in self.declared:
                     state.warn("ProcedureDropped", f"Procedure {name} is declared no more, so its run is left as it is")
             state.record.keep_only(PROCEDURES, self.declared)
-            self._measure(state)
-        elif why == "release" and PROCEDURES in state.record.values:
-            for name, progress in (state.record.values[PROCEDURES] or {}).items():
-                if progress.begun:
-                    log.warning("Procedure {} is left in its stage {}, and is not undone", name, progress.begun[-1])
+        elif why == "release":
             state.services.observer.procedures(state.profile.name, state.primary.key, {})
 
     async def conclude(self, state: ReconcileState) -> None:
-        if PROCEDURES in state.record.values:
-            self._measure(state)
-
-    async def leftovers(self, state: ReconcileState) -> Sequence[str]:
-        return [
-            f"LEAVE the procedure {name} in its stage {progress.begun[-1]}: nothing will finish or undo it"
-            for name, progress in (state.record.values.get(PROCEDURES) or {}).items()
-            if progress.begun
-        ]
-
-    def _measure(self, state: ReconcileState) -> None:
         stages = {
             name: (each.begun[-1] if each.begun else "", state.session.clock.now() - each.since)
-            for name, each in (state.record.values.get(PROCEDURES) or {}).items()
+            for name, each in _recorded(state).items()
             if each.phase != "resting"
         }
         state.services.observer.procedures(state.profile.name, state.primary.key, stages)
+
+    async def leftovers(self, state: ReconcileState) -> Sequence[str]:
+        left = ((name, each.begun[-1]) for name, each in _recorded(state).items() if each.begun)
+        return [f"LEAVE the procedure {name} in its stage {at}: nothing will finish or undo it" for name, at in left]
 
     async def _give_up(self, state: ReconcileState, name: str, *_: object) -> None:
         """Each `undo` is tried once, and none holds the deletion up."""
@@ -232,11 +220,15 @@ class Procedures(Feature):
             await state.door.open()
             try:
                 async with asyncio.timeout(_PATIENCE_SECONDS):
-                    answer = undo and await state.door.call(f"the undo of the stage {stage}", undo, state.ctx, run)
-                if blocker := from_answer(answer, "it is not done yet", state.session.redactor):
-                    trouble = blocker.message
+                    if undo and (blocker := await _call(state, f"the undo of the stage {stage}", undo, run)):
+                        trouble = blocker.message
             except Exception as error:
                 trouble = state.explain(error).message
             if trouble:
                 state.warn("UndoFailed", f"The stage {stage} of {name} is not undone: {trouble}")
             state.record[PROCEDURES] = {**state.record[PROCEDURES], name: replace(progress, begun=progress.begun[:-1])}
+
+
+def _recorded(state: ReconcileState) -> Mapping[str, Progress]:
+    """A section that cannot be read has none."""
+    return state.record.values.get(PROCEDURES) or {}

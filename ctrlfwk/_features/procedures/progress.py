@@ -1,6 +1,5 @@
 """How far a procedure has come, and what comes next. All of it is pure."""
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
@@ -89,13 +88,11 @@ def moves_left(progress: Progress, stages: Mapping[str, bool], wanted: Any, abor
     return moves
 
 
-@functools.cache
-def _adapter() -> TypeAdapter[Mapping[str, Progress]]:
-    return TypeAdapter(Mapping[str, Progress])
+_ADAPTER: TypeAdapter[Mapping[str, Progress]] = TypeAdapter(Mapping[str, Progress])
 
 
 def _decode(stored: object, _: str) -> Mapping[str, Progress]:
-    procedures = _adapter().validate_python(stored)
+    procedures = _ADAPTER.validate_python(stored)
     if any(each.final not in ("", *each.begun) for each in procedures.values()):
         raise ValueError
     return procedures
@@ -105,7 +102,7 @@ PROCEDURES = Section[Mapping[str, Progress]](
     "procedures",
     {},
     _decode,
-    lambda procedures, _: _adapter().dump_python(dict(sorted(procedures.items())), mode="json", exclude_defaults=True),
+    lambda procedures, _: _ADAPTER.dump_python(dict(sorted(procedures.items())), mode="json", exclude_defaults=True),
     is_remembered=True,
     finalizers=lambda procedures, name: own_finalizer(any(each.undoable for each in procedures.values()), name),
 )
