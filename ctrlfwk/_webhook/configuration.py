@@ -69,10 +69,10 @@ def path_of(action: str, subject: Declaration | Converter) -> str:
 
 def build_configurations(hooks: Hooks, placement: Placement, reconcilers: Sequence[str] = ()) -> list[Json]:
     """Both, even if one is empty: `kubectl apply` would leave the entries of an earlier release in one left out."""
+    guards = [_guards(each, placement) for each in hooks.converters]
     # `keep` comes first, so that the author's mutations see the whole object.
-    mutating = [_keep(each, placement) for each in hooks.converters] + list(_entries(hooks, "mutate", placement))
-    validating = [_refuse_loss(each, placement) for each in hooks.converters]
-    validating += _entries(hooks, "validate", placement)
+    mutating = [*(keep for keep, _ in guards), *_entries(hooks, "mutate", placement)]
+    validating = [*(refuse_loss for _, refuse_loss in guards), *_entries(hooks, "validate", placement)]
     annotations = {SERVED_BY: ",".join(sorted([*hooks.classes, *reconcilers]))}
     if placement.served_namespaces:
         annotations[SERVED_NAMESPACES] = ",".join(sorted(placement.served_namespaces))
@@ -140,16 +140,14 @@ def _conditions(declaration: Declaration, placement: Placement) -> Iterator[Json
         yield exemptions.exempt_home(placement.operator, placement.namespace, placement.pod_label)
 
 
-def _keep(converter: Converter, placement: Placement) -> Json:
-    others = sorted(converter.versions.keys() - {converter.gvk.version})
-    return _entry("keep", converter, placement) | {"rules": [_writes(converter, others)], "matchPolicy": "Exact"}
-
-
-def _refuse_loss(converter: Converter, placement: Placement) -> Json:
-    return _entry("refuse-loss", converter, placement) | {
-        "rules": [_writes(converter, [converter.gvk.version])],
-        "matchConditions": [{"name": "is-incomplete", "expression": _IS_INCOMPLETE}],
-    }
+def _guards(converter: Converter, placement: Placement) -> tuple[Json, Json]:
+    """`keep`, for writes through the versions that are not stored, and `refuse-loss`, for all as they are stored."""
+    gvk, (plural, _) = converter.gvk, resource_of(converter.model)
+    stored = _rule(gvk.group, [gvk.version], [plural, f"{plural}/status"], ["CREATE", "UPDATE"])
+    others = stored | {"apiVersions": sorted(converter.versions.keys() - {gvk.version})}
+    keep = _entry("keep", converter, placement) | {"rules": [others], "matchPolicy": "Exact"}
+    conditions = [{"name": "is-incomplete", "expression": _IS_INCOMPLETE}]
+    return keep, _entry("refuse-loss", converter, placement) | {"rules": [stored], "matchConditions": conditions}
 
 
 def _entry(action: str, subject: Declaration | Converter, placement: Placement) -> Json:
@@ -162,11 +160,6 @@ def _entry(action: str, subject: Declaration | Converter, placement: Placement) 
         "sideEffects": "None",
         "timeoutSeconds": GUARD_TIMEOUT,
     }
-
-
-def _writes(converter: Converter, versions: list[str]) -> Json:
-    plural, _ = resource_of(converter.model)
-    return _rule(converter.gvk.group, versions, [plural, f"{plural}/status"], ["CREATE", "UPDATE"])
 
 
 def _rule(group: str, versions: list[str], resources: list[str], operations: list[str]) -> Json:

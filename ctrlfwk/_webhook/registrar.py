@@ -10,6 +10,7 @@ from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.discovery import Discovery
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import CRD, GVK, ObjectKey, parse_gvk
 from ctrlfwk._model.patches.merge import contains
 from ctrlfwk._model.wire import Json, entries_of
@@ -53,7 +54,7 @@ class Registrar:
         for work in works:
             try:
                 was_right &= await _RETRY_CONFLICTS.copy()(work, trust)
-            except (ApiError, _NotInstalled) as error:
+            except (ApiError, UsageError) as error:
                 faults.append(str(error))
         self.faults = faults
         return was_right and not faults
@@ -79,27 +80,21 @@ class Registrar:
     async def _trust_in_crd(self, converter: Converter, trust: Json) -> bool:
         endpoint, live = await self._read(CRD, name := crd_name(converter.model))
         if not (webhook := live["spec"].get("conversion", {}).get("webhook")):
-            raise _NotInstalled(f"the CRD {name} has no conversion webhook; apply this release's")
+            raise UsageError(f"the CRD {name} has no conversion webhook; apply this release's")
         present = webhook["clientConfig"]
         if self._placement.url and "url" in present:
             trust = trust | self._placement.client_config(path_of("convert", converter))
         elif self._placement.url or present.get("service", {}).get("namespace") != self._placement.namespace:
             # Two installations would otherwise take turns in breaking each other.
-            raise _NotInstalled(f"the CRD {name} is converted by another installation, and is left as it is")
+            raise UsageError(f"the CRD {name} is converted by another installation, and is left as it is")
         change = {} if contains(present, trust) else {"spec": {"conversion": {"webhook": {"clientConfig": trust}}}}
         return await _inject(endpoint, live, change)
 
     async def _read(self, gvk: GVK, name: str) -> tuple[Endpoint, Json]:
         endpoint = await self._discovery.find(gvk)
         if (body := await endpoint.get(ObjectKey(name))) is None:
-            raise _NotInstalled(
-                f"there is no {gvk.kind} {name}; apply what `ctrlfwk manifests` or `ctrlfwk crds` prints"
-            )
+            raise UsageError(f"there is no {gvk.kind} {name}; apply what `ctrlfwk manifests` or `ctrlfwk crds` prints")
         return endpoint, parse(body)
-
-
-class _NotInstalled(Exception):
-    pass
 
 
 async def _inject(endpoint: Endpoint, live: Json, change: Json) -> bool:

@@ -1,7 +1,7 @@
 """What the API server asks a webhook, checked far enough that the code behind can rely on its form, and the answers."""
 
 import base64
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar
 
 import jsonpatch
 import orjson
@@ -9,9 +9,11 @@ from pydantic import Field, TypeAdapter, ValidationError, with_config
 from typing_extensions import TypedDict
 
 from ctrlfwk._model.errors import describe_invalid
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import GVK, parse_gvk
 from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds import UserInfo
+
+_RequestT = TypeVar("_RequestT")
 
 
 class BadReview(Exception):
@@ -62,24 +64,17 @@ class _Conversion(TypedDict):
     objects: Annotated[list[_Piece], Field(fail_fast=True)] | None
 
 
-class _AdmissionReview(TypedDict):
-    kind: Literal["AdmissionReview"]
-    request: _Admission
+class _Review(TypedDict, Generic[_RequestT]):
+    request: _RequestT
 
 
-class _ConversionReview(TypedDict):
-    kind: Literal["ConversionReview"]
-    request: _Conversion
-
-
-_ADMISSION, _CONVERSION = TypeAdapter(_AdmissionReview), TypeAdapter(_ConversionReview)
+_ADMISSION, _CONVERSION = TypeAdapter(_Review[_Admission]), TypeAdapter(_Review[_Conversion])
 
 
 def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     """The request of an AdmissionReview about one of these kinds."""
     request = _read(_ADMISSION, body)
-    if (kind := request["kind"]) not in kinds:
-        raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
+    _check_kinds({request["kind"]}, kinds)
     operation = request["operation"]
     for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):
         if operation != spared and not request.get(field):
@@ -87,8 +82,12 @@ def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     return request
 
 
-def read_conversion(body: bytes) -> Json:
-    return _read(_CONVERSION, body)
+def read_conversion(body: bytes, kinds: list[GVK]) -> Json:
+    """The request of a ConversionReview among these versions of one kind."""
+    request = _read(_CONVERSION, body)
+    given = {parse_gvk(each["apiVersion"], each["kind"]) for each in request["objects"] or ()}
+    _check_kinds({parse_gvk(request["desiredAPIVersion"], kinds[0].kind), *given}, kinds)
+    return request
 
 
 def admission_review(request: Json, response: Json) -> Json:
@@ -107,6 +106,11 @@ def patch_response(original: Json, edited: Json) -> Json:
 def refusal(code: int, message: str) -> Json:
     """The response that denies an admission request."""
     return {"allowed": False, "status": {"code": code, "message": message}}
+
+
+def _check_kinds(given: set[GVK], kinds: list[GVK]) -> None:
+    for kind in given.difference(kinds):
+        raise BadReview(f"this path does not take the kind {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
 
 
 def _read(adapter: TypeAdapter[Any], body: bytes) -> Json:

@@ -75,16 +75,11 @@ class Server:
 
 
 async def _answer(request: web.BaseRequest, route: Route) -> web.Response:
-    if request.method != "POST":
-        return _error(405, "use POST")
-    too_large = f"the body is over the limit of {route.limit // MIB} MiB"
-    if (request.content_length or 0) > route.limit:
-        return _error(413, too_large)
     try:
         async with asyncio.timeout(_BODY_SECONDS):
             body = await request.clone(client_max_size=route.limit).read()
     except web.HTTPRequestEntityTooLarge:
-        return _error(413, too_large)
+        return _error(413, f"the body is over the limit of {route.limit // MIB} MiB")
     except (TimeoutError, OSError, web.RequestPayloadError):
         return _error(408, "the body did not arrive whole")
     try:

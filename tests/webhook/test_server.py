@@ -45,7 +45,6 @@ def start(kube, *parts):
 
 def test_a_bad_request_gets_a_4xx_that_says_why_and_the_server_goes_on(kube):
     number, port = start(kube, Rules(), AlphaToBeta(), BetaToV1())
-    too_long = {"Content-Length": str(8 * 2**20 + 1)}
     for status, said, *request in [
         (400, "no JSON", VALIDATE, b""),
         (400, "no JSON", VALIDATE, b'{"a": "\xff"}'),
@@ -56,11 +55,11 @@ def test_a_bad_request_gets_a_4xx_that_says_why_and_the_server_goes_on(kube):
         (400, "request.object.metadata", VALIDATE, changed(object=GOOD["request"]["object"] | {"metadata": 1})),
         (400, "needs an oldObject", VALIDATE, changed(operation="UPDATE")),
         (400, "the kind 'Pod'", VALIDATE, review({"apiVersion": "v1", "kind": "Pod", "metadata": {}})),
-        (400, "ConversionReview", CONVERT, GOOD),
-        (400, f"no 'Route' of '{GROUP}/v9'", CONVERT, conversion("a", version="v9")),
+        (400, "request.desiredAPIVersion", CONVERT, GOOD),
+        (400, f"the kind 'Route' of '{GROUP}/v9'", CONVERT, conversion("a", version="v9")),
         (404, "no webhook", "/validate/other", GOOD),
-        (405, "POST", VALIDATE, None, None, "GET"),
-        (413, "limit of 8 MiB", VALIDATE, None, too_long),
+        (400, "no JSON", VALIDATE, None, None, "GET"),
+        (413, "limit of 8 MiB", VALIDATE, b" " * (8 * 2**20 + 1)),
         (413, "limit of 8 MiB", VALIDATE, iter([b" " * 2**20] * 8 + [b" "])),
     ]:
         reply = port.post(*request)

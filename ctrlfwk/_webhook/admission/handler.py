@@ -65,7 +65,7 @@ class AdmissionHandler:
 
     async def answer(self, body: bytes) -> Json:
         review = read_admission(body, self._kinds)
-        new, old = (_without_managers(review.get(name)) for name in ("object", "oldObject"))
+        new, old = review.get("object"), review.get("oldObject")
         metadata = (new or old or {}).get("metadata", {})
         key = ObjectKey(metadata.get("name") or metadata.get("generateName", ""), review.get("namespace", ""))
         scope, warnings = LogScope(webhook=self._declaration.name, object=str(key)), list[str]()
@@ -104,7 +104,9 @@ class AdmissionHandler:
 
     async def _decide(self, review: Json, warnings: list[str]) -> Json | None:
         """The object as `mutate` left it, if that was called. A refusal is raised."""
-        new, old = (_without_managers(review.get(name)) for name in ("object", "oldObject"))
+        new, old = review.get("object"), review.get("oldObject")
+        for wire in filter(None, (new, old)):
+            wire["metadata"].pop("managedFields", None)
         selector, model = self._declaration.selector, self._declaration.model
         if selector and not any(selector.matches(each) for each in (new, old) if each):
             return None
@@ -157,9 +159,3 @@ class AdmissionHandler:
             warnings.append(message)
             return {"allowed": True}
         return refusal(500, message)
-
-
-def _without_managers(wire: Json | None) -> Json | None:
-    if wire:
-        wire["metadata"].pop("managedFields", None)
-    return wire

@@ -66,7 +66,10 @@ class Declaration:
         """Raises `UsageError`, which names the attribute that is wrong."""
         self.webhook = webhook
         self.model, self.gvk = _kind(webhook)
-        self.name = _name(webhook)
+        name = webhook.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(webhook).__name__).strip("-").lower()
+        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
+            raise UsageError(f"its name is {name!r}. Set `name` to up to 63 lower-case letters, digits and dashes.")
+        self.name = name
         self.is_foreign = is_foreign(self.model)
         self.selector = to_selector(webhook.selector or "")
         self.namespace_selector = namespaces = to_selector(webhook.namespace_selector or "")
@@ -104,23 +107,15 @@ def _kind(webhook: Webhook[Any]) -> tuple[type[KubeObject], GVK]:
     return model, gvk
 
 
-def _name(webhook: Webhook[Any]) -> str:
-    name = webhook.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(webhook).__name__).strip("-").lower()
-    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
-        raise UsageError(f"its name is {name!r}. Set `name` to up to 63 lower-case letters, digits and dashes.")
-    return name
-
-
 def _methods(webhook: Webhook[Any], operations: list[str]) -> dict[str, list[str]]:
     """The operations of `mutate` and of `validate`, for each that the API server is to call."""
     mutates, validates = overrides(webhook, "mutate"), overrides(webhook, "validate")
-    methods = {
-        "mutate": [each for each in operations if each != "DELETE" and mutates],
-        "validate": operations if validates or not mutates else [],
-    }
-    if not any(methods.values()) or (mutates and not methods["mutate"]):
+    methods = {"mutate": [each for each in operations if each != "DELETE"]} if mutates else {}
+    if validates or not mutates:
+        methods["validate"] = operations
+    if not all(methods.values()):
         raise UsageError('its operations leave a method with nothing to do. Add "CREATE" or "UPDATE".')
-    return {method: each for method, each in methods.items() if each}
+    return methods
 
 
 def _choices(webhook: Webhook[Any], attribute: str, choices: Sequence[str]) -> list[str]:

@@ -14,19 +14,12 @@ from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotation
 from ctrlfwk._webhook.conversion.converter import Converter, WouldLoseData, version_of
 from ctrlfwk._webhook.conversion.managed_fields import has_old_entries, move_entries
 from ctrlfwk._webhook.conversion.stand_in import original_of, stand_in_for
-from ctrlfwk._webhook.review import (
-    BadReview,
-    admission_review,
-    patch_response,
-    read_admission,
-    read_conversion,
-    refusal,
-)
+from ctrlfwk._webhook.review import admission_review, patch_response, read_admission, read_conversion, refusal
 
 GUARD_TIMEOUT = 10
 # The API server waits 30 s for a conversion.
 _CONVERSION_SECONDS = 27.0
-_GUARD_SECONDS = GUARD_TIMEOUT * 0.9
+_LOSS = "This write would lose data: {}."
 
 
 class ConversionHandler:
@@ -39,12 +32,9 @@ class ConversionHandler:
         self._unchecked = KEPT if has_rules else UNCONVERTED
 
     async def convert(self, body: bytes) -> Json:
-        request = read_conversion(body)
+        request = read_conversion(body, self._kinds)
         objects, converted = request["objects"] or [], list[Json]()
         wanted = parse_gvk(request["desiredAPIVersion"], self._converter.gvk.kind)
-        for kind in {wanted, *(parse_gvk(each["apiVersion"], each["kind"]) for each in objects)}:
-            if kind not in self._kinds:
-                raise BadReview(f"this operator has no {kind.kind[:63]!r} of {kind.api_version[:253]!r}")
 
         def convert_all() -> None:
             for wire in objects:
@@ -74,9 +64,7 @@ class ConversionHandler:
     async def keep(self, body: bytes) -> Json:
         """For a write through a version that is not stored. What is kept stays, even if the client left it out."""
         request = read_admission(body, self._kinds)
-        if request["operation"] == "DELETE":
-            raise BadReview("this path does not take a DELETE")
-        wire = edited = request["object"]
+        wire = edited = request.get("object") or request["oldObject"]
         if old := request.get("oldObject"):
             theirs = {name: text for name, text in annotations_of(wire).items() if not name.startswith(KEPT)}
             ours = {name: text for name, text in annotations_of(old).items() if name.startswith(KEPT)}
@@ -87,7 +75,7 @@ class ConversionHandler:
             return admission_review(request, refusal(422, f"{cause}. Create it through {stored}, or remove that."))
         try:
             if has_old_entries(edited, self._converter.gvk):
-                async with asyncio.timeout(_GUARD_SECONDS):
+                async with asyncio.timeout(GUARD_TIMEOUT * 0.9):
                     entries = await call(move_entries, edited, self._converter.gvk, self._converter)
                 edited = edited | {"metadata": edited["metadata"] | {"managedFields": entries}}
         except TimeoutError as error:
@@ -98,11 +86,7 @@ class ConversionHandler:
         """For a write in any version, as it would be stored."""
         request = read_admission(body, self._kinds)
         lack = annotations_of(request.get("object") or {}).get(INCOMPLETE)
-        return admission_review(request, {"allowed": True} if lack is None else refusal(422, _would_lose(lack)))
-
-
-def _would_lose(lack: object) -> str:
-    return f"This write would lose data: {lack}."
+        return admission_review(request, {"allowed": True} if lack is None else refusal(422, _LOSS.format(lack)))
 
 
 def _explain(wire: Json, version: str, error: BaseException) -> str:
@@ -112,7 +96,7 @@ def _explain(wire: Json, version: str, error: BaseException) -> str:
     key = ObjectKey(str(name), metadata.get("namespace", ""))
     what = f"Cannot convert {wire['kind']} {key} from {version_of(wire)} to {version}"
     if isinstance(error, WouldLoseData):
-        cause = _would_lose(error)
+        cause = _LOSS.format(error)
     elif isinstance(error, TimeoutError):
         cause = "The conversion took too long, and was cut off."
     elif isinstance(error, ValidationError | UsageError):

@@ -49,9 +49,7 @@ async def migrate(
     if stale:
         log.info("Migrating the stored {} from {} to {}", endpoint.plural, ", ".join(stale), storage)
         await asyncio.sleep(_SETTLE_SECONDS)
-    count = 0
-    for namespace in places:
-        count += await _rewrite_all(endpoint, namespace, converter, is_forced=bool(stale))
+    count = sum([await _rewrite_all(endpoint, each, converter, is_forced=bool(stale)) for each in places])
     if not stale:
         return
     if places != [""]:

@@ -12,8 +12,6 @@ from ctrlfwk._model.schema.json_schema import FREE_FORM, json_schema_of
 from ctrlfwk._model.wire import Json
 from ctrlfwk.kinds._merge_keys import MERGE_KEYS
 
-_BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "number": 0}
-
 
 class Gap(NamedTuple):
     """A field that is required or has a default, and yet is missing."""
@@ -82,12 +80,6 @@ class Schema:
         for gap in self.gaps(body):
             if not gap.is_required:
                 gap.parent[gap.name] = copy.deepcopy(gap.node["default"])
-
-    def fill_blanks(self, body: Json) -> None:
-        """The defaults, and an empty value in each required field."""
-        for gap in self.gaps(body):
-            blank = _BLANKS.get(next(iter(self.branches(gap.node)), {}).get("type", ""), "")
-            gap.parent[gap.name] = copy.deepcopy(gap.node.get("default", blank))
 
     def prune(self, value: Any, given: Any, node: Json | None = None) -> Any:
         """A model's dump, without unknown fields and untouched defaults. `given` is its dump of the fields set.

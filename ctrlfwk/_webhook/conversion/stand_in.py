@@ -5,6 +5,7 @@ object in an annotation, so that a write which leaves the blanks alone, such as 
 """
 
 import contextlib
+import copy
 
 import orjson
 
@@ -15,6 +16,8 @@ from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of, 
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
 from ctrlfwk._webhook.record import with_record_of
+
+_BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "number": 0}
 
 
 def stand_in_for(wire: Json, model: Version, schema: Schema, lack: str) -> Json:
@@ -30,7 +33,9 @@ def stand_in_for(wire: Json, model: Version, schema: Schema, lack: str) -> Json:
 def blank_body(wire: Json, schema: Schema) -> Json:
     body = with_record_of(wire, _with_conditions_of(wire, {}))
     # The server lets a value that is not valid stay while it is unchanged, but not one that is missing.
-    schema.fill_blanks(body)
+    for gap in schema.gaps(body):
+        blank = _BLANKS.get(next(iter(schema.branches(gap.node)), {}).get("type", ""), "")
+        gap.parent[gap.name] = copy.deepcopy(gap.node.get("default", blank))
     return body
 
 
