@@ -4,7 +4,7 @@ import asyncio
 import sys
 import tempfile
 import threading
-from collections.abc import Coroutine, Iterable, Iterator
+from collections.abc import Coroutine, Iterable
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -29,6 +29,7 @@ from ctrlfwk.testing._clusters.sweep import read, sweep
 
 _T = TypeVar("_T")
 _ANY_FIELDS = {"type": "object", FREE_FORM: True}
+_SERVED = {"served": True, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": _ANY_FIELDS}}
 # The server wants this on a CRD in one of Kubernetes' own groups, and ignores it on others.
 _ANNOTATIONS = {"api-approved.kubernetes.io": "unapproved, a stand-in for tests"}
 
@@ -41,7 +42,6 @@ class Cluster:
         self.context = context
         self.embedded = embedded
         self.has_nodes = False
-        self.minor_version = 0
         # Where we cannot restart the garbage collector, it takes up to 30 s to notice a new kind.
         self.timeout = 20.0 if embedded else 60.0
         self.is_quiet = False
@@ -103,7 +103,15 @@ class Cluster:
             self._remember([crd])
 
     def install_stand_ins(self, models: Iterable[type[CustomResource[Any]]]) -> None:
-        for crd in _stand_in_crds(models):
+        """For each `external=True` kind that the cluster lacks. It takes any fields, since a model may know few."""
+        external = [each for model in models if (each := getattr(model, "__definition__", None)) and each.external]
+        for (group, kind), definition in {(each.group, each.kind): each for each in external}.items():
+            names = {"kind": kind, "plural": definition.plural or plural_of(kind)}
+            known = list(dict.fromkeys(each.version for each in external if (each.group, each.kind) == (group, kind)))
+            versions = [_SERVED | {"name": name, "storage": name == known[0]} for name in known]
+            metadata = {"name": f"{names['plural']}.{group}", "annotations": _ANNOTATIONS}
+            spec = {"group": group, "scope": definition.scope, "names": names, "versions": versions}
+            crd = {"apiVersion": CRD.api_version, "kind": CRD.kind, "metadata": metadata, "spec": spec}
             if not self._exists(crd):
                 self.install_given(crd)
 
@@ -132,19 +140,3 @@ class Cluster:
         if not self.embedded:
             self.has_nodes = bool((await self.api.request("GET", "/api/v1/nodes", params={"limit": "1"}))["items"])
             self._stack.push_async_callback(sweep, self.api, self.accounts.made)
-
-
-def _stand_in_crds(models: Iterable[type[CustomResource[Any]]]) -> Iterator[Json]:
-    """One for each `external=True` kind among the models. It takes any fields, since a model may know only a few."""
-    external = [each for model in models if (each := getattr(model, "__definition__", None)) and each.external]
-    served = {"served": True, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": _ANY_FIELDS}}
-    for (group, kind), definition in {(each.group, each.kind): each for each in external}.items():
-        names = {"kind": kind, "plural": definition.plural or plural_of(kind)}
-        known = list(dict.fromkeys(each.version for each in external if (each.group, each.kind) == (group, kind)))
-        versions = [served | {"name": name, "storage": name == known[0]} for name in known]
-        yield {
-            "apiVersion": CRD.api_version,
-            "kind": CRD.kind,
-            "metadata": {"name": f"{names['plural']}.{group}", "annotations": _ANNOTATIONS},
-            "spec": {"group": group, "scope": definition.scope, "names": names, "versions": versions},
-        }

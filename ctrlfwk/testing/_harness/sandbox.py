@@ -225,7 +225,9 @@ class Sandbox:
         self._write_log.written[address] = None
         if applied.metadata.uid and (is_new or key.namespace in self._namespaces):
             self._write_log.made_by_test[applied.metadata.uid] = address
-        if _stands_in_for_controller(obj) and (status := obj.to_wire().get("status")):
+        # Only a status that is the test's own work: not one read from the server, nor the leftovers in a manifest.
+        is_copied = obj.metadata.uid or isinstance(obj, Unstructured) or endpoint.gvk.kind == "CustomResourceDefinition"
+        if is_foreign(type(obj)) and not is_copied and (status := obj.to_wire().get("status")):
             return await self._client.patch(applied, {"status": status}, status=True)
         return applied
 
@@ -233,9 +235,3 @@ class Sandbox:
         self._cluster.call(self._apply(Namespace(metadata=ObjectMeta(name=name))))
         self._namespaces.append(name)
         return name
-
-
-def _stands_in_for_controller(obj: KubeObject) -> bool:
-    """Whether the object's status is the test's own work: not read from the server, nor the leftovers in a manifest."""
-    is_manifest = isinstance(obj, Unstructured) or gvk_of(obj).kind == "CustomResourceDefinition"
-    return is_foreign(type(obj)) and not (is_manifest or obj.metadata.uid)

@@ -11,8 +11,8 @@ from ctrlfwk.testing._safety.judge import Judge
 from ctrlfwk.testing._safety.plan import Course, Plan, plan_trials
 from ctrlfwk.testing._safety.report import Finding, Report
 from ctrlfwk.testing._safety.scenario import Scenario, patched
-from ctrlfwk.testing._safety.trials.settle_detector import Unsafe
-from ctrlfwk.testing._safety.trials.trial import NeverReady, Trial
+from ctrlfwk.testing._safety.trials.settle_detector import NeverReady, Unsafe
+from ctrlfwk.testing._safety.trials.trial import Trial
 
 UNFIT = "unfit"
 """The kind of a finding that blames the scenario, and not the operator."""
@@ -39,13 +39,13 @@ def check_safety(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]
 def _check(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]) -> Report:
     report, change, plan = Report(), None, None
     try:
-        judge = _clean_runs(kube, scenario)
+        judge = Judge(kube, scenario)
         if scenario.explore:
             from ctrlfwk.testing._safety.exploration.explorer import Explorer  # It loads Hypothesis.
 
             richest = Explorer(judge, report, say).explore()
             if not scenario.changes and (change := richest):
-                judge = _clean_runs(kube, scenario.with_stages(scenario.subject, patched(scenario.subject, change)))
+                judge = Judge(kube, scenario.with_stages(scenario.subject, patched(scenario.subject, change)))
         plans = _plans(judge.scenario, judge.clean[0])
         with contextlib.closing(judge.side_by_side(judge.play, plans)) as trials:
             for number, plan in enumerate(plans, 1):
@@ -65,12 +65,6 @@ def _check(kube: Sandbox, scenario: Scenario, say: Callable[[str], object]) -> R
         test = write_test(scenario, kind, kube._redactor, change=change) if is_made_up else ""
         report.findings.append(Finding(kind, "\n".join(lines), test))
     return report
-
-
-def _clean_runs(kube: Sandbox, scenario: Scenario) -> Judge:
-    judge = Judge(kube, scenario)
-    judge.add_opinion()
-    return judge
 
 
 def _plans(scenario: Scenario, first: Trial) -> list[Plan]:

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from ctrlfwk._client.errors import ApiError, UnknownKind
-from ctrlfwk._model.documents.reader import Document, read_documents
+from ctrlfwk._model.documents.reader import Document
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import parse_gvk
 from ctrlfwk._model.objects.kube_object import KubeObject
@@ -59,11 +58,6 @@ class Example:
     def refusal(self, text: str, line: int, error: ApiError) -> UsageError:
         cure = "Add its CRD to the file" if isinstance(error, UnknownKind) else "Correct it"
         return UsageError(f"{self.source}:{line}: {text.rpartition('): ')[2].rstrip('.')}. {cure}.")
-
-
-def read_example(path: Path, reconcilers: Sequence[Reconciler[Any, Any]]) -> Example:
-    with path.open("rb") as file:
-        return to_example(read_documents(file, str(path)), str(path), reconcilers)
 
 
 def to_example(documents: Sequence[Document], source: str, reconcilers: Sequence[Reconciler[Any, Any]]) -> Example:

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
 from typing import TypeVar
 
 from ctrlfwk.testing._harness.sandbox import Sandbox
@@ -30,16 +29,13 @@ _R = TypeVar("_R")
 
 class Judge:
     def __init__(self, kube: Sandbox, scenario: Scenario, patience: int | None = None) -> None:
-        """It plays the first clean run at once. `patience` is as in `Plan`."""
+        """It plays two clean runs at once, or one of a made-up spec. That has a `patience`, as in `Plan`."""
         self.scenario = scenario
         self.kube = kube
         self.redactor = kube._redactor
         last = scenario.deletion if patience else len(scenario.stages) - 1
-        self._clean_plan = Plan(None, "a clean run", last, patience=patience)
-        self.clean = [self.play(self._clean_plan)]
-
-    def add_opinion(self) -> None:
-        self.clean.append(self.play(self._clean_plan))
+        plan = Plan(None, "a clean run", last, patience=patience)
+        self.clean = [self.play(plan) for _ in range(1 if patience else 2)]
 
     def play(self, plan: Plan) -> Trial:
         for _ in range(_ATTEMPTS):
@@ -47,9 +43,6 @@ class Judge:
             if trial.schedule.has_fired or not plan.fault:
                 break
         return trial
-
-    def play_hung(self, stage: int) -> Trial:
-        return self.play(replace(self._clean_plan, hangs=stage))
 
     def side_by_side(self, play: Callable[[_T], _R], items: Iterable[_T]) -> Generator[_R, None, None]:
         """In order, so that the same failure is told each time. If they take turns, none runs while the caller does."""
@@ -95,4 +88,4 @@ class Judge:
             found = next(((stage, kept) for stage, each in stages if (kept := without(each, ignore))), None)
             if not found or len(self.clean) >= opinions:
                 return found
-            self.add_opinion()
+            self.clean.append(self.play(first.plan))

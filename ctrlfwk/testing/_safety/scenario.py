@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias, get_args
 
 from ctrlfwk._manager.parts import Part, sort_parts
+from ctrlfwk._model.documents.reader import read_documents
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.wire import Json
 from ctrlfwk._reconciler.members import check_together
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
-from ctrlfwk.testing._safety.example import Example, read_example
+from ctrlfwk.testing._safety.example import Example, to_example
 from ctrlfwk.testing._safety.plan import Kind
 
 Action: TypeAlias = KubeObject | Callable[[Any], object]
@@ -61,7 +62,8 @@ class Scenario:
             )
         self.hooks = [part for part in self.parts() if not isinstance(part, Reconciler)]
         self.models = list(dict.fromkeys(map(kind_of, first)))
-        create = read_example(self.create, first) if isinstance(self.create, Path) else self.create
+        if isinstance(create := self.create, Path):
+            create = to_example(read_documents(create.read_bytes(), str(create)), str(create), first)
         self.example = create if isinstance(create, Example) else None
         if isinstance(create, Example):
             self.given, self.changes = [create.set_up, *self.given], [*create.changes, *self.changes]

@@ -28,11 +28,8 @@ def take_snapshot(objects: Mapping[Address, Json], write_log: WriteLog, namespac
     def name(address: Address) -> str:
         return address.name if address.namespace in ("", namespace) else f"{address.namespace}/{address.name}"
 
-    def title(address: Address) -> str:
-        return f"{address.resource}/{name(address)}"
-
-    uids = {uid: f"<UID of an earlier {title(at)}>" for uid, at in write_log.made.items()}
-    uids |= {wire["metadata"]["uid"]: f"<UID of {title(address)}>" for address, wire in objects.items()}
+    uids = {uid: f"<UID of an earlier {at.resource}/{name(at)}>" for uid, at in write_log.made.items()}
+    uids |= {wire["metadata"]["uid"]: f"<UID of {at.resource}/{name(at)}>" for at, wire in objects.items()}
     state: Json = {CREATES: {}, DELETES: {}}
     for address, wire in objects.items():
         state.setdefault(address.resource, {})[name(address)] = _content(wire, address in write_log.with_status)

@@ -14,9 +14,6 @@ from ctrlfwk._model.errors import UsageError
 
 DEFAULT_VERSION = "1.34"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
-_OTHERWISE = (
-    f"choose another CTRLFWK_KUBERNETES_VERSION, or set KUBEBUILDER_ASSETS to a folder with {', '.join(_PROGRAMS)}"
-)
 
 
 class _DownloadFailed(Exception):
@@ -48,7 +45,8 @@ def find_binaries() -> Path:
         raise UsageError(f"The embedded cluster needs the module {error.name}. {cure}") from None
     except (OSError, _DownloadFailed) as error:
         cure = "Set XDG_CACHE_HOME to a folder with 2 GB free" if isinstance(error, OSError) else "Check the network"
-        raise UsageError(f"Cannot install Kubernetes {version}: {error}\n{cure}, or {_OTHERWISE}.") from None
+        cure += ", or choose another CTRLFWK_KUBERNETES_VERSION, or set KUBEBUILDER_ASSETS to a folder with"
+        raise UsageError(f"Cannot install Kubernetes {version}: {error}\n{cure} {', '.join(_PROGRAMS)}.") from None
 
 
 def install(name: str, packages: Sequence[str], programs: Sequence[str]) -> Path:

@@ -34,7 +34,7 @@ class ProcessGroup:
         self.kill(program.name)
         # The user's ETCD_*, KUBERNETES_* and proxy variables would reconfigure these programs.
         kept = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-        with self._log(program.name).open("wb") as log:
+        with (self.folder / f"{program.name}.log").open("wb") as log:
             try:
                 self._running[program.name] = subprocess.Popen(
                     [program, *arguments],
@@ -75,10 +75,7 @@ class ProcessGroup:
         with self._reaper:
             self._reaper.kill()
 
-    def _log(self, name: str) -> Path:
-        return self.folder / f"{name}.log"
-
     def _failure(self, name: str, what: str) -> UsageError:
-        lines = self._log(name).read_text(errors="replace").strip().splitlines()
+        lines = (self.folder / f"{name}.log").read_text(errors="replace").strip().splitlines()
         tail = "\n".join(f"  {line[:500]}" for line in lines[-_TAIL_LINES:])
         return UsageError(f"The embedded cluster's {name} {what}. Its log ends:\n{tail}")

@@ -29,10 +29,8 @@ _RANDOM_FOR_EACH = 5
 class Explorer:
     def __init__(self, judge: Judge, report: Report, say: Callable[[str], object]) -> None:
         self._scenario = judge.scenario
-        self._example = judge.clean[0]
+        self._judge = judge
         self._oracles = Oracles(judge)
-        self._side_by_side = judge.side_by_side
-        self._redactor = judge.kube._redactor
         self._report = report
         self._say = say
         self._tried: list[tuple[Change, Outcome]] = []
@@ -63,8 +61,8 @@ class Explorer:
 
     def _references(self) -> set[str]:
         """The names of the given objects, and the keys of their data."""
-        first, names = self._example.snapshots["the creation"], set[str]()
-        for at in self._example.given:
+        first, names = self._judge.clean[0].snapshots["the creation"], set[str]()
+        for at in self._judge.clean[0].given:
             names |= {at.name, at.namespace, *first.get(at.resource, {}).get(at.name, {}).get("data", ())}
         return names - {""}
 
@@ -90,7 +88,7 @@ class Explorer:
         """One that the server does not admit does not count."""
         changes, done = iter(changes), self._report.changes
         while batch := list(itertools.islice(changes, count - len(done))):
-            for change, outcome in zip(batch, self._side_by_side(self._try, batch), strict=True):
+            for change, outcome in zip(batch, self._judge.side_by_side(self._try, batch), strict=True):
                 self._tried.append((change, outcome))
                 if outcome.is_admitted:
                     done.append(self._describe(change))
@@ -130,7 +128,7 @@ class Explorer:
         pairs: list[tuple[Change, Change]] = [([], [edit]) for edit in self._edits.of(field)]
         pairs += [(other, [*other, *change]) for other in others[:_CONTEXTS]]
         specs = [(a, b) for pair in pairs if (a := self._changed(pair[0])) and (b := self._changed(pair[1]))]
-        with contextlib.closing(self._side_by_side(lambda it: self._oracles.differ(*it), specs)) as answers:
+        with contextlib.closing(self._judge.side_by_side(lambda it: self._oracles.differ(*it), specs)) as answers:
             if any(answers):
                 return
         self._blamed.append(("unused_field", {field.name}))
@@ -143,7 +141,7 @@ class Explorer:
 
     def _acts_unseen(self, field: Field) -> bool:
         """Whether the operator does more than the check can see, and its code may read the field."""
-        example, scenario = self._example, self._scenario
+        example, scenario = self._judge.clean[0], self._scenario
         is_hidden = example.has_own_effects and not scenario.outside
         if not (is_hidden or example.has_history or self._oracles.acts_later):
             return False
@@ -153,14 +151,13 @@ class Explorer:
 
     def _describe(self, change: Change) -> str:
         texts = (f"{field.name}={value!r}" if value is not None else f"{field.name} unset" for field, value in change)
-        return " and ".join(
-            text if len(text) < 120 else f"{text[:100]}..." for text in map(self._redactor.clean, texts)
-        )
+        cleaned = map(self._judge.redactor.clean, texts)
+        return " and ".join(text if len(text) < 120 else f"{text[:100]}..." for text in cleaned)
 
     def _add(self, kind: str, message: str, change: Change) -> None:
         name = f"{kind} {change[0].field.name}"
-        test = write_test(self._scenario, name, self._redactor, explore=self._edits.patch(change))
-        self._report.findings.append(Finding(kind, self._redactor.clean(message), test))
+        test = write_test(self._scenario, name, self._judge.redactor, explore=self._edits.patch(change))
+        self._report.findings.append(Finding(kind, self._judge.redactor.clean(message), test))
 
 
 def _sources_of(part: object) -> Iterator[Path]:

@@ -1,6 +1,6 @@
 """What tells that a changed spec has met a bug, when no one has said what it should lead to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ctrlfwk._model.objects.kube_object import KubeObject
 from ctrlfwk.testing._safety.comparison import render
@@ -80,7 +80,7 @@ class Oracles:
             self._compare(path, _PUT_BACK, self._example.clean[0], story)
         if not (_is_ready(trial, _CHANGED) and _is_ready(trial, _PUT_BACK)):
             return Outcome(shows=shows)
-        if trial.environment.has_rolled and not _is_ready(hung := path.play_hung(1), _PUT_BACK):
+        if trial.environment.has_rolled and not _is_ready(hung := path.play(replace(trial.plan, hangs=1)), _PUT_BACK):
             story = "if the new pods never become ready, putting the spec back does not heal it."
             raise _Found("hung_rollout", f"{story}\n  {_ready(hung, _PUT_BACK)}")
         kinds = [each.point.kind for each in trial.schedule.visits if each.point.stage == 1]

@@ -54,7 +54,7 @@ class Environment:
         gone = self._write_log.made.keys() - live
         is_moving = False
         for address, wire in objects.items():
-            metadata = wire["metadata"]
+            metadata, version = wire["metadata"], {"resourceVersion": wire["metadata"]["resourceVersion"]}
             owners = {owner["uid"] for owner in metadata.get("ownerReferences", ())}
             self._note_template(address, wire)
             with ignoring(404, 409):  # The next look shows what became of it.
@@ -63,7 +63,7 @@ class Environment:
                     await self._finish_namespace(address, wire)
                 elif owners and owners <= gone:
                     is_moving = True
-                    options = {"preconditions": _version(wire), "propagationPolicy": "Background"}
+                    options = {"preconditions": version, "propagationPolicy": "Background"}
                     await self._api.request("DELETE", address.path, body=options)
                 elif is_on_delete(wire) and not self._cluster.has_nodes:
                     is_moving |= await play_stateful_set(self._api, wire, self._broken)
@@ -71,7 +71,7 @@ class Environment:
                     is_broken = wire["spec"].get("template") in self._broken
                     status = rolled_out_status(wire, self._cluster.minor_version, hangs=is_broken)
                     if not (is_broken and wire["status"].get("observedGeneration") == metadata["generation"]):
-                        is_moving, patch = True, {"metadata": _version(wire), "status": status}
+                        is_moving, patch = True, {"metadata": version, "status": status}
                         await self._api.request("PATCH", f"{address.path}/status", body=patch, content_type=MERGE)
         return is_moving
 
@@ -119,11 +119,6 @@ class Environment:
     async def _finish_namespace(self, address: Address, wire: Json) -> None:
         """The namespace controller waits 5 s before it starts. Leftovers do no harm in a throwaway cluster."""
         if address.resource == "namespaces" and self._cluster.embedded:
-            await sweep(
-                self._api, {uid: at for uid, at in self._write_log.made.items() if at.namespace == address.name}
-            )
+            inside = {uid: at for uid, at in self._write_log.made.items() if at.namespace == address.name}
+            await sweep(self._api, inside)
             await self._api.request("PUT", f"{address.path}/finalize", body=wire | {"spec": {}})
-
-
-def _version(wire: Json) -> Json:
-    return {"resourceVersion": wire["metadata"]["resourceVersion"]}

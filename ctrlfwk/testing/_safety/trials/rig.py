@@ -65,9 +65,8 @@ class Rig:
                 beyond[THINGS] = things
             snapshot = take_snapshot(objects, self.kube._write_log, self.namespace, beyond)
             for secret in snapshot.get("secrets", {}).values():
-                self.redactor.learn(
-                    {"kind": "Secret", "metadata": secret["metadata"], "stringData": secret.get("data")}
-                )
+                plain = {"kind": "Secret", "metadata": secret["metadata"], "stringData": secret.get("data")}
+                self.redactor.learn(plain)
             for wire in objects.values():
                 self.redactor.learn(wire)
             return snapshot

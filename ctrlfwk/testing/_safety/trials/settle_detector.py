@@ -24,8 +24,8 @@ class Unsafe(Exception):
     """What a trial found. The text holds no Secret value."""
 
 
-class Restless(Unsafe):
-    """A stage's time is up."""
+class NeverReady(Unsafe):
+    """The scenario is at fault, or may be."""
 
 
 class Crashed(Exception):
@@ -99,4 +99,6 @@ def _accepted(rig: Rig, start: int) -> list[Call]:
 
 def _pause(rig: Rig, deadline: Deadline) -> None:
     if not deadline.pause():
-        raise Restless(f"It did not come to rest within {deadline.seconds:g} s of {rig.stage}.\n{rig.diagnose()}")
+        story = f"It did not come to rest within {deadline.seconds:g} s of {rig.stage}.\n{rig.diagnose()}"
+        is_first = not (rig.plan.kind or rig.plan.patience) and rig.stage == rig.scenario.stages[0].name
+        raise NeverReady(f"It never became Ready. {story}") if is_first else Unsafe(story)

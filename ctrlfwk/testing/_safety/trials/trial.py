@@ -22,14 +22,10 @@ from ctrlfwk.testing._safety.scenario import Action, Scenario
 from ctrlfwk.testing._safety.trials import upheavals
 from ctrlfwk.testing._safety.trials.operator_under_test import UNSELECTED
 from ctrlfwk.testing._safety.trials.rig import Rig
-from ctrlfwk.testing._safety.trials.settle_detector import Crashed, Restless, Unsafe, settle, wait
+from ctrlfwk.testing._safety.trials.settle_detector import Crashed, NeverReady, Unsafe, settle, wait
 
 REFUSED = {"status": "False", "reason": "NotAdmitted"}
 _TOKEN = re.compile(rf"{CREATE_AGAIN}=(\w+)")
-
-
-class NeverReady(Unsafe):
-    """The scenario is at fault, or may be."""
 
 
 class Trial(Rig):
@@ -55,12 +51,7 @@ class Trial(Rig):
             self.subject = Address.of(*self.call(self.kube._client._locate(self.scenario.subject)))
             for index, stage in enumerate(self.scenario.stages[: self.plan.last + 1]):
                 self.stage = stage.name
-                try:
-                    self._play_stage(index, stage.action)
-                except Restless as restless:
-                    if self.plan.kind or self.plan.patience or index:
-                        raise
-                    raise NeverReady(f"It never became Ready. {restless}") from None
+                self._play_stage(index, stage.action)
         return self
 
     @property

@@ -142,7 +142,10 @@ def _restore(rig: Rig) -> None:
     for address, wire in backup.items():
         body = _with_only(wire, "labels", "annotations", "finalizers")
         if address.resource == "jobs" and not body["spec"].get("manualSelector"):
-            _drop_generated_selector(body)
+            del body["spec"]["selector"]  # The server refuses a Job whose selector names the UID of an earlier one.
+            for metadata in (body["metadata"], body["spec"]["template"]["metadata"]):
+                for label in ("controller-uid", "batch.kubernetes.io/controller-uid"):
+                    (metadata["labels"] or {}).pop(label, None)
         rig.call(_create(rig.kube, address, body))
         # Or the scenario's next apply could not remove a field, as `kubectl apply` would.
         if managers := [each for each in entries_of(wire) if each["manager"] == TESTER]:
@@ -189,11 +192,3 @@ def is_refusal(error: ApiError) -> bool:
 def _with_only(wire: Json, *names: str) -> Json:
     metadata = {name: wire["metadata"].get(name) for name in names}
     return {name: part for name, part in wire.items() if name != "status"} | {"metadata": metadata}
-
-
-def _drop_generated_selector(job: Json) -> None:
-    """The server refuses a Job whose selector names the UID of an earlier one."""
-    del job["spec"]["selector"]
-    for metadata in (job["metadata"], job["spec"]["template"]["metadata"]):
-        for label in ("controller-uid", "batch.kubernetes.io/controller-uid"):
-            (metadata["labels"] or {}).pop(label, None)
