@@ -54,10 +54,9 @@ class Hooks:
             declaration = Declaration(webhook)
         except UsageError as error:
             raise UsageError(f"{type(webhook).__name__}: {error}") from None
-        for other in self.webhooks:
-            if other.name == declaration.name:
-                pair = f"{type(other.webhook).__name__} and {type(webhook).__name__}"
-                raise UsageError(f'{pair} are both named {other.name!r}. Give each a name of its own: name = "...".')
+        if twin := next((each for each in self.webhooks if each.name == declaration.name), None):
+            pair = f"{type(twin.webhook).__name__} and {type(webhook).__name__}"
+            raise UsageError(f'{pair} are both named {twin.name!r}. Give each a name of its own: name = "...".')
         self.webhooks.append(declaration)
 
 

@@ -31,13 +31,6 @@ class _Metadata(TypedDict, total=False):
 
 @with_config(extra="allow", strict=True)
 class _Object(TypedDict):
-    apiVersion: str
-    kind: str
-    metadata: _Metadata
-
-
-@with_config(extra="allow", strict=True)
-class _Piece(TypedDict):
     """An object, or what a server-side apply has left of one."""
 
     apiVersion: str
@@ -61,7 +54,7 @@ class _Admission(TypedDict):
 class _Conversion(TypedDict):
     uid: str
     desiredAPIVersion: str
-    objects: Annotated[list[_Piece], Field(fail_fast=True)] | None
+    objects: Annotated[list[_Object], Field(fail_fast=True)] | None
 
 
 class _Review(TypedDict, Generic[_RequestT]):
@@ -77,8 +70,10 @@ def read_admission(body: bytes, kinds: list[GVK]) -> Json:
     _check_kinds({request["kind"]}, kinds)
     operation = request["operation"]
     for field, spared in (("object", "DELETE"), ("oldObject", "CREATE")):
-        if operation != spared and not request.get(field):
-            raise BadReview(f"a request to {operation} needs an {field}")
+        if operation == spared:
+            request[field] = None
+        elif (request.get(field) or {}).get("metadata") is None:
+            raise BadReview(f"a request to {operation} needs an {field} with metadata")
     return request
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pydantic import ConfigDict
 
 from ctrlfwk import Duration, Model
-from ctrlfwk._webhook.admission.edits import Edits
+from ctrlfwk._webhook.admission.edits import track_edits
 from ctrlfwk._webhook.conversion import residue as residues
 from ctrlfwk._webhook.conversion.residue import restore
 from ctrlfwk._webhook.review import patch_response
@@ -114,11 +114,11 @@ def test_a_patch_holds_the_edits_and_no_default_null_or_respelling():
 
     wire = {"at": "2030-01-02T03:04:05+00:00", "null": None, "new": [None], "items": [{"name": "a", "unknown": 1}]}
     spec = Spec.from_wire(copy.deepcopy(wire))
-    edits = Edits(spec, wire)
+    applied = track_edits(spec, wire)
     spec.items[0].size = 2
     spec.items.insert(0, Item(name="b", size=3))
     spec.part.size = 4
-    edited = edits.applied(spec)
+    edited = applied(spec)
     assert edited == wire | {
         "part": {"name": "default", "size": 4},
         "items": [{"name": "b", "size": 3}, {"name": "a", "unknown": 1, "size": 2}],
@@ -158,9 +158,9 @@ TRIP = {"hops": [A, B], "pauses": ["90s"], "byName": {"a": A}, "note": "x"}
     ],
 )
 def test_only_the_edit_reaches_the_object(edit, change):
-    edits = Edits(trip := Trip.from_wire(copy.deepcopy(TRIP)), TRIP)
+    applied = track_edits(trip := Trip.from_wire(copy.deepcopy(TRIP)), TRIP)
     edit(trip)
-    assert edits.applied(trip) == {name: value for name, value in (TRIP | change).items() if value}
+    assert applied(trip) == {name: value for name, value in (TRIP | change).items() if value}
 
 
 @given(MAPS, MAPS)
@@ -168,6 +168,6 @@ def test_free_form_data_comes_out_as_it_was_assigned(before, after):
     class Free(Model):
         data: dict
 
-    edits = Edits(free := Free.from_wire({"data": copy.deepcopy(before)}), {"data": before})
+    applied = track_edits(free := Free.from_wire({"data": copy.deepcopy(before)}), {"data": before})
     free.data = after
-    assert edits.applied(free) == {"data": after}
+    assert applied(free) == {"data": after}

@@ -53,6 +53,7 @@ def test_a_bad_request_gets_a_4xx_that_says_why_and_the_server_goes_on(kube):
         (400, "request: Field required", VALIDATE, {"kind": "AdmissionReview"}),
         (400, "request.operation", VALIDATE, changed(operation="CONNECT")),
         (400, "request.object.metadata", VALIDATE, changed(object=GOOD["request"]["object"] | {"metadata": 1})),
+        (400, "with metadata", VALIDATE, changed(object={"apiVersion": "v1", "kind": "ConfigMap"})),
         (400, "needs an oldObject", VALIDATE, changed(operation="UPDATE")),
         (400, "the kind 'Pod'", VALIDATE, review({"apiVersion": "v1", "kind": "Pod", "metadata": {}})),
         (400, "request.desiredAPIVersion", CONVERT, GOOD),

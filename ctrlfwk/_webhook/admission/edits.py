@@ -5,6 +5,7 @@ dump is compared with an earlier one, and only the differences are carried over 
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel
@@ -28,15 +29,10 @@ class _Part(NamedTuple):
     parts: "dict[Any, _Part]"
 
 
-class Edits:
-    def __init__(self, model: Model, wire: Json) -> None:
-        """Note the model as it was read from `wire`, with which it must share nothing."""
-        self._before = _note(model, model.to_wire(), wire)
-
-    def applied(self, model: Model) -> Json:
-        """The wire form, with each field that has since been changed or assigned."""
-        edited: Json = _edit(self._before, model, model.to_wire())
-        return edited
+def track_edits(model: Model, wire: Json) -> Callable[[Model], Json]:
+    """For a model just read from `wire`, and sharing nothing with it. It gives `wire` with what was edited since."""
+    before = _note(model, model.to_wire(), wire)
+    return lambda edited: _edit(before, edited, edited.to_wire())
 
 
 def _note(value: Any, dump: Any, wire: Any) -> _Part:

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -11,14 +12,14 @@ from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.context.client import Client
 from ctrlfwk._model.errors import describe_invalid
 from ctrlfwk._model.identity import ObjectKey
-from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
+from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.objects.tolerant_reader import read_unchecked
 from ctrlfwk._model.wire import Json
 from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.logs.log import LogScope, author_log, describe_error, log, log_scope
 from ctrlfwk._runtime.session import Session
 from ctrlfwk._runtime.threads import call
-from ctrlfwk._webhook.admission.edits import Edits
+from ctrlfwk._webhook.admission.edits import track_edits
 from ctrlfwk._webhook.admission.indirect import CARRIERS, carrier_for, read_indirect
 from ctrlfwk._webhook.admission.request import AdmissionRequest, Deny
 from ctrlfwk._webhook.admission.webhook import Declaration, overrides
@@ -111,8 +112,13 @@ class AdmissionHandler:
         if selector and not any(selector.matches(each) for each in (new, old) if each):
             return None
         old_object = read_unchecked(model, old) if old else None
-        # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
-        subject = self._read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
+        # Another project's kind may have outgrown our model. That is refused only where the model is all the rule.
+        read = model.from_wire if self._has_method else partial(model.model_validate, by_name=False)
+        try:
+            # Free-form parts of a model share their dicts with what it was read from, which the patch is made against.
+            subject = read(copy.deepcopy(new) if self._is_mutating else new) if new else old_object
+        except ValidationError as error:
+            raise _Misfit(describe_invalid(error)) from None
         assert subject, "a review with neither object was refused as it was read"
         dry_run = bool(review.get("dryRun"))
         door = (self._doors.dry_run if dry_run else self._doors.live) if self._webhook.writes else self._doors.read_only
@@ -131,18 +137,10 @@ class AdmissionHandler:
             if self._has_method and await call(self._method, request) is False:
                 raise TypeError("validate returned False. To refuse, raise Deny.")
             return None
-        edits = Edits(subject, new)
+        edited_wire = track_edits(subject, new)
         if await call(self._method, request) is not None:
             raise TypeError("mutate returned a value, which would be lost. Edit request.object in place.")
-        return with_record_of(new, edits.applied(request.object))
-
-    def _read(self, wire: Json) -> KubeObject:
-        """Another project's kind may have outgrown our model. That is refused only where the model is all the rule."""
-        model = self._declaration.model
-        try:
-            return model.from_wire(wire) if self._has_method else model.model_validate(wire, by_name=False)
-        except ValidationError as error:
-            raise _Misfit(describe_invalid(error)) from None
+        return with_record_of(new, edited_wire(request.object))
 
     def _explain(self, error: BaseException, uid: str, warnings: list[str], *, is_late: bool) -> Json:
         """The user learns only that it failed. An exception's text could hold anything."""

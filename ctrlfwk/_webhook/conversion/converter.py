@@ -107,7 +107,7 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
                 f"Write it through {target.version}, or to give that data up, remove the annotation"
             )
     returned = back.apply(body, metadata)
-    if returned != original and not there.source_schema.is_whole(original):
+    if returned != original and any(there.source_schema.gaps(original)):
         # An annotation that says only what a piece lacks would keep an apply from removing the whole object's.
         returned = _within(returned, original)
     if returned != original:

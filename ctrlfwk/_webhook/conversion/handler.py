@@ -64,7 +64,7 @@ class ConversionHandler:
     async def keep(self, body: bytes) -> Json:
         """For a write through a version that is not stored. What is kept stays, even if the client left it out."""
         request = read_admission(body, self._kinds)
-        wire = edited = request.get("object") or request["oldObject"]
+        wire = edited = request["object"] or request["oldObject"]
         if old := request.get("oldObject"):
             theirs = {name: text for name, text in annotations_of(wire).items() if not name.startswith(KEPT)}
             ours = {name: text for name, text in annotations_of(old).items() if name.startswith(KEPT)}

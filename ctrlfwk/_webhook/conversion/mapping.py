@@ -30,7 +30,7 @@ class Mapping:
 
     def apply(self, body: Json, metadata: Json) -> Json:
         """The body in the other version, as the server would keep it. Raises whatever the author's code does."""
-        if not self.source_schema.is_whole(body):
+        if any(self.source_schema.gaps(body)):
             return self._apply_to_piece(body, metadata)
         mapped = self._call(body, metadata)
         self.target_schema.fill_defaults(mapped)

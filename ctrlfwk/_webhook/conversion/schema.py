@@ -73,9 +73,6 @@ class Schema:
         kept = (name for name, inner in value.items() if inner is not None or _takes_null(fields.get(name, others)))
         return {name: self.drop_nulls(value[name], fields.get(name, others)) for name in kept}
 
-    def is_whole(self, body: Json) -> bool:
-        return next(self.gaps(body), None) is None
-
     def fill_defaults(self, body: Json) -> None:
         for gap in self.gaps(body):
             if not gap.is_required:

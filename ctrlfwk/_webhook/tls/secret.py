@@ -46,7 +46,7 @@ class OwnCertificates:
                 if error.code != 409:  # Otherwise another replica was first.
                     raise
             else:
-                if not stored or stored.current != wanted.current:
+                if current != wanted.current:
                     log.info("Made a new authority for the webhooks, in the Secret {}", self._key)
                 return wanted
 
