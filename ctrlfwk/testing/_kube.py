@@ -132,8 +132,7 @@ class Kube(Sandbox):
         if isinstance(source, str) and re.fullmatch(r"\S+\.(ya?ml|json)", source):
             raise UsageError(f"apply_yaml takes a str as YAML text. For a file, pass Path({source!r}).")
         if isinstance(source, Path):
-            with source.open("rb") as file:
-                documents = read_documents(file, str(source))
+            documents = read_documents(source.read_bytes(), str(source))
         else:
             documents = read_documents(textwrap.dedent(source).encode(), "YAML")
         applied = []

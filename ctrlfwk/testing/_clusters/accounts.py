@@ -10,7 +10,6 @@ import orjson
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.auth.credentials import as_kubeconfig
 from ctrlfwk._client.auth.kubeconfig import Cluster as Server
-from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.embedded.embedded import write_private
@@ -76,12 +75,10 @@ class Accounts:
         access = {"group": rule["apiGroups"][0], "resource": resource, "subresource": part, "verb": rule["verbs"][0]}
         access |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
         review = {"spec": {"user": f"system:serviceaccount:{self._namespace}:{name}", "resourceAttributes": access}}
-        path, clock = "/apis/authorization.k8s.io/v1/subjectaccessreviews", asyncio.get_running_loop().time
-        deadline = clock() + _BINDING_SECONDS
-        while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:
-            if clock() > deadline:
-                raise UsageError("This cluster does not honour a new role binding. Use kube.run(..., rbac=False).")
-            await asyncio.sleep(0.005)
+        path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        async with asyncio.timeout(_BINDING_SECONDS):
+            while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:  # noqa: ASYNC110
+                await asyncio.sleep(0.005)
 
     async def _create(self, address: Address, content: Json) -> None:
         body = {"metadata": {"name": address.name}, **content}

@@ -44,8 +44,13 @@ class EmbeddedCluster:
         self._binaries = find_binaries()
         self.kubectl = self._binaries / "kubectl"
         self._processes = ProcessGroup()
+        folder = self._processes.folder
+        self.ca_file = folder / "ca.crt"
+        self.token = secrets.token_hex(24)
         try:
-            self._write_credentials()
+            write_certificates(folder)
+            write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
+            self._tls = ssl.create_default_context(cafile=self.ca_file)
             self._start_etcd()
             self._start_apiserver_on_a_free_port()
             self._write_kubeconfig()
@@ -87,14 +92,6 @@ class EmbeddedCluster:
         path = "/api/v1/namespaces/kube-system/configmaps"
         processes.wait_until("kube-apiserver", lambda: self._ask("POST", path, orphan) in (201, 409))
         processes.wait_until("kube-controller-manager", lambda: self._ask("GET", f"{path}/{name}") == 404)
-
-    def _write_credentials(self) -> None:
-        folder = self._processes.folder
-        write_certificates(folder)
-        self.ca_file = folder / "ca.crt"
-        self._tls = ssl.create_default_context(cafile=self.ca_file)
-        self.token = secrets.token_hex(24)
-        write_private(folder / "tokens.csv", f"{self.token},admin,admin,system:masters\n".encode())
 
     def _write_kubeconfig(self) -> None:
         name, cluster = "ctrlfwk-embedded", {"server": self.server, "certificate-authority": str(self.ca_file)}

@@ -56,13 +56,11 @@ class Edits:
         self._examples = Examples(self._schema, 0, optional=0)
         self._references = references
         self._body = {name: part for name, part in body_of(subject.to_wire()).items() if name != "status"}
-        root = self._schema.root | {"properties": dict(self._schema.root["properties"])}
-        root["properties"].pop("status", None)
-        self._all = list(self._fields(root, (), self._body))
+        self._schema.root["properties"].pop("status", None)
+        self._all = [each for each in self._fields(self._schema.root, (), self._body) if each.path != ("spec",)]
         if unknown := {name for name in skip if "." in name and " " not in name} - {each.name for each in self._all}:
             raise UsageError(f"There is no field {min(unknown)} to skip. Spell it as in YAML, as in spec.minReplicas.")
-        fields = (each for each in self._all if each.path != ("spec",))
-        kept = (each for each in fields if not any(f"{each.name}.".startswith(f"{name}.") for name in skip))
+        kept = (each for each in self._all if not any(f"{each.name}.".startswith(f"{name}.") for name in skip))
         self.fields = sorted(kept, key=lambda each: len(each.path))
 
     def patch(self, change: Change) -> Json:
@@ -91,7 +89,7 @@ class Edits:
     def of_patch(self, patch: Json) -> Change:
         """The deepest fields that it touches."""
         changed = merged(self._body, patch)
-        fields = [each for each in self._all if each.path != ("spec",) and 0 not in each.path]
+        fields = [each for each in self._all if 0 not in each.path]
         fields = [each for each in fields if _at(changed, each.path) != _at(self._body, each.path)]
         fields = [each for each in fields if _at(changed, each.path[:-1]) is not None]
         parents = {each.path[:depth] for each in fields for depth in range(len(each.path))}

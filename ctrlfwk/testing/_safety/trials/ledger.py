@@ -81,10 +81,6 @@ class Ledger:
                     removed.append(each)
         return removed
 
-    @property
-    def shares_names(self) -> bool:
-        return any(self._kube.namespace not in each.ref.name for each in self.made)
-
     async def _send(self, call: Call) -> Any:
         if call.verb != "create":
             return await call.send()

@@ -93,9 +93,6 @@ class OperatorUnderTest:
     async def is_failing(self) -> bool:
         return any(controller.queue.retrying() for controller in self.operator._engine.controllers)
 
-    def reconcile_all(self) -> None:
-        self._call(self.operator._resync())
-
     async def _wire_up(self) -> None:
         scheduler = self.operator._engine.scheduler
 

@@ -54,8 +54,11 @@ def settle(rig: Rig, subject: Address | None = None, patience: int | None = None
             quiet_rounds = 0
         elif has_patience and _needs_a_round(rig, live, quiet_rounds) and rig.call(tested.fire_timers()):
             rig.waits.append(quiet_rounds := quiet_rounds + 1)
-        elif _is_still_at_rest(rig, live) and before == len(tested.operator.writes):
-            return objects
+        else:  # What a waiting operator waits for may have come between its rest and our look.
+            is_waiting = live is not None and tested.ready_of(live).get("status") != "True"
+            is_at_rest = rig.call(tested.is_settled() if is_waiting else tested.has_served_its_cache())
+            if is_at_rest and before == len(tested.operator.writes):
+                return objects
 
 
 def wait(
@@ -74,12 +77,6 @@ def wait(
         if has_passed:
             return
         _pause(rig, deadline)
-
-
-def _is_still_at_rest(rig: Rig, subject: Json | None) -> bool:
-    """What a waiting operator waits for may have come between its rest and our look."""
-    is_waiting = subject is not None and rig.running.ready_of(subject).get("status") != "True"
-    return rig.call(rig.running.is_settled() if is_waiting else rig.running.has_served_its_cache())
 
 
 def _needs_a_round(rig: Rig, subject: Json | None, quiet_rounds: int) -> bool:

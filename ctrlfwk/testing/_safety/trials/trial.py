@@ -35,7 +35,7 @@ class Trial(Rig):
         """The Ready condition at the end of each stage. It is `REFUSED` where the server has refused the action."""
         self.retained: set[tuple[str, ...]] = set()
         """The things that were so at some stage, as a snapshot names them."""
-        self.has_history = self.has_finalizers = self.acts_later = self._is_shared = False
+        self.has_history = self.has_finalizers = self.acts_later = False
         self.given: list[Address] = []
         self._past = ""
 
@@ -62,7 +62,8 @@ class Trial(Rig):
     @property
     def must_run_alone(self) -> bool:
         """Nothing tells us that an outside system keeps namespaces apart."""
-        return bool(self._is_shared or self.scenario.outside or (self.scenario.example and self.has_own_effects))
+        shares = self.environment.is_shared() or any(self.namespace not in each.ref.name for each in self.ledger.made)
+        return bool(shares or self.scenario.outside or (self.scenario.example and self.has_own_effects))
 
     def _play_stage(self, index: int, action: Action) -> None:
         plan, objects = self.plan, None
@@ -135,10 +136,8 @@ class Trial(Rig):
             raise Unsafe(self.redactor.clean(self.invariants.breach))
 
     def _remove_things(self) -> None:
-        self._is_shared = self.ledger.shares_names
-        if self.ledger.made:
-            with contextlib.suppress(Exception):  # What has ended the trial is the news.
-                self.call(self.ledger.remove(self.ledger.made))
+        with contextlib.suppress(Exception):  # What has ended the trial is the news.
+            self.call(self.ledger.remove(self.ledger.made))
 
     def _play_seen(self, index: int, action: Action) -> dict[Address, Json] | None:
         """The objects at rest, or `None` if the operator has crashed."""
@@ -206,7 +205,6 @@ class Trial(Rig):
 
     def _clear(self) -> None:
         if self.environment.is_shared():
-            self._is_shared = True
             is_clear, what = self.environment.clear, "the objects of a trial to go"
             self.kube.wait_until(lambda: self.call(is_clear()), what, timeout=self.scenario.timeout)
         self.kube._clean_up()

@@ -26,7 +26,7 @@ def probe(rig: Rig, objects: dict[Address, Json]) -> None:
     if plan.kind is None:
         what, tested = "one more reconcile", rig.running
         writes = len(tested.operator.writes)
-        tested.reconcile_all()
+        rig.call(tested.operator._resync())
         wait(rig, tested.is_settled)
         objects, sent = rig.call(rig.environment.read_objects()), tested.operator.writes[writes:]
     else:
@@ -54,7 +54,7 @@ def gateway_outage(rig: Rig) -> Iterator[None]:
         rig.call(rig.running.injector.fail_at_gateway(rig.plan.gateway))
     yield
     if rig.plan.gateway:
-        rig.running.reconcile_all()
+        rig.call(rig.running.operator._resync())
         wait(rig, rig.running.has_tried_all)
         rig.call(rig.running.end_outage())
 
@@ -110,7 +110,7 @@ def delete_each_thing(rig: Rig) -> None:
     for made in things:
         if rig.call(rig.ledger.remove([made])):
             rig.invariants.act(f"{made.ref.name} is deleted")
-            rig.running.reconcile_all()
+            rig.call(rig.running.operator._resync())
             settle(rig)
             marks = [each.ref.mark for each, _ in rig.call(rig.ledger.existing()) if each is not made]
             if made.ref.mark not in marks:
