@@ -111,6 +111,60 @@ def test_the_authors_status_edits_are_written_beside_other_conditions_and_only_o
     assert list(map(str, operator.writes)) == [f"patch nodes/status {node.name}"]
 
 
+class Audit(CustomResource[Status], group="elsewhere.example.org", version="v1", external=True):
+    pass
+
+
+# As controller-gen writes a list of `metav1.Condition`.
+AUDITS = """
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata: {name: audits.elsewhere.example.org}
+spec:
+  group: elsewhere.example.org
+  names: {kind: Audit, plural: audits}
+  scope: Namespaced
+  versions:
+  - name: v1
+    served: true
+    storage: true
+    subresources: {status: {}}
+    schema:
+      openAPIV3Schema:
+        type: object
+        properties:
+          status:
+            type: object
+            properties:
+              conditions:
+                type: array
+                items:
+                  type: object
+                  required: [lastTransitionTime, message, reason, status, type]
+                  properties:
+                    lastTransitionTime: {type: string, format: date-time}
+                    message: {type: string}
+                    reason: {type: string, minLength: 1}
+                    status: {type: string}
+                    type: {type: string}
+"""
+
+
+def test_a_condition_with_no_message_is_stored_where_the_crd_requires_one(kube):
+    def edit(ctx):
+        ctx.object.status = ctx.object.status or Status()
+        ctx.object.status.set_condition("Audited", True, "Yes")
+
+    (crd,) = kube.apply_yaml(AUDITS)
+    kube.wait_for_condition(crd, "Established")
+    audit = kube.apply(Audit(), "a")
+    operator = kube.run(foreign(Audit, steps=step(edit), patches=(Audit,)))
+    operator.resync()
+    assert reasons(kube, audit) == []
+    assert live(kube, audit).status.get_condition("Audited").reason == "Yes"
+    assert list(map(str, operator.writes)) == ["patch audits/status a"]
+
+
 def test_a_write_that_the_rules_lack_names_patches(kube):
     made = foreign(ConfigMap, steps=lambda _: [steps.finalizer("example.com/x", lambda _: None)])
     operator = kube.run(made)

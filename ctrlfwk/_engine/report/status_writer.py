@@ -133,11 +133,10 @@ def _foreign_conditions(stored: Json, loaded: Json, edited: Json, redactor: Reda
     for name, each in edited.items():
         if each != loaded.get(name):
             old, new = stored.get(name, {}), {part: value for part, value in each.items() if value != ""}
-            if "message" in new:
-                new["message"] = redactor.clean(new["message"])
+            new["message"] = redactor.clean(each.get("message", ""))  # The usual CRD requires one, if only empty.
             since = old.get("lastTransitionTime") if old.get("status") == new.get("status") else None
             if since or new.get("lastTransitionTime") in (None, old.get("lastTransitionTime")):
                 new["lastTransitionTime"] = since or timestamp()
-            if new != {part: value for part, value in old.items() if value not in ("", None)}:
+            if new != {"message": ""} | {part: value for part, value in old.items() if value not in ("", None)}:
                 result[name] = new
     return list(result.values())
