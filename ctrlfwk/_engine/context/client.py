@@ -1,6 +1,7 @@
 """The typed client that authors use."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, Literal, TypeVar, overload
 
 from ctrlfwk._client.api import APPLY, MERGE
@@ -13,7 +14,7 @@ from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.status import RECORD_FIELD, authors_status
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches import field_set
-from ctrlfwk._model.patches.merge import contains
+from ctrlfwk._model.patches.merge import contains, merged
 from ctrlfwk._model.selectors.selector import Selector, local_part
 from ctrlfwk._model.wire import Json, entries_of, key_of
 from ctrlfwk._runtime.controllers.controller import selector_params
@@ -28,25 +29,18 @@ _SUBRESOURCES = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class Client:
     """Typed requests, as `ctx.client`. Reads go to the server and start no watch. Failures raise `ApiError`.
 
     A kind is a model class, or a `GVK` for `Unstructured` objects. The namespace defaults to the custom resource's.
     """
 
-    def __init__(
-        self,
-        session: Session,
-        namespace: str,
-        manager: str,
-        owner: ObjectKey | None = None,
-        formers: Sequence[str] = (),
-    ) -> None:
-        self._owner = owner
-        self._formers = manager, *formers
-        self._session = session
-        self._namespace = namespace
-        self._manager = manager
+    _session: Session
+    _namespace: str
+    _manager: str
+    _owner: ObjectKey | None = None
+    _formers: Sequence[str] = ()
 
     @overload
     async def get(self, kind: type[_T], name: str, *, namespace: str | None = None) -> _T | None: ...
@@ -110,7 +104,7 @@ class Client:
         try:
             wire = await self._patch(endpoint, key, body, APPLY, params)
         except ApiError as error:
-            if field_manager or not conflicts_only_with(error, self._formers):
+            if field_manager or not conflicts_only_with(error, (shared, *self._formers)):
                 raise
             wire = await self._patch(endpoint, key, body, APPLY, params | {"force": "true"})
         if self._owner and not field_manager:
@@ -146,7 +140,7 @@ class Client:
         ours = field_set.owned(each for each in entries if field_set.is_applied_by(each, manager))
         kept = [
             each | {"fieldsV1": field_set.minus(each.get("fieldsV1") or {}, ours)}
-            if any(field_set.is_applied_by(each, name) for name in self._formers)
+            if any(field_set.is_applied_by(each, name) for name in (self._manager, *self._formers))
             else each
             for each in entries
         ]
@@ -182,7 +176,4 @@ def load(model: type[_T], wire: Json) -> _T:
     """A model of a live object, without the server's bookkeeping of who owns which field, or our record."""
     if isinstance(status := wire.get("status"), dict) and RECORD_FIELD in status:
         wire = {**wire, "status": authors_status(wire)}
-    if "managedFields" in wire["metadata"]:
-        wire = {**wire, "metadata": dict(wire["metadata"])}
-        del wire["metadata"]["managedFields"]
-    return model.from_wire(wire)
+    return model.from_wire(merged(wire, {"metadata": {"managedFields": None}}))

@@ -17,16 +17,14 @@ def to_applicable(obj: KubeObject, gvk: GVK, key: ObjectKey) -> Json:
         ("kind", body.get("kind"), gvk.kind),
         ("apiVersion", body.get("apiVersion"), gvk.api_version),
         ("name", metadata.get("name"), key.name),
-        ("namespace", metadata.pop("namespace", None) if key.namespace else None, key.namespace),
+        ("namespace", metadata.pop("namespace", None), key.namespace),
     )
     for field, value, declared in given:
-        if value and value != declared:
+        if value and declared and value != declared:
             raise UsageError(f"The object's {field} is {value!r}, but {declared!r} is declared. Leave it out there.")
     body["apiVersion"], body["kind"], metadata["name"] = gvk.api_version, gvk.kind, key.name
     if key.namespace:
         metadata["namespace"] = key.namespace
-    else:
-        metadata.pop("namespace", None)
     # The server would record `stringData` as ours but store `data`, so a key could never be removed again.
     if is_secret(body) and (plain := body.pop("stringData", None)):
         if not isinstance(plain, dict) or not all(isinstance(text, str) for text in plain.values()):
@@ -43,18 +41,16 @@ def is_secret(wire: Json) -> bool:
 
 def _drop_placeholders(body: Json) -> None:
     """What release YAML leaves empty for another controller to fill. Owned by us, it would be emptied again."""
+    configs: list[Json] = []
     match body:
         case {"kind": "ClusterRole", "aggregationRule": dict()}:
             body.pop("rules", None)
         case {"kind": "APIService", "spec": dict(spec)}:
-            _drop_empty_bundle(spec)
+            configs = [spec]
         case {"kind": "CustomResourceDefinition", "spec": {"conversion": {"webhook": {"clientConfig": dict(config)}}}}:
-            _drop_empty_bundle(config)
+            configs = [config]
         case {"kind": "MutatingWebhookConfiguration" | "ValidatingWebhookConfiguration", "webhooks": list(webhooks)}:
-            for each in webhooks:
-                _drop_empty_bundle(each.get("clientConfig") or {})
-
-
-def _drop_empty_bundle(config: Json) -> None:
-    if config.get("caBundle") in ("", "Cg=="):  # The second is a line break, which kubebuilder used to write.
-        del config["caBundle"]
+            configs = [each.get("clientConfig") or {} for each in webhooks]
+    for each in configs:
+        if each.get("caBundle") in ("", "Cg=="):  # The second is a line break, which kubebuilder used to write.
+            del each["caBundle"]

@@ -1,6 +1,5 @@
 """Whose is this object? The labels and the owner reference that we put on children, and how they are read."""
 
-import hashlib
 import re
 
 from ctrlfwk._engine.primary.metadata_keys import (
@@ -15,11 +14,12 @@ from ctrlfwk._engine.primary.metadata_keys import (
     RETAIN,
 )
 from ctrlfwk._engine.primary.tags import fields_manager
-from ctrlfwk._model.identity import GVK, ObjectKey
+from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
 from ctrlfwk._model.wire import Json, controller_of, entries_of
 
 # The name of a ClusterRole, for one, may hold nearly anything.
 _NOT_IN_A_LABEL = re.compile(r"[^A-Za-z0-9._-]")
+_OURS = (DEPENDS_ON, DIGEST, MANAGED_BY, INVENTORY, OWNER_ANNOTATION)
 
 
 def field_manager(reconciler: str) -> str:
@@ -41,30 +41,18 @@ class Ownership:
         self.key = key
         self.uid = uid
         self.manager = field_manager(reconciler)
+        self.fields_manager = fields_manager(reconciler, key)
         self.label = OWNER_LABEL + reconciler
         # The value is made from the name and not the UID, so that an owner made again takes back what was retained.
         identity = f"{gvk.group}/{gvk.kind}/{key.namespace}/{key.name}"
         readable = _NOT_IN_A_LABEL.sub("-", key.name[:32]).rstrip("-.")
-        self.value = f"{readable}.{hashlib.sha256(identity.encode()).hexdigest()[:24]}".lstrip("-._")
-
-    @property
-    def tag(self) -> str:
+        self.value = f"{readable}.{short_digest(identity)}".lstrip("-._")
+        self.tag = f"{self.label}={self.value}"
         """The label selector that finds the children."""
-        return f"{self.label}={self.value}"
-
-    @property
-    def finalizer_domain(self) -> str:
+        self.finalizer_domain = f"{reconciler}.ctrlfwk.com" if is_foreign else gvk.group
         """For an author's finalizer that names none. A foreign kind's group is not ours to use, and may be empty."""
-        return f"{self.reconciler}.ctrlfwk.com" if self.is_foreign else self.gvk.group
-
-    @property
-    def fields_manager(self) -> str:
-        return fields_manager(self.reconciler, self.key)
-
-    @property
-    def annotations(self) -> dict[str, str]:
+        self.annotations = {OWNER_ANNOTATION + reconciler: f"{key}/{uid}"} if is_foreign else {}
         """A foreign owner lists no children, so its children say whose they are."""
-        return {OWNER_ANNOTATION + self.reconciler: f"{self.key}/{self.uid}"} if self.is_foreign else {}
 
     def is_from_earlier_owner(self, metadata: Json) -> bool:
         """Whether a child was made for an object that had the foreign owner's name, and another UID."""
@@ -76,7 +64,7 @@ class Ownership:
     def mark(self, metadata: Json, deletion_policy: str | None) -> None:
         # A mutator may copy the labels and annotations of its owner, of a dependency or of the live object.
         if annotations := metadata.get("annotations"):
-            metadata["annotations"] = {name: text for name, text in annotations.items() if not _is_bookkeeping(name)}
+            metadata["annotations"] = {name: text for name, text in annotations.items() if not name.startswith(_OURS)}
         if self.is_foreign:
             metadata["annotations"] = metadata.get("annotations", {}) | self.annotations
         given = metadata.get("labels", {}).items()
@@ -148,10 +136,6 @@ def last_written(wire: Json, manager: str) -> str:
 def deletion_policy_of(metadata: Json) -> str | None:
     deletion_policy: str | None = (metadata.get("labels") or {}).get(DELETION_POLICY_LABEL)
     return deletion_policy
-
-
-def _is_bookkeeping(annotation: str) -> bool:
-    return annotation in (DEPENDS_ON, DIGEST, MANAGED_BY) or annotation.startswith((INVENTORY, OWNER_ANNOTATION))
 
 
 def _owner_labels(metadata: Json) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """What the cache indexes objects by, so that all that an owner has made or patched is found with no request."""
 
-import hashlib
 from collections.abc import Hashable
 
 from ctrlfwk._client.endpoint import segment
@@ -52,7 +51,7 @@ def fields_manager(reconciler: str, owner: ObjectKey) -> str:
     name = f"ctrlfwk-{reconciler}:{owner}"
     if len(name.encode()) <= _LONGEST_MANAGER:
         return name
-    return f"ctrlfwk-{reconciler}:%{hashlib.sha256(str(owner).encode()).hexdigest()[:24]}"
+    return f"ctrlfwk-{reconciler}:%{short_digest(str(owner))}"
 
 
 def owner_of(reconciler: str, tag: Hashable) -> ObjectKey | None:

@@ -58,12 +58,12 @@ class Holders:
         return self._listed.get(self.name_for(owner)) if self._listed else None
 
     def text_of(self, owner: ObjectKey) -> str | None:
-        return _annotation(wire, HOLDER_RECORD) if (wire := self.find(owner)) else None
+        return annotations_of(wire).get(HOLDER_RECORD, "") if (wire := self.find(owner)) else None
 
     def owners(self) -> Iterator[ObjectKey]:
         watched = (self._informer.read(key) for key, _ in self._informer.store.watched()) if self._informer else ()
         for wire in filter(None, (*watched, *(self._listed or {}).values())):
-            namespace, _, name = _annotation(wire, HOLDER_OF).rpartition("/")[0].rpartition("/")
+            namespace, _, name = annotations_of(wire).get(HOLDER_OF, "").rpartition("/")[0].rpartition("/")
             if self.name_for(owner := ObjectKey(name, namespace)) == wire["metadata"]["name"]:
                 yield owner
 
@@ -81,7 +81,7 @@ class Holder:
         """One that names another UID was an earlier object's, unless both have come back from a backup."""
         is_gone = not self._primary.ownership.uid  # Then only this leads to what the last object has left.
         if (wire := self._wire) and (is_gone or self._names_owner(wire) or self._is_restored(wire)):
-            return _annotation(wire, HOLDER_RECORD)
+            return annotations_of(wire).get(HOLDER_RECORD, "")
         return None
 
     def needs_write(self, text: str | None) -> bool:
@@ -131,7 +131,7 @@ class Holder:
         return not written or datetime.fromisoformat(created) - datetime.fromisoformat(written) > timedelta(seconds=30)
 
     def _names_owner(self, wire: Json) -> bool:
-        return _annotation(wire, HOLDER_OF).rpartition("/")[2] == self._primary.ownership.uid
+        return annotations_of(wire).get(HOLDER_OF, "").rpartition("/")[2] == self._primary.ownership.uid
 
 
 def holder_selector(profile: Profile) -> dict[str, str]:
@@ -140,10 +140,6 @@ def holder_selector(profile: Profile) -> dict[str, str]:
 
 def _label(profile: Profile) -> str:
     return f"{profile.name[:40]}-{short_digest(f'{profile.name}/{profile.gvk.group}/{profile.gvk.kind}')[:8]}"
-
-
-def _annotation(wire: Json, name: str) -> str:
-    return str(annotations_of(wire).get(name, ""))
 
 
 def is_holder(name: str) -> bool:

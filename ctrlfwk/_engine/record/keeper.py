@@ -120,14 +120,11 @@ class Keeper:
             await second.try_write(text)
         else:
             self._known.update(map(hash, changes.get("annotations", {}).values()))
-            before = primary.wire
-            if await primary.try_patch({"metadata": changes}) and not primary.is_gone:
-                self._check_stored(before)
-
-    def _check_stored(self, before: Json) -> None:
-        if self._primary.metadata["resourceVersion"] == before["metadata"]["resourceVersion"]:
-            cure = "Have the webhook or policy that removes them leave them alone"
-            raise UsageError(f"The server does not keep its finalizers, or {INVENTORY}{self._name}. {cure}.")
+            version = primary.metadata["resourceVersion"]
+            is_accepted = await primary.try_patch({"metadata": changes})
+            if is_accepted and not primary.is_gone and primary.metadata["resourceVersion"] == version:
+                cure = "Have the webhook or policy that removes them leave them alone"
+                raise UsageError(f"The server does not keep its finalizers, or {INVENTORY}{self._name}. {cure}.")
 
     def _check_newest(self) -> None:
         is_known = hash(self._second.text or self._annotation) in self._known

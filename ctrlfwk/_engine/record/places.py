@@ -41,8 +41,6 @@ def places_section(key: str, finalizers: Callable[[Places, str], Iterable[str]],
 
 def with_place(places: Places, place: Place, flag: bool, served: Collection[str]) -> Places:
     """`served` are the operator's namespaces, or none for all. Only those can be searched without being named."""
-    if places.get(place) in (True, flag):
-        return places
 
     def is_served(each: Place) -> bool:
         return each.gvk == place.gvk and (not served or each.namespace in ("", ANYWHERE, *served))

@@ -31,8 +31,8 @@ class _Series:
 @dataclass
 class _History:
     uid: str
-    refilled_at: float
-    tokens: float = BURST
+    refilled_at: float = 0
+    """When its burst will be whole again."""
     series: LRUCache[Event, _Series] = field(default_factory=lambda: LRUCache(BURST))
 
 
@@ -47,14 +47,12 @@ class EventRecorder:
         """Never fails: an event is not worth a retry."""
         now, key, uid = asyncio.get_running_loop().time(), key_of(subject), subject["metadata"]["uid"]
         if not (history := self._histories.get(key)) or history.uid != uid:
-            history = self._histories[key] = _History(uid, now)
+            history = self._histories[key] = _History(uid)
         series = history.series.setdefault(event, _Series())
         series.count += 1
-        history.tokens = min(BURST, history.tokens + (now - history.refilled_at) / _REFILL_SECONDS)
-        history.refilled_at = now
-        if history.tokens < 1:
+        if history.refilled_at - now > (BURST - 1) * _REFILL_SECONDS:
             return
-        history.tokens -= 1
+        history.refilled_at = max(history.refilled_at, now) + _REFILL_SECONDS
         try:
             await self._send(subject, event, series)
         except ApiError as error:

@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import FrozenInstanceError
-from types import FunctionType
 from typing import Any, Generic, Self, TypeVar
 
 from ctrlfwk._engine.context.client import model_of
@@ -103,9 +102,7 @@ class Builder(Generic[ModelT, ContextT]):
 
     def _switch(self, field: str, is_on: bool, method: str) -> Self:
         if callable(is_on):  # It would count as true, whatever it gives.
-            raise UsageError(
-                f"{method} takes a bool, not a function. Call it: a declaration is made in each reconcile."
-            )
+            raise UsageError(f"{method} takes a bool, not a function. Call it: each reconcile declares anew.")
         return self._set(field, is_on)
 
 
@@ -164,8 +161,7 @@ def _checked_key(key: object, gvk: GVK) -> ObjectKey:
 
 def quick(fn: _T, method: str) -> _T:
     """Refuse what cannot be called on the loop: a coroutine that nobody awaits would count as true."""
-    is_plain = isinstance(fn, FunctionType) and not fn.__code__.co_flags & inspect.CO_COROUTINE
-    if not is_plain and (not callable(fn) or inspect.iscoroutinefunction(fn)):
+    if not callable(fn) or inspect.iscoroutinefunction(fn):
         raise UsageError(f"{method} takes a plain function, which must be quick. Do slow work in a hook or a Step.")
     return fn
 
