@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -16,8 +16,7 @@ Role = Literal["dependency", "resource", "cleanup", "step", "own"]
 class Declared(Protocol):
     """A dependency or a resource."""
 
-    @property
-    def _output(self) -> str: ...
+    _output: str
 
     def _describe(self, key: ObjectKey | None) -> str: ...
 
@@ -47,27 +46,18 @@ class Order(NamedTuple):
     """To the resources that must outlast it, but for the retained ones."""
     is_ours_to_delete: bool = False
     """The operator removes one of those with the owner, so it cannot leave this one to the garbage collector."""
-    retained: tuple[Any, ...] = ()
-    """The edges to those, in nested tuples, which all the links of a chain share."""
+    retained: frozenset[str] = frozenset()
+    """The edges to those."""
 
     def passed_on(self, edges: frozenset[str], *, is_retained: bool) -> "Order":
         """Behind a resource with this order, of which no deletion would carry it on. `edges` lead to that one."""
         if is_retained:
-            return self._replace(retained=(*edges, self.retained))
+            return self._replace(retained=self.retained | edges)
         return self._replace(edges=self.edges | edges)
 
     def in_full(self) -> "Order":
         """For one that may be deleted. If each link of a retained chain stored this, it would store all before it."""
-        if not self.retained:
-            return self
-        edges, pending, seen = set(self.edges), list(self.retained), set()
-        while pending:
-            if isinstance(each := pending.pop(), str):
-                edges.add(each)
-            elif id(each) not in seen:
-                seen.add(id(each))
-                pending += each
-        return Order(frozenset(edges), self.is_ours_to_delete)
+        return Order(self.edges | self.retained, self.is_ours_to_delete) if self.retained else self
 
 
 UNORDERED = Order()

@@ -17,9 +17,6 @@ def to_graph(resources: Sequence[Resource], earlier: Collection[Any]) -> Graph:
     """In the list's order, except that each comes after its prerequisites. `earlier` are those of earlier steps."""
     by_name = functools.cache(lambda: {_name(each): each for each in (*earlier, *resources)})
     places = {resource: place for place, resource in enumerate(resources)}
-    if len(places) < len(resources):
-        twice = next(each for place, each in enumerate(resources) if places[each] != place)
-        raise UsageError(f"{twice._subject} is declared twice. Declare it once.")
     graph: Graph = {resource: [] for resource in resources}
     for resource in resources:
         for wanted in resource._depends_on:

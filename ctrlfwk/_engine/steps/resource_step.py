@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ctrlfwk._engine.outcome.blocker import not_ready
@@ -11,7 +11,7 @@ from ctrlfwk._engine.outcome.results import Order, ResourceResult, StepResult
 from ctrlfwk._engine.record.section import ORDERED
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.steps.builder import check_all_built
-from ctrlfwk._engine.steps.graph import declared_as, to_graph
+from ctrlfwk._engine.steps.graph import Graph, declared_as, to_graph
 from ctrlfwk._engine.steps.outputs import await_producers
 from ctrlfwk._engine.steps.resource import Resource
 from ctrlfwk._engine.steps.step import Step
@@ -42,18 +42,13 @@ class ResourceStep(Step[Any]):
             state.record[ORDERED] = True
         has_order = has_edges or self._concurrency > 1 or any(each._follows for each in resources)
         graph = to_graph(resources, state.turns) if has_order else {}
-
-        async def take_turn(resource: Resource) -> ResourceResult:
-            state.turns[resource] = turn = await _take_turn(resource, graph.get(resource, ()), state, self._concurrency)
-            return turn
-
         try:
             if self._concurrency > 1:
-                await _side_by_side(graph, self._concurrency, take_turn, result.resources)
+                result.resources += await _side_by_side(graph, state, self._concurrency)
             else:
                 since = time.monotonic()
                 for resource in graph or resources:
-                    result.resources.append(await take_turn(resource))
+                    result.resources.append(await _take_turn(resource, graph.get(resource, ()), state, is_alone=True))
                     if time.monotonic() - since > SLOW_SECONDS:  # Unchanged ones never let go of the loop.
                         await asyncio.sleep(0)
                         since = time.monotonic()
@@ -101,23 +96,31 @@ async def take_inner_turns(
     if any(each._depends_on for each in resources):
         state.record[ORDERED] = True
     for resource, prerequisites in to_graph(resources, state.turns).items():
-        state.turns[resource] = await _take_turn(resource, [*prerequisites, *inherited], state, concurrency=0)
-        state.results[-1].resources.append(state.turns[resource])
+        turn = await _take_turn(resource, [*prerequisites, *inherited], state)
+        state.results[-1].resources.append(turn)
     return [state.turns[each] for each in resources]
 
 
 async def _take_turn(
-    resource: Resource, prerequisites: Sequence[Resource], state: ReconcileState, concurrency: int
+    resource: Resource, prerequisites: Sequence[Resource], state: ReconcileState, *, is_alone: bool = False
 ) -> ResourceResult:
     """Every failure comes back as a blocker, so that the other resources are still tried."""
     result = ResourceResult(resource._gvk, resource=resource)
     if prerequisites:
         result.prerequisites = [state.turns[each] for each in prerequisites]
         if any(each.blockers for each in result.prerequisites):
-            return await _hold(resource, result, state)
+            # None of its code runs, since that may read what its prerequisites have yet to give.
+            if not callable(resource._key):
+                result.key = resource._resolve_key()
+                with contextlib.suppress(Exception):  # Its CRD may be one of the prerequisites.
+                    result.key = await resource._locate(state, result.key)
+            message = f"{resource._describe(result.key)} waits for what it depends on"
+            result.action, result.blockers = "waiting", [not_ready(message, None, is_consequence=True)]
+            state.turns[resource] = result
+            return result
         orders = [each._order_behind(state, state.turns[each]) for each in prerequisites]
         edges = frozenset[str]().union(*(each.edges for each in orders))
-        retained = tuple(each.retained for each in orders if each.retained)
+        retained = frozenset[str]().union(*(each.retained for each in orders))
         result.order = Order(edges, any(each.is_ours_to_delete for each in orders), retained)
     try:
         await state.call_hook(resource._before)
@@ -125,7 +128,7 @@ async def _take_turn(
         if blocker := await resource._reconcile(state, result.key, result):
             result.blockers.append(blocker)
         # With an order, what depends on a skipped one has yet to have its turn.
-        if (skipped := state.feature(Skipped)).pending and concurrency == 1 and not state.record[ORDERED]:
+        if (skipped := state.feature(Skipped)).pending and is_alone and not state.record[ORDERED]:
             result.blockers += await skipped.remove(state)
             skipped.pending.clear()
     except Exception as error:
@@ -134,27 +137,11 @@ async def _take_turn(
         await state.call_hook(resource._after, result.obj)
     except Exception as error:
         result.blockers.append(resource._explain(state, error).about(resource._describe(result.key)))
+    state.turns[resource] = result
     return result
 
 
-async def _hold(resource: Resource, result: ResourceResult, state: ReconcileState) -> ResourceResult:
-    """None of its code runs, since that may read what its prerequisites have yet to give."""
-    result.action = "waiting"
-    if not callable(resource._key):
-        result.key = resource._resolve_key()
-        with contextlib.suppress(Exception):  # Its CRD may be one of the prerequisites.
-            result.key = await resource._locate(state, result.key)
-    message = f"{resource._describe(result.key)} waits for what it depends on"
-    result.blockers.append(not_ready(message, None, is_consequence=True))
-    return result
-
-
-async def _side_by_side(
-    graph: Mapping[Resource, Sequence[Resource]],
-    concurrency: int,
-    take_turn: Callable[[Resource], Awaitable[ResourceResult]],
-    results: list[ResourceResult],
-) -> None:
+async def _side_by_side(graph: Graph, state: ReconcileState, concurrency: int) -> list[ResourceResult]:
     slots = asyncio.Semaphore(concurrency)
     tasks: dict[Resource, asyncio.Task[ResourceResult]] = {}
 
@@ -164,11 +151,11 @@ async def _side_by_side(
             await asyncio.wait(prerequisites)
         async with slots:
             await asyncio.sleep(0)  # Or all the unchanged ones would run in a single turn of the loop.
-            return await paced(take_turn(resource))
+            return await paced(_take_turn(resource, graph[resource], state))
 
     try:
         async with asyncio.TaskGroup() as group:
             tasks.update({resource: group.create_task(in_turn(resource)) for resource in graph})
     except BaseExceptionGroup as errors:  # Only what ends the whole reconcile gets here.
         raise errors.exceptions[0] from None
-    results += [task.result() for task in tasks.values()]
+    return [task.result() for task in tasks.values()]
