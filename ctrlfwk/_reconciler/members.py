@@ -56,11 +56,9 @@ def declared_kinds(declarer: object, name: str) -> list[GVK]:
         raise UsageError(f"{title} {_NO_TUPLE}.")
     kinds = [each for each in given if not (name == "owns" and isinstance(each, Holding))]
     for each in (each for each in kinds if not _is_kind(each)):
-        if isinstance(each, type) and issubclass(each, Holding):
-            raise UsageError(f"{title} holds the class {each.__name__}. List an instance of it in `owns`.")
         raise UsageError(
-            f"{title} holds {getattr(each, '__name__', each)!r}, which is no kind. "
-            'Use a class from ctrlfwk.kinds, a CustomResource or a GVK such as GVK("apps", "v1", "Deployment").'
+            f"{title} holds {getattr(each, '__name__', each)!r}, which is no kind. Use a class from ctrlfwk.kinds, a "
+            'CustomResource or a GVK such as GVK("apps", "v1", "Deployment"). List an instance of a provider.'
         )
     return list(map(gvk_of, kinds))
 

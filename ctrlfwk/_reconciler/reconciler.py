@@ -126,13 +126,13 @@ class Reconciler(Generic[_KindT, _DataT]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        for name, value in vars(cls).items():  # Or nothing would call them, and nothing would say so.
+        for name, value in list(vars(cls).items()):
             python = "get_steps" if name == "Reconcile" else to_snake(name)
             is_go = name[0].isupper() and not name.isupper() and not isinstance(value, type)
-            if is_go and name != "GetDependencies" and hasattr(Reconciler, python):
+            if name == "GetDependencies" and python not in vars(cls):
+                setattr(cls, python, _without_request(getattr(cls, name)))
+            elif is_go and hasattr(Reconciler, python):  # Nothing would call it, and nothing would say so.
                 raise UsageError(f"{cls.__name__}.{name} is a name from Go ctrlfwk. In Python, use {python}.")
-        if "GetDependencies" in vars(cls):
-            _adopt_go_method(cls)
         for method in ("get_dependencies", "get_resources", "get_steps", "get_log_fields", "get_watched_fields"):
             if inspect.iscoroutinefunction(getattr(cls, method)):
                 raise UsageError(f"{cls.__name__}.{method} must be a plain `def`. Do slow work in a Step or a hook.")
@@ -141,16 +141,11 @@ class Reconciler(Generic[_KindT, _DataT]):
 _DEFAULT_STEPS = (DependencyStep(None), ResourceStep(None))
 
 
-def _adopt_go_method(cls: type[Any]) -> None:
-    if "get_dependencies" in vars(cls):
-        raise UsageError(f"{cls.__name__} has both GetDependencies and get_dependencies. Keep one.")
-    method = cls.GetDependencies
+def _without_request(method: Callable[..., object]) -> Callable[..., object]:
+    """In Go, `GetDependencies` is also given the request."""
     if len(inspect.signature(method).parameters) < 3:
-        cls.get_dependencies = method
-    else:  # In Go it is also given the request.
-        cls.get_dependencies = lambda self, ctx: method(
-            self, ctx, ObjectKey(ctx.custom_resource.name, ctx.custom_resource.namespace)
-        )
+        return method
+    return lambda self, ctx: method(self, ctx, ObjectKey(ctx.object.name, ctx.object.namespace))
 
 
 def is_concrete(cls: type[Reconciler[Any, Any]]) -> bool:
