@@ -1,8 +1,8 @@
-"""What the executors of one Manager share."""
+"""What the reconciles of one Manager share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.selectors.selector import Selector
@@ -12,23 +12,15 @@ from ctrlfwk._runtime.tasks.pool import TaskPool
 _T = TypeVar("_T")
 
 
-class ReadyCondition(NamedTuple):
-    """The condition that one reconciler sets, and on which objects."""
-
-    gvk: GVK
-    selector: Selector
-    type: str
-
-
 @dataclass
 class ExecutorServices:
     observer: Observer
     timeout: float
-    conditions: list[ReadyCondition] = field(default_factory=list)
     tasks: TaskPool | None = None
     """`None` in a plan, which starts none."""
     namespace: str = ""
     """The operator's own. A plan does not know it."""
+    _conditions: dict[tuple[str, str], dict[str, Selector]] = field(default_factory=dict)
     _shared: dict[object, Any] = field(default_factory=dict)
 
     def shared(self, kind: Callable[[], _T]) -> _T:
@@ -36,5 +28,6 @@ class ExecutorServices:
         found: _T = self._shared[kind] if kind in self._shared else self._shared.setdefault(kind, kind())
         return found
 
-    def conditions_of(self, gvk: GVK) -> list[ReadyCondition]:
-        return [each for each in self.conditions if (each.gvk.group, each.gvk.kind) == (gvk.group, gvk.kind)]
+    def conditions_of(self, gvk: GVK) -> dict[str, Selector]:
+        """The condition that each reconciler of a kind sets, and on which objects."""
+        return self._conditions.setdefault((gvk.group, gvk.kind), {})

@@ -4,6 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ctrlfwk._client.endpoint import Endpoint
@@ -29,34 +30,28 @@ Hook = Callable[..., object]
 _FeatureT = TypeVar("_FeatureT")
 
 
+@dataclass(eq=False, repr=False)
 class ReconcileState:
-    def __init__(
-        self,
-        profile: Profile,
-        services: ExecutorServices,
-        session: Session,
-        primary: Primary,
-        keeper: Keeper,
-        context: Context[Any, Any] | None,
-    ) -> None:
-        """There is no `context` for an object that fails validation, or that is only being released."""
-        self.profile = profile
-        self.services = services
-        self.session = session
-        self.primary = primary
-        self.keeper = keeper
-        self.record = keeper.record
-        self.door = Door(keeper, session)
-        self.context = context
-        if context:
-            context._record = self.record
+    profile: Profile
+    services: ExecutorServices
+    session: Session
+    primary: Primary
+    keeper: Keeper
+    context: Context[Any, Any] | None
+    """`None` for an object that fails validation, or that is only being released."""
+
+    def __post_init__(self) -> None:
+        self.record = self.keeper.record
+        self.door = Door(self.keeper, self.session)
+        self.events: list[Event] = self.context._events if self.context else []
+        if self.context:
+            self.context._record = self.record
         self.features: dict[type, Any] = {}
         self.results: list[StepResult] = []
         self.turns: dict[object, ResourceResult] = {}
         """Each resource that has had its turn."""
         self._declared: set[tuple[str, str, ObjectKey]] = set()
         self.unknowns = Unknowns()
-        self.events: list[Event] = context._events if context else []
         self.troubles: list[str] = []
         """What has failed and is retried, but does not block readiness."""
         self.due_at = math.inf
@@ -110,14 +105,14 @@ class ReconcileState:
         fields["step"] = outer
 
     def explain(self, error: BaseException, kind: str = "", rbac_list: str = "extra_rules") -> Blocker:
-        unset = ""
         if isinstance(error, AttributeError) and self.context and error.obj is self.context.data is not None:
-            error.args = (f"ctx.data.{error.name} is not set. An output is set once its own step has read it",)
-            unset = error.name or ""
+            rule = "An output is set once its own step has read it. Order resources with with_depends_on"
+            error.args = (f"ctx.data.{error.name} is not set. {rule}",)
         if not kind and self.primary.ownership.is_foreign and _is_about(error, self.primary.endpoint):
             kind, rbac_list = self.primary.ownership.gvk.kind, "patches"
         blocker = from_error(error, self.session.redactor, self.profile.title, kind, rbac_list)
-        return blocker._replace(unset_output=unset, lacks_data=self.unknowns.accounts_for(error))
+        lacks_data = self.unknowns.has_met_absence and not isinstance(error, OSError)  # A connection may come back.
+        return blocker._replace(lacks_data=lacks_data)
 
     async def call_hook(self, hook: Hook | None, *args: object, effect: str = "") -> None:
         """`effect` names a hook that may have one, and so passes the door."""

@@ -30,16 +30,12 @@ _Features = Callable[[Collection[str]], Sequence[type[Feature]]]
 
 
 class Workflow:
-    def __init__(self, state: ReconcileState, features: _Features, invalid: Blocker | None, *, is_served: bool) -> None:
-        """`invalid` says why the object could not be loaded."""
+    def __init__(self, state: ReconcileState, features: _Features, *, is_served: bool) -> None:
         self.state = state
         self.is_served = is_served
         """False for an object that is only to be released."""
         self.steps: list[Step] = []
         self._features_for = features
-        self._kinds: Sequence[type[Feature]] = ()
-        self._unloaded = invalid
-        """Why the steps are not known."""
         self._blockers: list[Blocker] = []
         """Those of no step."""
         self._features()
@@ -75,10 +71,8 @@ class Workflow:
         """Brings in those that the record and the steps have come to call for."""
         state = self.state
         kinds = self._features_for([each.key for each in state.record.values] + [each._section for each in self.steps])
-        if kinds is not self._kinds:
-            self._kinds = kinds
-            ordered: list[type[Feature]] = [Skipped, *kinds]
-            state.features = {kind: state.feature(kind) for kind in ordered} | state.features
+        ordered: list[type[Feature]] = [Skipped, *kinds]
+        state.features = {kind: state.feature(kind) for kind in ordered} | state.features
         return list(state.features.values())
 
     async def _reconcile(self) -> None:
@@ -86,12 +80,12 @@ class Workflow:
         await self._recover()
         self._load_steps()
         try:
-            for feature in () if self._unloaded else self._features():
+            for feature in () if state.unknowns.unloaded else self._features():
                 await feature.begin(state, self.steps)
         except UsageError as error:
-            self._unloaded = state.explain(error).about("get_steps")
-        if self._unloaded:
-            self._blockers.append(self._unloaded)
+            state.unknowns.unloaded = state.explain(error).about("get_steps")
+        if state.unknowns.unloaded:
+            self._blockers.append(state.unknowns.unloaded)
             return
         if state.record.owes_cleanup:  # Any hook may have an effect, though it passes no door.
             await state.keeper.save()
@@ -137,7 +131,7 @@ class Workflow:
                 result.is_only_read = True
                 with state.running(result):
                     await step._observe(state, result)
-        state.unknowns.gather(self._unloaded, state.results)
+        state.unknowns.gather(state.results)
 
     async def _undo(self, why: Why) -> bool:
         self.state.session.scope.fields["step"] = why
@@ -170,7 +164,7 @@ class Workflow:
     def _load_steps(self) -> None:
         """A list that lacks a default step is refused, and not made whole: that could prune every child."""
         state = self.state
-        if not self._unloaded:
+        if not state.unknowns.unloaded:
             try:
                 declared = check_all_built(state.profile.author.get_steps(state.ctx), Step, "get_steps")
                 self.steps = list(map(as_step, declared))
@@ -179,7 +173,7 @@ class Workflow:
                     cure = "Add steps.resolve_dynamic_dependencies()."
                     raise UsageError(f"No step resolves what get_dependencies gives. {cure}")
             except AUTHOR_ERRORS as error:
-                self._unloaded = self.state.explain(error).about("get_steps")
+                state.unknowns.unloaded = state.explain(error).about("get_steps")
 
     def _all_blockers(self) -> list[Blocker]:
         results = [result for result in self.state.results if result.blockers and not result.is_only_read]

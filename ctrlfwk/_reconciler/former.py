@@ -34,8 +34,7 @@ class FormerName:
         profile = replace(current.profile, name=self.name, former_name="", delete_children_on_release=False)
         holders = Holders(replace(profile, is_foreign=False), cache)  # 1.1 had none.
         self.registration = Registration(profile, loader, current.services, holders, current.selector)
-        pruning = replace(profile, delete_children_on_release=True)
-        self._pruning = Registration(pruning, None, current.services, holders, current.selector)
+        self._pruning = replace(self.registration, profile=replace(profile, delete_children_on_release=True))
         self._cache = cache
         self._was_ours = False
 
@@ -48,13 +47,11 @@ class FormerName:
         if not self._was_ours and (trial := await self.registration.load(wire, session)):
             state, recorded = trial.state, trial.state.record.values.get(DEPENDENCIES) or ()
             await trial.observe()
+            is_held = RESOURCES_FINALIZER + self.name in state.primary.finalizers
             self._was_ours = (
                 not state.feature(Finalizers).declared.keys().isdisjoint(state.primary.finalizers)
                 or any(Place.of(each.gvk, each.key) in recorded for each in state.dependencies if each.key)
-                or any(
-                    turn.obj and RESOURCES_FINALIZER + self.name in state.primary.finalizers
-                    for turn, _ in observed(state)
-                )
+                or (is_held and any(turn.obj for turn, _ in observed(state)))
             )
         return await self.registration.load(wire, session) if self._was_ours else None
 
@@ -70,13 +67,10 @@ class FormerName:
         again.is_gone = primary.is_gone
         prunes = workflow.is_served or state.profile.delete_children_on_release
         release = (self._pruning if prunes else self.registration).workflow(again, state.session, is_served=False)
-        for turn in state.turns.values():
+        for resource, turn in state.turns.items():
             # Declared fields are given up too, since the present name has them by now. In a plan it does not.
-            if (
-                turn.key
-                and isinstance(turn.resource, ChildDeclaration)
-                and (state.session.dry_run or not turn.resource._fields_only)
-            ):
+            stays = isinstance(resource, ChildDeclaration) and (state.session.dry_run or not resource._fields_only)
+            if turn.key and stays:
                 release.state.declare(turn.gvk, turn.key)
         return await release.execute()
 
@@ -85,8 +79,7 @@ class FormerName:
         return any(tags.intersection(tags_of(each.before["metadata"])) for each in state.turns.values() if each.before)
 
     def _has_the_same_record(self, state: ReconcileState) -> bool:
+        sections = CLEANUPS, DEPENDENCIES, JOBS
         old, new = state.keeper.others().get(self.name, NO_COPY).values, dict(state.record.values)
         new[CLEANUPS] = {each.replace(state.profile.name, self.name, 1) for each in new.get(CLEANUPS) or ()}
-        return any(
-            set(new.get(each) or ()).intersection(old.get(each) or ()) for each in (CLEANUPS, DEPENDENCIES, JOBS)
-        )
+        return any(set(new.get(each) or ()).intersection(old.get(each) or ()) for each in sections)

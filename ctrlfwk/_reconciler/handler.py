@@ -1,13 +1,14 @@
-"""What a controller calls: the executor, and what the runtime cannot know of our labels and annotations."""
+"""What a controller calls: one reconcile from end to end, and what the runtime cannot know of our marks."""
 
+import contextlib
+import math
 import sys
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, Self
 
-from ctrlfwk._engine import executor
-from ctrlfwk._engine.outcome.blocker import summarize, to_result
+from ctrlfwk._engine.outcome.blocker import WAIT_SECONDS, summarize, to_result
 from ctrlfwk._engine.primary.metadata_keys import OWNER_LABEL, is_paused
-from ctrlfwk._engine.primary.primary import Superseded
+from ctrlfwk._engine.primary.primary import Postponed, Superseded
 from ctrlfwk._engine.primary.tags import owner_of, tags_naming, tags_of
 from ctrlfwk._engine.record.holder import LEASE, is_holder
 from ctrlfwk._engine.report.events import EventRecorder
@@ -23,7 +24,7 @@ from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.wire import Json, finalizers_of, key_of
 from ctrlfwk._reconciler.former import FormerName
 from ctrlfwk._reconciler.loader import Loader
-from ctrlfwk._reconciler.members import former_name_of, overrides
+from ctrlfwk._reconciler.members import former_name_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._reconciler.registration import Registration, register
 from ctrlfwk._runtime.cache.cache import Cache
@@ -34,9 +35,7 @@ from ctrlfwk._runtime.tasks.pool import Owner
 
 
 class ReconcileHandler:
-    def __init__(
-        self, reconciler: Reconciler[Any, Any], registration: Registration, cache: Cache, namespaced: bool
-    ) -> None:
+    def __init__(self, registration: Registration, loader: Loader, cache: Cache, namespaced: bool) -> None:
         self.name = registration.name
         self.gvk = registration.gvk
         self.namespaced = namespaced
@@ -45,10 +44,8 @@ class ReconcileHandler:
         self.dependent_kinds = registration.dependent_kinds
         self.has_claimed: Callable[[Json], bool] = registration.has_claimed
         self.owner_of: Callable[[Hashable], ObjectKey | None] = registration.owner_of
-        loader = Loader(reconciler)
-        self.watched_fields: Callable[[Json], object] | None = None
-        if overrides(reconciler, "get_watched_fields"):
-            self.watched_fields = loader.watched_fields
+        self.watched_fields: Callable[[Json], object] | None = loader.watched_fields
+        self.wait_for_records = registration.holders.sync
         self.reporter = Reporter(EventRecorder(cache.api, self.name))
         self._registration = registration
         self._services = registration.services
@@ -66,9 +63,8 @@ class ReconcileHandler:
             namespaced = info.namespaced
         else:  # Only a watch of some namespaces needs to know.
             namespaced = not cache.namespaces or (await cache.discovery.find(reconciled_gvk(reconciler))).namespaced
-        return cls(
-            reconciler, await register(reconciler, services, cache, Session(cache), namespace), cache, namespaced
-        )
+        registration = await register(reconciler, services, cache, Session(cache), namespace)
+        return cls(registration, Loader(reconciler), cache, namespaced)
 
     async def reconcile(self, wire: Json, session: Session) -> Result:
         if self.gvk == LEASE and is_holder(wire["metadata"]["name"]):
@@ -125,9 +121,6 @@ class ReconcileHandler:
         if JOB in self._registration.profile.owns and not self.is_foreign:
             await free_orphans(self._registration.profile, Session(self._cache))
 
-    async def wait_for_records(self) -> None:
-        await self._registration.holders.sync()
-
     def named_owners(self) -> set[ObjectKey]:
         names = (self.name, self._former.name) if self._former else (self.name,)
         tagged = (owner_of(name, tag) for tag in self._cache.tags() for name in names)
@@ -143,7 +136,18 @@ class ReconcileHandler:
         yield from filter(None, map(self.owner_of, tags_of(metadata)))
 
     async def _execute(self, workflow: Workflow) -> Result:
-        result = await executor.reconcile(workflow, Report(workflow.state, self._registration.condition, self.reporter))
+        state, report = workflow.state, Report(workflow.state, self._registration.condition, self.reporter)
+        try:
+            result = await self._run(workflow, report)
+        except Superseded as cause:  # The object or its record has changed. What the pass has done is still stored.
+            with contextlib.suppress(Superseded):
+                await report.save_edits()
+            self._services.observer.waiting(state.profile.name, state.primary.key, frozenset())
+            # A new generation always wakes an object of our own. Any other change may be one that nothing watches.
+            is_woken = not self.is_foreign and (state.primary.is_gone or state.primary.is_edited)
+            result = Result(cause.seconds) if isinstance(cause, Postponed) else Result(None if is_woken else 0)
+        finally:
+            state.features.clear()  # Their removals refer back to the state, and a cycle would wait for the collector.
         try:
             if self._former and (failures := (await self._former.finish(workflow)).blockers):
                 log.warning("Cannot yet undo what it did as {}: {}", self._former.name, summarize(failures)[1])
@@ -151,3 +155,13 @@ class ReconcileHandler:
         except Superseded:
             return Result(0)
         return result
+
+    async def _run(self, workflow: Workflow, report: Report) -> Result:
+        """The workflow, its report, and what to ask of the queue."""
+        state, outcome = workflow.state, await workflow.execute(report.status.withdraw)
+        outcome = await report.publish(outcome, is_served=workflow.is_served)
+        awaited = frozenset(each.gvk for each in state.dependencies if each.is_awaited)
+        self._services.observer.waiting(state.profile.name, state.primary.key, awaited)
+        asked = state.context._delays if state.context else ()
+        due_in = max(state.due_at - state.session.clock.now(), 0) if state.due_at < math.inf else None
+        return to_result(outcome.blockers, *asked, due_in, WAIT_SECONDS if outcome.warnings else None)

@@ -1,8 +1,8 @@
 """One reconciler as a Manager runs it: what is known of it at start, and which objects it has to do with."""
 
 import contextlib
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,18 +14,18 @@ from ctrlfwk._engine.primary.primary import Primary
 from ctrlfwk._engine.primary.tags import fields_manager, owner_of, tags_of
 from ctrlfwk._engine.profile import Profile
 from ctrlfwk._engine.record.holder import Holder, Holders
-from ctrlfwk._engine.record.keeper import Keeper, annotated_texts
+from ctrlfwk._engine.record.keeper import Keeper
 from ctrlfwk._engine.record.record import decode
 from ctrlfwk._engine.record.section import CONDITION
 from ctrlfwk._engine.record.status_copy import OldDefinitions, StatusCopy, status_texts
-from ctrlfwk._engine.report.conditions import READY, condition_type
-from ctrlfwk._engine.services import ExecutorServices, ReadyCondition
+from ctrlfwk._engine.report.conditions import READY
+from ctrlfwk._engine.services import ExecutorServices
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._engine.workflow import Workflow
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.selectors.selector import Selector
-from ctrlfwk._model.wire import Json, key_of
+from ctrlfwk._model.wire import Json, annotations_of, key_of
 from ctrlfwk._reconciler.features import FEATURES, Features
 from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import profile_of
@@ -35,29 +35,24 @@ from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.session import Session
 
 
+@dataclass(eq=False)
 class Registration:
-    def __init__(
-        self,
-        profile: Profile,
-        loader: Loader | None,
-        services: ExecutorServices,
-        holders: Holders,
-        selector: Selector,
-        features: Sequence[type[Feature]] = FEATURES,
-    ) -> None:
-        """With no `loader`, it can only release."""
-        self.profile = profile
-        self.name = profile.name
-        self.gvk = profile.gvk
-        self.is_foreign = profile.is_foreign
-        self.selector = selector
-        self.condition = condition_type(self.name) if profile.is_named else READY
-        self.services = services
-        self.holders = holders
-        self.dependent_kinds: Sequence[GVK] = list(dict.fromkeys([*profile.owns, *profile.patches]))
-        self._loader = loader
-        self._features = Features(features)
-        self._sections = self._features.sections
+    profile: Profile
+    loader: Loader | None
+    """With none, it can only release."""
+    services: ExecutorServices
+    holders: Holders
+    selector: Selector
+    features: Sequence[type[Feature]] = FEATURES
+
+    def __post_init__(self) -> None:
+        self.name = self.profile.name
+        self.gvk = self.profile.gvk
+        self.is_foreign = self.profile.is_foreign
+        self.condition = "".join(map(str.capitalize, self.name.split("-"))) + READY if self.profile.is_named else READY
+        self.dependent_kinds: Sequence[GVK] = list(dict.fromkeys([*self.profile.owns, *self.profile.patches]))
+        self.owner_of = partial(owner_of, self.name)
+        self._features = Features(self.features)
 
     async def load(self, wire: Json, session: Session) -> Workflow | None:
         """Gives `None` for an object that is left alone."""
@@ -95,7 +90,7 @@ class Registration:
         """Those that its record calls for, whether or not it has them."""
         key = key_of(wire)
         second = self.holders.text_of(key) if self.is_foreign else status_texts(wire).get(self.name)
-        copy = decode(second or annotated_texts(wire["metadata"]).get(self.name), key.namespace, self._sections)
+        copy = decode(second or annotations_of(wire).get(INVENTORY + self.name), key.namespace, self._features.sections)
         return copy.finalizers(self.name) if copy.owner in ("", str(key)) else set()
 
     def has_claimed(self, wire: Json) -> bool:
@@ -103,21 +98,16 @@ class Registration:
         has_fields = fields_manager(self.name, key) in tags_of(wire["metadata"])
         return has_fields or self.holders.find(key) is not None or self.is_marked(wire)
 
-    def owner_of(self, tag: Hashable) -> ObjectKey | None:
-        return owner_of(self.name, tag)
-
     def workflow(self, primary: Primary, session: Session, *, is_served: bool) -> Workflow:
-        context, invalid = self._loader.load(primary, session) if self._loader and is_served else (None, None)
-        second: Holder | StatusCopy
-        if self.is_foreign:
-            second = Holder(self.holders, primary, session)
-        else:
-            second = StatusCopy(primary, self.services.shared(OldDefinitions))
-        keeper = Keeper(primary, self._sections, second, dry_run=session.dry_run)
+        context, invalid = self.loader.load(primary, session) if self.loader and is_served else (None, None)
+        old = self.services.shared(OldDefinitions)
+        second = Holder(self.holders, primary, session) if self.is_foreign else StatusCopy(primary, old)
+        keeper = Keeper(primary, self._features.sections, second, dry_run=session.dry_run)
         if is_served and not (self.is_foreign or primary.is_deleted):
             keeper.record[CONDITION] = "" if self.condition == READY else self.condition
         state = ReconcileState(self.profile, self.services, session, primary, keeper, context)
-        return Workflow(state, self._features.for_sections, invalid, is_served=is_served)
+        state.unknowns.unloaded = invalid
+        return Workflow(state, self._features.for_sections, is_served=is_served)
 
 
 async def register(
@@ -136,5 +126,5 @@ async def register(
     holders = Holders(profile, cache, namespace)
     made = Registration(profile, Loader(reconciler), services, holders, selector, reconciler._features)
     if not made.is_foreign:
-        services.conditions.append(ReadyCondition(made.gvk, selector, made.condition))
+        services.conditions_of(made.gvk)[made.condition] = selector
     return made

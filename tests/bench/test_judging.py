@@ -117,7 +117,7 @@ def test_an_annotation_may_leave_widgets_out_only_when_it_is_full(listed, reader
 
 
 def test_a_sample_counts_for_its_phase_and_for_one_part_of_the_work(tmp_path):
-    reconcile = "__main__:<module>;asyncio.events:Handle._run;ctrlfwk._engine.executor:reconcile"
+    reconcile = "__main__:<module>;asyncio.events:Handle._run;ctrlfwk._engine.workflow:execute"
     samples = [
         (1, "__main__:<module>;importlib._bootstrap:_find_and_load;pydantic.main:<module>"),
         (5, f"{reconcile};hashlib:new"),

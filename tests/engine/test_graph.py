@@ -381,7 +381,7 @@ def test_reading_an_output_that_is_applied_alongside_names_the_missing_edge(kube
         return [first.build(), second.build()]
 
     kube.run(running(resources, 2))
-    assert "Order them with with_depends_on" in kube.wait_for_condition(gadget(kube), status=False).message
+    assert "Order resources with with_depends_on" in kube.wait_for_condition(gadget(kube), status=False).message
 
 
 def test_a_built_dependency_or_resource_is_a_step_and_an_edge_may_lead_to_an_earlier_one(kube):

@@ -53,7 +53,7 @@ DONE = [{"type": "Done", "status": "True"}]
     ],
 )
 def test_just_the_parts_that_do_not_fit_are_dropped(stored, kept):
-    assert fitting_status(Crate, {"metadata": {"name": "a"}, "status": stored})[0] == kept
+    assert fitting_status(Crate, {"metadata": {"name": "a"}, "status": stored}) == kept
 
 
 @pytest.mark.parametrize("is_deleted", [False, True])

@@ -1,7 +1,9 @@
 """What an author's code is handed for one reconcile."""
 
 import asyncio
+import contextlib
 from collections.abc import Coroutine
+from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple
 
@@ -31,21 +33,9 @@ class Event(NamedTuple):
     warning: bool = False
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Context(Generic[_KindT, _DataT]):
     """One reconcile of one object. The framework makes it; name its type as `Context[Widget, WidgetData]`."""
-
-    __slots__ = (
-        "_clock",
-        "_events",
-        "_login",
-        "_loop",
-        "_record",
-        "_requeue_after",
-        "client",
-        "custom_resource",
-        "data",
-        "dry_run",
-    )
 
     custom_resource: _KindT
     """The same as `object`."""
@@ -53,22 +43,14 @@ class Context(Generic[_KindT, _DataT]):
     """An instance of the reconciler's data class, which `with_output` fills."""
     client: Client
     """For requests that no dependency or resource can express."""
+    _login: Login
     dry_run: bool
     """True under `ctrlfwk plan`, where nothing may be changed."""
-
-    def __init__(
-        self, custom_resource: _KindT, data: _DataT, client: Client, login: Login, dry_run: bool, clock: Clock
-    ) -> None:
-        self.custom_resource = custom_resource
-        self.data = data
-        self.client = client
-        self.dry_run = dry_run
-        self._login = login
-        self._clock = clock
-        self._loop = asyncio.get_running_loop()
-        self._events: list[Event] = []
-        self._record: Any = None  # For a builder that declares from it.
-        self._requeue_after: float | None = None
+    _clock: Clock
+    _loop: asyncio.AbstractEventLoop = field(init=False, default_factory=asyncio.get_running_loop)
+    _events: list[Event] = field(init=False, default_factory=list)
+    _delays: list[float] = field(init=False, default_factory=list)
+    _record: Any = field(init=False, default=None)  # For a builder that declares from it.
 
     @property
     def object(self) -> _KindT:
@@ -97,17 +79,14 @@ class Context(Generic[_KindT, _DataT]):
     def requeue_after(self, seconds: float) -> None:
         """Go on, and reconcile again after this long. The soonest of several calls holds."""
         check_delay(seconds)
-        self._requeue_after = seconds if self._requeue_after is None else min(seconds, self._requeue_after)
+        self._delays.append(seconds)
 
     def block_on(self, call: Coroutine[Any, Any, _T]) -> _T:
         """Await something from a plain `def`, which runs in a thread: `ctx.block_on(ctx.client.get(Pod, "web"))`."""
-        try:
-            on_loop = asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            on_loop = False
-        if on_loop:
-            call.close()
-            raise UsageError("ctx.block_on would freeze the event loop here. Use `await`, in a hook or a step.")
+        with contextlib.suppress(RuntimeError):  # A thread has no loop.
+            if asyncio.get_running_loop() is self._loop:
+                call.close()
+                raise UsageError("ctx.block_on would freeze the event loop here. Use `await`, in a hook or a step.")
         return asyncio.run_coroutine_threadsafe(call, self._loop).result()
 
     async def kr8s(self) -> "Kr8sApi":

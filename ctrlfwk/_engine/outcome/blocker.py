@@ -63,8 +63,6 @@ class Blocker(NamedTuple):
     step: str = ""
     is_consequence: bool = False
     """It only waits behind another blocker, so it goes unnamed."""
-    unset_output: str = ""
-    """The field of `ctx.data` that the author's code read too early."""
     lacks_data: bool = False
     """In a deletion: the author's code failed after it had read a field of `ctx.data` that is not there."""
 
@@ -145,12 +143,10 @@ def summarize(blockers: Sequence[Blocker]) -> tuple[str, str]:
     return ranked[0].reason, "; ".join(messages)
 
 
-def to_result(blockers: Sequence[Blocker], requeue_after: float | None) -> Result:
-    if not blockers:
-        return Result(requeue_after)
-    delays = [delay for delay in (requeue_after, *(blocker.again_in for blocker in blockers)) if delay is not None]
-    soonest = min(delays, default=None)
-    gravest = max(blocker.severity for blocker in blockers)
+def to_result(blockers: Sequence[Blocker], *requeue_after: float | None) -> Result:
+    delays = (*requeue_after, *(blocker.again_in for blocker in blockers))
+    soonest = min((delay for delay in delays if delay is not None), default=None)
+    gravest = max((blocker.severity for blocker in blockers), default=Severity.WAIT)
     if gravest is Severity.ERROR:
         return Result(failed=True, retry_within=max(soonest or 0, 1))
     return Result(soonest, failed=gravest is Severity.TERMINAL, retry_within=None)

@@ -1,4 +1,4 @@
-"""What a deletion could not find out before it began, and so which of the author's code must not run yet."""
+"""What a pass could not find out before it began, and so which of the author's code must not run yet."""
 
 import contextlib
 import functools
@@ -10,7 +10,6 @@ from typing import Any
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._engine.outcome.results import StepResult
-from ctrlfwk._runtime.logs.log import log
 
 
 class Unknowns:
@@ -40,22 +39,16 @@ class Unknowns:
             object.__setattr__(data, "__class__", plain)
             _watcher.reset(token)
 
-    def accounts_for(self, error: BaseException) -> bool:
-        """Whether the code failed for want of data that no retry will bring. A failed connection never has."""
-        return self.has_met_absence and not isinstance(error, OSError)
-
-    def gather(self, unloaded: Blocker | None, results: Sequence[StepResult]) -> None:
+    def gather(self, results: Sequence[StepResult]) -> None:
         """`results` come from the walk that only reads."""
-        self.unloaded = self.resources = unloaded
+        self.resources = self.unloaded
         for each in (each for result in results for each in result.dependencies):
             if each.is_gone and each.is_required and (output := each.dependency._output):
                 self.absent += f" ({each.dependency._describe(each.key)} is gone, so ctx.data.{output} is None)"
         for result in results:
             self.unread = self.unread or next(_unread(result), None)
-            for blocker in result.blockers:
-                log.debug("While finalizing: {}", blocker.message)
-                if result.role == "resource":
-                    self.resources = self.explain(blocker)
+            if result.role == "resource" and result.blockers:
+                self.resources = self.explain(result.blockers[-1])
 
     def explain(self, failure: Blocker) -> Blocker:
         """The author's code failed, and a required dependency that is gone is the usual cause."""

@@ -93,10 +93,10 @@ class Primary:
             if _intent(self.wire) not in map(_intent, known):
                 raise Superseded
 
-    async def patch(self, make_patch: Callable[[Json], Json], part: str) -> bool:
-        """`make_patch` takes the stored object, and is asked again after a conflict. True if something was written."""
-        while patch := make_patch(self.wire):
-            if await self.try_patch(patch, part):
+    async def patch_status(self, changes: Callable[[Json], Json], part: str = "/status") -> bool:
+        """`changes` takes the stored object, and is asked again after a conflict. True if something was written."""
+        while not self.is_gone and (patch := changes(self.wire)):
+            if await self.try_patch({"status": patch}, part):
                 return True
         return False
 

@@ -1,6 +1,6 @@
 """Works out the one patch that a reconcile makes to a status, keeping all that others wrote there."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from ctrlfwk._model.objects.status import timestamp
@@ -9,7 +9,6 @@ from ctrlfwk._model.wire import Json
 
 READY = "Ready"
 _LONGEST_MESSAGE = 32768
-_STAMPS = ("observedGeneration", "lastTransitionTime")
 
 
 class Verdict(NamedTuple):
@@ -21,11 +20,6 @@ class Verdict(NamedTuple):
 RECONCILED = Verdict(True, "Reconciled", "")
 
 
-def condition_type(reconciler: str) -> str:
-    """A named reconciler's own condition."""
-    return "".join(word.capitalize() for word in reconciler.split("-")) + READY
-
-
 def by_type(status: Any) -> dict[str, Json]:
     conditions = status.get("conditions") if isinstance(status, dict) else None
     if not isinstance(conditions, list):
@@ -35,23 +29,25 @@ def by_type(status: Any) -> dict[str, Json]:
 
 def fields_patch(stored: Json, loaded: Json, edited: Json) -> Json:
     """The author's edits to fields other than conditions, and the model's defaults where nothing is stored."""
-    stored, loaded, edited = (
-        {name: value for name, value in status.items() if name != "conditions"} for status in (stored, loaded, edited)
-    )
     if stored == loaded == edited:
         return {}
-    return difference(stored, merged(merged(edited, stored), difference(loaded, edited)))
+    patch = difference(stored, merged(merged(edited, stored), difference(loaded, edited)))
+    return {name: value for name, value in patch.items() if name != "conditions"}
 
 
-def with_edits(stored: dict[str, Json], loaded: Json, edited: Json, generation: int) -> dict[str, Json]:
-    """The stored conditions, with those that the author set or removed."""
+def with_edits(stored: Json, loaded: Json, edited: Json, stamps: Json, clean: Callable[[str], str]) -> dict[str, Json]:
+    """The stored conditions, with those that the author set or removed. Other controllers write to the same list."""
     before, after = by_type(loaded), by_type(edited)
     conditions = {name: each for name, each in stored.items() if name in after or name not in before}
     for name, each in after.items():
         if each != (old := before.get(name, {})):
             # One that was edited in place still has the stamps of its earlier state.
-            given = {part: value for part, value in each.items() if part not in _STAMPS or value != old.get(part)}
-            conditions[name] = _stamped({"observedGeneration": generation, **given}, stored.get(name))
+            stale = [part for part in (*stamps, "lastTransitionTime") if each.get(part) == old.get(part)]
+            given = {part: value for part, value in each.items() if part not in stale and value != ""}
+            new = _stamped(stamps | given | {"message": clean(each.get("message", ""))}, stored.get(name))
+            # A built-in kind stores no empty message, though the usual CRD requires one.
+            if new != {"message": ""} | {part: value for part, value in stored.get(name, {}).items() if value}:
+                conditions[name] = new
     return conditions
 
 
@@ -92,14 +88,11 @@ def sum_up(conditions: Mapping[str, Json], parts: Iterable[str], generation: int
     oldest = min(each.get("observedGeneration", generation) for each in found.values())
     if not failing:
         return to_condition(READY, RECONCILED, oldest, old)
-    messages = [
-        f"{name}: {each.get('message', '')}" if len(found) > 1 else each.get("message", "")
-        for name, each in failing.items()
-    ]
+    messages = [(f"{name}: " if len(found) > 1 else "") + each.get("message", "") for name, each in failing.items()]
     reason = next(iter(failing.values())).get("reason", "")
     return to_condition(READY, Verdict(False, reason, "; ".join(messages)), oldest, old)
 
 
 def _stamped(condition: Json, old: Json | None) -> Json:
-    since = old.get("lastTransitionTime") if old and old.get("status") == condition["status"] else None
+    since = old.get("lastTransitionTime") if old and old.get("status") == condition.get("status") else None
     return {**condition, "lastTransitionTime": since or condition.get("lastTransitionTime") or timestamp()}

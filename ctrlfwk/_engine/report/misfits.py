@@ -11,19 +11,15 @@ from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.wire import Json
 
 
-def fitting_status(model: type[KubeObject], wire: Json) -> tuple[Json, list[str]]:
-    """A copy of the status that the model takes, and the fields that lost something."""
+def fitting_status(model: type[KubeObject], wire: Json) -> Json:
+    """A copy of the status that the model takes."""
     status: Json = without_nulls(authors_status(wire))
-    dropped: dict[str, None] = {}
     while status and (locations := _refused(model, wire | {"status": without_nulls(status)})):
         # Each place is found before any is emptied, and a list's last goes first, since the later indexes shift.
-        places = {(id(parent), key): (parent, key, name) for at in locations for parent, key, name in _find(status, at)}
-        for parent, key, name in sorted(
-            places.values(), key=lambda place: -place[1] if isinstance(place[1], int) else 0
-        ):
+        places = {(id(parent), key): (parent, key) for at in locations for parent, key in _find(status, at)}
+        for parent, key in sorted(places.values(), key=lambda place: -place[1] if isinstance(place[1], int) else 0):
             del parent[key]
-            dropped[name] = None
-    return status, sorted(dropped)
+    return status
 
 
 def _refused(model: type[KubeObject], wire: Json) -> list[Sequence[str | int]]:
@@ -35,16 +31,13 @@ def _refused(model: type[KubeObject], wire: Json) -> list[Sequence[str | int]]:
     return []
 
 
-def _find(status: Json, location: Sequence[str | int]) -> list[tuple[Any, Any, str]]:
-    """The innermost stored value on the way to an error, as its parent, its key, and the status field that holds it."""
-    parent: Any = None
-    key: Any = None
+def _find(status: Json, location: Sequence[str | int]) -> list[tuple[Any, Any]]:
+    """The innermost stored value on the way to an error, as its parent and its key."""
+    places: list[tuple[Any, Any]] = []
     value: Any = status
     for step in location:  # It may end in a field that is missing, or in the name of a union's member.
         if not (step in value if isinstance(value, dict) else isinstance(value, list) and isinstance(step, int)):
             break
-        parent, key, value = value, step, value[step]
-    if parent is not None:
-        return [(parent, key, str(location[0]))]
+        places, value = [(value, step)], value[step]
     # A validator of the whole status names no field. Others may have written conditions, so those go last.
-    return [(status, name, name) for name in [name for name in status if name != "conditions"] or list(status)]
+    return places or [(status, name) for name in status.keys() - {"conditions"} or status]

@@ -7,13 +7,12 @@ from ctrlfwk._engine.context.context import Event
 from ctrlfwk._engine.outcome.blocker import Severity, shorten, summarize
 from ctrlfwk._engine.outcome.results import Outcome
 from ctrlfwk._engine.record.record import if_retired
-from ctrlfwk._engine.report.conditions import READY, RECONCILED, Verdict, by_type, with_others
+from ctrlfwk._engine.report.conditions import RECONCILED, Verdict, by_type, with_others
 from ctrlfwk._engine.report.events import EventRecorder
-from ctrlfwk._engine.report.status_writer import StatusWriter, save_foreign_status
+from ctrlfwk._engine.report.status_writer import StatusWriter
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.model import Model
-from ctrlfwk._model.objects.status import authors_status
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import without_nulls
 from ctrlfwk._model.secrets import to_plain
@@ -48,33 +47,25 @@ class Report:
         """Make it before any step runs: it takes note of the status, to tell the author's edits later."""
         self._state = state
         self._reporter = reporter
-        # A foreign object gets no condition of ours.
-        self._status = None if state.profile.is_foreign else StatusWriter(state, condition)
-        self._before = self._status.before if self._status else reporter.ready_of(state.primary.wire)
-        self._had_record = not state.keeper.is_absent
+        self.status = StatusWriter(state, condition)
+        wire = state.primary.wire
+        self._before = by_type(wire.get("status")).get(condition, {}) if self.status.ours else reporter.ready_of(wire)
         self._loaded = self._read_status()
         self._given = self._model_status
 
-    async def publish(self, outcome: Outcome) -> Outcome:
+    async def publish(self, outcome: Outcome, *, is_served: bool) -> Outcome:
         """Gives the outcome back, with whatever went wrong in writing the status."""
+        if not is_served:  # The object is the reconciler's no more, so only the log hears of it.
+            self._reporter.remember(self._state.primary.ownership.uid, RECONCILED)
+            for blocker in outcome.blockers:
+                log.warning("Cannot release it yet: {}", blocker.message)
+            return outcome
         try:
             outcome = await self._write_status(outcome)
         except (ApiError, UsageError) as error:
             outcome = outcome.with_blocker(self._state.explain(error).about("the status"))
         await self._announce(outcome)
         return outcome
-
-    async def withdraw(self) -> None:
-        if self._status:
-            await self._status.withdraw()
-
-    def announce_release(self, outcome: Outcome) -> None:
-        """The object is the reconciler's no more, so only the log hears of it."""
-        self._reporter.remember(self._state.primary.ownership.uid, RECONCILED)
-        for blocker in outcome.blockers:
-            log.warning("Cannot release it yet: {}", blocker.message)
-        if not outcome.blockers and (self._had_record or any(result.resources for result in outcome.steps)):
-            log.info("Released: it {}", "is gone" if self._state.primary.is_gone else "has left the selector")
 
     async def save_edits(self) -> None:
         """For a reconcile that was cut short: what it has done is kept, and Ready is left alone."""
@@ -91,10 +82,8 @@ class Report:
         edited, loaded, primary = self._read_status(), self._loaded, self._state.primary
         if self._model_status is self._given:
             return edited
-        status, framework = self._model_status, (READY, self._status.condition) if self._status else ()
-        given = (
-            status.model_dump(exclude_unset=True, warnings=False).keys() if isinstance(status, Model) else edited.keys()
-        )
+        status, framework = self._model_status, self.status.ours
+        given = status.model_dump(exclude_unset=True, warnings=False) if isinstance(status, Model) else edited
         if with_others(loaded, edited, given, framework, {}) == edited:
             return edited
         wire = await self._state.session.refresh(primary.endpoint, primary.wire) or primary.wire
@@ -113,10 +102,7 @@ class Report:
         for section, change in staged:
             record[section] = change(record[section])
         try:
-            if self._status:
-                await self._status.save(loaded, edited, verdict, with_record=bool(staged))
-            else:
-                await save_foreign_status(state.primary, loaded, edited, state.session.redactor)
+            await self.status.save(loaded, edited, verdict, with_record=bool(staged))
         except BaseException:
             record.values = before
             raise
@@ -125,13 +111,13 @@ class Report:
 
     async def _write_status(self, outcome: Outcome) -> Outcome:
         try:
-            context = self._state.context
-            if self._status and context and authors_status(self._state.primary.wire) != self._loaded:
-                await self._status.drop_misfits(type(context.object), self._loaded)
+            if context := self._state.context:
+                await self.status.drop_misfits(type(context.object), self._loaded)
             edited = await self._edited_status()
-            if edited != self._loaded and (name := self._edited_condition(edited)):
+            before, after = by_type(self._loaded), by_type(edited)
+            if names := [name for name in self.status.ours if name in after and after[name] != before.get(name)]:
                 cure = "Return EarlyReturn(message) or RequeueIn(seconds, message), or raise TerminalError"
-                refusal = UsageError(f"The framework sets the condition {name}. {cure}")
+                refusal = UsageError(f"The framework sets the condition {names[0]}. {cure}")
                 outcome = outcome.with_blocker(self._state.explain(refusal))
             await self._save(self._loaded, edited, self._verdict(outcome))
         except Exception as error:
@@ -141,12 +127,6 @@ class Report:
             outcome = outcome.with_blocker(self._state.explain(error).about("the status"))
             await self._save({}, {}, self._verdict(outcome))
         return outcome
-
-    def _edited_condition(self, edited: Json) -> str | None:
-        """A condition of the framework's that the author has set."""
-        before, after = by_type(self._loaded), by_type(edited)
-        ours = (READY, self._status.condition) if self._status else ()
-        return next((name for name in ours if name in after and after[name] != before.get(name)), None)
 
     def _verdict(self, outcome: Outcome) -> Verdict:
         primary = self._state.primary
@@ -162,7 +142,7 @@ class Report:
         """Only a change is news, so an object that waits or fails for hours stays quiet."""
         state, verdict, before = self._state, self._verdict(outcome), self._before
         clean = state.session.redactor.clean
-        if not self._status:
+        if not self.status.ours:
             self._reporter.remember(state.primary.ownership.uid, verdict)
         is_news = (verdict.reason, verdict.message) != (before.get("reason"), before.get("message"))
         gravest = max(outcome.blockers, key=lambda blocker: blocker.severity, default=None)
