@@ -36,6 +36,7 @@ class Workflow:
         """False for an object that is only to be released."""
         self.steps: list[Step] = []
         self._features_for = features
+        self._kinds: Sequence[type[Feature]] | None = None
         self._blockers: list[Blocker] = []
         """Those of no step."""
         self._features()
@@ -71,8 +72,10 @@ class Workflow:
         """Brings in those that the record and the steps have come to call for."""
         state = self.state
         kinds = self._features_for([each.key for each in state.record.values] + [each._section for each in self.steps])
-        ordered: list[type[Feature]] = [Skipped, *kinds]
-        state.features = {kind: state.feature(kind) for kind in ordered} | state.features
+        if kinds is not self._kinds:
+            self._kinds = kinds
+            ordered: list[type[Feature]] = [Skipped, *kinds]
+            state.features = {kind: state.feature(kind) for kind in ordered} | state.features
         return list(state.features.values())
 
     async def _reconcile(self) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ctrlfwk._engine.outcome.blocker import Blocker
 from ctrlfwk._model.identity import GVK, ObjectKey
@@ -46,18 +46,25 @@ class Order(NamedTuple):
     """To the resources that must outlast it, but for the retained ones."""
     is_ours_to_delete: bool = False
     """The operator removes one of those with the owner, so it cannot leave this one to the garbage collector."""
-    retained: frozenset[str] = frozenset()
-    """The edges to those."""
+    retained: tuple[Any, ...] = ()
+    """The edges to those, in nested tuples, which all the links of a chain share."""
 
     def passed_on(self, edges: frozenset[str], *, is_retained: bool) -> "Order":
         """Behind a resource with this order, of which no deletion would carry it on. `edges` lead to that one."""
         if is_retained:
-            return self._replace(retained=self.retained | edges)
+            return self._replace(retained=(*edges, self.retained))
         return self._replace(edges=self.edges | edges)
 
     def in_full(self) -> "Order":
         """For one that may be deleted. If each link of a retained chain stored this, it would store all before it."""
-        return Order(self.edges | self.retained, self.is_ours_to_delete) if self.retained else self
+        edges, pending, seen = set(self.edges), list(self.retained), set()
+        while pending:
+            if isinstance(each := pending.pop(), str):
+                edges.add(each)
+            elif id(each) not in seen:
+                seen.add(id(each))
+                pending += each
+        return Order(frozenset(edges), self.is_ours_to_delete) if self.retained else self
 
 
 UNORDERED = Order()

@@ -120,7 +120,7 @@ async def _take_turn(
             return result
         orders = [each._order_behind(state, state.turns[each]) for each in prerequisites]
         edges = frozenset[str]().union(*(each.edges for each in orders))
-        retained = frozenset[str]().union(*(each.retained for each in orders))
+        retained = tuple(each.retained for each in orders if each.retained)
         result.order = Order(edges, any(each.is_ours_to_delete for each in orders), retained)
     try:
         await state.call_hook(resource._before)
