@@ -65,7 +65,8 @@ class Jobs(Feature):
             jobs = [each for each in await find_children(state, [JOB]) if each[0] == JOB]
             for endpoint, live in await read_all(state, jobs):
                 if state.primary.is_deleted:
-                    await set_holds(state, endpoint, live, [each for each in holds_of(live) if _HOLD not in each])
+                    others = [name for name in holds_of(live) if not name.startswith(_HOLD)]
+                    await set_holds(state, endpoint, live, others)
                 else:
                     await _settle(state, endpoint, live, "")
 

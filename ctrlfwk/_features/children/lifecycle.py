@@ -1,6 +1,7 @@
 """Takes one declared resource through a reconcile: is it ours, should it exist, is it ready?"""
 
 import contextlib
+import time
 
 from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._engine.context.client import load
@@ -94,9 +95,9 @@ class ChildResource(ChildDeclaration):
         blocker = state.explain(error, self._gvk.kind, "patches" if self._fields_only else "owns")
         if blocker.reason != "Invalid" or (self._gvk.group, self._gvk.kind) in KINDS:
             return blocker
-        # A newer CRD may know a field that this lacks. Just after its apply, the server still goes by the old schema.
-        changed = {turn.gvk.kind for turn in state.turns.values() if turn.action == "update"}
-        return blocker._replace(again_in=1 if "CustomResourceDefinition" in changed else WAIT_SECONDS)
+        # A newer CRD may know a field that this lacks.
+        may_lag = time.monotonic() < state.services.shared(Applier).schemas_lag_until
+        return blocker._replace(again_in=1 if may_lag else WAIT_SECONDS)
 
 
 async def _pursue(child: Child, state: ReconcileState, turn: ResourceResult, skipped: bool) -> Blocker | None:

@@ -1,6 +1,7 @@
 """Brings one child to what its mutator wants, with no write if it is there already."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -26,6 +27,8 @@ from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
 from ctrlfwk._model.wire import Json, entries_of
 
+_SCHEMA_LAG_SECONDS = 10
+
 
 class Applier:
     def __init__(self) -> None:
@@ -34,6 +37,8 @@ class Applier:
         self._settled_fields: LRUCache[tuple[str, str], int] = LRUCache(4096)
         """By UID and manager: applies that change nothing though they look new, as when `0.5` is stored as `500m`."""
         self._loops = WriteLoops(lambda: asyncio.get_running_loop().time())
+        self.schemas_lag_until = float("-inf")
+        """After a CRD is applied, the server checks its objects against the old schema for a moment more."""
 
     async def create(self, child: Child, state: ReconcileState) -> Blocker | None:
         """Raises a 409 if the object exists after all. It makes none while the child rests from a write loop."""
@@ -114,6 +119,8 @@ class Applier:
             self._loops.note_write(write, after)
             child.action = "update" if write.live else "create"
             state.session.log_change(verb, child.endpoint.gvk, child.key)
+            if child.endpoint.gvk.kind == "CustomResourceDefinition":
+                self.schemas_lag_until = time.monotonic() + _SCHEMA_LAG_SECONDS
         return after
 
 
