@@ -35,7 +35,7 @@ from ctrlfwk._runtime.cache.cache import Cache
 from ctrlfwk._runtime.session import Session
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Registration:
     profile: Profile
     loader: Loader | None

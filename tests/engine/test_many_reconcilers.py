@@ -15,6 +15,7 @@ from tests.support.gadgets import (
     reconciler,
     referrers,
 )
+from tests.support.scenes import logged
 from tests.support.wiretap import Wiretap
 
 both_strategies = pytest.mark.parametrize("strategy", ["server", "client"])
@@ -81,6 +82,7 @@ def test_an_object_that_leaves_the_selector_is_released_with_no_cleanup_or_pruni
     demo = kube.wait_for(demo, lambda now: not now.metadata.finalizers)
     assert (demo.metadata.annotations, demo.status.conditions) == ({}, [])
     assert (referrers(kube, secret), config_maps(kube), cleaned) == ([], ["kept"], [])
+    kube.wait_until(lambda: logged(kube, "Released: it has left the selector"))
     kube.wait_for_ready(relabel(kube, demo, mine=""))
     assert referrers(kube, secret) == ["demo"]
 

@@ -52,6 +52,7 @@ class Report:
         self._before = by_type(wire.get("status")).get(condition, {}) if self.status.ours else reporter.ready_of(wire)
         self._loaded = self._read_status()
         self._given = self._model_status
+        self._had_record = not state.keeper.is_absent
 
     async def publish(self, outcome: Outcome, *, is_served: bool) -> Outcome:
         """Gives the outcome back, with whatever went wrong in writing the status."""
@@ -59,6 +60,8 @@ class Report:
             self._reporter.remember(self._state.primary.ownership.uid, RECONCILED)
             for blocker in outcome.blockers:
                 log.warning("Cannot release it yet: {}", blocker.message)
+            if not outcome.blockers and (self._had_record or any(result.resources for result in outcome.steps)):
+                log.info("Released: it {}", "is gone" if self._state.primary.is_gone else "has left the selector")
             return outcome
         try:
             outcome = await self._write_status(outcome)
