@@ -138,7 +138,6 @@ def test_a_restart_writes_nothing_and_a_deletion_leaves_nothing(stage):
 @pytest.mark.parametrize(
     "fresh", [Gadget, pytest.param(ServiceAccount, marks=pytest.mark.soak)], ids=["own", "foreign"], indirect=True
 )
-@pytest.mark.timeout(400)
 def test_a_crash_at_each_effect_loses_nothing(fresh):
     schedule = CrashAtEachEffect(None)
     schedule.stage = 0

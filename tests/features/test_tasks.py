@@ -42,12 +42,14 @@ def test_a_cancelled_task_is_freed_without_the_garbage_collector(kube):
         started.append(weakref.ref(asyncio.current_task()))
         await asyncio.Event().wait()
 
-    started, operator = [], kube.run(running(follow))
+    started = []
+    kube.run(running(follow))
     gc.disable()
     try:
-        kube.delete(kube.wait_for_ready(gadget(kube)))
-        operator.settle()
-        assert [task() for task in started] == [None]
+        ready = kube.wait_for_ready(gadget(kube))
+        kube.wait_until(lambda: started)
+        kube.delete(ready)
+        kube.wait_until(lambda: [task() for task in started] == [None])
     finally:
         gc.enable()
 
