@@ -1,5 +1,5 @@
 from dataclasses import FrozenInstanceError, dataclass
-from typing import Optional, TypeVar
+from typing import Any, Optional, TypeVar
 
 import pytest
 
@@ -148,6 +148,25 @@ def test_the_kind_and_data_class_are_found_through_generic_base_classes():
     assert (kind_of(Subclass()), data_class_of(Subclass()), name_of(Subclass())) == (Gadget, Data, "gadget")
     with pytest.raises(UsageError, match="Base names no kind"):
         Manager(Base())
+
+
+@pytest.mark.parametrize("open_base", [Reconciler, Reconciler[Any, Any], Reconciler[TypeVar("kind"), Data]])
+def test_a_mixin_that_names_no_kind_may_come_first(open_base):
+    class Mixin(open_base):
+        pass
+
+    class ForGadgets(Reconciler[Gadget, Data]):
+        pass
+
+    class Direct(Mixin, Reconciler[Gadget, Data]):
+        pass
+
+    assert (kind_of(Direct()), data_class_of(Direct())) == (Gadget, Data)
+
+    class Indirect(Mixin, ForGadgets):
+        pass
+
+    assert (kind_of(Indirect()), data_class_of(Indirect())) == (Gadget, Data)
 
 
 @pytest.mark.parametrize(
