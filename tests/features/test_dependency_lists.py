@@ -56,6 +56,18 @@ def test_an_object_wakes_just_the_owners_that_it_matches_before_or_after(kube):
     assert "get secrets unrelated" not in map(str, operator.calls)
 
 
+def test_a_selector_counts_as_it_was_when_it_was_given(kube):
+    def configure(builder, ctx):
+        builder.with_selector({"matchLabels": (labels := {"tier": "web"})})
+        labels["tier"] = "db"  # As a loop does that declares one list for each tier.
+        return builder
+
+    kube.apply(secret("web", tier="web"))
+    kube.apply(secret("db", tier="db"))
+    operator = kube.run(listing(configure))
+    assert noted(kube, operator, gadget(kube)) == "web"
+
+
 def test_every_form_of_selector(kube):
     far = kube.new_namespace()
     for each in (

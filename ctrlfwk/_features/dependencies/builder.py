@@ -1,5 +1,6 @@
 """How an author declares a dependency: on one object, or on whatever a selector finds."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Self, overload
 
@@ -10,7 +11,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK, ObjectKey
 from ctrlfwk._model.model import Model
 from ctrlfwk._model.objects.unstructured import Unstructured
-from ctrlfwk._model.selectors.selector import Selector
+from ctrlfwk._model.selectors.selector import Selector, to_selector
 
 
 class DependencyBuilder(ObjectBuilder[ObjectT, ContextT]):
@@ -67,6 +68,8 @@ class DependencyListBuilder(Builder[ObjectT, ContextT]):
 
     def with_selector(self, selector: Selector | str | Model | dict[str, Any] | None) -> Self:
         """Which objects: a `Selector`, a string, or a `LabelSelector`. `None` selects nothing, and an empty one all."""
+        with contextlib.suppress(UsageError):  # Parsed now, since the caller may go on to edit what it has given.
+            selector = to_selector(selector)
         return self._set("_selector", selector)
 
     def with_namespace(self, namespace: str | None) -> Self:

@@ -89,7 +89,7 @@ class Dependency(Declaration):
 
 class DependencyList(Dependency):
     _selector: Any = Selector()
-    """It is parsed only when its turn comes, so that a user's mistake is reported like any dependency that fails."""
+    """A user's selector that cannot be parsed is reported when its turn comes, like any dependency that fails."""
     _everywhere: bool = False
     _at_least: int = 0
     _is_list = True
