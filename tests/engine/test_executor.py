@@ -446,6 +446,29 @@ def test_a_condition_that_is_edited_in_place_gets_its_time_and_generation_anew(k
     assert (warm.status, warm.observed_generation, warm.last_transition_time.year > 2001) == ("False", 2, True)
 
 
+class Graded(Condition):
+    severity: str = "Error"
+
+
+class GradedStatus(Status):
+    conditions: list[Graded] = []
+
+
+class Exam(CustomResource[GradedStatus], group=GROUP, version="v1"):
+    pass
+
+
+def test_an_empty_text_in_a_condition_is_stored_as_it_was_given(kube):
+    def work(ctx):
+        ctx.object.status.remove_condition("Passed")
+        ctx.object.status.conditions.append(Graded(type="Passed", status="True", severity=""))
+
+    operator = kube.run(stepping(work, kind=Exam))
+    exam = kube.wait_for_ready(kube.apply(Exam(), "demo"))
+    operator.resync()
+    assert (exam.status.get_condition("Passed").severity, len(operator.writes)) == ("", 1)
+
+
 def test_a_status_field_that_the_crd_lacks_is_not_lost_in_silence(kube):
     class NewerStatus(GadgetStatus):
         phase: str = ""

@@ -43,7 +43,8 @@ def with_edits(stored: Json, loaded: Json, edited: Json, stamps: Json, clean: Ca
         if each != (old := before.get(name, {})):
             # One that was edited in place still has the stamps of its earlier state.
             stale = [part for part in (*stamps, "lastTransitionTime") if each.get(part) == old.get(part)]
-            given = {part: value for part, value in each.items() if part not in stale and value != ""}
+            # Only an object of our own has `stamps`. Another's kind may store no empty text.
+            given = {part: value for part, value in each.items() if part not in stale and (stamps or value != "")}
             new = _stamped(stamps | given | {"message": clean(each.get("message", ""))}, stored.get(name))
             # A built-in kind stores no empty message, though the usual CRD requires one.
             if new != {"message": ""} | {part: value for part, value in stored.get(name, {}).items() if value}:
