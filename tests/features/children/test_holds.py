@@ -64,6 +64,7 @@ def test_a_held_job_can_be_deleted_while(kube, why):
     kube.run(reconciler(owns=(Job, ConfigMap), resources=resources))
     demo = gadget(kube)
     held = kube.wait_until(lambda: kube.get(Job, "once"))
+    kube.wait_for_condition(demo, "Ready", False)
     gadget(kube, text="bad", labels={"ctrlfwk.com/pause": "x"} if why == "paused" else None)
     kube.wait_for(demo, lambda now: why == "paused" or now.status.get_condition("Ready").observed_generation == 2)
     kube.delete(held)
