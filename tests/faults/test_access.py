@@ -2,10 +2,13 @@
 
 import json
 import sys
+import time
 
 import pytest
 
+from ctrlfwk import DependencyBuilder
 from ctrlfwk._runtime.cache import informer
+from ctrlfwk.kinds import Secret
 from samples.widget import Config, WidgetReconciler
 from tests.support.scenes import credentials, logged, ready_widget, wait_for_username, widget
 
@@ -136,6 +139,37 @@ def test_a_dependency_that_cannot_be_watched_says_so_steadily_and_heals(proxy, k
 
     grant(kube)
     kube.wait_for_ready(demo)
+
+
+def test_a_forbidden_watch_rests_and_is_not_silent_while_no_object_needs_it(proxy, kube):
+    class Roaming(WidgetReconciler):
+        def get_dependencies(self, ctx):
+            where = ctx.object.metadata.labels.get("from", kube.namespace)
+            other = DependencyBuilder(ctx, Secret).with_name("credentials").with_namespace(where)
+            return [*super().get_dependencies(ctx), other.with_watch().build()]
+
+    def point_at(namespace):
+        wanted = widget()
+        wanted.metadata.labels = {"from": namespace}
+        return kube.apply(wanted, "demo")
+
+    def tries():
+        return len(proxy.seen(r"/typo/secrets\?"))
+
+    grant(kube)
+    kube.install(type(widget()))
+    operator = kube.run(Roaming(), kubeconfig=proxy.kubeconfig_for({"token": new_token(kube)}))
+    kube.apply(credentials(), "credentials")
+    kube.wait_for_condition(point_at("typo"), status=False, reason="Forbidden")
+    kube.wait_for_condition(point_at(kube.namespace))
+    [watcher] = [each.watcher for each in operator._engine.cache.informers() if each.watcher.namespace == "typo"]
+    time.sleep(0.5)
+    before, heard_at = tries(), watcher.heard_at
+    time.sleep(1)
+    assert tries() == before and watcher.heard_at > heard_at
+
+    kube.wait_for_condition(point_at("typo"), status=False, reason="Forbidden")
+    kube.wait_until(lambda: tries() > before + 3)
 
 
 def test_its_own_kind_being_forbidden_is_logged_once_and_heals(proxy, kube):

@@ -75,6 +75,7 @@ class NoKinds:
 @pytest.mark.looptime
 async def test_the_watch_of_a_dependency_whose_crd_is_absent_does_not_count_as_silent():
     informer = new_informer(NoKinds())
+    informer.track(KEY, (Causes(), KEY))
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(informer.watcher.run(informer), 600)
     assert asyncio.get_running_loop().time() - informer.watcher.heard_at <= 30
@@ -112,6 +113,7 @@ async def test_the_pauses_of_a_watcher(monkeypatch, errors, pauses):
 
     monkeypatch.setattr(watcher, "reconnect_delay", lambda failures: counts.append(failures) or 1)
     informer = new_informer(Failing())
+    informer.track(KEY, (Causes(), KEY))
     with pytest.raises(asyncio.CancelledError):
         await informer.watcher.run(informer)
     assert counts == pauses

@@ -109,6 +109,9 @@ class Informer(ABC):
 
     # The watcher's sink.
 
+    def is_needed(self) -> bool:
+        return True
+
     def begin_list(self) -> None:
         self._unlisted = {key for key, _ in self.store.watched()}
         self._learnt_before_list = dict(self.store.overlay())

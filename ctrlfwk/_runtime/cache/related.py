@@ -196,5 +196,9 @@ class RelatedInformer(Informer):
             controller, key = self._early_readers.pop()
             controller.wake(key, f"the first list of {self.watcher.gvk.kind} ended")
 
+    def is_needed(self) -> bool:
+        """Not one that fails and has no reader left, as after a typo in a spec's namespace was corrected."""
+        return bool(self.is_synced or self.on_change or self._collectors or self._all_readers())
+
     def _all_readers(self) -> set[Reader]:
         return set().union(*self._readers.values())

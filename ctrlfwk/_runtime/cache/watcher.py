@@ -54,6 +54,8 @@ class Sink(Protocol):
     def fail(self, error: Exception, *, unsynced: bool) -> None:
         """`unsynced` means that the fault is no passing one, so what was shown can be trusted no longer."""
 
+    def is_needed(self) -> bool: ...
+
 
 class Watcher:
     def __init__(
@@ -98,10 +100,14 @@ class Watcher:
                 if isinstance(error, ApiError):
                     least_pause = min(error._retry_after or 0, LONGEST_RECONNECT)
             self._failures += 1
-            with contextlib.suppress(TimeoutError):
-                # Not `wait_for`: in Python 3.11 it swallows a cancellation that comes just after `retry_now`.
-                async with asyncio.timeout(max(least_pause, reconnect_delay(self._failures))):
-                    await self._retry_now.wait()
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    # Not `wait_for`: in Python 3.11 it swallows a cancellation that comes just after `retry_now`.
+                    async with asyncio.timeout(max(least_pause, reconnect_delay(self._failures))):
+                        await self._retry_now.wait()
+                if self._retry_now.is_set() or sink.is_needed():
+                    break
+                self.heard_at = self.active_at = clock()  # It rests, and so is neither silent nor stuck.
 
     async def _list(self, endpoint: Endpoint, sink: Sink) -> str:
         sink.begin_list()
