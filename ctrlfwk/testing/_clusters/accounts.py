@@ -10,6 +10,7 @@ import orjson
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.auth.credentials import as_kubeconfig
 from ctrlfwk._client.auth.kubeconfig import Cluster as Server
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.wire import Json
 from ctrlfwk.testing._clusters.address import Address
 from ctrlfwk.testing._clusters.embedded.embedded import write_private
@@ -76,9 +77,12 @@ class Accounts:
         access |= {"namespace": namespace, "name": rule.get("resourceNames", [""])[0]}
         review = {"spec": {"user": f"system:serviceaccount:{self._namespace}:{name}", "resourceAttributes": access}}
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
-        async with asyncio.timeout(_BINDING_SECONDS):
-            while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:  # noqa: ASYNC110
-                await asyncio.sleep(0.005)
+        try:
+            async with asyncio.timeout(_BINDING_SECONDS):
+                while not (await self._api.request("POST", path, body=review))["status"]["allowed"]:  # noqa: ASYNC110
+                    await asyncio.sleep(0.005)
+        except TimeoutError:
+            raise UsageError("This cluster honours no new role binding. Use kube.run(..., rbac=False).") from None
 
     async def _create(self, address: Address, content: Json) -> None:
         body = {"metadata": {"name": address.name}, **content}

@@ -4,6 +4,7 @@ import asyncio
 
 from ctrlfwk._client.api import Api
 from ctrlfwk._client.errors import ApiError
+from ctrlfwk._model.errors import UsageError
 from ctrlfwk._webhook.local import COLLECTIONS, unregister
 
 _PATIENCE_SECONDS = 60
@@ -41,6 +42,8 @@ async def _wait_until_refused(api: Api, namespace: str, labels: dict[str, str]) 
         async with asyncio.timeout(_PATIENCE_SECONDS):
             while await api.request("POST", path, params={"dryRun": "All"}, body=body):  # noqa: ASYNC110
                 await asyncio.sleep(0.005)
+    except TimeoutError:
+        raise UsageError("This cluster calls no admission webhooks. Turn on its two plugins for them.") from None
     except ApiError as error:
         if "probed" not in error.message:
             raise
