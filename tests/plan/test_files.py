@@ -132,6 +132,17 @@ def test_a_bad_file_exits_2_and_leaks_nothing(kube, plan, file, said):
     assert "86753099" not in result.output and base64.b64encode(b"correct-horse").decode() not in result.output
 
 
+def test_a_missing_kind_or_namespace_is_cured_without_a_change_to_the_cluster(kube, plan):
+    kube.install(Widget)
+    result = plan(WidgetReconciler(), file=[manifest("Widget", "demo", "samples.ctrlfwk.com/v9")])
+    assert result.returncode == 2 and "Check its apiVersion and kind, or add its CRD with another -f" in result.stderr
+
+    plan.namespace = "nowhere"
+    result = plan(WidgetReconciler(), file=[widget_manifest()])
+    assert result.returncode == 2
+    assert "stdin:1: there is no namespace nowhere. Check the name, or add the Namespace" in result.stderr
+
+
 def test_a_field_that_the_clusters_crd_lacks_is_refused_unless_the_file_brings_the_crd(kube, plan):
     class OldSpec(Model):
         size: int = 1

@@ -10,7 +10,7 @@ import orjson
 
 from ctrlfwk._client.api import APPLY, JSON, MERGE, parse
 from ctrlfwk._client.endpoint import Endpoint
-from ctrlfwk._client.errors import ApiError
+from ctrlfwk._client.errors import ApiError, UnknownKind
 from ctrlfwk._deploy.plan.diff import LAST_APPLIED
 from ctrlfwk._deploy.plan.masking import Masker, learn
 from ctrlfwk._deploy.plan.overlay import Identity, OverlayCache, identify
@@ -135,6 +135,11 @@ def _fold_string_data(wire: Json) -> Json:
 
 
 def _explain(error: ApiError | TerminalError, gvk: GVK, masker: Masker) -> str:
+    if isinstance(error, UnknownKind):
+        cure = "Check its apiVersion and kind, or add its CRD with another -f. `ctrlfwk crds` prints your own."
+        return masker.clean(f"the cluster has no kind {gvk.kind} in {gvk.api_version}. {cure}")
+    if isinstance(error, ApiError) and (absent := re.fullmatch('namespaces "(.*)" not found', error.message)):
+        return masker.clean(f"there is no namespace {absent[1]}. Check the name, or add the Namespace to the file.")
     if not isinstance(error, ApiError) or not (error.code == 400 or error._is_invalid):
         return masker.clean(str(error))
     reason = masker.clean(_ECHO.sub("", error.message).removeprefix(' "" is invalid: '))
