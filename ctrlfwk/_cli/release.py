@@ -65,6 +65,10 @@ def release(
     if done.failures:
         typer.echo("Error: not everything was released. Mend what FAILED above, and run this again.", err=True)
         raise typer.Exit(1)
+    limits = [f"the namespace {name}" for name in settings.namespace]
+    limits += [f"the reconciler {name}" for name in reconciler or ()]
+    if limits and not done.released and not done.strays:  # A misspelt name would pass for work that is done.
+        typer.echo(f"Warning: Found no object to release. Check the spelling of {' and '.join(limits)}.", err=True)
 
 
 def _count(number: int, noun: str) -> str:

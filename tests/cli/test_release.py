@@ -83,6 +83,14 @@ def test_it_removes_our_marks_alone_and_says_what_it_skipped_and_left(kubectl):
     assert release(kubectl, place).stdout == "Released 0 objects and 0 stray references.\n"
 
 
+def test_a_misspelt_namespace_or_reconciler_gets_a_warning(kubectl):
+    done = release(kubectl, "release-dyr", "--dry-run")
+    assert done.returncode == 0
+    assert "Warning: Found no object to release. Check the spelling of the namespace release-dyr." in done.stderr
+    assert "and the reconciler shpo." in release(kubectl, "release-dry", "--reconciler=shpo", "--dry-run").stderr
+    assert "Warning" not in release(kubectl, "release-dry", "--dry-run").stderr
+
+
 def test_a_dry_run_changes_nothing_and_says_what_the_real_run_then_does(kubectl):
     before = read(kubectl, "release-dry")
     assert len(before[1]) == 2
