@@ -98,7 +98,7 @@ def test_a_fresh_repository_keeps_its_readme_and_gets_the_rest(folder, monkeypat
         (["my operator"], "cannot name a project"),
         (["x" * 41], "cannot name a project"),
         *(([name], f"such as my-{name}") for name in ("operator", "class", "ctrlfwk", "yaml", "tests")),
-        (["greeter", "--kind=backup"], "cannot name a kind"),
+        (["greeter", "--kind=backup"], "cannot name a kind. Give --kind up to 50 letters and digits, from a capital"),
         (["greeter", "--kind=ConfigMap"], "another use for the name ConfigMap"),
         (["greeter", "--kind=None"], "another use for the name None"),
         (["greeter", "--group=nodot"], "cannot name an API group"),

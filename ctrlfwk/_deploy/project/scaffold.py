@@ -46,7 +46,8 @@ def plan_project(folder: Path, kind: str, group: str | None) -> Project:
     if _is_taken(package, folder):
         raise UsageError(f"The name {package} is taken in Python here. Choose another, such as my-{name}.")
     if not re.fullmatch(r"[A-Z][A-Za-z0-9]{0,49}", kind):
-        raise UsageError(f"{kind!r} cannot name a kind. Give --kind up to 50 letters and digits, as in BackupPlan.")
+        cure = "Give --kind up to 50 letters and digits, from a capital on, as in BackupPlan."
+        raise UsageError(f"{kind!r} cannot name a kind. {cure}")
     if kind in _names_in_templates() or keyword.iskeyword(kind):
         raise UsageError(f"The project's code has another use for the name {kind}. Choose another --kind.")
     group = f"{name}.example.com" if group is None else group
