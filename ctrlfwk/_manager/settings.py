@@ -40,10 +40,9 @@ def _namespace(name: str) -> str:
 
 
 def _lease_name(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9.-]{0,198}[a-z0-9])?", name):
-        raise ValueError(
-            f"{name!r} cannot name a Lease or a configuration; use lower-case letters, digits, dots and dashes"
-        )
+    if not re.fullmatch(r"[a-z0-9]+((-+|\.)[a-z0-9]+)*", name) or len(name) > 200:
+        cure = "use up to 200 lower-case letters and digits, with dashes or a dot between them"
+        raise ValueError(f"{name!r} cannot name a Lease or a configuration; {cure}")
     return name
 
 

@@ -102,6 +102,7 @@ def test_a_flag_outranks_its_variable(settings_from, monkeypatch):
         ("watch_strategy", "both", "'server' or 'client'"),
         ("leader_elect", "perhaps", "boolean"),
         ("leader_election_id", "My Lease", "cannot name a Lease"),
+        ("leader_election_id", "my..lease", "with dashes or a dot between them"),
         ("leader_election_retry_period", "0", "greater than 0"),
         ("leader_election_lease_duration", "nan", "greater than or equal to 1"),
         ("shards", "0", "greater than or equal to 1"),
