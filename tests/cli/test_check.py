@@ -60,6 +60,7 @@ def check(folder, *arguments):
     return done
 
 
+@pytest.mark.soak
 def test_a_finding_is_shrunk_and_printed_as_a_test_that_fails_until_the_bug_is_mended(kube, tmp_path, monkeypatch):
     (source := tmp_path / "raft.py").write_text(OPERATOR)
     (tmp_path / "example.yaml").write_text(EXAMPLE % 2)

@@ -70,6 +70,7 @@ def repository(tmp_path_factory):
     return folder
 
 
+@pytest.mark.soak
 def test_from_a_wheel_and_from_a_git_url_it_runs_the_widget(environment, repository, embedded, kube, tmp_path):
     environment.python("pip", "wheel", *OFFLINE, "--no-deps", "--wheel-dir", tmp_path, repository)
     [wheel] = tmp_path.glob("*.whl")

@@ -66,6 +66,7 @@ def test_renamed_the_certificate_is_for_the_service_and_is_the_one_that_is_injec
     )
 
 
+@pytest.mark.soak
 def test_renamed_and_moved_it_sets_each_ca_bundle_and_is_called_at_its_service(embedded, tmp_path):
     flags = ("--image=op:1", "--name=cards", "-nops", "--format=kustomize", "--output", tmp_path / "base")
     assert ctrlfwk("manifests", "tests.support.releases.both", *flags).returncode == 0

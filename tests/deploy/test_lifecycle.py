@@ -114,6 +114,7 @@ def test_an_operator_is_installed_upgraded_downgraded_and_uninstalled(kubectl):
     assert "shop" not in kubectl("get", f"{ROLES},leases,deployments,serviceaccounts,crds", "-A", "-o", "name")
 
 
+@pytest.mark.soak
 def test_a_scoped_and_sharded_operator_works_with_roles_alone_and_is_not_released_while_it_runs(kubectl):
     kubectl("create", "namespace", "mall")
     flags = ("-n", "scoped", "--watch-namespace=mall", "--shards=2")
@@ -143,6 +144,7 @@ def test_a_scoped_and_sharded_operator_works_with_roles_alone_and_is_not_release
     assert MANAGED_BY not in json.dumps(kubectl.get("limitrange", "budget", "-n", "mall"))
 
 
+@pytest.mark.soak
 def test_a_renamed_reconciler_takes_over_once_the_old_name_is_released(kubectl):
     kubectl.install(manifest("v1"))
     open_shop(kubectl, "fair")

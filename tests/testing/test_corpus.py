@@ -14,12 +14,12 @@ from tests.testing.corpus import BUGS
 QUICK = (
     corpus.IgnoresAField,
     corpus.NeverScalesDown,
-    corpus.UpgradesOnlyWhatIsHealthy,
+    pytest.param(corpus.UpgradesOnlyWhatIsHealthy, marks=pytest.mark.soak),
     corpus.NamesItsDataAfterItsUid,
     corpus.KeepsAKeyInAnAnnotation,
     corpus.CleansUpByAFixedName,
     corpus.TakesAnErrorForAbsence,
-    corpus.WritesAFarewell,
+    pytest.param(corpus.WritesAFarewell, marks=pytest.mark.soak),
 )
 
 

@@ -111,8 +111,13 @@ class IgnoresTheToken(Accounts):
     [
         (Remembers, {}, "was deleted, and was not made again"),
         (HidesTheMark, {}, "which has another owner's mark"),
-        (NeverMarks, {}, "before the comment"),
-        (IgnoresTheToken, {"identity": "token"}, r"things.IgnoresTheToken.<namespace>-target.1"),
+        pytest.param(NeverMarks, {}, "before the comment", marks=pytest.mark.soak),
+        pytest.param(
+            IgnoresTheToken,
+            {"identity": "token"},
+            r"things.IgnoresTheToken.<namespace>-target.1",
+            marks=pytest.mark.soak,
+        ),
     ],
 )
 def test_a_planted_fault_is_caught(kube, kind, options, finding):
@@ -125,6 +130,7 @@ def test_a_delete_that_goes_by_the_spec_is_caught_at_a_rename(kube):
         check(kube, DeletesWhatTheSpecNames, Gadget(spec=GadgetSpec(target="other")))
 
 
+@pytest.mark.soak
 def test_what_was_retained_may_stay_if_the_operator_never_sees_that_end(kube):
     def make():
         def resources(ctx):

@@ -83,7 +83,8 @@ webhooks:
 """
 
 
-@pytest.mark.parametrize("how", [SERVER_SIDE, pytest.param("--server-side=false", marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("how", [SERVER_SIDE, "--server-side=false"])
 def test_no_object_is_lost_though_the_migration_is_killed_halfway(kubectl, how):
     installation = Installation(kubectl, "default")
 
