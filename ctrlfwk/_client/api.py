@@ -1,5 +1,6 @@
 """JSON requests and watch streams, with retries."""
 
+import functools
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -98,8 +99,12 @@ class Api:
 
 
 def target(path: str, params: Mapping[str, str] | None) -> str:
-    query = "&".join(f"{name}={quote(value, safe='')}" for name, value in (params or {}).items())
-    return f"{path}?{query}" if query else path
+    return f"{path}?{_query(*params.items())}" if params else path
+
+
+@functools.lru_cache(maxsize=64)
+def _query(*params: tuple[str, str]) -> str:
+    return "&".join(f"{name}={quote(value, safe='')}" for name, value in params)
 
 
 def encode(body: object) -> bytes:

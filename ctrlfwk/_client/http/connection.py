@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 import ssl
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
@@ -38,6 +39,7 @@ class Connection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._is_paused = False
         self._alarm: asyncio.TimerHandle | None = None
+        self._deadline = self._alarm_at = math.inf
         self.on_body = self.body.append
         self._parser = HttpResponseParser(self)
 
@@ -85,9 +87,13 @@ class Connection(asyncio.Protocol):
         return body
 
     def expire_at(self, deadline: float) -> None:
-        if self._alarm:
-            self._alarm.cancel()
-        self._alarm = self._loop.call_at(deadline, self.close, TimeoutError(), context=contextvars.Context())
+        """A timer for each request would cost more than its parsing, so one that is due sooner is left to run."""
+        self._deadline = deadline
+        if deadline < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at = deadline
+            self._alarm = self._loop.call_at(deadline, self._ring, context=contextvars.Context())
 
     def close(self, failure: OSError | None = None) -> None:
         if self.is_open:
@@ -121,6 +127,13 @@ class Connection(asyncio.Protocol):
         if self.is_open and self.status and not (is_chunked or b"content-length" in self.headers):
             self.is_complete = True  # A body with no stated length ends with its connection.
         self.close(ConnectionResetError())
+
+    def _ring(self) -> None:
+        if self._deadline > self._alarm_at:
+            self._alarm_at = math.inf
+            self.expire_at(self._deadline)
+        else:
+            self.close(TimeoutError())
 
     def _wake(self) -> bool:
         waiter, self._waiter = self._waiter, None

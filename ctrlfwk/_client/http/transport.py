@@ -95,7 +95,8 @@ class HttpTransport:
         while True:
             route = await self._current_route()
             message, deadline = route.message(method, target, accept, body, content_type), self._clock() + timeout
-            route.idle = [each for each in route.idle if each.is_open]
+            if route.idle and not (route.idle[0].is_open and route.idle[-1].is_open):  # The least used, and the next.
+                route.idle = [each for each in route.idle if each.is_open]
             connection = route.idle.pop() if route.idle else await self._dial(route, deadline)
             try:
                 if method != "GET":

@@ -23,6 +23,8 @@ class StatusWriter:
 
     async def save(self, loaded: Json, edited: Json, verdict: Verdict | None, *, with_record: bool) -> None:
         """`loaded` and `edited` are the model's status before and after the author's code."""
+        if verdict and loaded == edited and self._is_stored(edited, verdict):
+            return
         patch_status, keeper = self._primary.patch_status, self._state.keeper
 
         def changes(wire: Json) -> Json:
@@ -75,6 +77,13 @@ class StatusWriter:
                 await self._primary.patch_status(changes)
             except UsageError:  # The kind has no status subresource, so its status is a field like any other.
                 await self._primary.patch_status(changes, "")
+
+    def _is_stored(self, status: Json, verdict: Verdict) -> bool:
+        """Most reconciles find it so, and need no patch worked out."""
+        if self.ours != (READY, READY) or authors_status(self._primary.wire) != status:
+            return False
+        ready = by_type(status).get(READY)
+        return ready == to_condition(READY, verdict, self._primary.generation, ready)
 
     def _changes(self, wire: Json, loaded: Json, edited: Json, verdict: Verdict | None) -> Json:
         status, generation = authors_status(wire), self._primary.generation
