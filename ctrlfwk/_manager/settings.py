@@ -1,8 +1,10 @@
 """Every setting of a running operator: each is a field here, a `CTRLFWK_*` variable and a flag of `ctrlfwk run`."""
 
 import inspect
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal, Self
 
@@ -150,10 +152,19 @@ class Settings(BaseSettings):
     if not TYPE_CHECKING:  # Or type checkers would take this signature for the fields'.
 
         def __init__(self, **given):
+            refuse_misspelt(os.environ)
             try:
                 super().__init__(**given)
             except ValidationError as error:
                 raise UsageError(_describe(error)) from None
+
+
+def refuse_misspelt(variables: Iterable[str]) -> None:
+    """Only near misses, since Kubernetes gives each pod such variables for a Service whose name starts with ctrlfwk."""
+    for variable in (each for each in variables if each.upper().startswith("CTRLFWK_")):
+        name = variable.lower().removeprefix("ctrlfwk_")
+        if name not in Settings.model_fields and (close := get_close_matches(name, Settings.model_fields, 1, 0.85)):
+            raise UsageError(f"No setting has the variable {variable}. Did you mean CTRLFWK_{close[0].upper()}?")
 
 
 def _describe(error: ValidationError) -> str:

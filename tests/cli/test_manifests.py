@@ -126,6 +126,7 @@ def test_what_a_target_prints_stays_out_of_the_yaml(tmp_path):
         ("--watch-namespace=", "'' is not valid for --watch-namespace"),
         ("--image=a b", "not valid for --image"),
         ("--shards=0", "Bad value for --shards"),
+        ("--env=CTRLFWK_NAMESPACES=a", "Did you mean CTRLFWK_NAMESPACE?"),
         ("--cpu=lots", "not valid for --cpu"),
         ("--memory=512m", "not valid for --memory"),
         ("--env=hunter2", "has no equals sign"),

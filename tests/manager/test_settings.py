@@ -127,6 +127,23 @@ def test_a_bad_value_is_one_line_that_names_flag_variable_and_cure(monkeypatch, 
     assert line.startswith(f"Bad value for {flag(name)} or CTRLFWK_{name.upper()}: ")
 
 
+@pytest.mark.parametrize(
+    ("given", "meant"), [("NAMESPACES", "NAMESPACE"), ("LOGLEVEL", "LOG_LEVEL"), ("leader_elct", "LEADER_ELECT")]
+)
+def test_a_misspelt_variable_is_refused_with_the_right_name(monkeypatch, given, meant):
+    monkeypatch.setenv(f"CTRLFWK_{given}", "a")
+    with pytest.raises(UsageError, match=rf"variable CTRLFWK_{given}\. Did you mean CTRLFWK_{meant}\?"):
+        Settings()
+
+
+@pytest.mark.parametrize("service", ["", "WEBHOOK_", "METRICS_", "SAMPLES_", "WEBHOOK_CERT_", "LEADER_ELECTION_"])
+def test_the_variables_that_kubernetes_gives_for_a_service_are_not_taken_for_misspelt(monkeypatch, service):
+    usual = Settings()
+    for name in ("PORT", "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTPS", "PORT_443_TCP", "PORT_443_TCP_ADDR"):
+        monkeypatch.setenv(f"CTRLFWK_{service}{name}", "443")
+    assert Settings() == usual
+
+
 def test_lease_times_out_of_order_and_unknown_fields_are_refused():
     for name, seconds in (("lease_duration", 5), ("lease_duration", 10), ("retry_period", 10)):
         with pytest.raises(UsageError, match="below the lease duration"):

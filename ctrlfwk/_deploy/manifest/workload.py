@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ctrlfwk._manager.settings import Settings, configuration_name
+from ctrlfwk._manager.settings import Settings, configuration_name, refuse_misspelt
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import child_name
 from ctrlfwk._model.patches.merge import merged
@@ -249,6 +249,7 @@ def pod_settings(workload: Workload) -> Settings:
     """As the pod will read them. Every field is given, so that this machine's own variables play no part."""
     values: dict[str, Any] = {name: info.default for name, info in Settings.model_fields.items()}
     values["shards"] = workload.shards
+    refuse_misspelt(workload.env)
     for variable, text in workload.env.items():
         if variable.upper().startswith("CTRLFWK_") and (name := variable.lower().removeprefix("ctrlfwk_")) in values:
             if name in FIXED_SETTINGS:
