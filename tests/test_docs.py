@@ -45,8 +45,9 @@ for _page, _module in MODULES.items():
             globals()[f"test_{_page}_page_{_name.removeprefix('test_')}"] = _value
         elif type(_value).__name__ == "FixtureFunctionDefinition":
             globals()[_name] = _value
-# Its trials share a thing's name, and so run in turn.
+# Each is a whole safety check.
 pytest.mark.soak(MODULES["outside"].test_inboxes_are_safe)
+pytest.mark.soak(MODULES["testing"].test_registering_is_safe)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "yaml", "json")])

@@ -234,6 +234,7 @@ def test_a_labelled_pod_gets_the_proxy(kube):
     assert [container.name for container in pod.spec.containers] == ["web", "proxy"]
 
 
+@pytest.mark.soak
 def test_counting_is_safe(kube):
     metadata = ObjectMeta(annotations={"docs.example.com/count": "true"})
     assert kube.check_safety(controllers.PortCounter, Service(metadata=metadata, spec={"ports": [{"port": 80}]}))

@@ -36,6 +36,7 @@ def alive(processes):
     return list(filter(is_alive, processes))
 
 
+@pytest.mark.soak
 def test_one_cluster_lasts_through_edits_mistakes_and_new_models_until_ctrl_c(tmp_path):
     project, scratch = tmp_path / "project", tmp_path / "scratch"
     scratch.mkdir()

@@ -17,11 +17,15 @@ from tests.support.gadgets import Gadget
 
 
 class CrashAtEachEffect(FaultSchedule):
+    def __init__(self, most):
+        """With no limit on the crashes at one label, a step that takes two writes would never end."""
+        super().__init__(None)
+        self._most = most
+
     def visit(self, kind, label, *, is_write):
         seen = len(self.visits)
         super().visit(kind, label, is_write=is_write)
-        # A step that takes two writes would never end.
-        return "after" if len(self.visits) > seen and self._counts[self.stage, kind, label] <= 6 else None
+        return "after" if len(self.visits) > seen and self._counts[self.stage, kind, label] <= self._most else None
 
 
 class Stage:
@@ -136,10 +140,13 @@ def test_a_restart_writes_nothing_and_a_deletion_leaves_nothing(stage):
 
 @pytest.mark.timeout(400)
 @pytest.mark.parametrize(
-    "fresh", [Gadget, pytest.param(ServiceAccount, marks=pytest.mark.soak)], ids=["own", "foreign"], indirect=True
+    ("fresh", "most"),
+    [(Gadget, 1), *(pytest.param(kind, 6, marks=pytest.mark.soak) for kind in (Gadget, ServiceAccount))],
+    ids=["own, once at each label", "own", "foreign"],
+    indirect=["fresh"],
 )
-def test_a_crash_at_each_effect_loses_nothing(fresh):
-    schedule = CrashAtEachEffect(None)
+def test_a_crash_at_each_effect_loses_nothing(fresh, most):
+    schedule = CrashAtEachEffect(most)
     schedule.stage = 0
     fresh.serve(schedule)
     assert (fresh.traces(), fresh.effects().keys()) == (made("a"), effects().keys())

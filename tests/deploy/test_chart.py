@@ -212,7 +212,8 @@ def unshared():
         yield cluster
 
 
-@pytest.mark.parametrize("version", [pytest.param("3", marks=pytest.mark.soak), "4"])
+@pytest.mark.soak
+@pytest.mark.parametrize("version", ["3", "4"])
 def test_an_upgrade_that_reuses_the_values_keeps_their_numbers_and_brings_what_is_new(unshared, tmp_path, version):
     helm, kubectl, namespace = Helm(tmp_path, unshared.kubeconfig, version), Kubectl(unshared, tmp_path), f"r{version}"
     old, new = chart(tmp_path / "old", "--no-crds", "--env=A=old"), chart(tmp_path / "new", "--env=A=new")

@@ -88,6 +88,7 @@ def test_renamed_and_moved_it_sets_each_ca_bundle_and_is_called_at_its_service(e
         kubectl("delete", "-f-", "--wait=false", stdin=text)
 
 
+@pytest.mark.soak
 def test_moved_to_another_namespace_it_leads_and_serves_there(embedded, tmp_path):
     write(tmp_path / "base", "--watch-namespace=ops")
     kubectl = Kubectl(embedded, tmp_path)

@@ -67,6 +67,7 @@ def may(kubectl, *request, account="ops:shop"):
     return kubectl.run("auth", "can-i", *request, f"--as=system:serviceaccount:{account}", check=False).returncode == 0
 
 
+@pytest.mark.soak
 def test_an_operator_is_installed_upgraded_downgraded_and_uninstalled(kubectl):
     def shop():
         return kubectl.get("shop", "demo", "-n", "town")

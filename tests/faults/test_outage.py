@@ -46,6 +46,7 @@ def outlast(folder, seconds, **lease):
         return time.monotonic() - back
 
 
+@pytest.mark.soak
 def test_operators_outlast_an_outage_and_can_start_during_one(tmp_path, quick_reconnect):
     outlast(tmp_path, 0, **QUICK_LEASE)
 

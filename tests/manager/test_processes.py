@@ -138,7 +138,7 @@ def test_a_leader_frozen_past_its_lease_writes_nothing_when_it_wakes(proxy, kube
     kube.wait_until(lambda: frozen.log.count("Acquired Lease") >= 2, timeout=PATIENCE)
 
 
-@pytest.mark.parametrize("scope", ["namespace", "custom"])
+@pytest.mark.parametrize("scope", ["namespace", pytest.param("custom", marks=pytest.mark.soak)])
 def test_shards_are_shared_evenly_and_taken_over_and_no_object_has_two_replicas(kube, start, tmp_path, scope):
     settings, places = {"shards": 4, **QUICK_LEASE}, defaultdict(list)
     while len(places) < 4:  # At least one Chore for each shard.

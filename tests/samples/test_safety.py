@@ -45,6 +45,7 @@ def test_the_ensemble_is_safe(kube, tmp_path):
     assert "a crash before `apply configmaps demo-voice-1` in the creation" in trials
 
 
+@pytest.mark.soak
 def test_the_ensemble_in_delta_mode_is_not(kube, tmp_path):
     with pytest.raises(AssertionError, match="change 1 while the operator was down") as failure:
         kube.check_safety(lambda: _DeltaReconciler(tmp_path), ensemble(2), ensemble(1))

@@ -13,7 +13,7 @@ from tests.testing.corpus import BUGS
 
 QUICK = (
     corpus.IgnoresAField,
-    corpus.NeverScalesDown,
+    pytest.param(corpus.NeverScalesDown, marks=pytest.mark.soak),
     pytest.param(corpus.UpgradesOnlyWhatIsHealthy, marks=pytest.mark.soak),
     corpus.NamesItsDataAfterItsUid,
     corpus.KeepsAKeyInAnAnnotation,

@@ -263,6 +263,7 @@ def test_a_change_that_leaves_the_old_cluster_scoped_object_behind_is_not_like_a
     assert kube.get(ClusterRole, "planted-beans") is None and kube.get(ClusterRole, "planted-peas") is None
 
 
+@pytest.mark.soak
 def test_an_operator_that_needs_to_see_every_change_fails_when_its_watch_misses_one(kube, only):
     world = World()
 
@@ -276,6 +277,7 @@ def test_an_operator_that_needs_to_see_every_change_fails_when_its_watch_misses_
     assert len(kube.check_safety(Buggy, Plot(), *crops, outside=world.seen_by, ignore=["outside.p*"])) == 1
 
 
+@pytest.mark.soak
 def test_a_sound_operator_with_generated_names_and_objects_in_other_namespaces_passes(kube, only):
     class Sound(Reconciler[Plot]):
         def get_resources(self, ctx):

@@ -110,7 +110,7 @@ class IgnoresTheToken(Accounts):
     ("kind", "options", "finding"),
     [
         (Remembers, {}, "was deleted, and was not made again"),
-        (HidesTheMark, {}, "which has another owner's mark"),
+        pytest.param(HidesTheMark, {}, "which has another owner's mark", marks=pytest.mark.soak),
         pytest.param(NeverMarks, {}, "before the comment", marks=pytest.mark.soak),
         pytest.param(
             IgnoresTheToken,

@@ -1,5 +1,7 @@
 """The safety check of an operator that has webhooks and conversions."""
 
+import pytest
+
 from ctrlfwk import Conversion, CustomResource, Model, Reconciler, TerminalError, Webhook
 from ctrlfwk.testing._safety import check
 
@@ -35,6 +37,7 @@ class Stamp(Webhook[Tile]):
         request.object.metadata.labels["stamped"] = "yes"
 
 
+@pytest.mark.soak
 def test_they_serve_every_trial_also_while_the_reconciler_is_down_and_end_with_the_check(kube, monkeypatch):
     plan_trials, sizes = check.plan_trials, set()
     monkeypatch.setattr(check, "plan_trials", lambda *a, **k: [p for p in plan_trials(*a, **k) if "down" in p.title])

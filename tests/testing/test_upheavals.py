@@ -84,7 +84,8 @@ def test_skip_leaves_out_a_kind_of_trial_or_one_trial_and_refuses_an_unknown_nam
         kube.check_safety(reconciler, Gadget(), skip=["flood"])
 
 
-@pytest.mark.parametrize(("period", "uses_due"), [pytest.param(0.05, True, marks=pytest.mark.soak), ("@yearly", False)])
+@pytest.mark.soak
+@pytest.mark.parametrize(("period", "uses_due"), [(0.05, True), ("@yearly", False)])
 def test_a_timer_runs_once_in_each_trial_and_must_be_safe_to_repeat(kube, only, period, uses_due):
     mails = {}
 

@@ -20,6 +20,7 @@ def make(*arguments, **variables):
 pytestmark = pytest.mark.skipif(not shutil.which("make"), reason="make is not installed")
 
 
+@pytest.mark.soak
 def test_the_demo_tells_its_story_and_cleans_up(tmp_path):
     # --old-file: the environment that runs this test is the set-up, and must not be installed anew.
     done = make("demo", f"VENV={sys.prefix}", f"--old-file={sys.prefix}/.runnable", TMPDIR=str(tmp_path))

@@ -1,5 +1,7 @@
 import sys
 
+import pytest
+
 from tests.support.kubectl import ROOT
 from tests.support.program import Program
 from tests.support.waiting import eventually
@@ -14,6 +16,7 @@ class NoMaps(Webhook[ConfigMap]):
 """
 
 
+@pytest.mark.soak
 def test_dev_serves_a_webhook_with_no_flag_and_takes_it_away_when_it_ends(kube, kubectl, embedded, tmp_path):
     def create():
         return kubectl.run("create", "configmap", "a", "--dry-run=server", check=False)
