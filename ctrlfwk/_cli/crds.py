@@ -29,7 +29,7 @@ def crds(
     from ctrlfwk._deploy.manifest.webhooks import build_converted_crds
     from ctrlfwk._deploy.manifest.workload import Workload, default_name
     from ctrlfwk._deploy.yaml_output import to_yaml
-    from ctrlfwk._manager.settings import Settings
+    from ctrlfwk._manager.settings import without_environment
     from ctrlfwk._webhook.configuration import Placement, build_conversions
 
     with contextlib.redirect_stdout(sys.stderr):  # A stray print() must not end up in the YAML.
@@ -41,7 +41,7 @@ def crds(
         workload = Workload(modules=(), image="unused", namespace=namespace, name=name, cert_manager=cert_manager)
         definitions = build_converted_crds(workload, hooks, models)
     elif webhook_url and not namespace:
-        placement = Placement(name="", namespace="", url=Settings(webhook_url=webhook_url).webhook_url)
+        placement = Placement(name="", namespace="", url=without_environment(webhook_url=webhook_url).webhook_url)
         definitions = build_crds(models, build_conversions(hooks, models, placement))
     else:
         raise UsageError(

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, ImportString, ValidationError, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
@@ -152,19 +152,26 @@ class Settings(BaseSettings):
     if not TYPE_CHECKING:  # Or type checkers would take this signature for the fields'.
 
         def __init__(self, **given):
-            refuse_misspelt(os.environ)
+            if "_env_prefix" not in given:
+                settings_set_by(os.environ)
             try:
                 super().__init__(**given)
             except ValidationError as error:
                 raise UsageError(_describe(error)) from None
 
 
-def refuse_misspelt(variables: Iterable[str]) -> None:
-    """Only near misses, since Kubernetes gives each pod such variables for a Service whose name starts with ctrlfwk."""
-    for variable in (each for each in variables if each.upper().startswith("CTRLFWK_")):
-        name = variable.lower().removeprefix("ctrlfwk_")
+def without_environment(**given: Any) -> Settings:
+    given["_env_prefix"] = "="  # No variable's name starts so.
+    return Settings(**given)
+
+
+def settings_set_by(variables: Iterable[str]) -> dict[str, str]:
+    """Each variable's setting. Only near misses are refused, since Kubernetes sets others for a Service `ctrlfwk-*`."""
+    names = {each: each.lower().removeprefix("ctrlfwk_") for each in variables if each.upper().startswith("CTRLFWK_")}
+    for variable, name in names.items():
         if name not in Settings.model_fields and (close := get_close_matches(name, Settings.model_fields, 1, 0.85)):
             raise UsageError(f"No setting has the variable {variable}. Did you mean CTRLFWK_{close[0].upper()}?")
+    return {variable: name for variable, name in names.items() if name in Settings.model_fields}
 
 
 def _describe(error: ValidationError) -> str:

@@ -27,6 +27,7 @@ def pod_of(objects):
 def test_the_bytes_are_the_same_whatever_the_hash_seed_and_the_environment():
     args = ["manifests", *SAMPLES, "--image=op:1", "-n", "ops", "--watch-namespace=b,a"]
     env = os.environ | {"PYTHONHASHSEED": "7", "CTRLFWK_GRACEFUL_SHUTDOWN_TIMEOUT": "5m", "CTRLFWK_LOG_LEVEL": "bad"}
+    env["CTRLFWK_LOGLEVEL"] = "debug"
     other = subprocess.check_output([sys.executable, "-m", "ctrlfwk", *args], cwd=ROOT, env=env, text=True)
     assert other == ctrlfwk(*args).stdout
     assert "*" not in json.dumps([each.get("rules") for each in yaml.safe_load_all(other)])

@@ -247,6 +247,7 @@ def test_advance_fires_a_requeue_only_once_it_is_due(kube):
 def test_settings_come_from_the_keywords_alone(kube, monkeypatch):
     monkeypatch.setenv("CTRLFWK_SHARDS", "not a number")
     monkeypatch.setenv("CTRLFWK_LEADER_ELECT", "true")
+    monkeypatch.setenv("CTRLFWK_LOGLEVEL", "debug")
     settings = kube.run(Keeper(), max_concurrent_reconciles=3)._engine.settings
     assert (settings.shards, settings.leader_elect, settings.max_concurrent_reconciles) == (1, False, 3)
     with pytest.raises(UsageError, match="leader_elekt"):

@@ -103,6 +103,8 @@ def test_crds_must_be_told_where_a_conversion_runs(target):
 
     assert "either --webhook-url" in ctrlfwk("crds", target).stderr
     assert "https://192.0.2.1:9443" in ctrlfwk("crds", target, "--webhook-url=http://a").stderr
+    shell = {"CTRLFWK_LOGLEVEL": "debug", "CTRLFWK_SHARDS": "none"}
+    assert "https://localhost:1/" in ctrlfwk("crds", target, "--webhook-url=https://localhost:1", env=shell).stdout
     assert client_config("--webhook-url=https://a:1/") == {"url": "https://a:1/convert/route.conversion.test"}
     in_manifest = one(manifest(target), "CustomResourceDefinition")["spec"]["conversion"]["webhook"]["clientConfig"]
     assert client_config("--namespace=ops") == in_manifest

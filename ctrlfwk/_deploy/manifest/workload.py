@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from ctrlfwk._manager.settings import Settings, configuration_name, refuse_misspelt
+from ctrlfwk._manager.settings import Settings, configuration_name, settings_set_by, without_environment
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import child_name
 from ctrlfwk._model.patches.merge import merged
@@ -246,16 +246,13 @@ def _container(workload: Workload) -> Json:
 
 
 def pod_settings(workload: Workload) -> Settings:
-    """As the pod will read them. Every field is given, so that this machine's own variables play no part."""
-    values: dict[str, Any] = {name: info.default for name, info in Settings.model_fields.items()}
-    values["shards"] = workload.shards
-    refuse_misspelt(workload.env)
-    for variable, text in workload.env.items():
-        if variable.upper().startswith("CTRLFWK_") and (name := variable.lower().removeprefix("ctrlfwk_")) in values:
-            if name in FIXED_SETTINGS:
-                raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {FIXED_SETTINGS[name]}.")
-            values[name] = text or values[name]
-    return Settings(**values)
+    """As the pod will read them."""
+    names = settings_set_by(workload.env)
+    for variable, name in names.items():
+        if name in FIXED_SETTINGS:
+            raise UsageError(f"--env cannot set {variable}, which the manifest fixes. {FIXED_SETTINGS[name]}.")
+    given = {name: text for variable, name in names.items() if (text := workload.env[variable])}
+    return without_environment(shards=workload.shards, **given)
 
 
 def _check(flag: str, values: Iterable[str], pattern: str, cure: str) -> None:

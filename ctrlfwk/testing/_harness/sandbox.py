@@ -18,7 +18,7 @@ from ctrlfwk._manager.election.leadership import Leadership
 from ctrlfwk._manager.manager import Manager
 from ctrlfwk._manager.parts import Part, local_conversions
 from ctrlfwk._manager.process.log_sink import to_text
-from ctrlfwk._manager.settings import Settings, configuration_name
+from ctrlfwk._manager.settings import configuration_name, without_environment
 from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.objects.custom_resource import CustomResource, is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
@@ -120,7 +120,6 @@ class Sandbox:
 
         cluster = self._cluster
         defaults: dict[str, Any] = {
-            "_env_prefix": f"{self.namespace}_",  # No variable has it, so the shell that runs pytest changes nothing.
             "kubeconfig": cluster.kubeconfig,
             "context": None if "kubeconfig" in settings else cluster.context,
             "namespace": self._served_namespaces(parts),
@@ -128,7 +127,7 @@ class Sandbox:
             "graceful_shutdown_timeout": 2,
             "reconcile_timeout": "24h",  # A reconcile may sit at a breakpoint.
         }
-        chosen = Settings(**defaults | settings)
+        chosen = without_environment(**defaults | settings)
         manager = Manager(*parts, settings=chosen, leadership=leadership)
         manager._new_session = on_our_clock
         reconcilers, hooks = manager._reconcilers, manager._hooks
