@@ -23,7 +23,6 @@ from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.wire import Json, finalizers_of, key_of
 from ctrlfwk._reconciler.former import FormerName
-from ctrlfwk._reconciler.loader import Loader
 from ctrlfwk._reconciler.members import former_name_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 from ctrlfwk._reconciler.registration import Registration, register
@@ -35,7 +34,9 @@ from ctrlfwk._runtime.tasks.pool import Owner
 
 
 class ReconcileHandler:
-    def __init__(self, registration: Registration, loader: Loader, cache: Cache, namespaced: bool) -> None:
+    def __init__(self, registration: Registration, cache: Cache, namespaced: bool) -> None:
+        loader = registration.loader
+        assert loader
         self.name = registration.name
         self.gvk = registration.gvk
         self.namespaced = namespaced
@@ -64,7 +65,7 @@ class ReconcileHandler:
         else:  # Only a watch of some namespaces needs to know.
             namespaced = not cache.namespaces or (await cache.discovery.find(reconciled_gvk(reconciler))).namespaced
         registration = await register(reconciler, services, cache, Session(cache), namespace)
-        return cls(registration, Loader(reconciler), cache, namespaced)
+        return cls(registration, cache, namespaced)
 
     async def reconcile(self, wire: Json, session: Session) -> Result:
         if self.gvk == LEASE and is_holder(wire["metadata"]["name"]):
