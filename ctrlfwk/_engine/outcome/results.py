@@ -49,12 +49,6 @@ class Order(NamedTuple):
     retained: tuple[Any, ...] = ()
     """The edges to those, in nested tuples, which all the links of a chain share."""
 
-    def passed_on(self, edges: frozenset[str], *, is_retained: bool) -> "Order":
-        """Behind a resource with this order, of which no deletion would carry it on. `edges` lead to that one."""
-        if is_retained:
-            return self._replace(retained=(*edges, self.retained))
-        return self._replace(edges=self.edges | edges)
-
     def in_full(self) -> "Order":
         """For one that may be deleted. If each link of a retained chain stored this, it would store all before it."""
         edges, pending, seen = set(self.edges), list(self.retained), set()

@@ -17,6 +17,7 @@ class Resource(Declaration):
     _follows: tuple["Resource", ...] = ()
     """Those whose results it reads. It comes after each that is declared, ready or not."""
     _skip: Callable[[], object] | bool = False
+    _is_retained: bool = False
 
     def _is_skipped(self) -> bool:
         return bool(self._skip() if callable(self._skip) else self._skip)
@@ -40,6 +41,16 @@ class Resource(Declaration):
         """What one that depends on it must store, after its turn."""
         assert result.key
         return Order(frozenset([edge_to(result.gvk, result.key)]), is_ours_to_delete=True)
+
+    def _order_to_store(self, result: ResourceResult) -> Order:
+        return result.order if self._is_retained else result.order.in_full()
+
+    def _order_through(self, result: ResourceResult, edges: frozenset[str]) -> Order:
+        """Where no deletion of it would carry its order on, that is passed on. Fields of an object have no `edges`."""
+        if self._is_retained:
+            return result.order._replace(retained=(*edges, result.order.retained))
+        is_deletable = edges and result.after is not None
+        return Order(edges) if is_deletable else result.order._replace(edges=result.order.edges | edges)
 
     def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
         return state.explain(error)

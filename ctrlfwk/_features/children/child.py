@@ -33,9 +33,7 @@ class ChildDeclaration(Resource):
     _can_be_paused: bool = False
     _create_only: bool = False
     _retain: bool | None = None
-    """What the author said."""
-    _is_retained: bool = False
-    """That, or else the default for the kind."""
+    """What the author said. `_is_retained` is that, or else the default for the kind."""
     _adopt: bool = False
     _uses_existing: bool = False
     """Whether one that is not ours serves as it is, as a bundle's Namespace does."""

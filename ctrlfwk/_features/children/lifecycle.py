@@ -49,8 +49,7 @@ class ChildResource(ChildDeclaration):
         state.declare(endpoint.gvk, key)
         if self._after_finalize:
             state.record[FINALIZE_HOOKS] = True
-        order = result.order if self._is_retained else result.order.in_full()
-        child = Child(self, endpoint, key, result.before, order)
+        child = Child(self, endpoint, key, result.before, self._order_to_store(result))
         blocker = await _pursue(child, state, result, skipped=skipped)
         result.action, result.after, result.warning = child.action, child.live, child.warning
         if blocker or skipped:
@@ -85,11 +84,9 @@ class ChildResource(ChildDeclaration):
         assert result.key
         ownership, stays = state.primary.ownership, self._is_retained or self._fields_only
         edges = frozenset(() if self._fields_only else [edge_to(result.gvk, result.key)])
-        is_passed = stays or result.after is None
-        order = result.order.passed_on(edges, is_retained=self._is_retained) if is_passed else Order(edges)
         has_no_reference = not (stays or ownership.is_foreign or ownership.can_reference(result.key.namespace))
         is_ours = result.order.is_ours_to_delete or bool(self._delete_on_finalize) or has_no_reference
-        return order._replace(is_ours_to_delete=is_ours)
+        return self._order_through(result, edges)._replace(is_ours_to_delete=is_ours)
 
     def _explain(self, state: ReconcileState, error: Exception) -> Blocker:
         blocker = state.explain(error, self._gvk.kind, "patches" if self._fields_only else "owns")

@@ -24,7 +24,6 @@ class ThingDeclaration(Resource):
     _needs_connection: bool = False
     _connection: KubeObject | Resource | None = None
     _inside: Resource | None = None
-    _is_retained: bool = False
     _adopt: bool = False
     _create_only: bool = False
 

@@ -62,7 +62,7 @@ class OutsideResource(ThingDeclaration):
         inside = await reference_of(state, self._inside) if self._inside else ""
         cluster = await state.services.shared(Identity).cluster(state.session)
         remote = Remote(state, provider, entries.get(address) or Entry(*address), connection, cluster)
-        edges = tuple(sorted((result.order if self._is_retained else result.order.in_full()).edges))
+        edges = tuple(sorted(self._order_to_store(result).edges))
         remote.entry = replace(remote.entry, retained=self._is_retained, edges=edges, inside=inside)
         if remote.is_recorded:  # Before any call: a system that is down must not keep `with_retain` from counting.
             remote.record()
@@ -177,9 +177,7 @@ class OutsideResource(ThingDeclaration):
 
     def _order_behind(self, state: ReconcileState, result: ResourceResult) -> Order:
         address = state.feature(Things).addresses.get(self)
-        edges = frozenset([address.edge] if address else ())
-        stays = self._is_retained or result.after is None
-        order = result.order.passed_on(edges, is_retained=self._is_retained) if stays else Order(edges)
+        order = self._order_through(result, frozenset([address.edge] if address else ()))
         return order._replace(is_ours_to_delete=result.order.is_ours_to_delete or not self._is_retained)
 
     def _turn_of(self, prerequisite: Resource, result: ResourceResult) -> ResourceResult:
