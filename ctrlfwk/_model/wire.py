@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+import orjson
+
 from ctrlfwk._model.identity import ObjectKey
 
 Json: TypeAlias = dict[str, Any]
@@ -11,6 +13,11 @@ Json: TypeAlias = dict[str, Any]
 
 shared: Callable[[str], str] = str if (3, 12) <= sys.version_info < (3, 12, 7) else sys.intern
 """Gives one string for all equal ones, except in the Pythons that never free an interned one."""
+
+
+def canonical(value: object) -> bytes:
+    """The same JSON for equal values. Digests of it are stored in clusters, so these bytes must never change."""
+    return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
 
 
 def key_of(wire: Json) -> ObjectKey:

@@ -18,7 +18,7 @@ from ctrlfwk._engine.steps.step import Step, names_of
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import GVK
 from ctrlfwk._model.objects.kube_object import KubeObject
-from ctrlfwk._model.wire import Json, key_of
+from ctrlfwk._model.wire import Json, canonical, key_of
 from ctrlfwk._runtime.logs.log import LogScope, author_log
 from ctrlfwk._runtime.tasks.pool import Owner, TaskPool
 
@@ -86,7 +86,7 @@ class TaskContext(Generic[_KindT]):
 def version_of(wire: Json) -> tuple[str, int, int]:
     """A task lives for as long as this stays the same. After a restore of etcd, a generation can have another spec."""
     generation = wire["metadata"].get("generation", 0)
-    spec = generation and hash(orjson.dumps(wire.get("spec"), option=orjson.OPT_SORT_KEYS))
+    spec = generation and hash(canonical(wire.get("spec")))
     return wire["metadata"]["uid"], generation, spec
 
 

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-import orjson
 from pydantic import ValidationError
 
 from ctrlfwk._engine.profile import Holding
@@ -19,7 +18,7 @@ from ctrlfwk._model.identity import ObjectKey, short_digest
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
 from ctrlfwk._model.patches.merge import without_nulls
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _KUSTOMIZE = "kustomize.config.k8s.io/"
@@ -157,7 +156,7 @@ def _content(obj: Unstructured) -> str:
     """All but its name and namespace."""
     wire = obj.to_wire()
     metadata = {name: value for name, value in wire["metadata"].items() if name not in ("name", "namespace")}
-    return orjson.dumps({**wire, "metadata": metadata}, option=orjson.OPT_SORT_KEYS).decode()
+    return canonical({**wire, "metadata": metadata}).decode()
 
 
 def _builder(ctx: ContextT, obj: Unstructured) -> UntypedResourceBuilder[ContextT]:

@@ -3,8 +3,6 @@
 A Job that may be removed is held until its outcome is in the record. The hold names the run that it stands for.
 """
 
-import orjson
-
 from ctrlfwk._client.endpoint import Endpoint
 from ctrlfwk._engine.feature import Feature, Why
 from ctrlfwk._engine.primary.metadata_keys import HELD, OWNER_LABEL
@@ -16,7 +14,7 @@ from ctrlfwk._features.children.finder import CHILDREN, find_children, read_all
 from ctrlfwk._features.children.removal import holds_of, patch_holds, set_holds
 from ctrlfwk._features.readiness.rules import usual_rule
 from ctrlfwk._model.identity import GVK, ObjectKey, short_digest
-from ctrlfwk._model.wire import Json, key_of
+from ctrlfwk._model.wire import Json, canonical, key_of
 from ctrlfwk._runtime.session import Session
 
 JOB = GVK("batch", "v1", "Job")
@@ -104,4 +102,4 @@ def _run_of(state: ReconcileState, child: Child) -> str:
     )
     template = template if template == again else None  # It holds a random value, so only the name can count.
     run = [str(state.primary.key), str(child.key), template]
-    return short_digest(orjson.dumps(run, option=orjson.OPT_SORT_KEYS).decode())
+    return short_digest(canonical(run).decode())

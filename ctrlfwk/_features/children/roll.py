@@ -3,10 +3,9 @@
 import hashlib
 import hmac
 
-import orjson
-
 from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.objects.kube_object import KubeObject
+from ctrlfwk._model.wire import canonical
 
 ROLL = "ctrlfwk.com/rolls-on"
 
@@ -26,6 +25,6 @@ def roll_on_change(*objects: KubeObject | None) -> dict[str, str]:
         if not obj.metadata.uid:
             raise UsageError("roll_on_change takes live objects, such as the outputs in ctx.data. This one has no UID.")
         content = {name: part for name, part in obj.to_wire().items() if name in ("data", "binaryData", "spec")}
-        text = orjson.dumps(content, option=orjson.OPT_SORT_KEYS)
+        text = canonical(content)
         digest.update(hmac.digest(obj.metadata.uid.encode(), text, "sha256"))
     return {ROLL: digest.hexdigest()[:32]}

@@ -6,14 +6,12 @@ import hmac
 import re
 import secrets
 
-import orjson
-
 from ctrlfwk._client.errors import ApiError
 from ctrlfwk._engine.primary.ownership import Ownership
 from ctrlfwk._engine.state import ReconcileState
 from ctrlfwk._features.outside.entry import Address
 from ctrlfwk._model.identity import GVK, SECRET, ObjectKey, short_digest
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 from ctrlfwk._runtime.session import Session
 
 _NAMESPACE = GVK("", "v1", "Namespace")
@@ -57,7 +55,7 @@ class Identity:
         if key is None:
             return last or "unknown"
         parts = [str(state.primary.key), address.provider, address.name, values]
-        content = orjson.dumps(parts, option=orjson.OPT_SORT_KEYS)
+        content = canonical(parts)
         return f"{home}/{hmac.digest(key, content, 'sha256').hex()[:24]}"
 
     async def _key(self, state: ReconcileState, where: ObjectKey) -> bytes | None:

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
 
-import orjson
 from pydantic import TypeAdapter, ValidationError
 
 from ctrlfwk._model.errors import UsageError, describe_invalid
 from ctrlfwk._model.identity import version_rank
 from ctrlfwk._model.objects.kube_object import gvk_of
 from ctrlfwk._model.patches.merge import without_nulls
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, KEPT, annotations_of, fit, take_kept, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Conversion, Version, versions_of
 from ctrlfwk._webhook.conversion.mapping import Mapping
@@ -116,7 +115,7 @@ def _hop(wire: Json, there: Mapping, back: Mapping) -> Json:
         is_stored = version_rank(target.version) < version_rank(source.version)
         parts = {f"_{at}": part for at, part in split(residue)} if is_stored else {"": residue}
         for suffix, part in parts.items():
-            annotations[KEPT + source.version + suffix] = orjson.dumps(part, option=orjson.OPT_SORT_KEYS).decode()
+            annotations[KEPT + source.version + suffix] = canonical(part).decode()
     lack = f"what {target.version} has no fields for is too large for an annotation. Write it through {source.version}"
     annotations = fit(annotations, KEPT + source.version, lack)
     header = {"apiVersion": target.api_version, "kind": target.kind, "metadata": wire.get("metadata")}

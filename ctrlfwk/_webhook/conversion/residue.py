@@ -4,10 +4,9 @@ import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-import orjson
 from typing_extensions import TypedDict
 
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 
 _ABSENT: Any = object()
 
@@ -181,4 +180,4 @@ def _is_list_of_maps(value: Any) -> bool:
 
 
 def _digest(value: Any) -> str:
-    return hashlib.sha256(orjson.dumps(value, option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+    return hashlib.sha256(canonical(value)).hexdigest()[:12]

@@ -11,7 +11,7 @@ import orjson
 
 from ctrlfwk._model.objects.custom_resource import UNCONVERTED
 from ctrlfwk._model.objects.kube_object import gvk_of
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 from ctrlfwk._webhook.conversion.annotations import INCOMPLETE, annotations_of, fit, with_annotations
 from ctrlfwk._webhook.conversion.conversion import Version
 from ctrlfwk._webhook.conversion.schema import Schema, body_of
@@ -23,7 +23,7 @@ _BLANKS: Json = {"object": {}, "array": [], "boolean": False, "integer": 0, "num
 def stand_in_for(wire: Json, model: Version, schema: Schema, lack: str) -> Json:
     original = {"apiVersion": wire["apiVersion"]} | body_of(with_record_of({}, wire))
     annotations = annotations_of(wire)
-    carried = "" if UNCONVERTED in annotations else orjson.dumps(original, option=orjson.OPT_SORT_KEYS).decode()
+    carried = "" if UNCONVERTED in annotations else canonical(original).decode()
     annotations = fit(annotations | {UNCONVERTED: carried, INCOMPLETE: lack}, UNCONVERTED, lack)
     gvk = gvk_of(model)
     header = {"apiVersion": gvk.api_version, "kind": gvk.kind, "metadata": wire.get("metadata")}

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import orjson
-
 from ctrlfwk._client.api import MERGE, Api
 from ctrlfwk._features.procedures.members import REVISION, Members, name_of
 from ctrlfwk._features.readiness.pod_trouble import is_ready
@@ -11,7 +9,7 @@ from ctrlfwk._model.errors import UsageError
 from ctrlfwk._model.identity import short_digest
 from ctrlfwk._model.objects.status import timestamp
 from ctrlfwk._model.selectors.selector import to_selector
-from ctrlfwk._model.wire import Json
+from ctrlfwk._model.wire import Json, canonical
 
 WORKLOADS = {
     *(("apps", kind) for kind in ("Deployment", "StatefulSet", "DaemonSet")),
@@ -85,7 +83,7 @@ async def play_stateful_set(api: Api, wire: Json, broken: Sequence[Json] = ()) -
 
 
 def _revision(template: Json) -> str:
-    return short_digest(orjson.dumps(template, option=orjson.OPT_SORT_KEYS).decode())
+    return short_digest(canonical(template).decode())
 
 
 def _pod(wire: Json, name: str, revision: str) -> Json:

@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import orjson
 from cachetools import LRUCache
 
 from ctrlfwk._client.api import APPLY, MERGE
@@ -25,7 +24,7 @@ from ctrlfwk._features.children.child import Child, edges_of, empty_body, encode
 from ctrlfwk._features.children.removal import holds_of
 from ctrlfwk._model.patches import field_set
 from ctrlfwk._model.patches.merge import difference
-from ctrlfwk._model.wire import Json, entries_of
+from ctrlfwk._model.wire import Json, canonical, entries_of
 
 _SCHEMA_LAG_SECONDS = 10
 
@@ -100,7 +99,7 @@ class Applier:
         """The write, unless the child must rest from a write loop."""
         versions = (wire["metadata"].get("resourceVersion") for each in state.dependencies for wire in each.found)
         inputs = state.primary.hash_of_edits(), hash(tuple(versions))
-        intent = hash(orjson.dumps(body, option=orjson.OPT_SORT_KEYS))
+        intent = hash(canonical(body))
         write = Write(_identity(child, state), intent, inputs, child.live, wakes_us=child.resource._fields_only)
         cause, rest = self._loops.judge(write)
         if cause:
@@ -218,4 +217,4 @@ def _identity(child: Child, state: ReconcileState) -> ChildId:
 
 def _digest(body: Json, live: Json, manager: str) -> int:
     """Whoever changes a field's value takes it from its manager, so the same fields mean the same values."""
-    return hash(orjson.dumps([body, owned_fields(live, manager)], option=orjson.OPT_SORT_KEYS))
+    return hash(canonical([body, owned_fields(live, manager)]))

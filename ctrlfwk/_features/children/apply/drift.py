@@ -14,7 +14,7 @@ from ctrlfwk._engine.context.desired import is_secret
 from ctrlfwk._engine.primary.metadata_keys import DIGEST
 from ctrlfwk._model.patches.field_set import is_applied_by
 from ctrlfwk._model.patches.merge import contains
-from ctrlfwk._model.wire import Json, annotations_of, entries_of
+from ctrlfwk._model.wire import Json, annotations_of, canonical, entries_of
 
 
 def stamp(body: Json) -> None:
@@ -24,7 +24,7 @@ def stamp(body: Json) -> None:
     # The controller reference is checked like any field. Left out, its UID cannot make two clusters' digests differ.
     references = [each for each in body["metadata"].get("ownerReferences", ()) if not each.get("controller")]
     public = {**public, "metadata": {**body["metadata"], "ownerReferences": references}}
-    digest = hashlib.sha256(orjson.dumps(public, option=orjson.OPT_SORT_KEYS)).hexdigest()[:24]
+    digest = hashlib.sha256(canonical(public)).hexdigest()[:24]
     body["metadata"].setdefault("annotations", {})[DIGEST] = digest
 
 
