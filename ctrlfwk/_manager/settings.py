@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ImportString, Valid
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import ObjectKey, child_name
+from ctrlfwk._model.identity import DNS_LABEL, ObjectKey, child_name
 from ctrlfwk._model.units.duration import parse_duration
 
 _URL = re.compile(r"https://(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9][A-Za-z0-9.-]*)(:(?P<port>[0-9]{1,5}))?/?")
@@ -36,7 +36,7 @@ def _names(value: object) -> object:
 
 
 def _namespace(name: str) -> str:
-    if not re.fullmatch(r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", name):
+    if not re.fullmatch(DNS_LABEL, name):
         raise ValueError(f"{name!r} is no namespace; use lower-case letters, digits and dashes")
     return name
 

@@ -4,6 +4,10 @@ import hashlib
 import re
 from typing import NamedTuple
 
+DNS_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+DNS_1035_LABEL = r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?"
+"""It starts with a letter."""
+
 
 class GVK(NamedTuple):
     """A kind's group, version and name. The core group is `""`."""

@@ -9,12 +9,11 @@ from typing import Any
 
 from ctrlfwk._engine.profile import Holding, Profile
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK, short_digest
+from ctrlfwk._model.identity import DNS_1035_LABEL, GVK, short_digest
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._reconciler.reconciler import Reconciler, kind_of, reconciled_gvk
 
-_NAME = re.compile(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 # A wildcard does not pass, nor do parts in the wrong order: their rules would be accepted, and allow nothing.
 _GVK = re.compile(r"[a-z0-9.-]*/[a-z0-9-]+/[A-Za-z0-9-]+")
 _NO_TUPLE = "is no tuple. Write one item as `(item,)`"
@@ -113,7 +112,7 @@ def default_lease_name(reconciler: Reconciler[Any, Any]) -> str:
 
 def name_of(reconciler: Reconciler[Any, Any]) -> str:
     name = reconciler.name or _default_name(reconciler)
-    if not (isinstance(name, str) and _NAME.fullmatch(name)):
+    if not (isinstance(name, str) and re.fullmatch(DNS_1035_LABEL, name)):
         raise UsageError(
             f"{type(reconciler).__name__}.name is {name!r}, and goes into labels. "
             "Use up to 63 lower-case letters, digits and dashes, starting with a letter."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ctrlfwk._manager.settings import Settings, configuration_name, settings_set_by, without_environment
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import child_name
+from ctrlfwk._model.identity import DNS_LABEL, child_name
 from ctrlfwk._model.patches.merge import merged
 from ctrlfwk._model.wire import Json
 
@@ -21,7 +21,6 @@ CONFIGURATION_VARIABLE = "CTRLFWK_WEBHOOK_CONFIGURATION"
 RECONCILERS_ANNOTATION = "ctrlfwk.com/reconcilers"
 """On the Deployment: each reconciler as `<name>.<group>` and each webhook's class, joined by commas."""
 
-_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 _METRICS_PORT, _PROBES_PORT, _WEBHOOK_PORT = 8080, 8081, 9443
 _CERT_DIR = "/var/run/webhook-certificate"
 # After the drain, cancelled reconciles unwind and the Lease is given up.
@@ -88,9 +87,9 @@ class Workload:
 
     def __post_init__(self) -> None:
         names = "Use up to 63 lower-case letters, digits and dashes"
-        _check("--namespace", [self.namespace], _LABEL, names)
-        _check("--name", [self.name], _LABEL, names)
-        _check("--watch-namespace", self.watch_namespaces, _LABEL, names)
+        _check("--namespace", [self.namespace], DNS_LABEL, names)
+        _check("--name", [self.name], DNS_LABEL, names)
+        _check("--watch-namespace", self.watch_namespaces, DNS_LABEL, names)
         _check("--image", [self.image], r"\w[\w.:/@\[\]-]*", "Use a form like registry.example.com/operator:1.0")
         _check("--cpu", [self.cpu], r"\d*\.?\d+m?", "Use a form like 100m or 0.5")
         # A unit is required: a bare 512 is bytes, and 512m is half a byte.

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 from ctrlfwk._deploy.project.wheel import pack_running_copy
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import DNS_LABEL
 from ctrlfwk._model.schema.plural import plural_of
 
 _TEMPLATES = Path(__file__).with_name("template")
 # A repository may have these already, and the project works with any.
 _DISPENSABLE = ("README.md", ".gitignore", "Makefile", ".github/")
-_LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
 
 
 class _Template(Template):
@@ -51,7 +51,7 @@ def plan_project(folder: Path, kind: str, group: str | None) -> Project:
     if kind in _names_in_templates() or keyword.iskeyword(kind):
         raise UsageError(f"The project's code has another use for the name {kind}. Choose another --kind.")
     group = f"{name}.example.com" if group is None else group
-    if not re.fullmatch(rf"{_LABEL}(\.{_LABEL})+", group) or len(group) > 200:
+    if not re.fullmatch(rf"{DNS_LABEL}(\.{DNS_LABEL})+", group) or len(group) > 200:
         raise UsageError(f"{group!r} cannot name an API group. Give --group a domain of yours, as in ops.example.com.")
     if re.search(r"(^|\.)(k8s|kubernetes)\.io$", group):
         raise UsageError(f"The group {group} is reserved for Kubernetes. Give --group a domain of yours.")

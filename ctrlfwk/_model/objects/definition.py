@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ctrlfwk._model.errors import UsageError
+from ctrlfwk._model.identity import DNS_1035_LABEL
 from ctrlfwk._model.markers import Column, Rule, Scale
 
-_LABEL = r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?"
 _GROUP = r"(?=.{,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)+"
 _LISTS = {"short_names": str, "categories": str, "selectable_fields": str, "columns": Column, "rules": Rule}
 
@@ -32,11 +32,16 @@ class Definition:
 
     def __post_init__(self) -> None:
         _match("group", self.group, _GROUP, 'Use a lower-case domain name with a dot, such as "example.com"')
-        _match("version", self.version, _LABEL, 'Use a version such as "v1" or "v1alpha1"')
+        _match("version", self.version, DNS_1035_LABEL, 'Use a version such as "v1" or "v1alpha1"')
         _match("kind", self.kind, r"[A-Za-z][A-Za-z0-9]{0,58}", 'Set kind= to up to 59 letters and digits, as "Widget"')
         _match("scope", self.scope, "Namespaced|Cluster", 'Use "Namespaced" or "Cluster"')
         if self.plural is not None:
-            _match("plural", self.plural, _LABEL, "Use up to 63 lower-case letters, digits and '-', from a letter on")
+            _match(
+                "plural",
+                self.plural,
+                DNS_1035_LABEL,
+                "Use up to 63 lower-case letters, digits and '-', from a letter on",
+            )
         if not isinstance(self.scale, Scale | None):
             raise UsageError(f"scale={self.scale!r} is not valid. Use scale=Scale().")
         for keyword, item in _LISTS.items():

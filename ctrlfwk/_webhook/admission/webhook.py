@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Sequence
 from typing import Any, Generic, Literal, TypeVar
 
 from ctrlfwk._model.errors import UsageError
-from ctrlfwk._model.identity import GVK
+from ctrlfwk._model.identity import DNS_1035_LABEL, GVK
 from ctrlfwk._model.objects.custom_resource import is_foreign
 from ctrlfwk._model.objects.kube_object import KubeObject, gvk_of
 from ctrlfwk._model.objects.unstructured import Unstructured
@@ -67,7 +67,7 @@ class Declaration:
         self.webhook = webhook
         self.model, self.gvk = _kind(webhook)
         name = webhook.name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])|_", "-", type(webhook).__name__).strip("-").lower()
-        if not re.fullmatch(r"[a-z]([a-z0-9-]{0,61}[a-z0-9])?", name):
+        if not re.fullmatch(DNS_1035_LABEL, name):
             raise UsageError(f"its name is {name!r}. Set `name` to up to 63 lower-case letters, digits and dashes.")
         self.name = name
         self.is_foreign = is_foreign(self.model)
