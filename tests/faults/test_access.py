@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 
 import pytest
 
@@ -163,10 +162,15 @@ def test_a_forbidden_watch_rests_and_is_not_silent_while_no_object_needs_it(prox
     kube.wait_for_condition(point_at("typo"), status=False, reason="Forbidden")
     kube.wait_for_condition(point_at(kube.namespace))
     [watcher] = [each.watcher for each in operator._engine.cache.informers() if each.watcher.namespace == "typo"]
-    time.sleep(0.5)
-    before, heard_at = tries(), watcher.heard_at
-    time.sleep(1)
-    assert tries() == before and watcher.heard_at > heard_at
+
+    def rests():
+        before = tries()
+        for _ in range(4):
+            kube.wait_until(lambda since=watcher.heard_at: watcher.heard_at > since)
+        return tries() == before
+
+    kube.wait_until(rests)
+    before = tries()
 
     kube.wait_for_condition(point_at("typo"), status=False, reason="Forbidden")
     kube.wait_until(lambda: tries() > before + 3)
