@@ -1,5 +1,6 @@
 """The arguments and flags that several commands share."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,13 @@ import typer
 def flag(metavar: str, text: str, *names: str, **more: Any) -> Any:
     """An option that takes a value. With no `names`, it is named after its parameter."""
     return typer.Option(*names, metavar=metavar, help=text, **more)
+
+
+def _checked(context: str | None) -> str | None:
+    from ctrlfwk._manager.settings import settings_set_by
+
+    settings_set_by(os.environ)  # A misspelt CTRLFWK_CONTEXT must not mean the current context.
+    return context
 
 
 Targets = Annotated[
@@ -23,7 +31,7 @@ Kubeconfig = Annotated[
 ]
 KubeContext = Annotated[
     str | None,
-    typer.Option("--context", envvar="CTRLFWK_CONTEXT", help="The kubeconfig's context. Default: its current one."),
+    flag("NAME", "The kubeconfig's context. Default: its current one.", envvar="CTRLFWK_CONTEXT", callback=_checked),
 ]
 Namespaces = Annotated[
     list[str] | None, flag("NAME", "Serve only this namespace. Repeatable. Default: all.", "--namespace", "-n")

@@ -3,7 +3,7 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -165,12 +165,17 @@ def without_environment(**given: Any) -> Settings:
     return Settings(**given)
 
 
-def settings_set_by(variables: Iterable[str]) -> dict[str, str]:
-    """Each variable's setting. Only near misses are refused, since Kubernetes sets others for a Service `ctrlfwk-*`."""
+def settings_set_by(variables: Mapping[str, str]) -> dict[str, str]:
+    """Each variable's setting. One that has none is refused, or a slip would leave a default such as all namespaces."""
     names = {each: each.lower().removeprefix("ctrlfwk_") for each in variables if each.upper().startswith("CTRLFWK_")}
+    # Kubernetes gives each pod such variables for a Service whose name starts with ctrlfwk.
+    services = [each.removesuffix("SERVICE_HOST") for each in names if each.endswith("_SERVICE_HOST")]
+    others = ("CTRLFWK_KUBERNETES_VERSION", *(each + part for each in services for part in ("SERVICE_", "PORT")))
     for variable, name in names.items():
-        if name not in Settings.model_fields and (close := get_close_matches(name, Settings.model_fields, 1, 0.85)):
-            raise UsageError(f"No setting has the variable {variable}. Did you mean CTRLFWK_{close[0].upper()}?")
+        if variables[variable] and name not in Settings.model_fields and not variable.startswith(others):
+            close = " or ".join(f"CTRLFWK_{each.upper()}" for each in get_close_matches(name, Settings.model_fields))
+            cure = f"Did you mean {close}?" if close else "See `ctrlfwk run --help`, or give your own another prefix."
+            raise UsageError(f"No setting has the variable {variable}. {cure}")
     return {variable: name for variable, name in names.items() if name in Settings.model_fields}
 
 

@@ -137,6 +137,7 @@ def test_a_list_in_the_values_joins_the_operators_own_by_name(helm, furnished_ch
         ("image.tag=1.0", "Put it in quotes"),
         ('env=[{"name": "PORT", "value": 80}]', "env"),
         ('env=[{"name": "CTRLFWK_SHARDS", "value": "2"}]', "env"),
+        ('env=[{"name": "CTRLFWK_LOGLEVEL", "value": "debug"}]', "CTRLFWK_LOG_LEVEL"),
         ('podLabels={"ctrlfwk.com/operator": "other"}', "ctrlfwk.com/operator"),
     ],
 )

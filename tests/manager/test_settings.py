@@ -128,15 +128,34 @@ def test_a_bad_value_is_one_line_that_names_flag_variable_and_cure(monkeypatch, 
 
 
 @pytest.mark.parametrize(
-    ("given", "meant"), [("NAMESPACES", "NAMESPACE"), ("LOGLEVEL", "LOG_LEVEL"), ("leader_elct", "LEADER_ELECT")]
+    ("given", "cure"),
+    [
+        ("NAMESPACES", "CTRLFWK_NAMESPACE"),
+        ("WATCH_NAMESPACE", "CTRLFWK_NAMESPACE"),
+        ("LOGLEVEL", "CTRLFWK_LOG_LEVEL"),
+        ("SHRADS", "CTRLFWK_SHARDS"),
+        ("leader_elct", "CTRLFWK_LEADER_ELECT"),
+        ("LEADER_ELECTION", "CTRLFWK_LEADER_ELECT"),
+        ("METRICS_PORT", "ctrlfwk run --help"),
+    ],
 )
-def test_a_misspelt_variable_is_refused_with_the_right_name(monkeypatch, given, meant):
-    monkeypatch.setenv(f"CTRLFWK_{given}", "a")
-    with pytest.raises(UsageError, match=rf"variable CTRLFWK_{given}\. Did you mean CTRLFWK_{meant}\?"):
+def test_a_variable_of_no_setting_is_refused_with_the_cure_unless_it_is_empty(monkeypatch, given, cure):
+    usual = Settings()
+    monkeypatch.setenv(f"CTRLFWK_{given}", "hunter2")
+    with pytest.raises(UsageError, match=rf"variable CTRLFWK_{given}\. .*{cure}\b") as error:
         Settings()
+    assert "hunter2" not in str(error.value)
+    monkeypatch.setenv(f"CTRLFWK_{given}", "")
+    assert Settings() == usual
 
 
-@pytest.mark.parametrize("service", ["", "WEBHOOK_", "METRICS_", "SAMPLES_", "WEBHOOK_CERT_", "LEADER_ELECTION_"])
+def test_the_variable_of_the_embedded_cluster_is_not_refused(monkeypatch):
+    usual = Settings()
+    monkeypatch.setenv("CTRLFWK_KUBERNETES_VERSION", "1.33")
+    assert Settings() == usual
+
+
+@pytest.mark.parametrize("service", ["", "WEBHOOK_", "METRICS_", "WEBHOOK_CONFIGURATION_", "LEADER_ELECTION_"])
 def test_the_variables_that_kubernetes_gives_for_a_service_are_not_taken_for_misspelt(monkeypatch, service):
     usual = Settings()
     for name in ("PORT", "SERVICE_HOST", "SERVICE_PORT", "SERVICE_PORT_HTTPS", "PORT_443_TCP", "PORT_443_TCP_ADDR"):

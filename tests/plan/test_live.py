@@ -290,6 +290,12 @@ def test_a_client_write_under_a_field_manager_of_the_authors_is_listed(plan, gad
     assert states(plan.json(Sharing(), "gadget/demo", code=1)) == {"ConfigMap/shared": "create"}
 
 
+def test_a_misspelt_variable_does_not_mean_the_current_context(plan, gadget, monkeypatch):
+    monkeypatch.setenv("CTRLFWK_CONTEX", "elsewhere")
+    refused = plan(GadgetReconciler(), "gadget/demo")
+    assert refused.returncode == 2 and "Did you mean CTRLFWK_CONTEXT?" in refused.stderr
+
+
 def test_the_context_comes_from_its_variable_as_for_run(plan, gadget, monkeypatch):
     monkeypatch.setenv("CTRLFWK_CONTEXT", "elsewhere")
     refused = plan(GadgetReconciler(), "gadget/demo")

@@ -7,6 +7,7 @@ import orjson
 
 from ctrlfwk._deploy.manifest.workload import FIXED_SETTINGS
 from ctrlfwk._deploy.yaml_output import to_yaml_fragment
+from ctrlfwk._manager.settings import Settings
 from ctrlfwk._model.wire import Json
 
 _TEXT, _FLAG, _OBJECT = {"type": "string"}, {"type": "boolean"}, {"type": "object"}
@@ -29,7 +30,8 @@ def _value(description: str, schema: Json) -> Json:
 
 
 def describe_values(own_labels: Iterable[str]) -> dict[str, Json]:
-    variable = _TEXT | {"not": {"enum": [f"CTRLFWK_{name.upper()}" for name in FIXED_SETTINGS]}}
+    free = [f"CTRLFWK_{name.upper()}" for name in Settings.model_fields if name not in FIXED_SETTINGS]
+    variable = _TEXT | {"if": {"pattern": "^CTRLFWK_"}, "then": {"enum": free}}
     labels = _TEXTS | {"propertyNames": {"not": {"enum": list(own_labels)}}}
     return {
         "image": _value(

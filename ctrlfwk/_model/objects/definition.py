@@ -36,12 +36,8 @@ class Definition:
         _match("kind", self.kind, r"[A-Za-z][A-Za-z0-9]{0,58}", 'Set kind= to up to 59 letters and digits, as "Widget"')
         _match("scope", self.scope, "Namespaced|Cluster", 'Use "Namespaced" or "Cluster"')
         if self.plural is not None:
-            _match(
-                "plural",
-                self.plural,
-                DNS_1035_LABEL,
-                "Use up to 63 lower-case letters, digits and '-', from a letter on",
-            )
+            cure = "Use up to 63 lower-case letters, digits and '-', from a letter on"
+            _match("plural", self.plural, DNS_1035_LABEL, cure)
         if not isinstance(self.scale, Scale | None):
             raise UsageError(f"scale={self.scale!r} is not valid. Use scale=Scale().")
         for keyword, item in _LISTS.items():
