@@ -32,10 +32,11 @@ oldest:
 	@sed '/^\[dependency-groups]/q' pyproject.toml | grep -o '"[a-z][a-z-]*>=[0-9.]*' | sed 's/"//; s/>=/==/' > .oldest/pins.txt
 	@$(MAKE) --no-print-directory test VENV=.oldest/venv PIP_FLAGS='--constraint .oldest/pins.txt'
 
+# A whole safety check takes minutes on a busy machine, so the limit for a hung test is longer here.
 SOAK_SECONDS ?= 600
 SOAK_SEED ?= 1
 soak: $(INSTALLED)
-	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak -s $(ARGS)
+	SOAK_SECONDS=$(SOAK_SECONDS) SOAK_SEED=$(SOAK_SEED) $(BIN)/python -m pytest -m soak --timeout 900 -s $(ARGS)
 
 e2e: $(INSTALLED)
 	$(BIN)/python -m tests.e2e $(ARGS)

@@ -28,7 +28,6 @@ pytestmark = [
     pytest.mark.soak,
     pytest.mark.skipif(bool(MISSING), reason=f"building the image needs {' and '.join(MISSING)}"),
     pytest.mark.skipif(os.geteuid() != 0, reason="debootstrap, and Buildah without user namespaces, need root"),
-    pytest.mark.timeout(900),
 ]
 
 INSPECTION = """

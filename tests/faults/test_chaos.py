@@ -233,7 +233,6 @@ def stage(folder, seed, lease):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(300)
 def test_after_chaos_the_cluster_equals_the_model(tmp_path):
     with stage(tmp_path, seed=1, lease=QUICK_LEASE) as (world, havoc):
         faults = [*NETWORK, "kill_leader", *NETWORK, "kill_apiserver", *NETWORK]

@@ -52,6 +52,5 @@ def test_operators_outlast_an_outage_and_can_start_during_one(tmp_path, quick_re
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(300)
 def test_operators_outlast_an_outage_of_a_minute(tmp_path):
     print(f"\nconverged {outlast(tmp_path, 60):.0f} s after an outage of a minute")

@@ -27,7 +27,6 @@ DOWN = (
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(900)
 def test_no_login_fails_through_rotations_kills_and_restarts(postgres, kube, embedded, tmp_path):
     chance, counts, failures = random.Random(os.environ.get("SOAK_SEED", "1")), Counter(), []
     passwords, done = {}, threading.Event()

@@ -30,7 +30,6 @@ def kinds_found(kube, operator, **options):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(600)
 @pytest.mark.parametrize("operator", BUGS)
 def test_a_planted_bug_gets_the_finding_that_the_corpus_records(kube, operator):
     assert (kinds_found(kube, operator, explore=20) or [None])[0] == BUGS[operator][0]

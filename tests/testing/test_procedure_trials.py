@@ -46,7 +46,6 @@ def check(kube, *, undoes=True, is_idempotent=True, replicas=1):
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(900)
 def test_a_correct_upgrade_is_crashed_taken_back_and_deleted_in_each_stage(kube):
     played = check(kube, replicas=2)
     for stage in ("freeze", "backup", "thaw"):
@@ -55,7 +54,6 @@ def test_a_correct_upgrade_is_crashed_taken_back_and_deleted_in_each_stage(kube)
 
 
 @pytest.mark.soak
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize(("fault", "words"), [("undoes", "outside.frozen"), ("is_idempotent", "outside.backups")])
 def test_a_faulty_upgrade_is_caught(kube, fault, words):
     with pytest.raises(AssertionError, match=words):
